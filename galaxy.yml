@@ -1,0 +1,30 @@
+---
+namespace: gpufleet
+name: ops
+version: 0.1.0
+readme: README.md
+authors:
+  - The gpufleet.ops maintainers
+description: Label, stage, schedule, validate and supervise GPU training clusters.
+license:
+  - GPL-3.0-or-later
+tags:
+  - infrastructure
+  - linux
+  - kubernetes
+  - gpu
+  - nccl
+dependencies: {}
+build_ignore:
+  - ".*"
+  - "*.tar.gz"
+  - "*.egg-info"
+  - Makefile
+  - ansible.cfg
+  - bin
+  - inventories/lab
+  - molecule
+  - pyproject.toml
+  - site.yml
+  - tests
+  - trainkit/build
