@@ -1,0 +1,1 @@
+"""A small GPU cluster on one Linux machine. See docs/lab.md."""

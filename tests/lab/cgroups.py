@@ -1,0 +1,138 @@
+"""The lab's cgroups: one in each hierarchy, with a child for the hub and one for each node."""
+
+import errno
+import json
+import os
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.lab import linux
+from tests.lab.errors import LabError
+from tests.lab.paths import write
+
+ROOT = Path("/sys/fs/cgroup")
+KUBELET_CONTROLLERS = {"cpu", "memory", "pids"}
+REMOVAL_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Cgroup:
+    """One cgroup in every hierarchy: its folder, by the hierarchy's mount point."""
+
+    folders: dict[Path, Path]
+
+    def save(self, state: Path) -> None:
+        write(state / "cgroup.json", json.dumps({str(mount): str(folder) for mount, folder in self.folders.items()}))
+
+    @classmethod
+    def load(cls, state: Path) -> "Cgroup":
+        record = state / "cgroup.json"
+        folders = json.loads(record.read_text()) if record.exists() else {}
+        return cls({Path(mount): Path(folder) for mount, folder in folders.items()})
+
+    def child(self, name: str) -> "Cgroup":
+        return Cgroup({mount: folder / name for mount, folder in self.folders.items()})
+
+    def create(self) -> None:
+        for mount, folder in self.folders.items():
+            folder.mkdir()
+            if mount != ROOT and (folder / "cpuset.mems").exists():  # in v1 a new cpuset is empty and admits nobody
+                for name in ("cpuset.cpus", "cpuset.mems"):
+                    (folder / name).write_text((folder.parent / name).read_text())
+
+    def delegate(self) -> None:
+        """In v2, hand the controllers down to the children. The cgroup itself must hold no process."""
+        if folder := self.folders.get(ROOT):
+            controllers = (folder / "cgroup.controllers").read_text().split()
+            (folder / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
+
+    def join(self) -> None:
+        for folder in self.folders.values():
+            (folder / "cgroup.procs").write_text("0")
+
+    def become_root(self, new_root: Path) -> None:
+        """Make this cgroup, which the caller is in, the top of /sys/fs/cgroup under a node's root."""
+        linux.unshare(linux.CLONE_NEWCGROUP)
+        top = new_root / ROOT.relative_to("/")
+        if ROOT in self.folders:
+            leaf = self.child("system")
+            leaf.create()
+            leaf.join()
+            self.delegate()
+        else:
+            linux.mount("tmpfs", top, "mode=755")
+            for alias in filter(Path.is_symlink, ROOT.iterdir()):  # such as cpu -> cpu,cpuacct
+                (top / alias.name).symlink_to(alias.readlink())
+        for mount, folder in self.folders.items():
+            linux.bind(folder, top / mount.relative_to(ROOT))
+
+    def destroy(self) -> None:
+        """Kill every process in the cgroup and below it, and remove them all."""
+        deadline = time.monotonic() + REMOVAL_SECONDS
+        while busy := [folder for top in self.folders.values() for folder in _subtree(top) if not _remove(folder)]:
+            if time.monotonic() > deadline:
+                raise LabError(f"the processes in {busy[0]} have not ended after {REMOVAL_SECONDS} s; try again")
+            time.sleep(0.02)
+
+
+def plan(name: str, *, for_kubelets: bool) -> Cgroup:
+    """Choose a place for a new cgroup, under the caller's own where that can work."""
+    own = own_folders(Path("/proc/self/cgroup").read_text(), Path("/proc/self/mountinfo").read_text())
+    if not own:
+        raise LabError(f"no cgroup hierarchy is mounted under {ROOT}")
+    if ROOT in own and for_kubelets:
+        own[ROOT] = delegating_ancestor(own[ROOT], ROOT)
+    return Cgroup(own).child(name)
+
+
+def own_folders(memberships: str, mountinfo: str) -> dict[Path, Path]:
+    """A process's cgroup folder in each mounted hierarchy, from its `cgroup` and `mountinfo` files."""
+    folders = {}
+    for line in mountinfo.splitlines():
+        fields = line.split()
+        mounted_part, mount, kind, options = fields[3], Path(fields[4]), fields[-3], set(fields[-1].split(","))
+        if kind not in ("cgroup", "cgroup2") or not mount.is_relative_to(ROOT):
+            continue
+        for membership in memberships.splitlines():
+            _, controllers, path = membership.split(":", 2)
+            matches = set(controllers.split(",")) <= options if controllers else kind == "cgroup2"
+            if matches and Path(path).is_relative_to(mounted_part):
+                folders[mount] = mount / Path(path).relative_to(mounted_part)
+    return folders
+
+
+def delegating_ancestor(folder: Path, top: Path) -> Path:
+    """In v2 a cgroup with processes cannot pass controllers on, so find the nearest one that does."""
+    for candidate in (folder, *folder.parents):
+        if candidate.is_relative_to(top):
+            enabled = (candidate / "cgroup.subtree_control").read_text().split()
+            if KUBELET_CONTROLLERS.issubset(enabled):
+                return candidate
+    raise LabError(
+        "kubelets need the cpu, memory and pids cgroup controllers; use --ssh-only, or enable them with: "
+        f"echo +cpu +memory +pids > {top}/cgroup.subtree_control"
+    )
+
+
+def _subtree(top: Path) -> list[Path]:
+    return [Path(folder) for folder, _, _ in os.walk(top, topdown=False)]
+
+
+def _remove(folder: Path) -> bool:
+    """Remove an empty cgroup; kill what is in a busy one."""
+    try:
+        folder.rmdir()
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        for pid in map(int, (folder / "cgroup.procs").read_text().split()):
+            if pid:  # 0 stands for a process that this PID namespace cannot see
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        return False
+    return True

@@ -1,0 +1,91 @@
+"""The command line of bin/lab."""
+
+import argparse
+import os
+import signal
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from tests.lab import conda, environment, hub, lifecycle, power, ssh
+from tests.lab.errors import LabError, exit_code_of, say
+from tests.lab.paths import PARTS, SYSTEM_PATH, state_folder
+from tests.lab.shape import MAX_NODES, Shape
+
+
+def main(arguments: list[str]) -> int:
+    if arguments[:1] == ["python"]:  # argparse would take Python's options for its own
+        return exit_code_of(lambda: _python(arguments[1:]))
+    options = _parser().parse_args(arguments)
+    return exit_code_of(lambda: _dispatch(options))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="bin/lab", description="A small GPU cluster on this machine.")
+    commands = parser.add_subparsers(dest="action", required=True)
+    commands.add_parser("setup", help="install the lab's parts")
+    commands.add_parser("python", help="run the Python that has PyTorch; needs no running lab")
+    up = commands.add_parser("up", help="start the lab, or find it running")
+    up.add_argument("--nodes", type=int, default=Shape.node_count, metavar="N", help="default: %(default)s")
+    up.add_argument("--ssh-only", action="store_true", help="leave Kubernetes out")
+    execute = commands.add_parser("exec", help="run a command in the lab's network, with its variables set")
+    execute.add_argument("command", nargs=argparse.REMAINDER)
+    login = commands.add_parser("ssh", help="open a shell or run a command on a node")
+    login.add_argument("node")
+    login.add_argument("command", nargs=argparse.REMAINDER)
+    fault = commands.add_parser("fault", help="power a node off or on, or cut, throttle or restore its link")
+    fault.add_argument("node")
+    fault.add_argument("fault", choices=power.FAULTS)
+    commands.add_parser("down", help="end the lab and delete its state")
+    return parser
+
+
+def _dispatch(options: argparse.Namespace) -> int | None:
+    if options.action == "setup":
+        lifecycle.set_up()
+        return None
+    if os.geteuid() != 0:
+        raise LabError("the lab needs root, for its namespaces and cgroups; run this with sudo")
+    state = state_folder()
+    os.environ["LAB_DIR"] = str(state)
+    if options.action == "up":
+        if not 1 <= options.nodes <= MAX_NODES:
+            raise LabError(f"--nodes must be from 1 to {MAX_NODES}, not {options.nodes}")
+        return lifecycle.up(state, Shape(options.nodes, kubernetes=not options.ssh_only))
+    if options.action == "down":
+        lifecycle.down(state)
+        return None
+    if not hub.is_up(state):
+        raise LabError("the lab is not up; start it with 'bin/lab up'")
+    return hub.call(state, _action_in_hub(options, state))
+
+
+def _action_in_hub(options: argparse.Namespace, state: Path) -> Callable[[], int | None]:
+    if options.action == "fault":
+        node = Shape.load(state).node(options.node)
+        os.environ["PATH"] = SYSTEM_PATH
+        return lambda: power.apply(node, options.fault)
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if options.action == "ssh":
+        command = ssh.login_command(
+            Shape.load(state).node(options.node), command, terminal=os.isatty(0) and os.isatty(1)
+        )
+    elif not command:
+        raise LabError("name a command, as in 'bin/lab exec -- kubectl get nodes'")
+    return lambda: _become(command, environment.for_commands(os.environ))
+
+
+def _python(arguments: list[str]) -> int:
+    if not conda.is_installed():
+        raise LabError("the lab is not set up; run 'make setup'")
+    return _become([str(PARTS / "bin/python3"), *arguments], os.environ)
+
+
+def _become(command: list[str], variables: Mapping[str, str]) -> int:
+    """Replace this process with the command, or give the code that a shell would."""
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, variables)
+    except OSError as error:
+        say(f"cannot run {command[0]}: {error.strerror}")
+        return 127 if isinstance(error, FileNotFoundError) else 126

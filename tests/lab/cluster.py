@@ -1,0 +1,95 @@
+"""Fills an empty hub with a cluster."""
+
+import os
+from functools import partial
+
+from tests.lab import (
+    control_plane,
+    environment,
+    hardware,
+    hub,
+    images,
+    inventory,
+    kubelet,
+    node_disk,
+    object_store,
+    power,
+    ssh,
+)
+from tests.lab.control_plane import Api, has_condition
+from tests.lab.paths import HOME, OPT, TOOLS, state_folder
+from tests.lab.pki import Authority
+from tests.lab.processes import in_parallel, wait_until
+from tests.lab.shape import Node, Shape
+
+_TOOLS = ("etcdctl", "kubectl", "rclone", "torchrun")
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+
+def start(shape: Shape, crd_manifests: dict[str, bytes]) -> None:
+    variables = environment.for_daemons()
+    os.environ.clear()
+    os.environ.update(variables)
+    os.umask(0o022)
+    HOME.mkdir(0o700)
+    TOOLS.mkdir()
+    for name in _TOOLS:
+        (TOOLS / name).symlink_to(OPT / "bin" / name)
+    ssh.create_client_key()
+
+    in_parallel(
+        partial(_start_kubernetes, shape, crd_manifests) if shape.kubernetes else partial(_start_bare_nodes, shape),
+        object_store.start,
+        lambda: inventory.create(shape, object_store.inventory_variables()),
+    )
+    hub.check_servers()
+
+
+def _install_nodes(shape: Shape, authority: Authority | None) -> None:
+    for node in shape.nodes:
+        node_disk.install(node, shape, authority)
+
+
+def _start_bare_nodes(shape: Shape) -> None:
+    _install_nodes(shape, None)
+    in_parallel(*(partial(power.on, node) for node in shape.nodes))
+
+
+def _start_kubernetes(shape: Shape, crd_manifests: dict[str, bytes]) -> None:
+    authority = Authority()
+    api = Api(authority)
+    in_parallel(
+        partial(control_plane.start_api, authority, api), partial(_install_nodes, shape, authority), images.build
+    )
+    # Kubelets start after the API server, or they would back off for seconds before registering.
+    in_parallel(
+        partial(control_plane.start_controllers, authority, api),
+        control_plane.start_dns,
+        partial(_establish_crds, api, crd_manifests),
+        *(partial(_join, api, node) for node in shape.nodes),
+    )
+
+
+def _establish_crds(api: Api, manifests: dict[str, bytes]) -> None:
+    def is_established(name: str) -> bool:
+        return has_condition(api.get(f"{_CRDS}/{name}"), "Established")
+
+    for name, manifest in manifests.items():
+        api.apply(f"{_CRDS}/{name}", manifest)
+    for name in manifests:
+        failure = f"the CRD {name} is not established; see {state_folder()}/logs/kube-apiserver.log"
+        wait_until(partial(is_established, name), failure)
+
+
+def _join(api: Api, node: Node) -> None:
+    path = f"/api/v1/nodes/{node.name}"
+    log = state_folder() / f"logs/{node.name}/kubelet.log"
+
+    def takes_pods() -> bool:
+        found = api.get(path)
+        return has_condition(found, "Ready") and found["spec"].get("taints") == [kubelet.GPU_TAINT]
+
+    power.on(node)
+    wait_until(lambda: api.answers(path) and takes_pods(), f"{node.name} is not Ready; see {log}")
+    resources = hardware.resources(node)
+    api.merge(f"{path}/status", {"status": {"capacity": resources, "allocatable": resources}})

@@ -1,0 +1,63 @@
+"""Installs the parts from conda-forge, for users who have no conda."""
+
+import asyncio
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.lab.errors import LabError, say
+from tests.lab.paths import OPT, PARTS, STORE, write
+
+CHANNEL = "conda-forge"
+CACHE = STORE / "cache"
+# Written last, so that an interrupted installation does not count.
+INSTALLED_SPECS = PARTS / "installed-specs"
+
+
+def wanted_specs() -> list[str]:
+    lines = Path(__file__).with_name("parts.txt").read_text().splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def is_installed() -> bool:
+    return INSTALLED_SPECS.exists() and INSTALLED_SPECS.read_text().splitlines() == wanted_specs()
+
+
+def install() -> None:
+    if is_installed():
+        return
+    specs = wanted_specs()
+    say(f"installing from {CHANNEL} into .lab/parts: {', '.join(spec.split()[0] for spec in specs)}")
+    INSTALLED_SPECS.unlink(missing_ok=True)
+    shutil.rmtree(PARTS, ignore_errors=True)
+    try:
+        asyncio.run(_solve_and_link(specs))
+    except Exception as error:  # rattler's exceptions share no base class
+        raise LabError(f"installing from {CHANNEL} failed; run the set-up again to resume: {error}") from error
+    _precompile()
+    shutil.rmtree(CACHE)
+    write(INSTALLED_SPECS, "\n".join(specs))
+
+
+async def _solve_and_link(specs: list[str]) -> None:
+    import rattler  # slow to import, and needed once
+
+    records = await rattler.solve(
+        [CHANNEL],
+        specs,
+        gateway=rattler.Gateway(cache_dir=CACHE / "repodata"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(
+        records, PARTS, cache_dir=CACHE / "packages", alternative_target_prefix=OPT, show_progress=False
+    )
+
+
+def _precompile() -> None:
+    """Nodes mount the parts read-only, so Python would otherwise compile PyTorch at every import."""
+    say("precompiling PyTorch")
+    libraries = {folder.resolve() for folder in PARTS.glob("lib/python3.*")}
+    # Some packages ship files for other versions of Python, so failures are expected.
+    subprocess.run(
+        [PARTS / "bin/python3", "-I", "-W", "ignore", "-m", "compileall", "-qq", "-j0", *libraries], check=False
+    )

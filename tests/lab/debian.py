@@ -1,0 +1,68 @@
+"""Installs the Debian packages that the machine lacks, leaving their services off."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.lab.errors import LabError, say
+from tests.lab.paths import SYSTEM_PATH
+
+CNI_PLUGINS = "/usr/lib/cni"
+
+# Judged by program, since Docker's own packages provide containerd and runc too and conflict with Debian's.
+PROGRAM_OF_PACKAGE = {
+    "containerd": "containerd",
+    "containernetworking-plugins": f"{CNI_PLUGINS}/bridge",
+    "iproute2": "tc",
+    "openssh-client": "ssh",
+    "openssh-server": "sshd",
+    "runc": "runc",
+}
+UNITS_OF_PACKAGE = {"containerd": ["containerd.service"], "openssh-server": ["ssh.service", "ssh.socket"]}
+
+POLICY = Path("/usr/sbin/policy-rc.d")
+DENY_ALL = "#!/bin/sh\n# Present only while `bin/lab setup` installs packages.\nexit 101\n"
+
+
+def missing_packages() -> list[str]:
+    return [package for package, program in PROGRAM_OF_PACKAGE.items() if not shutil.which(program, path=SYSTEM_PATH)]
+
+
+def install() -> None:
+    packages = missing_packages()
+    if not packages:
+        return
+    names = " ".join(packages)
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
+        raise LabError(f"these Debian packages are missing: {names}; install them, or run the set-up as root with apt")
+    say(f"installing Debian packages, with their services off: {names}")
+    _apt_get("update")
+    with _services_held_back():
+        _apt_get("install", "--yes", "--no-install-recommends", "--no-remove", *packages)
+    if shutil.which("systemctl"):
+        for unit in (unit for package in packages for unit in UNITS_OF_PACKAGE.get(package, [])):
+            subprocess.run(["systemctl", "disable", "--no-reload", unit], capture_output=True, check=False)
+
+
+def _apt_get(*arguments: str) -> None:
+    environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "PATH": SYSTEM_PATH}
+    result = subprocess.run(["apt-get", *arguments], env=environment, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise LabError(f"apt-get {arguments[0]} failed:\n{result.stderr.strip()}")
+
+
+@contextmanager
+def _services_held_back() -> Iterator[None]:
+    """Debian's packages ask policy-rc.d before they start a service. A policy of the machine's own is left alone."""
+    if POLICY.exists() and POLICY.read_bytes() != DENY_ALL.encode():
+        yield
+        return
+    try:
+        POLICY.write_text(DENY_ALL)
+        POLICY.chmod(0o755)
+        yield
+    finally:
+        POLICY.unlink(missing_ok=True)

@@ -1,0 +1,44 @@
+"""The Ansible inventory of a lab."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from tests.lab import images, ssh
+from tests.lab.paths import CHECKOUT, INVENTORY, SSH_KEY, write
+from tests.lab.shape import Node, Shape
+
+
+def describe(shape: Shape, datasets: Mapping[str, str]) -> dict[str, Any]:
+    connection = {
+        "ansible_user": "root",
+        "ansible_ssh_private_key_file": str(SSH_KEY),
+        "ansible_ssh_common_args": " ".join(ssh.CLIENT_OPTIONS),
+        "ansible_python_interpreter": "/usr/local/bin/python3",
+    }
+    variables = {
+        "lab_kubernetes": shape.kubernetes,
+        "lab_pytorch_image": images.PYTORCH,
+        "lab_image_mounts": images.PYTORCH_MOUNTS,
+        **datasets,
+    }
+    groups = {
+        "gpu_nodes": {"vars": connection, "hosts": {node.name: _host(node) for node in shape.nodes}},
+        "trainers": {"hosts": {node.name: {} for node in shape.nodes if not node.has_mig}},
+    }
+    return {"all": {"vars": variables, "children": groups}}
+
+
+def create(shape: Shape, datasets: Mapping[str, str]) -> None:
+    write(INVENTORY / "hosts.yml", yaml.safe_dump(describe(shape, datasets), sort_keys=False))
+    (INVENTORY / "group_vars").symlink_to(CHECKOUT / "inventories/lab/group_vars")
+
+
+def _host(node: Node) -> dict[str, str]:
+    return {
+        "ansible_host": node.ip,
+        "gpu_role": "chief" if node.number == 1 else "worker",
+        "gpu_pool": "mig" if node.has_mig else "train",
+        "gpu_rack": f"rack{(node.number + 1) // 2}",
+    }

@@ -1,0 +1,56 @@
+"""A node's disk: the files that it is installed with, in a layer over the machine's root."""
+
+import json
+import os
+import stat
+import uuid
+from pathlib import Path
+
+from tests.lab import hardware, kubelet, nvidia_smi, ssh
+from tests.lab.paths import OPT, RUN, write
+from tests.lab.pki import Authority
+from tests.lab.shape import Node, Shape
+
+# Folders that start empty instead of showing the machine's own content.
+_EMPTY = ("etc/cni", "etc/containerd", "etc/kubernetes", "etc/ssh", "home", "mnt", "opt", "usr/local", "var/log")
+_EMPTY_WITH_MODE = {"root": 0o700, "tmp": 0o1777, "var/tmp": 0o1777}
+_HIDDEN_PROGRAMS = ("usr/bin/rclone",)
+
+
+def folder(node: Node) -> Path:
+    return RUN / "nodes" / node.name
+
+
+def install(node: Node, shape: Shape, authority: Authority | None) -> None:
+    root = folder(node) / "upper"
+    for name, mode in (dict.fromkeys(_EMPTY, 0o755) | _EMPTY_WITH_MODE).items():
+        (root / name).mkdir(parents=True)
+        (root / name).chmod(mode)
+        os.setxattr(root / name, "trusted.overlay.opaque", b"y")
+    folder(node).chmod(0o700)
+
+    write(root / "etc/hostname", f"{node.name}\n")
+    write(root / "etc/hosts", shape.hosts_file())
+    write(root / "etc/machine-id", f"{uuid.uuid4().hex}\n")
+    write(root / "etc/resolv.conf", "")
+    (root / "home/ubuntu").mkdir()
+    _install_programs(root)
+
+    write(root / nvidia_smi.DESCRIPTION.lstrip("/"), json.dumps(hardware.gpus_of(node), indent=2))
+    for path, value in hardware.sysfs_classes().items():
+        write(folder(node) / "class" / path, f"{value}\n")
+
+    ssh.install_server(root, node)
+    if authority:
+        kubelet.install(root, node, authority)
+
+
+def _install_programs(root: Path) -> None:
+    programs = root / "usr/local/bin"
+    programs.mkdir()
+    for name in ("python3", "torchrun"):
+        (programs / name).symlink_to(OPT / "bin" / name)
+    write(root / "usr/bin/nvidia-smi", f"#!{OPT}/bin/python3 -IS\n{Path(nvidia_smi.__file__).read_text()}", 0o755)
+    for name in _HIDDEN_PROGRAMS:
+        if Path("/", name).exists():
+            os.mknod(root / name, stat.S_IFCHR, os.makedev(0, 0))  # overlayfs's mark for a deleted file

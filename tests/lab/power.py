@@ -1,0 +1,50 @@
+"""Powering nodes on and off, and the other faults. Runs in the hub."""
+
+import fcntl
+
+from tests.lab import init, network
+from tests.lab.cgroups import Cgroup
+from tests.lab.errors import LabError
+from tests.lab.paths import RUN, state_folder
+from tests.lab.processes import PidFile
+from tests.lab.shape import Node
+
+FAULTS = ("off", "on", "cut", "slow", "heal")
+
+
+def cgroup(node: Node) -> Cgroup:
+    return Cgroup.load(RUN).child(node.name)
+
+
+def pid_file(node: Node) -> PidFile:
+    return PidFile(RUN / "nodes" / f"{node.name}.pid")
+
+
+def on(node: Node) -> None:
+    if pid_file(node).living():
+        return
+    off(node)  # clears what a crash of the node has left
+    cgroup(node).create()
+    init.launch("tests.lab.node_init", node.name, state_folder() / "logs" / node.name / "init.log")
+
+
+def off(node: Node) -> None:
+    network.unplug(node)  # first, so that peers hear silence and not a reset
+    cgroup(node).destroy()
+
+
+def apply(node: Node, fault: str) -> None:
+    with (RUN / "nodes" / f"{node.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if fault == "on":
+            on(node)
+        elif fault == "off":
+            off(node)
+        elif (init_pid := pid_file(node).living()) is None:
+            raise LabError(f"{node.name} is off; power it on with 'bin/lab fault {node.name} on'")
+        elif fault == "cut":
+            network.cut(node)
+        elif fault == "slow":
+            network.slow(node, init_pid)
+        else:
+            network.heal(node, init_pid)

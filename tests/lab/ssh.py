@@ -1,0 +1,51 @@
+"""Keys and settings for logging in to the nodes."""
+
+from pathlib import Path
+
+from tests.lab.paths import KNOWN_HOSTS, SSH_KEY, write
+from tests.lab.processes import run
+from tests.lab.shape import Node
+
+PRIVILEGE_SEPARATION_FOLDER = Path("/run/sshd")
+# ssh finds its settings through the password file and not HOME, so the user's own must be turned off.
+CLIENT_OPTIONS = ("-F", "/dev/null", "-o", f"UserKnownHostsFile={KNOWN_HOSTS}", "-o", "StrictHostKeyChecking=yes")
+
+_SERVER_CONFIG = """\
+HostKey /etc/ssh/ssh_host_ed25519_key
+PermitRootLogin prohibit-password
+PasswordAuthentication no
+KbdInteractiveAuthentication no
+# The default post-quantum exchange takes a tenth of a second of the processors that all nodes share.
+KexAlgorithms curve25519-sha256
+MaxSessions 100
+MaxStartups 200
+PrintLastLog no
+PrintMotd no
+SetEnv LANG=C.UTF-8
+Subsystem sftp internal-sftp
+"""
+
+
+def create_client_key() -> None:
+    _create_key(SSH_KEY)
+
+
+def install_server(root: Path, node: Node) -> None:
+    write(root / "etc/ssh/sshd_config", _SERVER_CONFIG)
+    write(root / "root/.ssh/authorized_keys", SSH_KEY.with_suffix(".pub").read_text(), 0o600)
+    # The machine's passwords stay off the nodes, and its root account may be locked, which sshd would honour.
+    write(root / "etc/shadow", "root:*:::::::\n", 0o600)
+    host_key = _create_key(root / "etc/ssh/ssh_host_ed25519_key")
+    with KNOWN_HOSTS.open("a") as known_hosts:
+        known_hosts.write(f"{node.name},{node.ip} {host_key}\n")
+
+
+def login_command(node: Node, command: list[str], *, terminal: bool) -> list[str]:
+    options = ["-i", str(SSH_KEY), "-o", "ConnectTimeout=5", "-o", "LogLevel=ERROR", "-t" if terminal else "-T"]
+    return ["ssh", *CLIENT_OPTIONS, *options, "--", f"root@{node.name}", *command]
+
+
+def _create_key(path: Path) -> str:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", path)
+    return path.with_suffix(".pub").read_text().strip()
