@@ -15,10 +15,10 @@ CLASSES = (b"airplane", b"automobile", b"bird", b"cat", b"deer", b"dog", b"frog"
 IMAGE_BYTES = 3 * 32 * 32
 
 # An image is its class's stripes, the often nearly as strong stripes of other classes, and noise.
-_OWN_CONTRAST = range(16, 33, 4)
-_OTHER_CONTRAST = range(4, 21, 4)
+_OWN_CONTRAST = range(32, 65, 8)
+_OTHER_CONTRAST = range(8, 41, 8)
 _OTHERS = 2
-_NOISE = bytes(32 + value // 2 for value in range(256))
+_NOISE = bytes(value * 7 // 16 for value in range(256))
 _PHASES = 8
 _WRONG_LABELS = 0.08  # keeps the loss off zero
 

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from tests.lab import conda, environment, hub, lifecycle, power, ssh
+from tests.lab import environment, hub, lifecycle, power, setup, ssh
 from tests.lab.errors import LabError, exit_code_of, say
 from tests.lab.paths import PARTS, SYSTEM_PATH, state_folder
 from tests.lab.shape import MAX_NODES, Shape
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _dispatch(options: argparse.Namespace) -> int | None:
     if options.action == "setup":
-        lifecycle.set_up()
+        setup.install()
         return None
     if os.geteuid() != 0:
         raise LabError("the lab needs root, for its namespaces and cgroups; run this with sudo")
@@ -75,8 +75,7 @@ def _action_in_hub(options: argparse.Namespace, state: Path) -> Callable[[], int
 
 
 def _python(arguments: list[str]) -> int:
-    if not conda.is_installed():
-        raise LabError("the lab is not set up; run 'make setup'")
+    setup.require()
     return _become([str(PARTS / "bin/python3"), *arguments], os.environ)
 
 

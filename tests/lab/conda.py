@@ -1,6 +1,5 @@
 """Installs the parts from conda-forge, for users who have no conda."""
 
-import asyncio
 import shutil
 import subprocess
 from pathlib import Path
@@ -31,7 +30,7 @@ def install() -> None:
     INSTALLED_SPECS.unlink(missing_ok=True)
     shutil.rmtree(PARTS, ignore_errors=True)
     try:
-        asyncio.run(_solve_and_link(specs))
+        _solve_and_link(specs)
     except Exception as error:  # rattler's exceptions share no base class
         raise LabError(f"installing from {CHANNEL} failed; run the set-up again to resume: {error}") from error
     _precompile()
@@ -39,18 +38,22 @@ def install() -> None:
     write(INSTALLED_SPECS, "\n".join(specs))
 
 
-async def _solve_and_link(specs: list[str]) -> None:
-    import rattler  # slow to import, and needed once
+def _solve_and_link(specs: list[str]) -> None:
+    import asyncio  # these two are slow to import, and needed once
 
-    records = await rattler.solve(
+    import rattler
+
+    solving = rattler.solve(
         [CHANNEL],
         specs,
         gateway=rattler.Gateway(cache_dir=CACHE / "repodata"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(
+    records = asyncio.run(solving)
+    linking = rattler.install(
         records, PARTS, cache_dir=CACHE / "packages", alternative_target_prefix=OPT, show_progress=False
     )
+    asyncio.run(linking)
 
 
 def _precompile() -> None:

@@ -3,6 +3,7 @@
 import http.client
 import json
 import ssl
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -68,13 +69,10 @@ class Api:
         self._request("PATCH", f"{path}?fieldManager=lab", manifest, "application/apply-patch+yaml")
 
     def _request(self, method: str, path: str, body: bytes | None = None, kind: str = "application/json") -> bytes:
-        connection = http.client.HTTPSConnection(HUB_IP, pki.API_PORT, context=self._tls, timeout=60)
-        try:
+        with closing(http.client.HTTPSConnection(HUB_IP, pki.API_PORT, context=self._tls, timeout=60)) as connection:
             connection.request(method, path, body, {"Content-Type": kind})
             response = connection.getresponse()
             answer = response.read()
-        finally:
-            connection.close()
         if response.status >= 300:
             raise LabError(f"kube-apiserver refused {method} {path}: {answer.decode()[:500]}")
         return answer
@@ -130,6 +128,7 @@ def start_api(authority: pki.Authority, api: Api) -> None:
             f"--audit-policy-file={write(_FOLDER / 'audit-policy.json', json.dumps(_AUDIT_POLICY))}",
             f"--audit-log-path={AUDIT_LOG}",
         ],
+        {"GOGC": "300"},  # loading the large CRDs is mostly garbage collection
     )
     server.wait_until(lambda: api.answers("/readyz"))
 

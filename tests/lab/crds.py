@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,6 +53,8 @@ def pinned() -> list[Crd]:
 
 
 def download_missing(crds: list[Crd], upstream: str = _UPSTREAM) -> None:
+    import urllib.request  # slow to import, and needed once
+
     for crd in crds:
         if _find(crd):
             continue

@@ -1,38 +1,26 @@
-"""Setting the lab up, starting it and ending it, from outside its namespaces."""
+"""Starting the lab and ending it, from outside its namespaces."""
 
-import fcntl
-import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from tests.lab import cgroups, cifar10, conda, crds, debian, hub, init
+from tests.lab import cgroups, crds, hub, init, setup
 from tests.lab.errors import LabError, say
-from tests.lab.paths import CIFAR10_ARCHIVE, STORE
+from tests.lab.paths import CHECKOUT, OPT, RUN, locked
+from tests.lab.processes import wait_until
 from tests.lab.shape import Shape
 
 # The lab empties its state folder, so it uses only one that was empty and has this mark.
 _MARK = ".lab-state"
 
 
-def set_up() -> None:
-    with _locked(STORE):
-        debian.install()
-        conda.install()
-        if not CIFAR10_ARCHIVE.exists():
-            partial = CIFAR10_ARCHIVE.with_suffix(".partial")
-            partial.write_bytes(cifar10.archive())
-            partial.replace(CIFAR10_ARCHIVE)
-        crds.download_missing(crds.pinned())
-
-
 def up(state: Path, shape: Shape) -> int:
-    if debian.missing_packages() or not conda.is_installed() or not CIFAR10_ARCHIVE.exists():
-        raise LabError("the lab is not set up; run 'make setup'")
-    with _locked(state):
+    setup.require()
+    for folder in (CHECKOUT, state):
+        if folder.is_relative_to(OPT) or folder.is_relative_to(RUN):
+            raise LabError(f"the lab covers {OPT} and {RUN} with its own mounts; move {folder} elsewhere")
+    with locked(state):
         if hub.is_up(state):
             return _find_running(state, shape)
         if any(state.iterdir()) and not (state / _MARK).exists():
@@ -54,7 +42,7 @@ def down(state: Path) -> None:
     if hub.is_inside(state):
         raise LabError("'down' would end the command that called it; run it outside 'bin/lab exec'")
     if (state / _MARK).exists():
-        with _locked(state):
+        with locked(state):
             _clear(state)
 
 
@@ -91,6 +79,7 @@ def _start(state: Path, shape: Shape) -> int:
 def _clear(state: Path, *, keep_logs: bool = False) -> None:
     # The hub's init is in the cgroup, and its end takes every process, mount and link of the lab with it.
     cgroups.Cgroup.load(state).destroy()
+    wait_until(lambda: not hub.pid_file(state).living(), "the lab still ends; is a 'bin/lab exec' suspended?")
     kept = {_MARK, "logs"} if keep_logs else {_MARK}
     for entry in state.iterdir():
         if entry.name in kept:
@@ -101,14 +90,3 @@ def _clear(state: Path, *, keep_logs: bool = False) -> None:
             entry.unlink()
     if not keep_logs:
         (state / _MARK).unlink(missing_ok=True)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

@@ -1,6 +1,9 @@
 """Where things are, on the machine and inside the lab."""
 
+import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -37,3 +40,15 @@ def write(path: Path, text: str, mode: int = 0o644) -> Path:
     partial.touch(mode)
     partial.write_text(text)
     return partial.replace(path)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Wait for sole use of a folder, making it if need be."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,11 +1,9 @@
 """Powering nodes on and off, and the other faults. Runs in the hub."""
 
-import fcntl
-
 from tests.lab import init, network
 from tests.lab.cgroups import Cgroup
 from tests.lab.errors import LabError
-from tests.lab.paths import RUN, state_folder
+from tests.lab.paths import RUN, locked, state_folder
 from tests.lab.processes import PidFile
 from tests.lab.shape import Node
 
@@ -34,8 +32,7 @@ def off(node: Node) -> None:
 
 
 def apply(node: Node, fault: str) -> None:
-    with (RUN / "nodes" / f"{node.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(RUN / "nodes" / node.name):
         if fault == "on":
             on(node)
         elif fault == "off":

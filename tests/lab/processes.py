@@ -5,7 +5,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,8 +23,9 @@ def run(*command: str | Path, stdin: str = "") -> str:
 
 
 def in_parallel(*actions: Callable[[], object]) -> None:
+    """The first failure is raised at once, without waiting for the other actions."""
     pool = ThreadPoolExecutor(len(actions))
-    for future in [pool.submit(action) for action in actions]:
+    for future in as_completed(pool.submit(action) for action in actions):
         future.result()
     pool.shutdown()
 

@@ -1,0 +1,302 @@
+"""The lab's commands, on small labs of their own."""
+
+import hashlib
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.lab import nvidia_smi
+from tests.lab.cgroups import Cgroup
+from tests.lab.paths import CHECKOUT
+from tests.lab.processes import wait_until
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the lab needs root")
+
+LAB = str(CHECKOUT / "bin/lab")
+DETACH = "setsid sleep 1000 </dev/null >/dev/null 2>&1 &"
+SYSCTLS = ("vm/overcommit_memory", "kernel/panic", "kernel/panic_on_oops", "kernel/hostname", "net/ipv4/ip_forward")
+
+
+class Lab:
+    def __init__(self, state):
+        self.state = state
+        self.variables = os.environ | {"LAB_DIR": str(state), "HTTPS_PROXY": "http://127.0.0.1:1", "AWS_PROFILE": "x"}
+
+    def run(self, *arguments, stdin=""):
+        return subprocess.run(
+            [LAB, *arguments], env=self.variables, input=stdin, capture_output=True, text=True, timeout=180
+        )
+
+    def __call__(self, *arguments, stdin=""):
+        result = self.run(*arguments, stdin=stdin)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def shell(self, script, stdin=""):
+        return self("exec", "--", "sh", "-ec", script, stdin=stdin)
+
+    def start(self, *arguments):
+        return subprocess.Popen([LAB, *arguments], env=self.variables, stdout=subprocess.PIPE, text=True)
+
+    def refusal(self, *arguments):
+        result = self.run(*arguments)
+        assert result.returncode == 1
+        (message,) = result.stderr.splitlines()
+        return message
+
+    def processes(self):
+        """Those in the lab's cgroups or started with its LAB_DIR, by id."""
+        marks = {"environ": f"LAB_DIR={self.state}\0", "cgroup": self.cgroups()[0].name}
+        found = {}
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if any(os.fsencode(mark) in (process / file).read_bytes() for file, mark in marks.items()):
+                    found[int(process.name)] = (process / "comm").read_text().strip()
+        return found
+
+    def cgroups(self):
+        return list(Cgroup.load(self.state).folders.values())
+
+
+def is_alive(pid):
+    try:
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
+
+
+def machine_settings():
+    files = ["/proc/self/mountinfo", "/etc/hosts", *(f"/proc/sys/{name}" for name in SYSCTLS)]
+    return [Path(file).read_text() for file in files], os.listdir("/sys/class/net"), os.listdir("/opt")
+
+
+def assert_down_leaves_nothing(lab, processes):
+    """A namespace lives only through a process or a mount, so none is left either."""
+    cgroups = lab.cgroups()
+    assert any(cgroup.exists() for cgroup in cgroups)
+    lab("down")
+    assert {pid: name for pid, name in processes.items() if is_alive(pid)} == {}
+    assert [cgroup for cgroup in cgroups if cgroup.exists()] == []
+    assert list(lab.state.iterdir()) == []
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _machine_is_unchanged():
+    before = machine_settings()
+    yield
+    assert machine_settings() == before
+
+
+@pytest.fixture
+def idle(tmp_path):
+    lab = Lab(tmp_path / "state")
+    yield lab
+    lab("down")
+
+
+class TestRunningLab:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def lab(tmp_path_factory):
+        lab = Lab(tmp_path_factory.mktemp("lab") / "it's a läb, with a long name " / ("x" * 120))
+        lab("up", "--nodes", "2")
+        yield lab
+        try:
+            lab.shell(DETACH)
+            assert_down_leaves_nothing(lab, lab.processes())
+        finally:
+            lab("down")
+
+    def test_up_finds_it_and_refuses_another_shape(self, lab):
+        assert "already up" in lab.run("up", "--nodes", "2").stderr
+        assert "has --nodes 2, not --nodes 3" in lab.refusal("up", "--nodes", "3")
+
+    def test_mistakes_get_one_message(self, lab):
+        assert "the nodes are node1, node2" in lab.refusal("ssh", "node3")
+        assert "outside 'bin/lab exec'" in lab.refusal("exec", "--", LAB, "down")
+        assert lab.run("exec", "--", "no-such-program").returncode == 127
+
+    def test_exec_passes_on_input_exit_code_and_folder(self, lab):
+        result = lab.run("exec", "--", "sh", "-c", "cat; pwd -P; exit 7", stdin="in\n")
+        assert (result.stdout, result.returncode) == (f"in\n{Path.cwd()}\n", 7)
+
+    def test_exec_has_the_labs_variables_and_no_route_out(self, lab):
+        found = lab.shell('command -v python3; echo "$HOME ${HTTPS_PROXY-none} ${AWS_PROFILE-none}"; ip route')
+        assert found.startswith(f"{CHECKOUT}/.venv/bin/python3\n/run/lab/home none none\n")
+        assert "default" not in found
+
+    def test_exec_passes_on_signals(self, lab):
+        with lab.start("exec", "--", "sh", "-c", "trap 'exit 9' TERM; echo; while sleep 0.1; do :; done") as command:
+            command.stdout.readline()
+            command.terminate()
+            assert command.wait(10) == 9
+
+    def test_exec_passes_on_the_terminal_and_ctrl_c(self, lab):
+        keyboard, terminal = pty.openpty()
+        script = "test -t 0 && trap 'sleep 0.2; exit 5' INT; echo; while :; do sleep 0.1; done"
+        command = ["setsid", "--ctty", LAB, "exec", "--", "sh", "-c", script]
+        with subprocess.Popen(command, env=lab.variables, stdin=terminal, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            os.write(keyboard, b"\x03")
+            assert process.wait(10) == 5
+        os.close(keyboard)
+        os.close(terminal)
+
+    def test_node_has_its_programs_and_hardware(self, lab):
+        script = "hostname; mountpoint -q /mnt/nvme && which python3 torchrun rclone; cat /sys/class/*/mlx5_0/*/1/rate"
+        expected = ["node2", "/usr/local/bin/python3", "/usr/local/bin/torchrun", "200 Gb/sec (4X HDR)"]
+        assert lab("ssh", "node2", script).splitlines() == expected
+        listing = lab("ssh", "node1", "nvidia-smi -L") + lab("ssh", "node2", "nvidia-smi -L")
+        assert len(set(re.findall(r"GPU-[-\w]+", listing))) == 16
+
+    def test_edited_description_changes_nvidia_smi(self, lab):
+        healthy = lab("ssh", "node1", "cat", nvidia_smi.DESCRIPTION)
+        broken = json.loads(healthy) | {"failure": {"text": "no driver", "exit_code": 9}}
+        lab("ssh", "node1", f"cat > {nvidia_smi.DESCRIPTION}", stdin=json.dumps(broken))
+        result = lab.run("ssh", "node1", "nvidia-smi", "-L")
+        lab("ssh", "node1", f"cat > {nvidia_smi.DESCRIPTION}", stdin=healthy)
+        assert (result.stdout, result.returncode) == ("no driver\n", 9)
+
+    def test_ansible_reaches_the_nodes(self, lab):
+        assert "node2" in lab.shell("ansible 'trainers:&node2' -m raw -a hostname | tail -n +2")
+
+    def test_datasets_have_the_inventorys_checksums(self, lab):
+        variables = yaml.safe_load((lab.state / "inventory/hosts.yml").read_text())["all"]["vars"]
+        archive, shards = lab.shell(
+            f"""cd "$HOME"
+            rclone copyurl {variables["lab_cifar10_url"]} --stdout | md5sum
+            rclone copy :s3,env_auth,provider=Minio:datasets/shards shards && cd shards
+            find . -type f -printf '%P\\n' | LC_ALL=C sort | xargs sha256sum"""
+        ).split("\n", 1)
+        assert variables["lab_cifar10_checksum"] == f"md5:{archive.split()[0]}"
+        assert variables["lab_shards_checksum"] == f"sha256:{hashlib.sha256(shards.encode()).hexdigest()}"
+
+    def test_gpu_pods_meet_by_name_and_only_their_creation_is_audited(self, lab):
+        variables = yaml.safe_load((lab.state / "inventory/hosts.yml").read_text())["all"]["vars"]
+        assert (lab.state / "audit.log").read_text() == ""
+        lab.shell("kubectl create -f -", stdin=json.dumps(meeting_job(variables)))
+        lab.shell("kubectl wait --for=condition=complete job/meet --timeout=60s")
+        assert sorted(lab.shell("kubectl logs -l job-name=meet").split()) == ["10.244.1.2", "10.244.2.2"]
+        writes = map(json.loads, (lab.state / "audit.log").read_text().splitlines())
+        assert [write["objectRef"]["resource"] for write in writes] == ["services", "jobs"]
+
+    def test_link_faults(self, lab):
+        def seconds_to_send():
+            started = time.monotonic()
+            lab("ssh", "node2", "cat >/dev/null", stdin="x" * 2_500_000)
+            return time.monotonic() - started
+
+        lab("fault", "node2", "slow")
+        assert seconds_to_send() > 2
+        lab("exec", "--", LAB, "fault", "node2", "cut")
+        assert lab.run("ssh", "node1", "timeout 1 bash -c '</dev/tcp/node2/22'").returncode == 124
+        lab("fault", "node2", "heal")
+        assert "tbf" not in lab("ssh", "node2", "tc qdisc") + lab.shell("tc qdisc")
+
+    def test_power_cycle_keeps_files_and_ends_processes(self, lab):
+        name = f"/var/lib/{lab.cgroups()[0].name}"
+        lab("ssh", "node2", f"echo kept | tee {name} /mnt/nvme/a /dev/shm/a; {DETACH}")
+        assert not Path(name).exists()
+        assert lab.run("ssh", "node1", "test", "-e", name).returncode == 1
+        lab("exec", "--", LAB, "fault", "node2", "off")
+        assert "node2 is off" in lab.refusal("fault", "node2", "heal")
+        lab("exec", "--", LAB, "fault", "node2", "on")
+        assert lab("ssh", "node2", f"cat {name} /mnt/nvme/a; ls /dev/shm") == "kept\nkept\n"
+        commands = lab("ssh", "node2", "cat /proc/[0-9]*/cmdline || true")
+        assert "kubelet" in commands
+        assert "sleep\x001000" not in commands
+
+
+def meeting_job(variables):
+    """Two pods, each needing a whole node, of which one calls the other. Both print their peer's address."""
+    script = """if True:
+        import os, socket, time
+        if os.environ["JOB_COMPLETION_INDEX"] == "0":
+            print(socket.create_server(("", 7000)).accept()[1][0])
+        else:
+            while True:
+                try:
+                    print(socket.create_connection(("meet-0.meet.default.svc", 7000)).getpeername()[0])
+                    break
+                except OSError:
+                    time.sleep(0.2)
+    """
+    (mount,) = variables["lab_image_mounts"]
+    container = {
+        "name": "main",
+        "image": variables["lab_pytorch_image"],
+        "command": ["python3", "-c", script],
+        "resources": {"limits": {"nvidia.com/gpu": 8, "nvidia.com/hostdev": 8}},
+        "volumeMounts": [{"name": "parts", "mountPath": mount["mount_path"], "readOnly": True}],
+    }
+    pod = {
+        "subdomain": "meet",
+        "restartPolicy": "Never",
+        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+        "containers": [container],
+        "volumes": [{"name": "parts", "hostPath": {"path": mount["host_path"]}}],
+    }
+    job = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "template": {"spec": pod}}
+    service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"job-name": "meet"}}
+    items = [
+        {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "meet"}, "spec": service},
+        {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "meet"}, "spec": job},
+    ]
+    return {"apiVersion": "v1", "kind": "List", "items": items}
+
+
+def test_down_cleans_up_after_up_was_killed(idle):
+    with idle.start("up", "--nodes", "1") as up:
+        wait_until((idle.state / "servers/kube-apiserver").exists, "the API server has not started")
+        up.kill()
+    assert "not up" in idle.refusal("exec", "--", "true")
+    processes = idle.processes()
+    assert "etcd" in processes.values()
+    assert_down_leaves_nothing(idle, processes)
+
+
+def test_after_a_crash_up_is_fresh_and_down_is_clean(idle):
+    idle("up", "--nodes", "1", "--ssh-only")
+    idle("ssh", "node1", "touch /root/old")
+    crashed = idle.cgroups()
+    for pid in idle.processes():
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, idle.processes())), "the killed processes live")
+
+    idle("up", "--nodes", "1", "--ssh-only")
+    assert not any(cgroup.exists() for cgroup in crashed)
+    assert idle("ssh", "node1", "ls /root") == ""
+    idle.shell(DETACH)
+    processes = idle.processes()
+    os.kill(next(pid for pid, name in processes.items() if name == "minio"), signal.SIGKILL)
+    assert "minio has stopped" in idle.refusal("up", "--nodes", "1", "--ssh-only")
+    assert_down_leaves_nothing(idle, processes)
+
+
+def test_failed_up_names_the_part_and_keeps_only_its_logs(idle):
+    with subprocess.Popen([LAB, "up", "--nodes", "1"], env=idle.variables, stderr=subprocess.PIPE, text=True) as up:
+        wait_until((idle.state / "servers/kube-apiserver").exists, "the API server has not started")
+        processes = idle.processes()
+        os.kill(next(pid for pid, name in processes.items() if name == "kube-apiserver"), signal.SIGKILL)
+        assert f"kube-apiserver ended with code -9; see {idle.state}/logs/kube-apiserver.log" in up.stderr.read()
+    assert up.returncode == 1
+    assert not any(map(is_alive, processes))
+    assert sorted(os.listdir(idle.state)) == [".lab-state", "logs"]
+
+
+def test_a_folder_with_other_files_is_left_alone(idle):
+    idle.state.mkdir()
+    (idle.state / "thesis.tex").touch()
+    assert "new or empty folder" in idle.refusal("up")
+    idle("down")
+    assert os.listdir(idle.state) == ["thesis.tex"]
