@@ -5,7 +5,8 @@ LINK := .collections/ansible_collections/gpufleet/ops
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: help install setup
+.NOTPARALLEL:
+.PHONY: help install checks setup demo test lint test-unit test-integration molecule
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' Makefile
@@ -14,8 +15,33 @@ install: .venv/.controller ## Set up for your own cluster; installs none of the 
 	@mkdir -p $(dir $(LINK))
 	@ln -sfn ../../.. $(LINK)
 
-setup: install .venv/.checks ## Set up the checks and the lab as well
+setup: checks ## Set up the checks and the lab as well
 	bin/lab setup
+
+demo: setup ## Run site.yml on the lab, with a crash and a resume
+	bin/lab up
+	bin/lab exec -- python3 -m tests.lab.demo
+
+test: lint test-unit test-integration molecule ## Set up, then run every check
+
+lint: checks ## Run ruff, mypy and ansible-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python -m mypy -p ansible_collections.gpufleet.ops.plugins -p trainkit -p tests.lab
+	PATH="$$PWD/$(BIN):$$PATH" ansible-lint
+
+test-unit: checks ## Run the tests that need no lab
+	$(BIN)/python -m pytest tests/unit
+
+test-integration: setup ## Run the tests on labs of their own
+	$(BIN)/python -m pytest tests/integration
+
+molecule: export LAB_DIR := .lab/molecule
+molecule: setup ## Run the roles on a fresh lab, twice
+	bin/lab down
+	bin/lab up --nodes 2 && bin/lab exec -- molecule test; status=$$?; bin/lab down; exit $$status
+
+checks: install .venv/.checks
 
 .venv/.controller: requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

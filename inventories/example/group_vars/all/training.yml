@@ -1,0 +1,13 @@
+---
+# Each entry holds the options of supervised_run. Only these are trained, and each only once.
+gpufleet_runs:
+  - name: cifar10
+    hosts: "{{ groups['trainers'] }}"
+    command:
+      - -m
+      - trainkit.examples.cifar10_torch
+      - --data={{ cifar10_path }}
+      - --output=/mnt/nvme/checkpoints/cifar10
+    done_file: /mnt/nvme/checkpoints/cifar10/DONE
+    # torchrun: /opt/conda/bin/torchrun
+    wait: true  # leave this out for a run of weeks; the supervisor outlives the playbook

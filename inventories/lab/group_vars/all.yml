@@ -1,0 +1,70 @@
+---
+# What site.yml does on the lab. The lab_* variables come from the inventory that `bin/lab up` writes.
+gpufleet_kubernetes: "{{ lab_kubernetes }}"
+
+cifar10_path: /home/ubuntu/cifar-10-batches-py
+
+gpufleet_datasets:
+  - src: "{{ lab_cifar10_url }}"
+    checksum: "{{ lab_cifar10_checksum }}"
+    dest: "{{ cifar10_path }}"
+  - src: "{{ lab_shards_url }}"
+    checksum: "{{ lab_shards_checksum }}"
+    dest: /mnt/nvme/dataset
+    s3:
+      endpoint: "{{ lookup('ansible.builtin.env', 'AWS_ENDPOINT_URL') }}"
+      access_key: "{{ lookup('ansible.builtin.env', 'AWS_ACCESS_KEY_ID') }}"
+      secret_key: "{{ lookup('ansible.builtin.env', 'AWS_SECRET_ACCESS_KEY') }}"
+
+gpufleet_queues:
+  - name: training-queue
+    capability:
+      cpu: 100
+      memory: 512Gi
+      nvidia.com/gpu: 24
+      nvidia.com/hostdev: 6
+
+gpufleet_pod:
+  shm_size: 256Mi
+  host_mounts: "{{ lab_image_mounts }}"
+
+lab_runtime:
+  image: "{{ lab_pytorch_image }}"
+  queue: training-queue
+  num_nodes: 2
+  cpu: 500m
+  memory: 2Gi
+  rdma_per_node: 2
+  host_mounts: "{{ lab_image_mounts + [{'host_path': cifar10_path, 'mount_path': '/workspace/data/cifar-10-batches-py'}] }}"
+
+gpufleet_runtimes:
+  - "{{ lab_runtime | combine({'name': 'torch-distributed-volcano', 'framework': 'torch'}) }}"
+  - "{{ lab_runtime | combine({'name': 'tensorflow-distributed-volcano', 'framework': 'tensorflow'}) }}"
+
+# There is no GPU and no RDMA here, so the probe runs one CPU rank on each node over TCP.
+gpufleet_nccl:
+  image: "{{ lab_pytorch_image }}"
+  backend: gloo
+  require: any
+  ranks_per_node: 1
+  timeout: 120
+
+lab_training_steps: 225
+
+gpufleet_runs:
+  - name: cifar10
+    hosts: "{{ groups['trainers'] }}"
+    nproc_per_node: 1
+    command:
+      - -m
+      - trainkit.examples.cifar10_torch
+      - --data={{ cifar10_path }}
+      - --output=/mnt/nvme/checkpoints/cifar10
+      - --steps={{ lab_training_steps }}
+      - --batch-size=16
+      - --checkpoint-every=25
+      - --log-every=25
+    env:
+      OMP_NUM_THREADS: 1
+    done_file: /mnt/nvme/checkpoints/cifar10/DONE
+    wait: true

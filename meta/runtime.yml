@@ -1,0 +1,8 @@
+---
+requires_ansible: ">=2.19.0"
+action_groups:
+  kubernetes:
+    - nccl_check
+    - node_labels
+    - training_runtime
+    - volcano_queue

@@ -1,0 +1,6 @@
+---
+- name: Apply the queues and runtimes
+  hosts: ~^gpu_(nodes|spares)$
+  gather_facts: false
+  roles:
+    - gpufleet.ops.scheduling

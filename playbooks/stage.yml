@@ -1,0 +1,6 @@
+---
+- name: Stage the datasets
+  hosts: ~^gpu_(nodes|spares)$
+  gather_facts: false
+  roles:
+    - gpufleet.ops.datasets

@@ -1,0 +1,6 @@
+---
+- name: Train
+  hosts: ~^gpu_(nodes|spares)$
+  gather_facts: false
+  roles:
+    - gpufleet.ops.training

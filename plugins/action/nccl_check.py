@@ -1,0 +1,21 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.report import verdict_table
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl_check import check
+
+
+class ActionModule(FleetAction):
+    MODULE = "nccl_check"
+
+    def defaults(self, fleet: Fleet) -> Json:
+        return {**fleet.cluster(), **fleet.settings("gpufleet_pod"), **fleet.settings("gpufleet_nccl")}
+
+    def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
+        results = check(options, fleet, check_mode=bool(self._task.check_mode))
+        self._display.display("\n".join(verdict_table(results)))
+        return results

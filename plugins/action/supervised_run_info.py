@@ -1,0 +1,16 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import status
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs import on_orchestrator
+
+
+class ActionModule(FleetAction):
+    MODULE = "supervised_run_info"
+
+    def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
+        return dict.fromkeys(fleet.batch, on_orchestrator(fleet, status.info, name=options["name"]))

@@ -1,0 +1,61 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: nccl_verdict
+short_description: Which path NCCL's data took, from its debug output
+version_added: 0.1.0
+description:
+  - Reads the output of a job run with C(NCCL_DEBUG=INFO), from NCCL 2.8 on.
+  - Only channel lines count. C(Using network IB) says what NCCL chose, not what it used.
+author: The gpufleet.ops maintainers (!UNKNOWN)
+options:
+  _input:
+    description: The log.
+    type: str
+    required: true
+"""
+
+EXAMPLES = r"""
+transport: "{{ (lookup('ansible.builtin.file', 'job.log') | gpufleet.ops.nccl_verdict).transport }}"
+"""
+
+RETURN = r"""
+_value:
+  description: The verdict.
+  type: dict
+  contains:
+    transport:
+      description:
+        - The worst path of any channel between nodes; V(gdrdma), V(rdma) (through host memory) or V(socket).
+        - V(intra_node) if no channel left its node, and V(unknown) if the log shows none.
+      type: str
+    error:
+      description: Whether NCCL reported an error. It can do so after setting up its channels.
+      type: bool
+    nccl_version:
+      description: The version, or V(null).
+      type: str
+    channels:
+      description: How many channel lines named each transport.
+      type: dict
+    findings:
+      description: Each with C(code), C(severity), C(host), C(message) and C(fix).
+      type: list
+      elements: dict
+"""
+
+from typing import Any
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.debug_log import DebugLog
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._filters import lines_of
+
+
+def nccl_verdict(log: Any) -> dict[str, Any]:
+    return DebugLog.of(lines_of(log, "nccl_verdict")).verdict()
+
+
+class FilterModule:
+    def filters(self) -> dict[str, Any]:
+        return {"nccl_verdict": nccl_verdict}

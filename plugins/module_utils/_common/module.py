@@ -1,0 +1,43 @@
+"""How every module ends, and how an action plugin calls into an internal one."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Callable
+
+from ansible.module_utils.basic import AnsibleModule
+
+from .findings import Finding, FleetError, Json, as_dicts, errors, failure
+
+
+def finish(module: AnsibleModule, work: Callable[[], Json]) -> None:
+    """Exit with the result of `work`. Among its `findings`, errors fail the task and warnings are shown."""
+    try:
+        result = work()
+    except FleetError as error:
+        result = {"findings": [error.finding]}
+    except OSError as error:
+        fix = "Check the path, its free space and its permissions; the task may need become."
+        result = {"findings": [Finding("os_error", f"{error}.", fix)]}
+    findings = result.pop("findings", [])
+    for finding in findings:
+        if finding.severity == "warning":
+            module.warn(str(finding))
+    if errors(findings):
+        module.fail_json(**result, **failure(findings))
+    module.exit_json(**result, findings=as_dicts(findings))
+
+
+def request(function: Callable[..., Json], **arguments: object) -> Json:
+    """The options that make an internal module call `function`.
+
+    They are one opaque value: Ansible then logs none of it, yet does not censor every word of it in the result.
+    """
+    return {"request": base64.b64encode(json.dumps([function.__name__, arguments]).encode()).decode()}
+
+
+def serve(module: AnsibleModule, *functions: Callable[..., Json]) -> None:
+    name, arguments = json.loads(base64.b64decode(module.params["request"]))
+    function = next(function for function in functions if function.__name__ == name)
+    finish(module, lambda: function(**arguments))

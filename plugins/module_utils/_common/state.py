@@ -1,0 +1,80 @@
+"""Stored state: versioned JSON, written whole or not at all, and the locks that guard it."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .findings import FleetError, Json
+
+
+def state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "gpufleet"
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fchmod(descriptor, mode)
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a rename in this folder survive a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def save(path: Path, version: int, state: Json, mode: int = 0o600) -> None:
+    write_atomically(path, json.dumps({"format": version, **state}).encode(), mode)
+
+
+def load(path: Path, version: int) -> Json | None:
+    """What `save` wrote, or None if there is no such file."""
+    try:
+        state: Json = json.loads(path.read_bytes())
+        newer = state.pop("format") > version
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise FleetError(
+            "state_unreadable", f"{path} is damaged ({error}).", "Restore it from a backup, or move it away."
+        ) from error
+    if newer:
+        raise FleetError("state_too_new", f"A later release of gpufleet.ops wrote {path}.", "Upgrade the collection.")
+    return state
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold an exclusive lock, which ends with the process."""
+    with open(path, "a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with open(path) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # shared, so that two who only ask do not see each other
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

@@ -1,0 +1,72 @@
+"""Unpacks tar and zip archives. Only files and folders come out, and only inside the target."""
+
+from __future__ import annotations
+
+import lzma
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from .._common.findings import FleetError
+
+
+def unpack(archive: Path, target: Path, name: str) -> None:
+    target.mkdir()
+    try:
+        # Tar comes first: a tar file that ends with a zip member also passes for a zip.
+        if tarfile.is_tarfile(archive):
+            _unpack_tar(archive, target)
+        else:
+            _unpack_zip(archive, target)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError) as error:
+        fix = "Give a whole tar (plain, gzip, bzip2 or xz) or zip archive."
+        raise FleetError("archive_unreadable", f"{name} cannot be unpacked: {error}.", fix) from error
+
+
+def lone_top_folder(tree: Path) -> Path:
+    children = list(tree.iterdir())
+    return children[0] if len(children) == 1 and children[0].is_dir() else tree
+
+
+def _unpack_tar(archive: Path, target: Path) -> None:
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            path = _inside(target, member.name)
+            content = tar.extractfile(member) if member.isfile() else None
+            if content:
+                _write(content, path)
+            elif not member.isdir():
+                raise _unsafe(member.name, "is a link or a device")
+
+
+def _unpack_zip(archive: Path, target: Path) -> None:
+    with zipfile.ZipFile(archive) as opened:
+        for member in opened.infolist():
+            path = _inside(target, member.filename)
+            if stat.S_ISLNK(member.external_attr >> 16):
+                raise _unsafe(member.filename, "is a link")
+            if not member.is_dir():
+                _write(opened.open(member), path)
+
+
+def _inside(target: Path, name: str) -> Path:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts:
+        raise _unsafe(name, "would land outside dest")
+    return target / path
+
+
+def _write(content: IO[bytes], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with content, open(path, "wb") as file:
+        shutil.copyfileobj(content, file, 1 << 20)
+
+
+def _unsafe(name: str, why: str) -> FleetError:
+    return FleetError(
+        "archive_unsafe", f"The archive's entry {name!r} {why}.", "Pack it again with plain files and relative names."
+    )

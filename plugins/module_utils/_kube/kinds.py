@@ -1,0 +1,52 @@
+"""The kinds of object that the collection touches, and where each is served."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from .._common.findings import Json
+
+_VOLCANO = (
+    "Install Volcano: `helm install volcano volcano --repo https://volcano-sh.github.io/helm-charts "
+    "--namespace volcano-system --create-namespace`."
+)
+_TRAINER = (
+    "Install Kubeflow Trainer 2.2 or later: `kubectl apply --server-side -k "
+    "'https://github.com/kubeflow/trainer.git/manifests/overlays/manager?ref=v2.3.0'`."
+)
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    api_version: str
+    plural: str
+    install: str = ""  # how to get the CRD; empty for what Kubernetes has built in
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def resource(self) -> str:
+        """As RBAC and CRDs name it."""
+        return f"{self.plural}.{self.group}".rstrip(".")
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        item = f"/{quote(name, safe='')}" if name else ""
+        return f"/{'apis' if self.group else 'api'}/{self.api_version}{scope}/{self.plural}{item}"
+
+    def manifest(self, metadata: Json, **body: object) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **body}
+
+
+NODE = Kind("Node", "v1", "nodes")
+POD = Kind("Pod", "v1", "pods")
+EVENT = Kind("Event", "v1", "events")
+SERVICE = Kind("Service", "v1", "services")
+JOB = Kind("Job", "batch/v1", "jobs")
+QUEUE = Kind("Queue", "scheduling.volcano.sh/v1beta1", "queues", _VOLCANO)
+HYPERNODE = Kind("HyperNode", "topology.volcano.sh/v1alpha1", "hypernodes", _VOLCANO)
+CLUSTER_RUNTIME = Kind("ClusterTrainingRuntime", "trainer.kubeflow.org/v1alpha1", "clustertrainingruntimes", _TRAINER)

@@ -1,0 +1,27 @@
+"""Matching inventory hosts to Nodes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .._common.findings import Finding
+
+
+def node_name(host: str, variables: Mapping[str, Any]) -> str:
+    return str(variables.get("k8s_node_name") or host)
+
+
+def node_not_found(name: str, existing: Collection[str]) -> Finding:
+    short = name.partition(".")[0].lower()
+    # The usual slip is a domain on one side only, which edit distance ranks badly.
+    nearest = [other for other in existing if other.partition(".")[0] == short]
+    nearest = nearest[:3] or difflib.get_close_matches(name, existing, n=3, cutoff=0.5)
+    hint = f" The nearest names are {', '.join(nearest)}." if nearest else ""
+    return Finding(
+        "node_not_found",
+        f"The cluster has no Node named {name}.{hint}",
+        "Set k8s_node_name for this host, or join it to the cluster.",
+        host=name,
+    )

@@ -1,0 +1,147 @@
+"""Reads NCCL's debug output a line at a time, so that a log of any size takes little memory."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from .._common.findings import Finding, Json, Severity, as_dicts, errors
+from .._common.text import some
+
+TRANSPORTS = ("socket", "rdma", "gdrdma")  # between nodes, worst first
+
+_VERSION = re.compile(r"NCCL version (\d+\.\d+\.\d+)")
+_HOST = re.compile(r"([\w.-]+):\d+:\d+ \[\d+\]")
+_PEERS = r"\d+\[[0-9a-f]+\] -> \d+\[[0-9a-f]+\]"
+# Up to the end of the line: one that another writer tore may have lost its /GDRDMA, and proves nothing.
+_NET_CHANNEL = re.compile(
+    rf"{_PEERS} \[(?:send|receive)\] via NET/(?P<network>[^/]+)/\d+(?:\(\d+\))?"
+    r"(?P<flags>(?:/(?:GDRDMA(?:\(\w+\))?|Shared|flush=\w+))*)(?: comm \S+ nRanks \d+)?\s*$"
+)
+_LOCAL_CHANNEL = re.compile(rf"{_PEERS} via (P2P/MNNVL|P2P|SHM|direct shared memory)")
+
+# What NCCL warns of and then lives with.
+_HARMLESS = re.compile(
+    r"Failed to open libibverbs|Got async|Only EFA provider|aws-ofi-nccl initialization failed|No .* providers? found"
+    r"|Unable to find a protocol|Could not (?:find|open|get speed)|Failed to find ncclCollNet|TUNER/|RAS "
+    r"|Accept failed Resource temporarily|Cuda failure 'invalid device context'|NUMA|deprecated|GID table changed",
+    re.IGNORECASE,
+)
+_FAILED = re.compile(r"nccl(?:UnhandledCuda|System|Internal|Remote)Error|ncclInvalid(?:Usage|Argument)|NCCL failure")
+_KNOWN_ERRORS = (
+    (
+        r"no socket interface found",
+        "nccl_no_interface",
+        "Set the interface (NCCL_SOCKET_IFNAME) to one that exists where NCCL runs.",
+    ),
+    (
+        r"shared memory segment|posix_fallocate",
+        "nccl_shm_too_small",
+        "Enlarge /dev/shm; in a pod, raise shm_size.",
+    ),
+    (
+        r"ibv_reg_(?:dmabuf_)?mr|register memory|ibv_create_(?:cq|qp)",
+        "nccl_memory_registration",
+        "Allow unlimited locked memory (IPC_LOCK, `ulimit -l`), and load nvidia-peermem or use DMA-BUF.",
+    ),
+    (
+        r"ibv_modify_qp|Got completion .*(?:error|status)",
+        "nccl_fabric_error",
+        "Check the port, cable and switch towards the peer named; on RoCE, also the GID index and PFC.",
+    ),
+    (
+        r"Duplicate GPU",
+        "nccl_duplicate_gpu",
+        "Start no more ranks on a node than it has GPUs.",
+    ),
+    (
+        r"Cuda failure",
+        "nccl_cuda_error",
+        "Check the GPU with `nvidia-smi` and `dmesg`, and that the driver is new enough for the image.",
+    ),
+    (
+        r"socket|Connect",
+        "nccl_connection",
+        "Check that the nodes reach each other on the chosen interface, and that no peer died first.",
+    ),
+    ("", "nccl_error", "Read the log before this line; the first warning is usually the cause."),
+)
+
+
+class DebugLog:
+    def __init__(self) -> None:
+        self.version: str | None = None
+        self.channels: Counter[str] = Counter()
+        self._hosts: dict[str, set[str]] = {transport: set() for transport in TRANSPORTS}
+        self._problems: dict[str, Finding] = {}
+
+    @classmethod
+    def of(cls, lines: Iterable[str]) -> DebugLog:
+        log = cls()
+        for line in lines:
+            log.read(line)
+        return log
+
+    def read(self, line: str) -> None:
+        if " via " in line:
+            self._read_channel(line)
+        if "NCCL WARN" in line or (("nccl" in line or "NCCL failure" in line) and _FAILED.search(line)):
+            self._read_problem(line)
+        elif self.version is None and "NCCL version" in line and (version := _VERSION.search(line)):
+            self.version = version[1]
+
+    @property
+    def transport(self) -> str:
+        """The worst path that any channel between nodes took."""
+        return next((name for name in (*TRANSPORTS, "intra_node") if self.channels[name]), "unknown")
+
+    def problems(self) -> list[Finding]:
+        return list(self._problems.values())
+
+    def verdict(self) -> Json:
+        findings = self.problems()
+        if self.transport in ("socket", "rdma"):
+            findings.append(self.slow_path("warning"))
+        return {
+            "transport": self.transport,
+            "error": bool(errors(findings)),
+            "nccl_version": self.version,
+            "channels": dict(self.channels),
+            "findings": as_dicts(findings),
+        }
+
+    def slow_path(self, severity: Severity) -> Finding:
+        """Why the transport is less than GPUDirect RDMA."""
+        between_nodes = sum(self.channels[name] for name in TRANSPORTS)
+        hosts = sorted(self._hosts[self.transport])
+        share = f"{self.channels[self.transport]} of {between_nodes} channels between nodes"
+        share += f", logged by {some(hosts)}," if hosts else ""
+        if self.transport == "socket":
+            fix = (
+                "Give NCCL active RDMA devices (in a pod: rdma_resource, network_attachment) and unset NCCL_IB_DISABLE."
+            )
+            return Finding("nccl_socket", f"{share} use TCP sockets, not RDMA.", fix, severity)
+        fix = "Load nvidia-peermem or use DMA-BUF, and check NCCL_NET_GDR_LEVEL against `nvidia-smi topo -m`."
+        return Finding("nccl_no_gdr", f"{share} copy through host memory, not by GPUDirect RDMA.", fix, severity)
+
+    def _read_channel(self, line: str) -> None:
+        if net := _NET_CHANNEL.search(line):
+            tcp = net["network"].lower() in ("socket", "fastsocket")
+            transport = "socket" if tcp else "gdrdma" if "GDRDMA" in net["flags"] else "rdma"
+            self.channels[transport] += 1
+            if hosts := _HOST.findall(line):
+                self._hosts[transport].add(hosts[-1])
+        elif local := _LOCAL_CHANNEL.search(line):
+            # Multi-node NVLink goes from GPU to GPU with no host in between, which is what gdrdma stands for.
+            self.channels["gdrdma" if local[1] == "P2P/MNNVL" else "intra_node"] += 1
+
+    def _read_problem(self, line: str) -> None:
+        said = line.rpartition("NCCL WARN")[2].strip()[:300]
+        host = _HOST.search(line)
+        if _HARMLESS.search(said):
+            finding = Finding("nccl_warning", f"NCCL warned: {said}", "None, unless the run also failed.", "info")
+        else:
+            code, fix = next((code, fix) for pattern, code, fix in _KNOWN_ERRORS if re.search(pattern, said))
+            finding = Finding(code, f"NCCL reported: {said}", fix)
+        self._problems.setdefault(finding.code, finding.on(host[1] if host else None))

@@ -1,0 +1,110 @@
+"""Reads a training log a line at a time: how far it got, and why it ended."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+# What one rank's fault causes on the others.
+ECHOES = ("network", "nccl_timeout", "rendezvous")
+
+_NAN = (
+    r"(?<!\bno )\bnan (?:or inf )?(?:was |is )?(?:detected|encountered)|\b(?:detected|found|encountered) nan\b"
+    r"|\bloss (?:is|became|=) ?(?:nan|-?inf)\b|\bnon-finite (?:loss|state)|returned nan values"
+)
+# The first that matches names the line.
+_CAUSES = {
+    "gpu_fault": (
+        r"uncorrectable (?:ECC|NVLink) error|fallen off the bus|GPU is lost|GPU requires reset"
+        r"|Xid \([^)]*\): (?:48|62|63|64|74|79|92|94|95|119|120|140)\b"
+        r"|CUDA error: (?:unspecified launch failure|unknown error)"
+        r"|CUDA-capable device\(s\) is/are busy or unavailable|cudaErrorECCUncorrectable|cudaErrorContained"
+    ),
+    "cuda_oom": r"CUDA (?:error: |failure (?:2 )?')?out of memory|OutOfMemoryError|CU\w+_STATUS_ALLOC_FAILED",
+    "host_oom": (
+        r"oom[-_]kill|OOMKilled|Out of memory: Kill|\bMemoryError\b|DefaultCPUAllocator: (?:can't|not enough)"
+        r"|\[Errno 12\]|std::bad_alloc|out of shared memory|insufficient shared memory"
+        r"|(?:/dev/shm|shared memory|</torch_).*No space left"
+    ),
+    "disk_full": (
+        r"No space left on device|Disk quota exceeded|PytorchStreamWriter failed writing|unexpected pos \d+ vs \d+"
+    ),
+    "bad_checkpoint": (
+        r"PytorchStreamReader failed|EOFError: Ran out of input|UnpicklingError|Error while deserializing header"
+        r"|Error\(s\) in loading state_dict|CheckpointError|unexpected EOF, expected \d+ more bytes"
+    ),
+    "nccl_timeout": (
+        r"Watchdog caught collective operation timeout|watchdog got stuck|Timed out waiting \d+ms for (?:send|recv)"
+    ),
+    "rendezvous": (
+        r"Rendezvous\w*Error|DistStoreError|client socket has (?:timed out|failed to connect)|EADDRINUSE"
+        r"|server socket has failed to (?:listen|bind)|Timed out after \d+ seconds waiting for clients"
+    ),
+    "network": (
+        r"ncclRemoteError|ncclSystemError|NET/IB ?: Got completion .*(?:error|status)|DistNetworkError"
+        r"|Connection (?:closed|reset) by (?:remote )?peer|remote process exited|gloo/transport/.*(?:error|Broken pipe)"
+    ),
+}
+_PATTERNS = {cause: re.compile(pattern, re.IGNORECASE) for cause, pattern in _CAUSES.items()}
+_EXCEPTION = re.compile(
+    r"^(?:\S*\[\w+\]: ?|\d+: )*(?:[\w.]+\.)?(?!ChildFailedError|SignalException|DistBackendError|nccl)"
+    r"(?:[A-Z]\w*)?(?:Error|Exception)(?::|\s*$)|can't open file|: No module named |^\S+: error: "
+)
+# A line that reports something survived is no cause. Loss scaling skips steps as a matter of course.
+_SURVIVED = re.compile(
+    r"(?<!NCCL )\bWARN(?:ING)?\b|Warning:|^\[?W\d{4} |\]:? ?\[W|\b[Rr]etrying\b|[Ss]kipping|will retry"
+)
+_SOURCE_LINE = re.compile(r"^(?:\S*\[\w+\]: ?)*\s{2,}(?:raise |assert |except |File \"|[\w.]+\()")
+_KILLED = re.compile(r"failed \(exitcode: -(\d+)\)|Signal (\d+) \(SIG\w+\) received by PID")
+_STEP = re.compile(r"(?:\b(?:global_)?step|\biter(?:ation)?)['\"]?\s*[=:#]?\s*\[?\s*(\d+)\b(?!\.\d)", re.IGNORECASE)
+_STEPS_TO_FORGET = 3
+
+
+class CrashLog:
+    def __init__(self, nan_pattern: str | None = None) -> None:
+        self.step: int | None = None
+        self._nan = re.compile(nan_pattern) if nan_pattern else re.compile(_NAN, re.IGNORECASE)
+        self._nan_is_users = bool(nan_pattern)
+        self._evidence: dict[str, str] = {}  # the first line of each cause, in order of appearance
+        self._steps_since = 0
+
+    @classmethod
+    def of(cls, lines: Iterable[str], nan_pattern: str | None = None) -> CrashLog:
+        log = cls(nan_pattern)
+        for line in lines:
+            log.read(line)
+        return log
+
+    def read(self, line: str) -> None:
+        line = line[:2000]
+        if cause := self._cause_of(line):
+            self._evidence.setdefault(cause, line.strip()[:400])
+            self._steps_since = 0
+        elif (step := _STEP.search(line)) and int(step[1]) != self.step:
+            self.step = int(step[1])
+            self._steps_since += 1
+            if self._steps_since >= _STEPS_TO_FORGET:  # training went on, so those faults were handled
+                self._evidence = {cause: seen for cause, seen in self._evidence.items() if cause == "nan"}
+
+    def cause(self) -> tuple[str, str]:
+        """The first fault, and its line. `killed` is a rank that a signal ended without a word."""
+        cause = min(self._evidence, key=precedence, default="none")
+        return cause, self._evidence.get(cause, "")
+
+    def _cause_of(self, line: str) -> str | None:
+        if _SOURCE_LINE.match(line):
+            return None
+        if self._nan.search(line) and (self._nan_is_users or not re.search("skip|overflow|loss.scal", line, re.I)):
+            return "nan"
+        if killed := _KILLED.search(line):
+            # The NCCL watchdog aborts its rank, and torchrun ends the ranks that are left.
+            return None if (killed[1] or killed[2]) == "6" or (killed[2] == "15") else "killed"
+        if _SURVIVED.search(line):
+            return None
+        named = next((cause for cause, pattern in _PATTERNS.items() if pattern.search(line)), None)
+        return named or ("user_error" if _EXCEPTION.search(line) else None)
+
+
+def precedence(cause: str) -> int:
+    """Lower is likelier to be the first fault. Among equals, the earlier one is."""
+    return {"nan": 0, "user_error": 2, "killed": 3, **dict.fromkeys(ECHOES, 4), "none": 5}.get(cause, 1)

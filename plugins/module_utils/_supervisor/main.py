@@ -1,0 +1,16 @@
+"""The entry point of the supervisor's bundle: `supervise NAME` on the orchestrator, `keep` on a node."""
+
+from __future__ import annotations
+
+import sys
+
+
+def main() -> int:
+    # Imported here, so that a keeper starts without the cost of asyncio.
+    if sys.argv[1] == "keep":
+        from .keeper import keep
+
+        return keep()
+    from .supervisor import supervise
+
+    return supervise(sys.argv[2])

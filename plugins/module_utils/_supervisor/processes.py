@@ -1,0 +1,42 @@
+"""Finds and ends the processes of one attempt, and no others."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+MARK = "GPUFLEET_ATTEMPT_ID"
+
+
+def members(attempt_id: str) -> dict[int, int]:
+    """The attempt's live processes and their parents: those that carry its mark, and whatever they started."""
+    mark = f"{MARK}={attempt_id}".encode()
+    parents, marked = {}, set()
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # gone meanwhile, or another user's
+            state, parent = (folder / "stat").read_bytes().rpartition(b")")[2].split()[:2]
+            if state != b"Z":
+                parents[int(folder.name)] = int(parent)
+                if mark in (folder / "environ").read_bytes().split(b"\0"):
+                    marked.add(int(folder.name))
+    while children := {pid for pid, parent in parents.items() if parent in marked and pid not in marked}:
+        marked |= children
+    return {pid: parents[pid] for pid in marked}
+
+
+def send(pids: list[int], number: signal.Signals) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def kill_all(attempt_id: str, spare: int | None, patience: float) -> list[int]:
+    """Kill the attempt's processes, all but `spare`. Returns those that would not die."""
+    deadline = time.monotonic() + patience
+    while (left := [pid for pid in members(attempt_id) if pid != spare]) and time.monotonic() < deadline:
+        send(left, signal.SIGKILL)
+        time.sleep(0.01)
+    return left

@@ -1,0 +1,42 @@
+"""A run's journal, as users see it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from .._common.findings import Finding, FleetError, Json, Severity
+from .journal import Journal, RunFolder
+
+
+def info(name: str) -> Json:
+    folder = RunFolder(name)
+    journal = folder.journal()
+    if journal is None:
+        fix = "Check the name, and ask on the orchestrator, as the user who started it."
+        raise FleetError("run_unknown", f"There is no run named {name} in {folder.path.parent}.", fix)
+    return describe(folder, journal, "warning")
+
+
+def describe(folder: RunFolder, journal: Journal, severity: Severity) -> Json:
+    """`severity` is that of the finding for a run that ended badly."""
+    supervised = folder.is_supervised()
+    steps = [attempt.last_step for attempt in journal.attempts if attempt.last_step is not None]
+    findings = []
+    if journal.status in ("nan", "gave_up"):
+        fix = "Mend the cause, then run it again with restart: true (-e gpufleet_restart=NAME)."
+        findings.append(
+            Finding(f"run_{journal.status}", f"The run {journal.name} is over. {journal.reason}", fix, severity)
+        )
+    elif journal.status == "running" and not supervised:
+        message = f"The run {journal.name} has no supervisor, so it will not resume after a crash."
+        findings.append(Finding("run_unsupervised", message, "Run the train playbook again to reattach one.", severity))
+    return {
+        "changed": False,
+        "name": journal.name,
+        "status": journal.status,
+        "supervised": supervised,
+        "last_step": steps[-1] if steps else None,
+        "attempts": [asdict(attempt) for attempt in journal.attempts],
+        "supervisor_log": str(folder.log),
+        "findings": findings,
+    }

@@ -1,0 +1,42 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _run_control
+short_description: Internal; the part of supervised_run that runs on the orchestrator
+version_added: 0.1.0
+description:
+  - Not for use in playbooks, and may change in any release. Use M(gpufleet.ops.supervised_run).
+author: The gpufleet.ops maintainers (!UNKNOWN)
+extends_documentation_fragment:
+  - gpufleet.ops.attributes
+options:
+  request:
+    description: What to do, as JSON in base64. It holds the run's environment, so it is never logged.
+    type: str
+    required: true
+"""
+
+EXAMPLES = r"""
+# Called by gpufleet.ops.supervised_run.
+"""
+
+RETURN = r"""
+# As gpufleet.ops.supervised_run_info.
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control, status
+
+
+def main() -> None:
+    module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True)
+    serve(module, control.start, control.stop, control.await_news, status.info)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Turns a host's Ansible connection settings into the command with which the supervisor reaches it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+
+from ansible import constants
+from ansible.module_utils.parsing.convert_bool import boolean
+from ansible.plugins.loader import connection_loader
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError, Json
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._internals import RunningTask, Variables
+
+# ssh takes the first value that it gets for an option, so these win over the inventory's.
+# Ansible's shared connections end with the playbook, and nobody is there to answer a prompt.
+_UNATTENDED = ("ControlMaster=no", "ControlPath=none", "BatchMode=yes", "RequestTTY=no", "ServerAliveInterval=15")
+
+
+def route_to(host: str, task: RunningTask) -> Json:
+    """`command` starts a shell command on the host, and `python` is the words that start its Python."""
+    variables = task.variables_of(host)
+    connection = str(variables.get("ansible_connection", task.keyword("connection"))).rpartition(".")[2]
+    if connection == "local":
+        command = ["/bin/sh", "-c"]
+    elif connection in ("ssh", "smart"):
+        command = _ssh_command(host, variables, task)
+    else:
+        message = f"{host} uses the {connection} connection, and the supervisor speaks only SSH."
+        raise FleetError("bad_option", message, "Set ansible_connection to ssh for this host.")
+    python = str(variables.get("ansible_python_interpreter", "auto"))
+    if python.startswith("auto"):
+        python = variables.get("ansible_facts", {}).get("discovered_interpreter_python", "python3")
+    words = shlex.split(python)
+    if boolean(variables.get("ansible_become", task.keyword("become")), strict=False):
+        words = [
+            "sudo",
+            "-n",
+            "-H",
+            "-u",
+            str(variables.get("ansible_become_user", task.keyword("become_user")) or "root"),
+            *words,
+        ]
+    return {"command": command, "python": words, "address": variables.get("gpu_address")}
+
+
+def _ssh_command(host: str, variables: Variables, task: RunningTask) -> list[str]:
+    connection_loader.get("ansible.builtin.ssh", class_only=True)  # registers the plugin's options
+    config = vars(constants)["config"]
+    given = {name: variables.get(name) for name in config.get_plugin_vars("connection", "ssh")}
+    keywords = {name: task.keyword(name) for name in ("remote_user", "port")}
+    options = config.get_plugin_options("connection", "ssh", keys=_set_only(keywords), variables=_set_only(given))
+
+    settings = [*_UNATTENDED, f"ConnectTimeout={options['timeout']}"]
+    if not options["host_key_checking"]:
+        settings.append("StrictHostKeyChecking=no")
+    command = [options["ssh_executable"], *(word for setting in settings for word in ("-o", setting))]
+    if options["port"]:
+        command += ["-p", options["port"]]
+    if options["remote_user"]:
+        command += ["-l", options["remote_user"]]
+    if key := options["private_key_file"]:
+        # `~` is left for ssh, as the orchestrator has its own home.
+        command += ["-i", key if key.startswith("~") else os.path.abspath(key)]
+    for name in ("ssh_args", "ssh_common_args", "ssh_extra_args"):
+        command += shlex.split(options[name] or "")
+    return [str(word) for word in (*command, "--", options["host"] or host)]
+
+
+def _set_only(mapping: Json) -> Json:
+    return {name: value for name, value in mapping.items() if value is not None}

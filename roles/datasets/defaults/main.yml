@@ -1,0 +1,2 @@
+---
+datasets_list: "{{ gpufleet_datasets | default([]) }}"

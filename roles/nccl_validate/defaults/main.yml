@@ -1,0 +1,2 @@
+---
+nccl_validate_enabled: "{{ gpufleet_kubernetes | default(true) }}"

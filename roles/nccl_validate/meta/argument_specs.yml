@@ -1,0 +1,10 @@
+---
+argument_specs:
+  main:
+    short_description: Prove the path between the nodes, and fail those that cannot train
+    options:
+      nccl_validate_enabled:
+        description:
+          - Whether to run the check. Its options are in C(gpufleet_nccl).
+          - By default C(gpufleet_kubernetes), or else V(true).
+        type: bool

@@ -1,0 +1,42 @@
+---
+argument_specs:
+  main:
+    short_description: Apply Volcano queues and Kubeflow Trainer runtimes
+    options:
+      scheduling_kubernetes:
+        description:
+          - Whether the hosts belong to a Kubernetes cluster.
+          - By default C(gpufleet_kubernetes), or else V(true).
+        type: bool
+      scheduling_kubeconfig:
+        description:
+          - The kubeconfig file.
+          - By default C(gpufleet_kubeconfig).
+        type: path
+      scheduling_context:
+        description:
+          - The kubeconfig's context.
+          - By default C(gpufleet_context).
+        type: str
+      scheduling_adopt:
+        description:
+          - Take over objects that differ and that someone else made.
+          - By default C(gpufleet_adopt), or else V(false).
+        type: bool
+      scheduling_queues:
+        description:
+          - The queues, each as the options of M(gpufleet.ops.volcano_queue).
+          - By default C(gpufleet_queues).
+        type: list
+        elements: dict
+      scheduling_runtimes:
+        description:
+          - The runtimes, each as the options of M(gpufleet.ops.training_runtime).
+          - By default C(gpufleet_runtimes).
+        type: list
+        elements: dict
+      scheduling_pod:
+        description:
+          - Pod options that all the runtimes share, such as C(tolerations).
+          - By default C(gpufleet_pod).
+        type: dict

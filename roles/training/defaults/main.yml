@@ -1,0 +1,3 @@
+---
+training_runs: "{{ gpufleet_runs | default([]) }}"
+training_restart: "{{ gpufleet_restart | default(none) }}"

@@ -1,0 +1,32 @@
+---
+# The loops are over positions, as Ansible prints a loop's item and a run's env may hold keys.
+- name: Work on the runs
+  run_once: true
+  vars:
+    training_run: "{{ training_runs[training_position] }}"
+  module_defaults:
+    gpufleet.ops.supervised_run: "{{ training_run }}"
+  block:
+    - name: Launch the runs
+      gpufleet.ops.supervised_run:
+        name: "{{ training_run.name | default(omit) }}"
+        restart: "{{ training_run.restart | default(training_run.name | default('') == training_restart) }}"
+        wait: false
+      loop: "{{ range(training_runs | length) | list }}"
+      loop_control:
+        loop_var: training_position
+        label: "{{ training_run.name | default('no name') }}"
+      register: training_started
+
+    - name: Wait for the runs that ask for it
+      gpufleet.ops.supervised_run:
+        name: "{{ training_run.name }}"
+        restart: false
+      when:
+        - training_run.wait | default(false) | bool
+        - training_started.results[training_position].status == "running"
+      loop: "{{ range(training_runs | length) | list }}"
+      loop_control:
+        loop_var: training_position
+        label: "{{ training_run.name }}"
+      register: training_ended

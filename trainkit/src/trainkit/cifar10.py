@@ -1,0 +1,35 @@
+"""Reads the Python version of CIFAR-10 (Alex Krizhevsky, 2009) from a local folder."""
+
+from __future__ import annotations
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# All that a pickled array needs, in the spellings of NumPy 1 and 2.
+_ALLOWED = {
+    ("numpy", "ndarray"),
+    ("numpy", "dtype"),
+    ("numpy.core.multiarray", "_reconstruct"),
+    ("numpy._core.multiarray", "_reconstruct"),
+    ("_codecs", "encode"),
+}
+
+
+class _ArraysOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _ALLOWED:
+            raise ValueError(f"A CIFAR-10 batch holds only arrays, and this one refers to {module}.{name}")
+        return super().find_class(module, name)
+
+
+def load(folder: str | Path, *, train: bool) -> tuple[Any, Any]:
+    """Images as uint8 of shape (N, 3, 32, 32), and their labels."""
+    batches = []
+    for name in [f"data_batch_{number}" for number in range(1, 6)] if train else ["test_batch"]:
+        with open(Path(folder) / name, "rb") as file:
+            batches.append(_ArraysOnly(file, encoding="bytes").load())
+    images = np.concatenate([batch[b"data"] for batch in batches]).reshape(-1, 3, 32, 32)
+    return images, np.concatenate([batch[b"labels"] for batch in batches]).astype(np.int64)

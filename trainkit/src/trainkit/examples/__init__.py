@@ -1,0 +1,1 @@
+"""Trainers to run as they are, or to start from."""

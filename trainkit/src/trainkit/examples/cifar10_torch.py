@@ -1,0 +1,113 @@
+"""Trains a small CNN on CIFAR-10 with DistributedDataParallel, and resumes from its last checkpoint.
+
+torchrun --nproc_per_node=gpu -m trainkit.examples.cifar10_torch --data FOLDER --output FOLDER
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from trainkit import cifar10
+from trainkit.checkpoint import Checkpointer
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder cifar-10-batches-py")
+    parser.add_argument("--output", type=Path, required=True, help="for the checkpoints, model.pt and DONE")
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--batch-size", type=int, default=64, help="for each rank")
+    parser.add_argument("--learning-rate", type=float, default=0.002)
+    parser.add_argument("--checkpoint-every", type=int, default=100)
+    parser.add_argument("--log-every", type=int, default=20)
+    return parser.parse_args()
+
+
+def small_cnn() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(3, 16, 4, stride=2, padding=1), nn.GroupNorm(4, 16), nn.ReLU()),
+        *(nn.Conv2d(16, 32, 4, stride=2, padding=1), nn.GroupNorm(4, 32), nn.ReLU()),
+        *(nn.MaxPool2d(2), nn.Flatten(), nn.Linear(32 * 4 * 4, 10)),
+    )
+
+
+def join_ranks() -> torch.device:
+    if not torch.cuda.is_available():
+        dist.init_process_group("gloo")
+        return torch.device("cpu")
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    torch.cuda.set_device(device)
+    dist.init_process_group("nccl")
+    return device
+
+
+def batch_of(step: int, samples: int, batch_size: int) -> torch.Tensor:
+    """This rank's sample numbers. They follow from the step alone, so a resumed run replays nothing."""
+    ranks = dist.get_world_size()
+    epoch, position = divmod(step, max(samples // (batch_size * ranks), 1))
+    order = torch.randperm(samples, generator=torch.Generator().manual_seed(epoch))
+    return order[dist.get_rank() :: ranks][position * batch_size : (position + 1) * batch_size]
+
+
+def scaled(images: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return images.to(device).float() / 127.5 - 1
+
+
+def say(message: str) -> None:
+    if dist.get_rank() == 0:
+        print(message, flush=True)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    device = join_ranks()
+    images, labels = map(torch.from_numpy, cifar10.load(arguments.data, train=True))
+    torch.manual_seed(0)
+    model = small_cnn().to(device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=arguments.learning_rate)
+    checkpoints = Checkpointer(
+        {"model": model, "optimizer": optimizer}, arguments.output, every=arguments.checkpoint_every
+    )
+    resumed = checkpoints.restore()
+    say(f"resumed from step {resumed}" if resumed else f"training on {dist.get_world_size()} ranks ({device.type})")
+
+    parallel = nn.parallel.DistributedDataParallel(model)
+    losses = []
+    for step in range(resumed + 1, arguments.steps + 1):
+        batch = batch_of(step - 1, len(images), arguments.batch_size)
+        loss = nn.functional.cross_entropy(parallel(scaled(images[batch], device)), labels[batch].to(device))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if not loss.isfinite():
+            raise SystemExit(f"NaN detected at step {step}")
+        checkpoints.step(step)
+        losses.append(loss.item())
+        if step % arguments.log_every == 0:
+            say(f"step {step} loss {sum(losses) / len(losses):.4f}")
+            losses.clear()
+
+    if dist.get_rank() == 0:
+        finish(model, arguments, device)
+    dist.destroy_process_group()
+
+
+def finish(model: nn.Module, arguments: argparse.Namespace, device: torch.device) -> None:
+    images, labels = map(torch.from_numpy, cifar10.load(arguments.data, train=False))
+    with torch.no_grad():
+        guesses = torch.cat([model(scaled(part, device)).argmax(1).cpu() for part in images.split(500)])
+    say(f"test accuracy {(guesses == labels).float().mean():.3f}")
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    torch.save(model.state_dict(), arguments.output / "model.pt")
+    os.sync()  # DONE must not reach the disk before the model does
+    (arguments.output / "DONE").touch()
+
+
+if __name__ == "__main__":
+    main()
