@@ -14,6 +14,7 @@ tags:
   - kubernetes
   - gpu
   - nccl
+repository: https://example.org/gpufleet/ops  # a placeholder, as Galaxy requires the key
 dependencies: {}
 build_ignore:
   - ".*"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import shutil
 from typing import Any
 
 from ansible.plugins.action import ActionBase
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.rclone import SHIPPED
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._rclone import packed_rclone
 
 _MODULE = "gpufleet.ops.dataset_stage"
 
@@ -22,10 +22,10 @@ class ActionModule(ActionBase):
             return result
         if self._task.check_mode:
             return {"changed": True, "msg": "This host would get rclone, and then compare its copy with the source."}
-        if not (rclone := packed_rclone()):
+        if not (rclone := shutil.which("rclone")):
             return result
         task = self._task.copy()
-        task.args = {"src": str(rclone), "dest": SHIPPED.rpartition("/")[0] + "/", "mode": "0644"}
+        task.args = {"src": rclone, "dest": SHIPPED.rpartition("/")[0] + "/", "mode": "0755"}
         copy = self._shared_loader_obj.action_loader.get(
             "ansible.legacy.copy",
             task=task,

@@ -18,34 +18,21 @@ from tests.lab import nvidia_smi
 from tests.lab.cgroups import Cgroup
 from tests.lab.paths import CHECKOUT
 from tests.lab.processes import wait_until
+from tests.support import lab as support
+from tests.support.lab import LAB
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the lab needs root")
 
-LAB = str(CHECKOUT / "bin/lab")
 DETACH = "setsid sleep 1000 </dev/null >/dev/null 2>&1 &"
 SYSCTLS = ("vm/overcommit_memory", "kernel/panic", "kernel/panic_on_oops", "kernel/hostname", "net/ipv4/ip_forward")
 
 
-class Lab:
+class Lab(support.Lab):
+    """With the means to see what it leaves on the machine."""
+
     def __init__(self, state):
-        self.state = state
-        self.variables = os.environ | {"LAB_DIR": str(state), "HTTPS_PROXY": "http://127.0.0.1:1", "AWS_PROFILE": "x"}
-
-    def run(self, *arguments, stdin=""):
-        return subprocess.run(
-            [LAB, *arguments], env=self.variables, input=stdin, capture_output=True, text=True, timeout=180
-        )
-
-    def __call__(self, *arguments, stdin=""):
-        result = self.run(*arguments, stdin=stdin)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
-
-    def shell(self, script, stdin=""):
-        return self("exec", "--", "sh", "-ec", script, stdin=stdin)
-
-    def start(self, *arguments):
-        return subprocess.Popen([LAB, *arguments], env=self.variables, stdout=subprocess.PIPE, text=True)
+        super().__init__(state)
+        self.variables |= {"HTTPS_PROXY": "http://127.0.0.1:1", "AWS_PROFILE": "x"}
 
     def refusal(self, *arguments):
         result = self.run(*arguments)

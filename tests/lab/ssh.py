@@ -15,7 +15,8 @@ HostKey /etc/ssh/ssh_host_ed25519_key
 PermitRootLogin prohibit-password
 PasswordAuthentication no
 KbdInteractiveAuthentication no
-# The default post-quantum exchange takes a tenth of a second of the processors that all nodes share.
+# Compression and the default post-quantum exchange would load the processors that all nodes share.
+Compression no
 KexAlgorithms curve25519-sha256
 MaxSessions 100
 MaxStartups 200

@@ -47,13 +47,13 @@ gpufleet_nccl:
   backend: gloo
   require: any
   ranks_per_node: 1
-  timeout: 120
+  timeout: "{{ lab_nccl_timeout | default(120) }}"
 
 lab_training_steps: 225
 
 gpufleet_runs:
   - name: cifar10
-    hosts: "{{ groups['trainers'] }}"
+    hosts: "{{ groups['trainers'][:2] }}"  # two ranks keep a small machine busy
     nproc_per_node: 1
     command:
       - -m

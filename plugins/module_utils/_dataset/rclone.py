@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import gzip
 import json
 import os
 import shutil
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 from .._common.findings import FleetError, Json
-from .._common.state import write_atomically
 from .._common.text import last_line
 
 SHIPPED = "~/.local/share/gpufleet/bin/rclone"  # where the action plugin puts the controller's
@@ -19,7 +16,6 @@ SHIPPED = "~/.local/share/gpufleet/bin/rclone"  # where the action plugin puts t
 
 class Rclone:
     def __init__(self, settings: dict[str, str]) -> None:
-        _unpack_shipped()
         program = shutil.which(os.path.expanduser(SHIPPED)) or shutil.which("rclone")
         if not program:
             raise FleetError(
@@ -56,10 +52,3 @@ class Rclone:
                 "Check src, the s3 endpoint and its keys, and that this host can reach the endpoint.",
             )
         return done.stdout
-
-
-def _unpack_shipped() -> None:
-    packed = Path(f"{SHIPPED}.gz").expanduser()
-    with suppress(FileNotFoundError):
-        write_atomically(packed.with_suffix(""), gzip.decompress(packed.read_bytes()), mode=0o755)
-        packed.unlink()

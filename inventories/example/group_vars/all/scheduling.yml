@@ -10,28 +10,33 @@ gpufleet_queues:
       nvidia.com/gpu: 24
       nvidia.com/hostdev: 6
 
+two_whole_nodes:
+  queue: training-queue
+  num_nodes: 2
+  gpus_per_node: 8
+  rdma_per_node: 2
+  cpu: 32
+  memory: 160Gi
+  topology: {mode: hard, highest_tier: 1}
+  scripts_config_map: training-scripts
+  env:
+    NCCL_DEBUG: INFO
+    NCCL_SOCKET_IFNAME: =net1
+  host_mounts:
+    - host_path: "{{ cifar10_path }}"
+      mount_path: /workspace/data/cifar-10-batches-py
+
+tensorflow_runtime:
+  name: tensorflow-distributed-volcano
+  framework: tensorflow
+  image: nvcr.io/nvidia/tensorflow:24.03-tf2-py3
+
+torch_runtime:
+  name: torch-distributed-volcano
+  framework: torch
+  image: nvcr.io/nvidia/pytorch:24.10-py3
+
 # Each entry holds the options of training_runtime, on top of gpufleet_pod.
 gpufleet_runtimes:
-  - &runtime
-    name: tensorflow-distributed-volcano
-    framework: tensorflow
-    image: nvcr.io/nvidia/tensorflow:24.03-tf2-py3
-    queue: training-queue
-    num_nodes: 2
-    gpus_per_node: 8
-    rdma_per_node: 2
-    cpu: 32
-    memory: 160Gi
-    topology: {mode: hard, highest_tier: 1}
-    scripts_config_map: training-scripts
-    env:
-      NCCL_DEBUG: INFO
-      NCCL_SOCKET_IFNAME: =net1
-    host_mounts:
-      - host_path: "{{ cifar10_path }}"
-        mount_path: /workspace/data/cifar-10-batches-py
-
-  - <<: *runtime
-    name: torch-distributed-volcano
-    framework: torch
-    image: nvcr.io/nvidia/pytorch:24.10-py3
+  - "{{ two_whole_nodes | combine(tensorflow_runtime) }}"
+  - "{{ two_whole_nodes | combine(torch_runtime) }}"

@@ -1,0 +1,134 @@
+"""site.yml from a fresh lab to a finished run. The tests of this file build on each other, in order."""
+
+import re
+
+from tests.lab import demo
+from tests.support.lab import codes
+
+NODES = ["node1", "node2", "node3", "node4"]
+EVERYTHING_WRITTEN = "find /home /mnt/nvme /root/.local -mindepth 1 2>/dev/null | sort"
+
+
+def summary(ran):
+    (result,) = ran.task("Summary").values()
+    return "\n".join(result["msg"])
+
+
+def test_check_mode_shows_the_changes_and_makes_none(lab):
+    before = [lab.on(node, EVERYTHING_WRITTEN) for node in NODES]
+    ran = lab.site("--check", "--diff").succeeded()
+    for expected in ("gpu.model: A100", "/mnt/nvme/dataset", "nvidia.com/gpu: '24'", "schedulerName: volcano"):
+        assert re.search(rf"(?m)^\+.*{expected}", ran.output), expected
+    assert "cifar10 would be launched" in summary(ran)
+    assert lab.writes() == []
+    assert [lab.on(node, EVERYTHING_WRITTEN) for node in NODES] == before
+    assert not (lab.state / "home/.local/state/gpufleet").exists()
+
+
+def test_a_host_without_a_driver_gets_one_message_and_no_run(lab):
+    lab.on("node2", "mv /usr/bin/nvidia-smi /root/")
+    try:
+        ran = lab.site("--tags=label,train")
+    finally:
+        lab.on("node2", "mv /root/nvidia-smi /usr/bin/")
+    assert ran.status == 2
+    assert ran.output.count("[ERROR]") == 1
+    assert "No NVIDIA driver was found" in ran.output
+    assert "Fix: Install the NVIDIA driver" in ran.output
+    assert "gpu.model" in lab.labels("node3")
+    assert "cifar10 was not launched" in summary(ran)
+    assert re.search("Failed +node2", summary(ran))
+
+
+def test_no_run_is_launched_on_a_host_that_failed_the_nccl_check(lab):
+    lab.kubectl("taint", "node", "node2", "example.com/broken=yes:NoSchedule")
+    try:
+        ran = lab.site("--tags=validate,train", "--limit=node1,node2", lab_nccl_timeout=30)
+    finally:
+        lab.kubectl("taint", "node", "node2", "example.com/broken-")
+    assert ran.status == 2
+    assert codes(ran.task("NCCL check")["node2"]) == ["unschedulable"]
+    assert "The run cifar10 was not launched, as node2 failed" in " ".join(ran.output.split())
+    assert lab.on("node1", "ls /root/.local/state/gpufleet/ranks 2>/dev/null; true") == ""
+
+
+def test_a_limit_does_not_shrink_a_run(lab):
+    ran = lab.site("--tags=train", "--limit=node1").succeeded()
+    assert ran.changed() == []
+    assert "cifar10 was not launched" in summary(ran)
+
+
+def test_the_demo_trains_across_a_killed_rank(lab):
+    output = lab("exec", "--", "python3", "-m", "tests.lab.demo")
+    assert "cifar10 is done at step 225, 2 attempts (killed on node2)" in output
+    assert "pass over socket on node1, node2, node3" in output
+    assert "bin/lab down" in output
+    assert demo.shortfall(lab.on("node1", "cat $(ls -tr .local/state/gpufleet/ranks/cifar10/*.log)")) is None
+
+
+def test_the_labels_follow_hardware_and_inventory(lab):
+    ours = {node: {k: v for k, v in lab.labels(node).items() if k.startswith("gpu.")} for node in ("node1", "node4")}
+    common = {"gpu.vendor": "nvidia", "gpu.model": "A100", "gpu.mem": "80gb", "gpu.rdma": "true"}
+    assert ours["node1"] == common | {
+        "gpu.count": "8",
+        "gpu.mig": "disabled",
+        "gpu.role": "chief",
+        "gpu.pool": "train",
+        "gpu.rack": "rack1",
+    }
+    assert ours["node4"] == common | {
+        "gpu.count": "2",
+        "gpu.mig": "enabled",
+        "gpu.mig.profile": "1g.10gb",
+        "gpu.role": "worker",
+        "gpu.pool": "mig",
+        "gpu.rack": "rack2",
+    }
+
+
+def test_a_second_run_changes_nothing_and_shows_no_key(lab):
+    ran = lab.site("-vvv").succeeded()
+    assert ran.changed() == []
+    assert re.findall(r"(?m)^node\d +: .*changed=(\d+)", ran.output) == ["0"] * 4
+    assert "cifar10 is done at step 225, 2 attempts" in summary(ran)
+    assert lab.shell("printf %s $AWS_SECRET_ACCESS_KEY") not in ran.output
+    assert lab.get("jobs,pods", "--all-namespaces")["items"] == []
+
+
+def test_an_unreachable_api_server_gets_one_message(lab):
+    elsewhere = re.sub(r"https://[\d.]+:\d+", "https://127.0.0.1:1", (lab.state / "kubeconfig").read_text())
+    ran = lab.site(gpufleet_kubeconfig=str(lab.scratch(elsewhere)))
+    assert ran.status == 2
+    assert ran.output.count("[ERROR]") == 1
+    assert "https://127.0.0.1:1 cannot be reached: Connection refused. Fix: Check that `kubectl" in ran.output
+
+
+def test_a_missing_crd_gets_one_message(lab):
+    crd = lab.get("crd", "clustertrainingruntimes.trainer.kubeflow.org")
+    lab.kubectl("delete", "crd", crd["metadata"]["name"])
+    try:
+        ran = lab.site("--tags=schedule")
+    finally:
+        lab.apply({**crd, "metadata": {"name": crd["metadata"]["name"]}, "status": {}})
+    assert ran.status == 2
+    assert ran.output.count("[ERROR]") == 1
+    assert "no CRD clustertrainingruntimes.trainer.kubeflow.org" in ran.output
+    assert "Fix: Install Kubeflow Trainer" in ran.output
+
+
+def test_a_wrong_checksum_gets_one_message_and_keeps_the_dataset(lab):
+    ran = lab.site("--tags=stage", "--limit=node1", lab_cifar10_checksum="md5:" + "0" * 32)
+    assert ran.status == 2
+    assert ran.output.count("[ERROR]") == 1
+    assert codes(ran.task("Stage the datasets")["node1"]) == ["checksum_mismatch"]
+    assert "test_batch" in lab.on("node1", "ls /home/ubuntu/cifar-10-batches-py/")
+
+
+def test_the_example_inventory_is_accepted_by_the_real_crds(lab):
+    ran = lab.site("-i", "inventories/example", "--tags=schedule", "--check").succeeded()
+    runtimes = [each["runtime"] for each in ran.task("Apply the runtimes")["gpu01"]["results"]]
+    assert [each["metadata"]["name"] for each in runtimes] == [
+        "tensorflow-distributed-volcano",
+        "torch-distributed-volcano",
+    ]
+    assert "has no HyperNodes" in " ".join(ran.output.split())

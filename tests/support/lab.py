@@ -1,0 +1,159 @@
+"""Drives a lab from outside, as a user would."""
+
+import json
+import os
+import subprocess
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.lab.paths import CHECKOUT
+
+LAB = str(CHECKOUT / "bin/lab")
+
+
+@dataclass
+class Ran:
+    """One Ansible command."""
+
+    status: int
+    output: str
+    records: list
+
+    def task(self, name=""):
+        """The last result of each host in the tasks whose name holds `name`."""
+        return {each["host"]: each["result"] for each in self.records if name in each["task"]}
+
+    @property
+    def result(self):
+        """The only host's last result."""
+        (result,) = self.task().values()
+        return result
+
+    def outcomes(self, name=""):
+        return {host: result["outcome"] for host, result in self.task(name).items()}
+
+    def changed(self):
+        return [(each["host"], each["task"]) for each in self.records if each["result"]["outcome"] == "changed"]
+
+    def succeeded(self):
+        assert self.status == 0, self.output
+        return self
+
+
+def codes(result):
+    return [finding["code"] for each in result.get("results", [result]) for finding in each.get("findings", [])]
+
+
+class Lab:
+    def __init__(self, state):
+        self.state = state
+        self.variables = os.environ | {"LAB_DIR": str(state)}
+
+    def run(self, *arguments, stdin="", env=None, cwd=CHECKOUT):
+        variables = self.variables | (env or {})
+        return subprocess.run(
+            [LAB, *map(str, arguments)],
+            env=variables,
+            cwd=cwd,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+
+    def __call__(self, *arguments, stdin=""):
+        result = self.run(*arguments, stdin=stdin)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def start(self, *arguments):
+        return subprocess.Popen([LAB, *map(str, arguments)], env=self.variables, stdout=subprocess.PIPE, text=True)
+
+    def shell(self, script, stdin=""):
+        return self("exec", "--", "sh", "-ec", script, stdin=stdin)
+
+    def on(self, node, script, stdin=""):
+        return self("ssh", node, script, stdin=stdin)
+
+    def kubectl(self, *arguments, stdin=""):
+        return self("exec", "--", "kubectl", *arguments, stdin=stdin)
+
+    def get(self, *arguments):
+        return json.loads(self.kubectl("get", *arguments, "--output=json"))
+
+    def apply(self, *objects):
+        listed = {"apiVersion": "v1", "kind": "List", "items": objects}
+        self.kubectl("apply", "--server-side", "--filename=-", stdin=json.dumps(listed))
+
+    def labels(self, node):
+        return self.get("node", node)["metadata"]["labels"]
+
+    def writes(self):
+        """The write requests that the API server has had, dry runs aside."""
+        entries = map(json.loads, (self.state / "audit.log").read_text().splitlines())
+        return [(each["verb"], each["requestURI"]) for each in entries if "dryRun=" not in each["requestURI"]]
+
+    def scratch(self, content="", suffix=""):
+        path = self.state / f"scratch-{uuid.uuid4().hex[:8]}{suffix}"
+        path.write_text(content)
+        return path
+
+    def ansible(self, *command, cwd=CHECKOUT, **variables):
+        """Run an Ansible command; `variables` become extra vars."""
+        record = self.scratch()
+        env = {
+            "RECORD_TO": str(record),
+            "ANSIBLE_CALLBACK_PLUGINS": str(Path(__file__).with_name("callbacks")),
+            "ANSIBLE_LOAD_CALLBACK_PLUGINS": "true",
+        }
+        extra = ["--extra-vars", json.dumps(variables)] if variables else []
+        done = self.run("exec", "--", *command, *extra, env=env, cwd=cwd)
+        output = done.stdout + done.stderr
+        assert "Traceback (most recent" not in output, output
+        return Ran(done.returncode, output, [json.loads(line) for line in record.read_text().splitlines()])
+
+    def site(self, *arguments, **variables):
+        return self.ansible("ansible-playbook", "site.yml", *arguments, **variables)
+
+    def play(self, hosts, *tasks, flags=(), **variables):
+        playbook = self.scratch(json.dumps([{"hosts": hosts, "gather_facts": False, "tasks": tasks}]), ".yml")
+        return self.ansible("ansible-playbook", playbook, *flags, **variables)
+
+    def module(self, hosts, module, *flags, **options):
+        return self.ansible("ansible", hosts, "-m", f"gpufleet.ops.{module}", "-a", json.dumps(options), *flags)
+
+    def series(self, hosts, module, *calls, flags=()):
+        """Call a module once for each dict of options, in one playbook. `_check` asks for check mode."""
+        tasks = [
+            {
+                "name": f"call {number}.",
+                f"gpufleet.ops.{module}": {key: value for key, value in options.items() if key != "_check"},
+                "check_mode": options.get("_check", False),
+                "ignore_errors": True,
+            }
+            for number, options in enumerate(calls)
+        ]
+        ran = self.play(hosts, *tasks, flags=flags).succeeded()
+        return [ran.task(f"call {number}.")[hosts] for number in range(len(calls))]
+
+    @contextmanager
+    def fault(self, node, fault):
+        self("fault", node, fault)
+        try:
+            yield
+        finally:
+            self("fault", node, "on" if fault == "off" else "heal")
+
+    @contextmanager
+    def hardware(self, node, edit):
+        """Change what the node's nvidia-smi says."""
+        original = self.on(node, "cat /etc/lab/gpus.json")
+        description = json.loads(original)
+        edit(description)
+        self.on(node, "cat > /etc/lab/gpus.json", stdin=json.dumps(description))
+        try:
+            yield
+        finally:
+            self.on(node, "cat > /etc/lab/gpus.json", stdin=original)

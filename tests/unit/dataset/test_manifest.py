@@ -1,0 +1,30 @@
+import subprocess
+
+import pytest
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest import Checksum, damaged, describe
+from tests.support.hosts import write_tree
+from tests.support.options import refusal
+
+
+def test_the_digest_is_that_of_the_documented_command(tmp_path):
+    write_tree(tmp_path, {"a b": "1", "a/b": "2", "ü": "", "new\nline": "3", "back\\slash": "4", "Z": "5"})
+    command = "find . -type f -printf '%P\\0' | LC_ALL=C sort -z | xargs -0 sha256sum -- | sha256sum"
+    printed = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert describe(tmp_path, "").digest == f"sha256:{printed.split()[0]}"
+
+
+def test_damage_is_found_and_a_touch_is_none(tmp_path):
+    manifest = describe(write_tree(tmp_path, {"gone": "1", "edited": "2", "touched": "3"}), "")
+    (tmp_path / "gone").unlink()
+    write_tree(tmp_path, {"edited": "x", "touched": "3"})
+    assert sorted(damaged(tmp_path, manifest, rehash=True)) == ["edited", "gone"]
+
+
+def test_a_checksum_may_be_bare_or_upper_case():
+    assert str(Checksum.parse("AB" * 16)) == str(Checksum.parse("MD5:" + "ab" * 16)) == "md5:" + "ab" * 16
+
+
+@pytest.mark.parametrize("text", ["", "md5:12", "crc:" + "a" * 32, "sha256:" + "g" * 64])
+def test_what_is_no_checksum(text):
+    assert refusal(Checksum.parse, text).code == "bad_option"
