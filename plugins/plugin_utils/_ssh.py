@@ -45,7 +45,7 @@ def route_to(host: str, task: RunningTask) -> Json:
 
 
 def _ssh_command(host: str, variables: Variables, task: RunningTask) -> list[str]:
-    connection_loader.get("ansible.builtin.ssh", class_only=True)  # registers the plugin's options
+    connection_loader.get("ssh", class_only=True)  # registers the plugin's options
     config = vars(constants)["config"]
     given = {name: variables.get(name) for name in config.get_plugin_vars("connection", "ssh")}
     keywords = {name: task.keyword(name) for name in ("remote_user", "port")}

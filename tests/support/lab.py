@@ -121,7 +121,7 @@ class Lab:
         playbook = self.scratch(json.dumps([{"hosts": hosts, "gather_facts": False, "tasks": tasks}]), ".yml")
         return self.ansible("ansible-playbook", playbook, *flags, **variables)
 
-    def module(self, hosts, module, *flags, **options):
+    def module(self, hosts, module, /, *flags, **options):
         return self.ansible("ansible", hosts, "-m", f"gpufleet.ops.{module}", "-a", json.dumps(options), *flags)
 
     def series(self, hosts, module, *calls, flags=()):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+from functools import partial
+
 from .._common.findings import Finding, FleetError, Json
 from .._kube.api import Api
 from .._kube.kinds import CLUSTER_RUNTIME, HYPERNODE
@@ -15,9 +18,26 @@ def ensure_runtime(api: Api, options: Json, *, check_mode: bool) -> Json:
     wanted = runtime_manifest(options)
     live = api.get(CLUSTER_RUNTIME, options["name"])
     findings = _topology_findings(api, options)
-    result = reconcile(api, CLUSTER_RUNTIME, wanted, live, adopt=options["adopt"], check_mode=check_mode)
+    apply = partial(reconcile, api, CLUSTER_RUNTIME, adopt=options["adopt"], check_mode=check_mode)
+    policy, stored = _job_set(wanted)["failurePolicy"], _job_set(live or {}).get("failurePolicy")
+    if stored and stored.get("maxRestarts", 0) != policy["maxRestarts"]:
+        # The CRD forbids changing failurePolicy, but not removing it and adding another.
+        without = copy.deepcopy(wanted)
+        del _job_set(without)["failurePolicy"]
+        result = apply(without, live)
+        if not check_mode:
+            result["object"] = apply(wanted, result["object"])["object"]
+        if result["changed"]:
+            _job_set(result["diff"]["after"])["failurePolicy"] = {**stored, **policy}
+    else:
+        result = apply(wanted, live)
     result["runtime"] = result.pop("object")
     return {**result, "findings": findings}
+
+
+def _job_set(runtime: Json) -> Json:
+    spec: Json = runtime.get("spec", {}).get("template", {}).get("spec", {})
+    return spec
 
 
 def runtime_manifest(options: Json) -> Json:
