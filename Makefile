@@ -6,7 +6,7 @@ LINK := .collections/ansible_collections/gpufleet/ops
 export AWS_EC2_METADATA_DISABLED := true
 
 .NOTPARALLEL:
-.PHONY: help install checks setup demo test lint test-unit test-integration molecule
+.PHONY: help install checks setup demo bench test lint test-unit test-integration molecule
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' Makefile
@@ -27,7 +27,7 @@ test: lint test-unit test-integration molecule ## Set up, then run every check
 lint: checks ## Run ruff, mypy and ansible-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/python -m mypy -p ansible_collections.gpufleet.ops.plugins -p trainkit -p tests.lab
+	$(BIN)/python -m mypy -p ansible_collections.gpufleet.ops.plugins -p trainkit -p tests.lab -p tests.benchmarks
 	PATH="$$PWD/$(BIN):$$PATH" ansible-lint
 
 test-unit: checks ## Run the tests that need no lab
@@ -40,6 +40,13 @@ molecule: export LAB_DIR := .lab/molecule
 molecule: setup ## Run the roles on a fresh lab, twice
 	bin/lab down
 	bin/lab up --nodes 2 && bin/lab exec -- molecule test; status=$$?; bin/lab down; exit $$status
+
+bench: setup .lab/peers/.installed ## Check the speed targets against their peers; ONLY=NAME picks one
+	$(BIN)/python -m tests.benchmarks $(ONLY)
+
+.lab/peers/.installed: tests/benchmarks/requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --upgrade --target .lab/peers --requirement $<
+	@touch $@
 
 checks: install .venv/.checks
 

@@ -17,6 +17,7 @@ gpu_nodes:
     sliced:
       vars:
         gpu_pool: mig
+        # gpu_mig_config: all-1g.10gb  # repartitions idle nodes, through the GPU Operator
         gpu_role: worker
       hosts:
         gpu04: {gpu_rack: rack2}

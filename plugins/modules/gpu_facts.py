@@ -13,18 +13,7 @@ description:
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes.read_only
-options:
-  nvidia_smi:
-    description: The path of C(nvidia-smi). By default it is looked for on E(PATH).
-    type: path
-  sysfs_root:
-    description: Where sysfs is mounted.
-    type: path
-    default: /sys
-  timeout:
-    description: Seconds to wait for each call of C(nvidia-smi).
-    type: float
-    default: 60
+  - gpufleet.ops.hardware
 """
 
 EXAMPLES = r"""
@@ -39,7 +28,7 @@ EXAMPLES = r"""
 RETURN = r"""
 ansible_facts:
   description: The facts. A value that the hardware does not report is V(null).
-  returned: success
+  returned: always
   type: dict
   contains:
     gpufleet:
@@ -52,16 +41,30 @@ ansible_facts:
         cuda_version:
           description: The newest CUDA version that the driver supports.
           type: str
+        driver_in_container:
+          description: Whether the driver is the GPU Operator's, under C(/run/nvidia/driver).
+          type: bool
+        attached_gpus:
+          description: The driver's own count of its GPUs.
+          type: int
+        machine_id:
+          description: Tells a host from the one that had its name before.
+          type: str
         gpus:
           description:
+            - V(null) if the driver is broken.
             - Each has C(index), C(name), C(uuid), C(pci_bus_id), C(vbios), C(memory_mib), C(mig_enabled),
               C(mig_devices) (each C(index), C(profile), C(uuid), C(memory_mib)) and compute C(processes).
+            - For its state, each has C(mig_pending) (the mode changes at the next reset), C(power_limit_w),
+              C(power_draw_w), C(temperature_c), C(pcie_width), C(pcie_max_width), C(slowdowns), C(ecc_uncorrectable),
+              C(memory_repair_pending), C(memory_repair_failed), C(reset_required), C(fabric_state), C(fabric_status).
           type: list
           elements: dict
         nics:
           description:
             - One for each RDMA port, with C(name), C(port), C(state), C(physical_state), C(rate_gbit), C(link_layer),
-              C(firmware), C(model), C(board_id), and C(fabric), which says whether it carries training traffic.
+              C(firmware), C(model), C(board_id), C(card), C(gpu_distance), C(nearest_gpus), and C(fabric), which says
+              whether it carries training traffic.
           type: list
           elements: dict
         nvme:
@@ -78,19 +81,12 @@ findings:
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import gather
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import HARDWARE_OPTIONS, as_facts, gather
 
 
 def main() -> None:
-    module = AnsibleModule(
-        argument_spec={
-            "nvidia_smi": {"type": "path"},
-            "sysfs_root": {"type": "path", "default": "/sys"},
-            "timeout": {"type": "float", "default": 60},
-        },
-        supports_check_mode=True,
-    )
-    finish(module, lambda: {"changed": False, "ansible_facts": {"gpufleet": gather(module.params)}})
+    module = AnsibleModule(argument_spec=HARDWARE_OPTIONS, supports_check_mode=True)
+    finish(module, lambda: as_facts(gather(module.params)))
 
 
 if __name__ == "__main__":

@@ -39,7 +39,8 @@ class Fleet:
 
     def gather_facts(self, hosts: list[str]) -> dict[str, Json]:
         """The result of gpu_facts on each host, fresh, as GPUs may have become busy since the play began."""
-        arguments = {host: {"nvidia_smi": self._variables["hostvars"][host].get("gpu_nvidia_smi")} for host in hosts}
+        hostvars, names = self._variables["hostvars"], ("nvidia_smi", "fabric_ports")
+        arguments = {host: {name: hostvars[host].get(f"gpu_{name}") for name in names} for host in hosts}
         return self.task.run_module("gpufleet.ops.gpu_facts", arguments)
 
     def settings(self, name: str) -> Json:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections import defaultdict
 from pathlib import Path
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, Json, errors
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.state import state_home
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.kinds import NODE, POD
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.kinds import NODE
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_not_found
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.requests import UNFINISHED, wants_gpus
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.requests import gpu_pods
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl import eligibility
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.outcome import Target
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.pod_launcher import PodProbe
@@ -39,9 +38,7 @@ def check(options: Json, fleet: Fleet, *, check_mode: bool) -> dict[str, Json]:
 
 def _survey(api: Api, hosts: list[str], fleet: Fleet, options: Json) -> tuple[list[Target], dict[str, list[Finding]]]:
     nodes = {node["metadata"]["name"]: node for node in api.each(NODE)}
-    gpu_pods = defaultdict(list)
-    for pod in filter(wants_gpus, api.each(POD, fieldSelector=UNFINISHED)):
-        gpu_pods[pod["spec"].get("nodeName")].append("{namespace}/{name}".format(**pod["metadata"]))
+    holders = gpu_pods(api)
     targets, obstacles = [], {}
     for host, gathered in fleet.gather_facts(hosts).items():
         name, facts = fleet.node_name(host), gathered.get("ansible_facts", {}).get("gpufleet")
@@ -50,7 +47,7 @@ def _survey(api: Api, hosts: list[str], fleet: Fleet, options: Json) -> tuple[li
         elif name not in nodes:
             obstacles[host] = [node_not_found(name, nodes).on(host)]
         elif obstacle := eligibility.obstacle_on_host(host, facts) or eligibility.obstacle_in_cluster(
-            host, nodes[name], gpu_pods[name]
+            host, nodes[name], holders.get(name, [])
         ):
             obstacles[host] = [obstacle]
         else:

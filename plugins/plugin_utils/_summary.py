@@ -9,6 +9,7 @@ from typing import Any
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import count, size, some, table
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import hardware_labels
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_health import health_of_fleet, tally
 
 Hosts = Mapping[str, Mapping[str, Any]]  # each host's variables
 
@@ -16,6 +17,7 @@ Hosts = Mapping[str, Mapping[str, Any]]  # each host's variables
 def summary(hosts: Hosts, active: set[str]) -> list[str]:
     sections = {
         "Nodes": _nodes(hosts),
+        "Health": _health(hosts),
         "Datasets": _datasets(hosts),
         "Queues": _queues(hosts),
         "Runtimes": _runtimes(hosts),
@@ -37,6 +39,12 @@ def _nodes(hosts: Hosts) -> Iterator[str]:
             alike[f"{labels['gpu.count']} x {cards}{mig}"].append(host)
     for hardware, names in alike.items():
         yield f"{count(len(names), 'node')} with {hardware} ({some(names, 4)})"
+
+
+def _health(hosts: Hosts) -> Iterator[str]:
+    by_health = health_of_fleet(hosts, "gpu_node_checked")["hosts"]
+    if len(by_health["unknown"]) < len(hosts):
+        yield tally(by_health)
 
 
 def _datasets(hosts: Hosts) -> Iterator[str]:

@@ -68,7 +68,13 @@ def test_the_demo_trains_across_a_killed_rank(lab):
 
 def test_the_labels_follow_hardware_and_inventory(lab):
     ours = {node: {k: v for k, v in lab.labels(node).items() if k.startswith("gpu.")} for node in ("node1", "node4")}
-    common = {"gpu.vendor": "nvidia", "gpu.model": "A100", "gpu.mem": "80gb", "gpu.rdma": "true"}
+    common = {
+        "gpu.vendor": "nvidia",
+        "gpu.model": "A100",
+        "gpu.mem": "80gb",
+        "gpu.rdma": "true",
+        "gpu.health": "healthy",
+    }
     assert ours["node1"] == common | {
         "gpu.count": "8",
         "gpu.mig": "disabled",

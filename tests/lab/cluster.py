@@ -1,6 +1,7 @@
 """Fills an empty hub with a cluster."""
 
 import os
+import sys
 from functools import partial
 
 from tests.lab import (
@@ -11,13 +12,14 @@ from tests.lab import (
     images,
     inventory,
     kubelet,
+    mig_manager,
     node_disk,
     object_store,
     power,
     ssh,
 )
 from tests.lab.control_plane import Api, has_condition
-from tests.lab.paths import HOME, OPT, TOOLS, state_folder
+from tests.lab.paths import CHECKOUT, HOME, OPT, TOOLS, state_folder
 from tests.lab.pki import Authority
 from tests.lab.processes import in_parallel, wait_until
 from tests.lab.shape import Node, Shape
@@ -68,6 +70,8 @@ def _start_kubernetes(shape: Shape, crd_manifests: dict[str, bytes]) -> None:
         partial(_establish_crds, api, crd_manifests),
         *(partial(_join, api, node) for node in shape.nodes),
     )
+    authority.write_kubeconfig(mig_manager.KUBECONFIG, control_plane.LAB_USER)
+    hub.start_server("mig-manager", ["-m", mig_manager.__name__], {"PYTHONPATH": str(CHECKOUT)}, sys.executable)
 
 
 def _establish_crds(api: Api, manifests: dict[str, bytes]) -> None:
@@ -91,5 +95,5 @@ def _join(api: Api, node: Node) -> None:
 
     power.on(node)
     wait_until(lambda: api.answers(path) and takes_pods(), f"{node.name} is not Ready; see {log}")
-    resources = hardware.resources(node)
+    resources = hardware.resources(hardware.gpus_of(node))
     api.merge(f"{path}/status", {"status": {"capacity": resources, "allocatable": resources}})

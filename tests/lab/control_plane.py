@@ -19,8 +19,8 @@ _FOLDER = RUN / "kubernetes"
 _CA = _FOLDER / "ca.pem"
 _TOKEN_KEY = _FOLDER / "service-accounts.key"
 _ETCD_PORT = 2379
-_LAB_USER = "system:lab"
-_OWN_USERS = [_LAB_USER, "system:apiserver", "system:kube-controller-manager", "system:kube-scheduler"]
+LAB_USER = "system:lab"
+_OWN_USERS = [LAB_USER, "system:apiserver", "system:kube-controller-manager", "system:kube-scheduler"]
 # The cluster writes all the time. Leaving that out makes every line a write by a user of the lab.
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -50,7 +50,7 @@ class Api:
 
     def __init__(self, authority: pki.Authority) -> None:
         self._tls = ssl.create_default_context(cadata=authority.certificate)
-        self._tls.load_cert_chain(authority.issue(_LAB_USER, pki.ADMINISTRATORS).save(_FOLDER / "lab.pem"))
+        self._tls.load_cert_chain(authority.issue(LAB_USER, pki.ADMINISTRATORS).save(_FOLDER / "lab.pem"))
 
     def answers(self, path: str) -> bool:
         try:

@@ -3,6 +3,7 @@
 import random
 import re
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 
 from tests.lab.nvidia_smi import Gpu, Host, MigDevice
@@ -10,6 +11,7 @@ from tests.lab.shape import Node
 
 MODEL = "NVIDIA A100-SXM4-80GB"
 GPUS = 8
+NVLINKS = 12
 FABRIC_PORTS = 8
 MIG_GPUS = 2
 MIG_PROFILE = "1g.10gb"
@@ -51,6 +53,8 @@ def make_gpu(index: int, name: str = MODEL, memory_mib: int = 81920, mig: Sequen
         "power_draw_w": 61.5,
         "power_limit_w": 400.0,
         "processes": [],
+        "nvlinks_active": NVLINKS,
+        "nvlinks": NVLINKS,
     }
 
 
@@ -66,9 +70,19 @@ def gpus_of(node: Node) -> Host:
     return make_host(MIG_GPUS, mig=[MIG_PROFILE] * MIG_SLICES) if node.has_mig else make_host()
 
 
-def resources(node: Node) -> dict[str, str]:
-    name, count = (f"mig-{MIG_PROFILE}", MIG_GPUS * MIG_SLICES) if node.has_mig else ("gpu", GPUS)
-    return {f"nvidia.com/{name}": str(count), "nvidia.com/hostdev": str(FABRIC_PORTS)}
+def mig_layout(node: Node) -> str:
+    return f"all-{MIG_PROFILE}" if node.has_mig else "all-disabled"
+
+
+def partition(gpu: Gpu, profiles: Sequence[str]) -> None:
+    gpu["mig_current"] = gpu["mig_pending"] = "Enabled" if profiles else "Disabled"
+    gpu["mig_devices"] = [_mig_device(profile) for profile in profiles]
+
+
+def resources(host: Host) -> dict[str, str]:
+    counts = Counter(f"mig-{device['profile']}" for gpu in host["gpus"] for device in gpu["mig_devices"])
+    counts.update("gpu" for gpu in host["gpus"] if gpu["mig_current"] != "Enabled")
+    return {f"nvidia.com/{name}": str(count) for name, count in {**counts, "hostdev": FABRIC_PORTS}.items()}
 
 
 def operator_labels(node: Node) -> dict[str, str]:
@@ -77,6 +91,8 @@ def operator_labels(node: Node) -> dict[str, str]:
         "nvidia.com/gpu.product": MODEL.replace(" ", "-"),
         "nvidia.com/gpu.count": str(MIG_GPUS if node.has_mig else GPUS),
         "nvidia.com/mig.strategy": "mixed",
+        "nvidia.com/mig.config": mig_layout(node),
+        "nvidia.com/mig.config.state": "success",
     }
 
 

@@ -89,9 +89,11 @@ def _wait_forwarding_signals(child: int) -> int:
             os.kill(child, received.si_signo)  # a key press has reached the child already, through the terminal
 
 
-def start_server(name: str, arguments: Sequence[str], variables: Mapping[str, str] | None = None) -> Daemon:
+def start_server(
+    name: str, arguments: Sequence[str], variables: Mapping[str, str] | None = None, program: str | None = None
+) -> Daemon:
     log = f"logs/{name}.log"
-    server = Daemon([OPT / "bin" / name, *arguments], RUN / log, state_folder() / log, variables)
+    server = Daemon([program or OPT / "bin" / name, *arguments], RUN / log, state_folder() / log, variables)
     PidFile(_SERVERS / name).record(server.process.pid)
     return server
 

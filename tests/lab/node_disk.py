@@ -14,7 +14,7 @@ from tests.lab.shape import Node, Shape
 # Folders that start empty instead of showing the machine's own content.
 _EMPTY = ("etc/cni", "etc/containerd", "etc/kubernetes", "etc/ssh", "home", "mnt", "opt", "usr/local", "var/log")
 _EMPTY_WITH_MODE = {"root": 0o700, "tmp": 0o1777, "var/tmp": 0o1777}
-_HIDDEN_PROGRAMS = ("usr/bin/rclone",)
+_HIDDEN_PROGRAMS = ("usr/bin/nvidia-smi", "usr/bin/rclone")
 
 
 def folder(node: Node) -> Path:
@@ -34,23 +34,27 @@ def install(node: Node, shape: Shape, authority: Authority | None) -> None:
     write(root / "etc/machine-id", f"{uuid.uuid4().hex}\n")
     write(root / "etc/resolv.conf", "")
     (root / "home/ubuntu").mkdir()
-    _install_programs(root)
+    _install_programs(root, node)
 
     write(root / nvidia_smi.DESCRIPTION.lstrip("/"), json.dumps(hardware.gpus_of(node), indent=2))
     for path, value in hardware.sysfs_classes().items():
         write(folder(node) / "class" / path, f"{value}\n")
+    write(folder(node) / "sys/module/nvidia_peermem/refcnt", "0\n")
+    (folder(node) / "sys/bus/pci/devices").mkdir(parents=True)
 
     ssh.install_server(root, node)
     if authority:
         kubelet.install(root, node, authority)
 
 
-def _install_programs(root: Path) -> None:
+def _install_programs(root: Path, node: Node) -> None:
     programs = root / "usr/local/bin"
     programs.mkdir()
     for name in ("python3", "torchrun"):
         (programs / name).symlink_to(OPT / "bin" / name)
-    write(root / "usr/bin/nvidia-smi", f"#!{OPT}/bin/python3 -IS\n{Path(nvidia_smi.__file__).read_text()}", 0o755)
+    driver = folder(node) / "driver" if node.has_driver_container else root
+    write(driver / "usr/bin/nvidia-smi", f"#!{OPT}/bin/python3 -IS\n{Path(nvidia_smi.__file__).read_text()}", 0o755)
     for name in _HIDDEN_PROGRAMS:
-        if Path("/", name).exists():
+        if Path("/", name).exists() and not (root / name).exists():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
             os.mknod(root / name, stat.S_IFCHR, os.makedev(0, 0))  # overlayfs's mark for a deleted file

@@ -47,6 +47,8 @@ def boot(node: Node, shape: Shape) -> None:
     _mount_dev(root / "dev")
     _mount_proc(root)
     _mount_sys(root / "sys", node)
+    if node.has_driver_container:
+        _mount_driver_container(root, node)
     if shape.kubernetes:
         linux.bind(IMAGES, root / _IMAGES.relative_to("/"), read_only=True)
     power.cgroup(node).become_root(root)
@@ -112,6 +114,17 @@ def _mount_sys(sysfs: Path, node: Node) -> None:
     linux.shadow(sysfs / "class", keep=lambda name: name not in simulated)
     for name, folder in simulated.items():
         linux.bind(folder, sysfs / "class" / name)
+    for name in ("module", "bus/pci/devices"):  # the machine's own GPUs and drivers are not the node's
+        if (sysfs / name).exists():
+            linux.bind(node_disk.folder(node) / "sys" / name, sysfs / name)
+
+
+def _mount_driver_container(root: Path, node: Node) -> None:
+    """As the GPU Operator does. It has what the simulated nvidia-smi needs to run in a chroot."""
+    container = root / "run/nvidia/driver"
+    linux.bind(node_disk.folder(node) / "driver", container)
+    for name in ("etc/lab", "lib", "lib64", "usr/lib", OPT.relative_to("/")):
+        linux.bind((root / name).resolve(), container / name)
 
 
 if __name__ == "__main__":

@@ -61,6 +61,8 @@ class Gpu(TypedDict):
     power_draw_w: float
     power_limit_w: float
     processes: list[Process]
+    nvlinks_active: int
+    nvlinks: int
 
 
 class Failure(TypedDict):
@@ -83,6 +85,19 @@ def render_list(host: Host) -> str:
         lines.append(f"GPU {index}: {gpu['name']} (UUID: {gpu['uuid']})\n")
         for number, device in enumerate(gpu["mig_devices"]):
             lines.append(f"  MIG {device['profile']:<11} Device {number:>2}: (UUID: {device['uuid']})\n")
+    return "".join(lines)
+
+
+def render_nvlinks(host: Host) -> str:
+    """What `nvidia-smi nvlink --status` prints."""
+    lines = []
+    for index, gpu in enumerate(host["gpus"]):
+        lines.append(f"GPU {index}: {gpu['name']} (UUID: {gpu['uuid']})\n")
+        active = 0 if gpu["mig_current"] == "Enabled" else gpu["nvlinks_active"]
+        if active:
+            lines += [f"\t Link {n}: {'25 GB/s' if n < active else '<inactive>'}\n" for n in range(gpu["nvlinks"])]
+        elif gpu["nvlinks"]:
+            lines.append("NVML: Unable to retrieve NVLink information as all links are inActive\n")
     return "".join(lines)
 
 
@@ -110,7 +125,9 @@ def respond(host: Host, arguments: list[str]) -> tuple[str, int]:
         return render_xml(host, time.ctime()), 0
     if short == ["-L"]:
         return render_list(host), 0
-    return "The lab's simulated nvidia-smi answers only -L and -q -x.\n", 2
+    if short in (["--status", "nvlink"], ["-s", "nvlink"]):
+        return render_nvlinks(host), 0
+    return "The lab's simulated nvidia-smi answers only -L, -q -x and nvlink --status.\n", 2
 
 
 def _element(tag: str, content: object, indent: str = "") -> str:

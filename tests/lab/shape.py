@@ -9,6 +9,7 @@ from tests.lab.paths import write
 
 HUB_IP = "10.200.0.1"
 MAX_NODES = 64
+DRIVER_CONTAINER_NODE_NUMBER = 3
 MIG_NODE_NUMBER = 4
 
 
@@ -35,6 +36,10 @@ class Node:
     @property
     def has_mig(self) -> bool:
         return self.number == MIG_NODE_NUMBER
+
+    @property
+    def has_driver_container(self) -> bool:
+        return self.number == DRIVER_CONTAINER_NODE_NUMBER
 
 
 @dataclass(frozen=True)

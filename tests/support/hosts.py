@@ -1,7 +1,11 @@
 """Facts of made-up hosts, by way of the lab's nvidia-smi and the product's own parsers."""
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_output import parse_query
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_output import describe, xml_tree
 from tests.lab.nvidia_smi import render_list, render_xml
+
+
+def parse_query(xml, listing=""):
+    return describe(xml_tree(xml), listing)
 
 
 def facts_of(host):

@@ -2,6 +2,12 @@
 # What site.yml does on the lab. The lab_* variables come from the inventory that `bin/lab up` writes.
 gpufleet_kubernetes: "{{ lab_kubernetes }}"
 
+# The nodes have this machine's limits and disk, which are not a GPU host's.
+gpufleet_health:
+  min_memlock_mib: 0
+  min_shm_mib: 0
+  max_nvme_percent: 100
+
 cifar10_path: /home/ubuntu/cifar-10-batches-py
 
 gpufleet_datasets:

@@ -44,6 +44,7 @@ def _port(port: Path) -> Json:
         "firmware": read(device / "fw_ver"),
         "model": read(device / "hca_type"),
         "board_id": read(device / "board_id"),
+        "card": read(device / "sys_image_guid"),  # the same for both ports of a dual-port adapter
     }
 
 

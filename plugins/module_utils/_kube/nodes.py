@@ -6,11 +6,16 @@ import difflib
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .._common.findings import Finding
+from .._common.findings import Finding, Json
 
 
 def node_name(host: str, variables: Mapping[str, Any]) -> str:
     return str(variables.get("k8s_node_name") or host)
+
+
+def is_ready(node: Json) -> bool:
+    conditions = node.get("status", {}).get("conditions", [])
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
 
 
 def node_not_found(name: str, existing: Collection[str]) -> Finding:

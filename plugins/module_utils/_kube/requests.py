@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from decimal import Decimal
 
 from .._common.findings import Json
+from .api import Api
+from .kinds import POD
 from .quantity import amount
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector for the pods that hold anything
@@ -18,6 +21,15 @@ def is_gpu(resource: str) -> bool:
 def wants_gpus(pod: Json) -> bool:
     containers = [*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]]
     return any(is_gpu(name) and number > 0 for each in containers for name, number in _requests(each).items())
+
+
+def gpu_pods(api: Api, node: str | None = None) -> dict[str, list[str]]:
+    """The pods that hold GPUs, by Node."""
+    holders = defaultdict(list)
+    selector = f"{UNFINISHED},spec.nodeName{f'={node}' if node else '!='}"
+    for pod in filter(wants_gpus, api.each(POD, fieldSelector=selector)):
+        holders[pod["spec"]["nodeName"]].append("pod {namespace}/{name}".format(**pod["metadata"]))
+    return holders
 
 
 def _requests(container: Json) -> dict[str, Decimal]:

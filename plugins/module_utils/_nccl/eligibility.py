@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from .._common.findings import Finding, Json
 from .._common.text import some
+from .._gpu.smi_output import gpu_processes
+from .._kube.nodes import is_ready
 from .._kube.pods import GPU
 from .._kube.quantity import amount
 from .outcome import Target
@@ -13,19 +15,18 @@ def obstacle_on_host(host: str, facts: Json) -> Finding | None:
     if any(gpu["mig_enabled"] for gpu in facts["gpus"]):
         fix = "None; to check it, turn MIG off first."
         return Finding("nccl_skipped_mig", f"{host} uses MIG, on which NCCL does not run.", fix, "info", host)
-    processes = {f"{each['name']} (pid {each['pid']})" for gpu in facts["gpus"] for each in gpu["processes"]}
-    return _busy(host, sorted(processes))
+    return _busy(host, gpu_processes(facts))
 
 
 def obstacle_in_cluster(host: str, node: Json, gpu_pods: list[str]) -> Finding | None:
-    name, status = node["metadata"]["name"], node.get("status", {})
-    if not any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", [])):
+    name = node["metadata"]["name"]
+    if not is_ready(node):
         fix = f"See `kubectl describe node {name}` and the kubelet's log."
         return Finding("node_not_ready", f"The Node {name} is not Ready.", fix, host=host)
     if not _allocatable(node, GPU):
         fix = "Check the NVIDIA device plugin's pod on it."
         return Finding("no_gpus_advertised", f"The Node {name} offers no {GPU}.", fix, host=host)
-    return _busy(host, [f"pod {pod}" for pod in gpu_pods])
+    return _busy(host, gpu_pods)
 
 
 def target(host: str, facts: Json, node: Json, options: Json) -> Target:

@@ -28,3 +28,24 @@ argument_specs:
           - The path of C(nvidia-smi).
           - By default C(gpu_nvidia_smi).
         type: path
+      gpu_node_fabric_ports:
+        description:
+          - The RDMA ports that carry training traffic, if they are not found rightly.
+          - By default C(gpu_fabric_ports).
+        type: list
+        elements: str
+      gpu_node_health:
+        description:
+          - The options of M(gpufleet.ops.gpu_health_info).
+          - By default C(gpufleet_health).
+        type: dict
+      gpu_node_stop_unhealthy:
+        description:
+          - Whether an unhealthy host fails, which keeps runs from being launched on it. One without GPUs always does.
+          - By default C(gpufleet_stop_unhealthy), or else V(true).
+        type: bool
+      gpu_node_mig:
+        description:
+          - The options of M(gpufleet.ops.mig_config) for the hosts that have C(gpu_mig_config).
+          - By default C(gpufleet_mig).
+        type: dict

@@ -11,7 +11,8 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import (
     nominal_gb,
 )
 from tests.lab.hardware import make_gpu, make_host
-from tests.support.hosts import facts_of
+from tests.support import samples
+from tests.support.hosts import facts_of, parse_query
 
 
 @pytest.mark.parametrize(
@@ -36,6 +37,17 @@ from tests.support.hosts import facts_of
 )
 def test_model_and_nominal_size(name, memory_mib, expected):
     assert (model(name), nominal_gb(memory_mib)) == expected
+
+
+@pytest.mark.parametrize(("path", "expected"), samples.published("nvidia-smi/", ".xml"))
+def test_published_hardware(path, expected):
+    labels = hardware_labels(parse_query(path.read_text()))
+    assert labels["gpu.count"] == str(expected["gpu_count"])
+    assert all(word in expected["product_name"] for word in labels["gpu.model"].split("-"))
+    if expected["memory_mib"]:
+        assert 0 <= int(labels["gpu.mem"].removesuffix("gb")) - expected["memory_mib"] / 1024 < 2
+    else:
+        assert "gpu.mem" not in labels
 
 
 def test_cards_that_differ_are_mixed():

@@ -3,6 +3,12 @@
 # gpufleet_kubeconfig: ~/.kube/gpu-cluster
 # gpufleet_context: production
 
+# The options of gpu_health_info. Put them in a group's variables where the hardware differs.
+gpufleet_health:
+  expected_gpus: 8
+  # expected_ports: 8
+  # expected_rate_gbit: 400
+
 # For every pod that the collection makes. The nvidia.com/gpu taint is always tolerated.
 gpufleet_pod:
   network_attachment: hostdevice-net  # only where there is InfiniBand

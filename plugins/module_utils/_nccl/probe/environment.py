@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from ..._common.findings import Json
-from ..._gpu.fabric import active_fabric_ports
+from ..._gpu.fabric import fabric_ports, is_named
 from ..._gpu.sysfs import rdma_ports
 
 _MULTUS_INTERFACE = "net1"
@@ -15,8 +15,8 @@ _MULTUS_INTERFACE = "net1"
 def probe_ports(settings: Json, sysfs: Path = Path("/sys"), devices: Path = Path("/dev/infiniband")) -> list[Json]:
     ports = rdma_ports(sysfs)
     if named := settings["hcas"]:
-        return [port for port in ports if port["name"] in named or f"{port['name']}:{port['port']}" in named]
-    return active_fabric_ports([port for port in ports if _can_open(port["name"], sysfs, devices)])
+        return [port for port in ports if is_named(port, named)]
+    return fabric_ports([port for port in ports if _can_open(port["name"], sysfs, devices)], gpus=0)
 
 
 def probe_interface(settings: Json, sysfs: Path = Path("/sys"), routes: Path = Path("/proc/net/route")) -> str | None:

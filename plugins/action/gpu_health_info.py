@@ -1,0 +1,9 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._host_action import HostAction
+
+
+class ActionModule(HostAction):
+    MODULE = "gpu_health_info"

@@ -1,0 +1,9 @@
+---
+- name: Read and check the hardware
+  gpufleet.ops.gpu_health_info:
+    nvidia_smi: "{{ gpu_node_nvidia_smi }}"
+    fabric_ports: "{{ gpu_node_fabric_ports }}"
+    set_facts: true
+  module_defaults:
+    gpufleet.ops.gpu_health_info: "{{ gpu_node_health }}"
+  register: gpu_node_checked

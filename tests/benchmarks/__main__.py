@@ -1,0 +1,21 @@
+"""`make bench`, or `make bench ONLY=labels`. Fails if a target is missed."""
+
+import sys
+
+from tests.benchmarks import labels
+
+BENCHMARKS = {"labels": labels.measure}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - set(BENCHMARKS):
+        raise SystemExit(f"bench: there is no {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
+    missed = 0
+    for name in names or BENCHMARKS:
+        for ratio in BENCHMARKS[name]():
+            print(ratio, flush=True)
+            missed += not ratio.met
+    return int(missed > 0)
+
+
+sys.exit(main(sys.argv[1:]))
