@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.report import verdict_table
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.log_files import judge_files
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.report import host_result
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl_check import check
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl_check import Check
 
 
 class ActionModule(FleetAction):
     MODULE = "nccl_check"
 
     def defaults(self, fleet: Fleet) -> Json:
-        return {**fleet.cluster(), **fleet.settings("gpufleet_pod"), **fleet.settings("gpufleet_nccl")}
+        launcher = {} if fleet.has_kubernetes() else {"launcher": "ssh"}
+        return {**launcher, **fleet.cluster(), **fleet.settings("gpufleet_pod"), **fleet.settings("gpufleet_nccl")}
 
     def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
-        results = check(options, fleet, check_mode=bool(self._task.check_mode))
-        self._display.display("\n".join(verdict_table(results)))
-        return results
+        if options["logs"] is not None:
+            result = {**host_result(judge_files(options)), "bad_nodes": []}
+            return dict.fromkeys(fleet.batch, result)
+        return Check(options, fleet, self._display.display).run(check_mode=bool(self._task.check_mode))

@@ -59,7 +59,8 @@ from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructa
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError, Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.kinds import NODE
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._node_hosts import groups_of, has_gpus, host_variables
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import has_gpus
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._node_hosts import groups_of, host_variables
 
 
 class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):

@@ -47,6 +47,9 @@ ansible_facts:
         attached_gpus:
           description: The driver's own count of its GPUs.
           type: int
+        address:
+          description: The source address of the default route.
+          type: str
         machine_id:
           description: Tells a host from the one that had its name before.
           type: str

@@ -78,7 +78,7 @@ findings:
   type: list
   elements: dict
 hardware:
-  description: What was judged, as M(gpufleet.ops.gpu_facts) describes it.
+  description: What was judged, as M(gpufleet.ops.gpu_facts) describes it, and with the active C(nvlinks) of each GPU.
   returned: always
   type: dict
 """

@@ -8,8 +8,8 @@ module: nccl_check
 short_description: Prove with a real NCCL job that nodes talk by GPUDirect RDMA
 version_added: 0.1.0
 description:
-  - Runs one torchrun job across all the task's hosts, as pods pinned to their Nodes. It checks every reduced value,
-    measures bus bandwidth, and reads from NCCL's own log which path the data took.
+  - Runs torchrun jobs on the task's hosts that check every reduced value and measure bus bandwidth, and reads from
+    NCCL's own log which path the data took.
   - Each host gets its own verdict. Hosts that use MIG or whose GPUs are busy are skipped, never passed.
   - Options that the task leaves out come from the inventory variables C(gpufleet_nccl), C(gpufleet_pod),
     C(gpufleet_kubeconfig) and C(gpufleet_context), so an ad hoc check is the same as that of the playbooks.
@@ -26,7 +26,7 @@ attributes:
     description: Leaves nothing behind, so there is nothing to show.
     support: N/A
   idempotent:
-    description: A check never counts as a change.
+    description: A check never counts as a change, unless O(quarantine) moves a Node.
     support: full
 options:
   hosts:
@@ -34,9 +34,11 @@ options:
     type: list
     elements: str
   launcher:
-    description: How the probe is started.
+    description:
+      - V(kubernetes) runs the probe as pods pinned to the Nodes, V(ssh) with torchrun straight on the hosts.
+      - It is V(ssh) by default where C(gpufleet_kubernetes) is false.
     type: str
-    choices: [kubernetes]
+    choices: [kubernetes, ssh]
     default: kubernetes
   backend:
     description: V(gloo) needs no GPU and uses TCP, so it passes only with O(require=any).
@@ -49,10 +51,66 @@ options:
     choices: [gdrdma, rdma, any]
     default: gdrdma
   min_busbw_gbs:
-    description: The least bus bandwidth of the all-reduce, in 10^9 bytes a second.
+    description:
+      - The least bus bandwidth of the all-reduce, in 10^9 bytes a second. V(0) asks for none.
+      - By default 60% of what the host's fabric ports can carry.
     type: float
+  outlier_ratio:
+    description: A probe fails below this share of what like hosts reach. By default 0.8 with NCCL and 0.1 with gloo.
+    type: float
+  isolate:
+    description: Probe in pairs, and try each suspect with a known-good host. Otherwise like hosts run one job together.
+    type: bool
+    default: true
+  all_pairs:
+    description: Probe every pair of like hosts, in one round fewer than there are hosts.
+    type: bool
+    default: false
+  per_nic:
+    description: Probe each bad node again through one adapter at a time.
+    type: bool
+    default: false
+  max_parallel:
+    description: The most probes that run at once.
+    type: int
+    default: 32
+  min_coverage_percent:
+    description: If fewer of the hosts can be checked, the result is inconclusive and the task fails.
+    type: float
+    default: 0
+  quarantine:
+    description:
+      - Label and taint each Node that the probes name as bad, and lift that from each Node that passes.
+      - A Node on which the probe could not start is never quarantined.
+    type: bool
+    default: false
+  max_quarantine_percent:
+    description: No Node goes into quarantine if more than this share of the cluster's GPU Nodes would then be in it.
+    type: float
+    default: 25
+  queue:
+    description: The Volcano queue in which each probe is scheduled as a gang.
+    type: str
+  command:
+    description:
+      - A program that prints the table of nccl-tests, such as C(all_reduce_perf), to run in place of the probe.
+      - If it has C({hosts}), it runs on the first host of each probe, which needs O(launcher=ssh). That becomes
+        C(ADDRESS:RANKS,ADDRESS:RANKS), and C({ranks}) their sum. Otherwise it runs on each host alone.
+    type: list
+    elements: str
+  logs:
+    description: Files, folders or patterns on the controller to judge as one job's logs, instead of running anything.
+    type: list
+    elements: path
+  torchrun:
+    description: The name or path of torchrun on the hosts, for O(launcher=ssh).
+    type: str
+    default: torchrun
+  master_port:
+    description: The rendezvous port for O(launcher=ssh). By default one from 20000 to 29399.
+    type: int
   timeout:
-    description: Seconds for the probe to start and finish, not counting image pulls.
+    description: Seconds for each probe to start and finish, not counting image pulls.
     type: int
     default: 300
   pull_timeout:
@@ -91,7 +149,7 @@ options:
     description: The GID index, for RoCE.
     type: int
   output_dir:
-    description: Where each check gets a folder for its logs. By default C(~/.local/state/gpufleet/nccl).
+    description: Where each check gets a folder for its logs and reports. By default C(~/.local/state/gpufleet/nccl).
     type: path
 """
 
@@ -101,11 +159,21 @@ EXAMPLES = r"""
   gpufleet.ops.nccl_check:
     network_attachment: hostdevice-net
     min_busbw_gbs: 150
+
+- name: Take bad nodes out of service, and name their adapters
+  gpufleet.ops.nccl_check:
+    quarantine: true
+    per_nic: true
+
+- name: Judge the logs of a job
+  gpufleet.ops.nccl_check:
+    logs: /var/log/job-4711/*.log
+  run_once: true
 """
 
 RETURN = r"""
 verdict:
-  description: V(pass), V(fail), V(skipped), or V(inconclusive) when there was too little evidence.
+  description: V(pass), V(fail), V(skipped), or V(inconclusive) when the evidence neither clears nor names the host.
   returned: when the cluster was reached
   type: str
 transport:
@@ -116,6 +184,47 @@ busbw_gbs:
   description: The all-reduce's peak bus bandwidth in 10^9 bytes a second, or V(null) if none was measured.
   returned: when the cluster was reached
   type: float
+floor_gbs:
+  description: The bus bandwidth that was required, or V(null).
+  returned: when the cluster was reached
+  type: float
+collectives:
+  description: The peak bus bandwidth of C(all_reduce), C(all_gather) and C(reduce_scatter).
+  returned: when the cluster was reached
+  type: dict
+last_passed:
+  description: The C(time) and C(transport) of the last pass of this machine with these GPUs, or V(null).
+  returned: without O(logs)
+  type: dict
+quarantined:
+  description: Whether this Node went into quarantine or came out.
+  returned: changed
+  type: bool
+overall:
+  description: V(fail) if any host failed, V(pass) if all that were not skipped passed, else V(inconclusive).
+  returned: without O(logs)
+  type: str
+coverage_percent:
+  description: The share of the hosts that were not skipped.
+  returned: without O(logs)
+  type: float
+rounds:
+  description: How many rounds of probes it took.
+  returned: without O(logs)
+  type: int
+bad_links:
+  description: The pairs of good hosts that fail together.
+  returned: without O(logs)
+  type: list
+  elements: list
+report:
+  description: The JSON report on the controller, with every host and every probe.
+  returned: without O(logs) and check mode
+  type: str
+junit:
+  description: The JUnit XML report on the controller, with a test case for each host.
+  returned: without O(logs) and check mode
+  type: str
 nccl_version:
   description: The version that NCCL logged.
   returned: when the probe ran
@@ -125,7 +234,7 @@ log:
   returned: when the probe ran
   type: str
 bad_nodes:
-  description: All the hosts that failed.
+  description: All the hosts whose verdict is V(fail).
   returned: when the cluster was reached
   type: list
   elements: str

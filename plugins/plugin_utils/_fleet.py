@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ansible.module_utils.parsing.convert_bool import boolean
+
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, FleetError, Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import last_line
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_name
@@ -37,11 +39,21 @@ class Fleet:
     def outside_limit(self, hosts: list[str]) -> list[str]:
         return [host for host in hosts if host not in self.task.within_limit]
 
-    def gather_facts(self, hosts: list[str]) -> dict[str, Json]:
-        """The result of gpu_facts on each host, fresh, as GPUs may have become busy since the play began."""
-        hostvars, names = self._variables["hostvars"], ("nvidia_smi", "fabric_ports")
-        arguments = {host: {name: hostvars[host].get(f"gpu_{name}") for name in names} for host in hosts}
-        return self.task.run_module("gpufleet.ops.gpu_facts", arguments)
+    def check_health(self, hosts: list[str]) -> dict[str, Json]:
+        """The result of gpu_health_info on each host, fresh, as GPUs may have become busy since the play began."""
+        arguments = {}
+        for host in hosts:
+            given = self.host_variables(host, "gpufleet_health", "gpu_nvidia_smi", "gpu_fabric_ports")
+            own = {name: given[f"gpu_{name}"] for name in ("nvidia_smi", "fabric_ports")}
+            arguments[host] = {**own, **(given["gpufleet_health"] or {})}
+        return self.task.run_module("gpufleet.ops.gpu_health_info", arguments)
+
+    def host_variables(self, host: str, *names: str) -> Json:
+        variables = self.task.variables_of(host)
+        return {name: variables.get(name) for name in names}
+
+    def has_kubernetes(self) -> bool:
+        return bool(boolean(self.task.variables_of(self.me).get("gpufleet_kubernetes", True)))
 
     def settings(self, name: str) -> Json:
         """An inventory variable that holds a module's options."""
@@ -62,7 +74,7 @@ class Fleet:
 
 def findings_of(host: str, result: Json) -> list[Finding]:
     """What a module's result says is wrong on `host`, whether or not the module came to run."""
-    if result.get("unreachable"):
+    if result.get("unreachable") or result.get("timedout"):
         message = f"{host} cannot be reached: {last_line(str(result.get('msg', '')))}"
         return [Finding("unreachable", message, "Check that it is up and that SSH to it works.", host=host)]
     if result.get("failed") and not result.get("findings"):

@@ -68,7 +68,13 @@ class RunningTask:
         return all(templar.evaluate_conditional(condition) for condition in self._task.when)
 
     def run_module(
-        self, module: str, arguments: dict[str, Json], *, forks: int | None = None, as_task: bool = True
+        self,
+        module: str,
+        arguments: dict[str, Json],
+        *,
+        forks: int | None = None,
+        timeout: int = 0,
+        as_task: bool = True,
     ) -> dict[str, Json]:
         """Run a module on several hosts, each with its own arguments, in a nested play that ignores --limit.
 
@@ -94,7 +100,7 @@ class RunningTask:
         collector._init_callback_methods()
         manager._callback_plugins.append(collector)
         try:
-            manager.run(self._nested_play(module, arguments, as_task))
+            manager.run(self._nested_play(module, arguments, timeout, as_task))
         finally:
             manager.cleanup()
             for number, handler in handlers.items():
@@ -102,12 +108,13 @@ class RunningTask:
         lost = {"failed": True, "msg": f"{module} gave no result."}
         return {host: collector.results.get(host, lost) for host in arguments}
 
-    def _nested_play(self, module: str, arguments: dict[str, Json], as_task: bool) -> Play:
+    def _nested_play(self, module: str, arguments: dict[str, Json], timeout: int, as_task: bool) -> Play:
         names = {name for each in arguments.values() for name in each}
         lookup = "{{{{ {}[inventory_hostname][{!r}] | default(omit) }}}}"
         task = {
             module: {name: trust_as_template(lookup.format(_ARGUMENTS, name)) for name in names},
             "check_mode": bool(self._task.check_mode),
+            "timeout": timeout,
             "diff": bool(self._task.diff),
             "no_log": bool(self._task.no_log),
         }

@@ -1,76 +1,154 @@
-"""One NCCL check: finds the hosts that can be probed, probes them, and gives each a verdict."""
+"""One NCCL check: surveys the hosts, probes them, acts on the verdicts and reports."""
 
 from __future__ import annotations
 
-import secrets
-import time
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, Json, errors
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.state import state_home
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, FleetError, Json
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import count, some
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.kinds import NODE
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_not_found
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.requests import gpu_pods
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl import eligibility
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.outcome import Target
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.pod_launcher import PodProbe
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.verdict import host_result, judge
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl import admission, quarantine, report
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.conclusions import Conclusion, conclude
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.investigation import Investigation
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.outcome import Launcher, Outcome, Trial
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.pod_launcher import PodLauncher
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.records import Records
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._bundle import bundle
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet, findings_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl_survey import Survey, survey
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ssh_launcher import SshLauncher
+
+_PROBE_FILES = ("_nccl/probe/*.py", "_common/findings.py", "_common/processes.py", "_gpu/fabric.py", "_gpu/sysfs.py")
+_AT_LEAST_ONE = ("timeout", "pull_timeout", "max_parallel", "ranks_per_node", "max_message_mib")
 
 
-def check(options: Json, fleet: Fleet, *, check_mode: bool) -> dict[str, Json]:
-    api = Api.of(options)
-    hosts = fleet.taking_part(options["hosts"])
-    targets, obstacles = _survey(api, hosts, fleet, options)
-    results = {host: host_result("fail" if errors(found) else "skipped", found) for host, found in obstacles.items()}
-    if check_mode:
-        for target in targets:
-            message = f"{target.host} would be probed; check mode starts no probe."
-            skipped = Finding("nccl_skipped_check_mode", message, "Run without --check.", "info", target.host)
-            results[target.host] = host_result("skipped", [skipped])
-    else:
-        results.update(_probe(api, targets, options))
-    bad_nodes = [host for host in hosts if results[host]["verdict"] == "fail"]
-    return {host: {**results[host], "bad_nodes": bad_nodes} for host in hosts}
+class Check:
+    def __init__(self, options: Json, fleet: Fleet, say: Callable[[str], None]) -> None:
+        _refuse_nonsense(options)
+        self._options, self._fleet, self._say = options, fleet, say
+        self._hosts = fleet.taking_part(options["hosts"])
+        self._records = Records(options["output_dir"])
+        self._api = self._cluster()
+        self._shared: Json = {"rounds": 0, "bad_links": []}  # what every host's result has
+        self._trials: list[Json] = []
+
+    def run(self, *, check_mode: bool) -> dict[str, Json]:
+        with nullcontext() if check_mode else self._records.sole_use_of(self._hosts):
+            found = survey(self._hosts, self._fleet, self._api, self._options)
+            conclusions = {host: Conclusion.unprobed(findings) for host, findings in found.obstacles.items()}
+            if self._api and self._options["launcher"] == "kubernetes":
+                self._options["max_parallel"] = admission.probes_that_fit(self._api, found.targets, self._options)
+            if check_mode:
+                conclusions.update({target.host: _would_probe(target.host) for target in found.targets})
+            elif found.targets:
+                conclusions.update(self._probe(found))
+        conclusions = {host: conclusions[host] for host in self._hosts}
+        last_passed = self._last_passes(conclusions, found)
+        coverage = report.apply_coverage(conclusions, 0 if check_mode else self._options["min_coverage_percent"])
+        moved = self._quarantine(conclusions) if self._options["quarantine"] else {}
+
+        results = {
+            host: {**report.host_result(each), "last_passed": last_passed.get(host), **moved.get(host, {})}
+            for host, each in conclusions.items()
+        }
+        bad_nodes = [host for host, each in conclusions.items() if each.verdict == "fail"]
+        self._shared.update(overall=report.overall(conclusions), bad_nodes=bad_nodes, coverage_percent=coverage)
+        if not check_mode:
+            whole = {"started": self._records.started, **self._shared, "hosts": results, "trials": self._trials}
+            self._shared.update(self._records.write_reports(whole, report.junit(results, self._records.started)))
+        footer = (
+            f"Overall: {self._shared['overall']}. {'' if check_mode else f'Logs and reports: {self._records.folder}'}"
+        )
+        self._say("\n".join([*report.verdict_table(results), footer]))
+        return {host: {**result, **self._shared} for host, result in results.items()}
+
+    def _cluster(self) -> Api | None:
+        """The ssh launcher also asks Kubernetes, where there is one, which GPUs its pods hold."""
+        needed = self._options["launcher"] == "kubernetes" or self._options["quarantine"]
+        try:
+            return Api.of(self._options) if needed or self._fleet.has_kubernetes() else None
+        except FleetError as error:
+            if needed or error.finding.code not in ("kubeconfig_missing", "kube_client_missing"):
+                raise
+            return None
+
+    def _probe(self, found: Survey) -> dict[str, Conclusion]:
+        launcher = self._launcher()
+
+        def launch(trials: list[Trial]) -> list[dict[str, Outcome]]:
+            groups = (
+                "+".join(each.hosts) if len(each.hosts) < 3 else count(len(each.hosts), "host") for each in trials
+            )
+            self._say(f"Probing {some(groups)}{f' through {trials[0].hca}' if trials[0].hca else ''}")
+            return launcher(trials)
+
+        investigation = Investigation(found.targets, self._options, launch, self._records.keep_logs)
+        investigation.run()
+        conclusions, bad_links = conclude(investigation, found.health, self._options)
+        self._shared.update(rounds=investigation.rounds, bad_links=[list(pair) for pair in bad_links])
+        by_adapter = [judged for trials in investigation.by_adapter.values() for judged in trials]
+        self._trials = [report.trial_record(judged) for judged in (*investigation.judged, *by_adapter)]
+        return conclusions
+
+    def _launcher(self) -> Launcher:
+        program = bundle("_nccl.probe.main", *_PROBE_FILES)
+        if self._options["launcher"] == "ssh" or not self._api:
+            return SshLauncher(self._fleet, program, self._options)
+        priority_class = admission.patient_priority_class(self._api, self._options["priority_class"])
+        return PodLauncher(self._api, program, {**self._options, "priority_class": priority_class})
+
+    def _last_passes(self, conclusions: dict[str, Conclusion], found: Survey) -> dict[str, Json | None]:
+        if passed := {
+            found.machines[host]: {"time": self._records.started, "transport": each.measurement.transport}
+            for host, each in conclusions.items()
+            if each.verdict == "pass"
+        }:
+            self._records.note_passes(passed)
+        passes = self._records.passes()
+        last = {host: passes.get(machine) for host, machine in found.machines.items()}
+        for host, conclusion in conclusions.items():
+            if conclusion.verdict == "skipped":
+                when = "It last passed at {time}, over {transport}.".format(**seen) if (seen := last.get(host)) else ""
+                reason = conclusion.findings[0]
+                conclusion.findings[0] = replace(reason, message=f"{reason.message} {when or 'No pass is on record.'}")
+        return last
+
+    def _quarantine(self, conclusions: dict[str, Conclusion]) -> dict[str, Json]:
+        assert self._api
+        host_of = {self._fleet.node_name(host): host for host in conclusions}
+        bad = [node for node, host in host_of.items() if conclusions[host].convicted]
+        good = [node for node, host in host_of.items() if conclusions[host].verdict == "pass"]
+        nodes = {node["metadata"]["name"]: node for node in self._api.each(NODE)}
+        changes, refusal = quarantine.plan(nodes, bad, good, self._options["max_quarantine_percent"])
+        if refusal:
+            for host in (host_of[node] for node in bad):
+                conclusions[host].findings.append(refusal.on(host))
+        moved = {}
+        for node, inside in changes.items():
+            try:
+                quarantine.move(self._api, node, inside=inside)
+            except FleetError as error:
+                conclusions[host_of[node]].findings.append(error.finding.on(host_of[node]))
+            else:
+                self._say(f"{node} is {'now in' if inside else 'out of'} quarantine.")
+                moved[host_of[node]] = {"changed": True, "quarantined": inside}
+        return moved
 
 
-def _survey(api: Api, hosts: list[str], fleet: Fleet, options: Json) -> tuple[list[Target], dict[str, list[Finding]]]:
-    nodes = {node["metadata"]["name"]: node for node in api.each(NODE)}
-    holders = gpu_pods(api)
-    targets, obstacles = [], {}
-    for host, gathered in fleet.gather_facts(hosts).items():
-        name, facts = fleet.node_name(host), gathered.get("ansible_facts", {}).get("gpufleet")
-        if problems := errors(findings_of(host, gathered)):
-            obstacles[host] = problems
-        elif name not in nodes:
-            obstacles[host] = [node_not_found(name, nodes).on(host)]
-        elif obstacle := eligibility.obstacle_on_host(host, facts) or eligibility.obstacle_in_cluster(
-            host, nodes[name], holders.get(name, [])
-        ):
-            obstacles[host] = [obstacle]
-        else:
-            targets.append(eligibility.target(host, facts, nodes[name], options))
-    return targets, obstacles
+def _would_probe(host: str) -> Conclusion:
+    message = f"{host} would be probed; check mode starts no probe."
+    return Conclusion.unprobed([Finding("nccl_skipped_check_mode", message, "Run without --check.", "info", host)])
 
 
-def _probe(api: Api, targets: list[Target], options: Json) -> dict[str, Json]:
-    program = bundle("_nccl.probe.main", "_nccl/probe/*.py", "_common/findings.py", "_gpu/fabric.py", "_gpu/sysfs.py")
-    folder = (
-        Path(options["output_dir"] or state_home() / "nccl")
-        / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    )
-    results = {}
-    while targets:
-        outcomes = PodProbe(api, targets, program, options).run()
-        # Hosts on which the probe could not start kept the others waiting, so those get a probe without them.
-        judged = [host for host, outcome in outcomes.items() if outcome.fault] or list(outcomes)
-        for host in judged:
-            results[host] = judge(host, outcomes[host], len(targets) - 1, options)
-            if outcomes[host].log:
-                folder.mkdir(parents=True, exist_ok=True)
-                (folder / f"{host}.log").write_text(outcomes[host].log)
-                results[host]["log"] = str(folder / f"{host}.log")
-        targets = [target for target in targets if target.host not in results]
-    return results
+def _refuse_nonsense(options: Json) -> None:
+    for name in _AT_LEAST_ONE:
+        if options[name] is not None and options[name] < 1:
+            raise FleetError("bad_option", f"{name} is {options[name]}.", "Give 1 or more.")
+    if not options["isolate"] and (asked := [name for name in ("all_pairs", "per_nic", "quarantine") if options[name]]):
+        raise FleetError("bad_option", f"{some(asked)} cannot work without isolation.", "Set isolate: true.")
+    if options["launcher"] == "kubernetes" and any("{hosts}" in word for word in options["command"] or []):
+        fix = "Use launcher: ssh, or leave {hosts} out to run it on each node alone."
+        raise FleetError("bad_option", "A command across hosts needs SSH between them, which pods lack.", fix)

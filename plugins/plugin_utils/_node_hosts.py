@@ -9,21 +9,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import mo
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import is_ready
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.requests import is_gpu
 
-# Node Feature Discovery names a device by vendor, or by class and vendor. 0300 and 0302 are display controllers.
-_DISCOVERED = re.compile(r"feature\.node\.kubernetes\.io/pci-(030[02]_)?10de\.present")
 _GROUPED_BY = ("pool", "role", "model", "mig")
-
-
-def has_gpus(node: Json) -> bool:
-    labels = node["metadata"].get("labels", {})
-    return (
-        any(is_gpu(name) and amount != "0" for name, amount in node.get("status", {}).get("capacity", {}).items())
-        or labels.get("gpu.vendor") == "nvidia"
-        or any(
-            value == "true" and (key == "nvidia.com/gpu.present" or _DISCOVERED.fullmatch(key))
-            for key, value in labels.items()
-        )
-    )
 
 
 def host_variables(node: Json, address_type: str) -> Json:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._common.findings import Finding, FleetError, Json
+from .._common.network import own_address
 from .._common.text import last_line, some
 from . import smi_output
 from .fabric import fabric_ports, is_named
@@ -49,6 +50,7 @@ def gather(options: Json) -> Hardware:
     hardware.facts.update(
         nics=[{**port, "fabric": port in fabric} for port in ports],
         nvme=nvme_drives(sysfs),
+        address=own_address(),
         machine_id=read(Path("/etc/machine-id")),
     )
     return hardware

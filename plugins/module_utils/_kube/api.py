@@ -77,6 +77,10 @@ class Api:
         path = kind.path(manifest["metadata"].get("namespace"), manifest["metadata"]["name"])
         return self._json("PATCH", kind, path, query, manifest, {"Content-Type": "application/apply-patch+yaml"})
 
+    def merge(self, kind: Kind, name: str, patch: Json) -> Json:
+        headers = {"Content-Type": "application/merge-patch+json"}
+        return self._json("PATCH", kind, kind.path(name=name), {"fieldManager": MANAGER}, patch, headers)
+
     def delete(self, kind: Kind, name: str, namespace: str | None = None) -> None:
         """Delete an object and what it owns. It is no fault if it is gone already."""
         try:

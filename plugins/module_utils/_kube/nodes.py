@@ -1,16 +1,33 @@
-"""Matching inventory hosts to Nodes."""
+"""What a Node is, and which inventory host it goes with."""
 
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._common.findings import Finding, Json
+from .requests import is_gpu
+
+# Node Feature Discovery names a device by vendor, or by class and vendor. 0300 and 0302 are display controllers.
+_DISCOVERED = re.compile(r"feature\.node\.kubernetes\.io/pci-(030[02]_)?10de\.present")
 
 
 def node_name(host: str, variables: Mapping[str, Any]) -> str:
     return str(variables.get("k8s_node_name") or host)
+
+
+def has_gpus(node: Json) -> bool:
+    labels = node["metadata"].get("labels", {})
+    return (
+        any(is_gpu(name) and amount != "0" for name, amount in node.get("status", {}).get("capacity", {}).items())
+        or labels.get("gpu.vendor") == "nvidia"
+        or any(
+            value == "true" and (key == "nvidia.com/gpu.present" or _DISCOVERED.fullmatch(key))
+            for key, value in labels.items()
+        )
+    )
 
 
 def is_ready(node: Json) -> bool:

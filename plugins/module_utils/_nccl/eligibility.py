@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from .._common.findings import Finding, Json
 from .._common.text import some
+from .._gpu.labels import hardware_labels
 from .._gpu.smi_output import gpu_processes
 from .._kube.nodes import is_ready
 from .._kube.pods import GPU
@@ -11,14 +14,15 @@ from .._kube.quantity import amount
 from .outcome import Target
 
 
-def obstacle_on_host(host: str, facts: Json) -> Finding | None:
+def obstacle_on_host(host: str, facts: Json, gpu_pods: list[str]) -> Finding | None:
     if any(gpu["mig_enabled"] for gpu in facts["gpus"]):
         fix = "None; to check it, turn MIG off first."
         return Finding("nccl_skipped_mig", f"{host} uses MIG, on which NCCL does not run.", fix, "info", host)
-    return _busy(host, gpu_processes(facts))
+    users = [*gpu_pods, *gpu_processes(facts)]
+    return busy(host, some(users, 3)) if users else None
 
 
-def obstacle_in_cluster(host: str, node: Json, gpu_pods: list[str]) -> Finding | None:
+def obstacle_in_cluster(host: str, node: Json) -> Finding | None:
     name = node["metadata"]["name"]
     if not is_ready(node):
         fix = f"See `kubectl describe node {name}` and the kubelet's log."
@@ -26,25 +30,38 @@ def obstacle_in_cluster(host: str, node: Json, gpu_pods: list[str]) -> Finding |
     if not _allocatable(node, GPU):
         fix = "Check the NVIDIA device plugin's pod on it."
         return Finding("no_gpus_advertised", f"The Node {name} offers no {GPU}.", fix, host=host)
-    return _busy(host, gpu_pods)
+    return None
 
 
-def target(host: str, facts: Json, node: Json, options: Json) -> Target:
-    # Time slicing advertises more GPUs than there are.
-    gpus = min(len(facts["gpus"]), _allocatable(node, GPU))
+def busy(host: str, users: str) -> Finding:
+    message = f"The GPUs of {host} are in use by {users}."
+    return Finding("nccl_skipped_busy", message, "Check it again when it is idle.", "info", host)
+
+
+def target_of(host: str, node: str, facts: Json, variables: Json, options: Json) -> Target:
+    gpus = len(facts["gpus"])
+    return Target(
+        host=host,
+        node=node,
+        gpus=gpus,
+        ranks=options["ranks_per_node"] or gpus,
+        rack=str(variables["gpu_rack"]) if variables["gpu_rack"] else None,
+        address=variables["gpu_address"] or facts["address"],
+        model=hardware_labels(facts).get("gpu.model", ""),
+        has_nvlink=all(gpu["nvlinks"] for gpu in facts["gpus"]),
+        ports=tuple(port for port in facts["nics"] if port["fabric"]),
+    )
+
+
+def as_pod(target: Target, node: Json, options: Json) -> Target:
+    """With what its Node can give a pod."""
+    gpus = min(target.gpus, _allocatable(node, GPU))  # time slicing advertises more than there are
     rdma = options["rdma_per_node"]
     if rdma is None:
-        # A plugin that shares one adapter among many pods advertises hundreds.
-        rdma = min(_allocatable(node, options["rdma_resource"]), max(gpus, len(facts["nics"])))
-    return Target(host, node["metadata"]["name"], gpus, options["ranks_per_node"] or gpus, rdma)
+        # A plugin that shares adapters among many pods advertises hundreds.
+        rdma = min(_allocatable(node, options["rdma_resource"]), max(gpus, len(target.ports)))
+    return replace(target, gpus=gpus, ranks=options["ranks_per_node"] or gpus, rdma=rdma)
 
 
 def _allocatable(node: Json, resource: str) -> int:
     return int(amount(node.get("status", {}).get("allocatable", {}).get(resource, 0)))
-
-
-def _busy(host: str, users: list[str]) -> Finding | None:
-    if not users:
-        return None
-    message = f"The GPUs of {host} are in use by {some(users, 3)}."
-    return Finding("nccl_skipped_busy", message, "Check it again when it is idle.", "info", host)

@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .._common.findings import Finding, Json
+from .._kube.pods import GPU
+from .eligibility import busy
+from .outcome import Target
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError")
@@ -12,15 +15,21 @@ _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunCon
 
 @dataclass(frozen=True)
 class PodState:
-    started: bool = False
+    pod: str = ""  # its name, once it has started
+    unplaced: bool = False
     pulling: bool = False
     exit_code: int | None = None
     obstacle: Finding | None = None  # why it has not started
     hopeless: bool = False  # waiting will not help
 
+    @property
+    def started(self) -> bool:
+        return bool(self.pod)
 
-def pod_state(node: str, pod: Json | None, events: list[Json]) -> PodState:
+
+def pod_state(target: Target, pod: Json | None, events: list[Json]) -> PodState:
     """`events` are those of the pod and of its Job, oldest first."""
+    node = target.node
     warning = next((event["message"] for event in reversed(events) if event.get("type") == "Warning"), None)
     if pod is None:
         fix = "Check the namespace's quota and Pod Security level; the probe needs the capability IPC_LOCK."
@@ -36,13 +45,14 @@ def pod_state(node: str, pod: Json | None, events: list[Json]) -> PodState:
         fix = "Use an image that has python3 and PyTorch, and check runtime_class."
         return _stuck("probe_not_started", f"The probe cannot start on {node}: {said}", fix, hopeless=True)
     if "running" in container or "terminated" in container:
-        return PodState(started=True, exit_code=container.get("terminated", {}).get("exitCode"))
+        return PodState(pod=pod["metadata"]["name"], exit_code=container.get("terminated", {}).get("exitCode"))
     if not pod["spec"].get("nodeName"):
         reason = next((each.get("message") for each in status.get("conditions", [])), None) or warning
-        fix = "Add the tolerations that its taints need, or free the resources named."
-        return _stuck(
-            "unschedulable", f"The probe cannot be scheduled on {node}: {reason or 'no scheduler took it'}", fix
-        )
+        if f"Insufficient {GPU}" in (reason or ""):
+            return PodState(unplaced=True, obstacle=busy(target.host, "a pod that came after the check began"))
+        message = f"The probe cannot be scheduled on {node}: {reason or 'no scheduler has looked at it'}"
+        fix = "Add the tolerations that its taints need, or free what is named; with a queue, Volcano must be running."
+        return PodState(unplaced=True, obstacle=Finding("unschedulable", message, fix))
     pulls = [event["reason"] for event in events if event.get("reason") in ("Pulling", "Pulled")]
     if pulls[-1:] == ["Pulling"]:
         fix = "Pull the image on the nodes beforehand, or raise pull_timeout."

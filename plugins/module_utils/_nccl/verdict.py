@@ -1,76 +1,142 @@
-"""Judges one host's part in a probe: did it finish, were the values right, by which path, and how fast."""
+"""Judges one trial: did it finish, were the values right, by which path, and how fast."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, field
 
-from .._common.findings import Finding, Json, as_dicts, errors, failure
+from .._common.findings import Finding, Json, errors
 from .._common.text import last_line
+from .bandwidth_floor import derived_floor
 from .debug_log import TRANSPORTS
-from .outcome import Outcome, Reading
+from .outcome import Outcome, Reading, Target, Trial
 
 _EXCEPTION = re.compile(r"^(?:\[rank\d+\]: ?)?([\w.]*(?:Error|Exception): .+|.*No module named .+)$", re.MULTILINE)
+SLOW_FIX = "Check the rates of the fabric ports, the PCIe links and ACS."
 
 
-def judge(host: str, outcome: Outcome, peers: int, options: Json) -> Json:
-    if outcome.fault:
-        return host_result("fail", [outcome.fault.on(host)])
-    reading = Reading.of(outcome.log)
-    transport = "socket" if options["backend"] == "gloo" and peers else reading.nccl.transport
-    findings = [*reading.nccl.problems(), *_completion(host, outcome, reading, options)]
-    verdict = "pass"
-    if not errors(findings) and not peers and options["require"] != "any":
-        verdict = "inconclusive"
-        message = f"{host} had no peer, so nothing is known of its path to other nodes."
-        findings.append(Finding("nccl_no_peer", message, "Check at least two hosts together.", "warning"))
-    elif not errors(findings):
-        findings += [*_path(host, reading, transport, options), *_bandwidth(host, reading, options)]
-    findings = [finding.on(host) for finding in findings]
-    measured = {"transport": transport, "busbw_gbs": reading.busbw_gbs, "nccl_version": reading.nccl.version}
-    return {**host_result("fail" if errors(findings) else verdict, findings), **measured}
+@dataclass
+class Measurement:
+    """One host's part in a trial."""
+
+    transport: str = "unknown"
+    busbw_gbs: float | None = None
+    floor_gbs: float | None = None
+    collectives: dict[str, float] = field(default_factory=dict)
+    nccl_version: str | None = None
+    findings: list[Finding] = field(default_factory=list)
 
 
-def host_result(verdict: str, findings: list[Finding]) -> Json:
-    result = {"changed": False, "verdict": verdict, "transport": "unknown", "busbw_gbs": None}
-    if verdict == "fail":
-        return {**result, **failure(findings)}
-    if verdict == "skipped":
-        result.update(skipped=True, msg=findings[0].message)
-    return {**result, "findings": as_dicts(findings)}
+@dataclass
+class Judged:
+    trial: Trial
+    round: int
+    measurements: dict[str, Measurement]
+    logs: dict[str, str]  # paths
+    outlier: Finding | None = None
+
+    @property
+    def busbw_gbs(self) -> float | None:
+        return min((each.busbw_gbs for each in self.measurements.values() if each.busbw_gbs is not None), default=None)
+
+    @property
+    def sound(self) -> bool:
+        """Whether it passed on its own, before any comparison with others."""
+        return not any(errors(each.findings) for each in self.measurements.values())
+
+    @property
+    def passed(self) -> bool:
+        return self.sound and not self.outlier
+
+    def faults(self, host: str) -> list[Finding]:
+        """What went wrong as `host` saw it, or else as its peers did."""
+        seen = errors(self.measurements[host].findings)
+        by_peers = [finding for each in self.measurements.values() for finding in errors(each.findings)]
+        return seen or by_peers[:1] or ([self.outlier] if self.outlier else [])
 
 
-def _completion(host: str, outcome: Outcome, reading: Reading, options: Json) -> list[Finding]:
-    if reading.wrong:
-        message = f"{reading.wrong:,} values that {host} received were wrong."
-        return [Finding("nccl_wrong_values", message, "Do not train here: test the GPUs' memory and the adapters.")]
+def measure(trial: Trial, outcomes: dict[str, Outcome], options: Json) -> dict[str, Measurement]:
+    readings = {host: _read(outcome.log) for host, outcome in outcomes.items()}
+    floor = None if trial.hca else options["min_busbw_gbs"]
+    if floor is None and len(trial.targets) > 1 and not trial.hca:
+        floors = [derived_floor(each, readings[each.host].started.get("ports", []), options) for each in trial.targets]
+        floor = min(filter(None, floors), default=None)
+    return {
+        each.host: _measure(trial, each, outcomes[each.host], readings[each.host], floor, options)
+        for each in trial.targets
+    }
+
+
+def wrong_values(reading: Reading, where: str) -> list[Finding]:
+    if not reading.wrong:
+        return []
+    message = f"{reading.wrong:,} of the values received {where} were wrong."
+    return [Finding("nccl_wrong_values", message, "Do not train here: test the GPUs' memory and the adapters.")]
+
+
+def wrong_path(reading: Reading, require: str, where: str) -> list[Finding]:
+    transport = reading.nccl.transport
+    if require == "any" or (transport in TRANSPORTS and TRANSPORTS.index(transport) >= TRANSPORTS.index(require)):
+        return []
+    if transport in TRANSPORTS:
+        return [reading.nccl.slow_path("error")]
+    message = f"NCCL logged no channel between nodes {where}, so {require} is not proved."
+    return [Finding("nccl_no_evidence", message, "It takes a job on two nodes or more, with NCCL_DEBUG=INFO.")]
+
+
+def too_slow(reading: Reading, floor: float | None, where: str) -> list[Finding]:
+    seen = reading.busbw_gbs or 0
+    if not floor or seen >= floor:
+        return []
+    return [
+        Finding(
+            "nccl_slow", f"Bus bandwidth {where} reached {seen:.3g} GB/s; at least {floor:.3g} is expected.", SLOW_FIX
+        )
+    ]
+
+
+def _read(log: str) -> Reading:
+    reading = Reading()
+    for line in log.splitlines():
+        reading.read(line)
+    return reading
+
+
+def _measure(
+    trial: Trial, target: Target, outcome: Outcome, reading: Reading, floor: float | None, options: Json
+) -> Measurement:
+    where, has_peers, gloo = f"on {target.host}", len(trial.targets) > 1, options["backend"] == "gloo"
+    findings = [
+        *reading.nccl.problems(),
+        *(wrong_values(reading, where) or _unfinished(outcome, reading, where, options)),
+    ]
+    if not errors(findings):
+        # Through one chosen adapter, the GPU may rightly be too far away for GPUDirect.
+        require = "rdma" if trial.hca and options["require"] == "gdrdma" else options["require"]
+        if gloo and require != "any":
+            message = f"gloo uses TCP, so it cannot prove {require} {where}."
+            findings.append(Finding("nccl_socket", message, "Use backend: nccl, or set require: any."))
+        elif has_peers:
+            findings += wrong_path(reading, require, where)
+        findings += too_slow(reading, floor if has_peers or options["command"] else None, where)
+    return Measurement(
+        "socket" if gloo and has_peers else reading.nccl.transport,
+        reading.busbw_gbs,
+        floor,
+        reading.peaks,
+        reading.nccl.version,
+        [finding.on(target.host) for finding in findings],
+    )
+
+
+def _unfinished(outcome: Outcome, reading: Reading, where: str, options: Json) -> list[Finding]:
     if outcome.exit_code is None:
-        stage = "a collective hung" if reading.joined else "its ranks never met their peers"
-        message = f"The probe on {host} did not finish within {options['timeout']} s: {stage}."
+        stage = "a collective hung or crawled" if reading.joined else "its ranks never met their peers"
+        message = f"The probe {where} did not finish within {options['timeout']} s: {stage}."
         return [Finding("nccl_timeout", message, "Check the network between the hosts, and read the probe's log.")]
     if outcome.exit_code or not reading.complete:
         raised = _EXCEPTION.search(outcome.log)
         said = raised[1][:300] if raised else last_line(outcome.log) or "it printed nothing"
-        message = f"The probe on {host} exited with {outcome.exit_code} before it was through: {said}"
+        message = f"The probe {where} exited with {outcome.exit_code} before it was through: {said}"
         return [Finding("nccl_probe_failed", message, "Read the probe's log; it needs PyTorch, and CUDA for NCCL.")]
     return []
-
-
-def _path(host: str, reading: Reading, transport: str, options: Json) -> list[Finding]:
-    require = options["require"]
-    if require == "any" or (transport in TRANSPORTS and TRANSPORTS.index(transport) >= TRANSPORTS.index(require)):
-        return []
-    if options["backend"] == "gloo":
-        message = f"gloo uses TCP, so it cannot show that {host} has {require}."
-        return [Finding("nccl_socket", message, "Use backend: nccl, or set require: any.")]
-    if transport in TRANSPORTS:
-        return [reading.nccl.slow_path("error")]
-    message = f"NCCL logged no channel from {host} to another node, so {require} is not proved."
-    return [Finding("nccl_no_evidence", message, "Check that nothing in the image redirects NCCL's debug output.")]
-
-
-def _bandwidth(host: str, reading: Reading, options: Json) -> list[Finding]:
-    floor, seen = options["min_busbw_gbs"], reading.busbw_gbs or 0
-    if not floor or seen >= floor:
-        return []
-    message = f"The all-reduce on {host} reached {seen:.3g} GB/s of bus bandwidth; at least {floor:g} is expected."
-    return [Finding("nccl_slow", message, "Check the rates of the fabric ports, the PCIe links and ACS.")]

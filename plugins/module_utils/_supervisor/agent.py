@@ -14,8 +14,9 @@ import threading
 import time
 from dataclasses import asdict
 
+from .._common import processes
 from .._common.findings import Finding, FleetError, Json
-from . import processes
+from .._common.network import own_address
 from .crash_log import CrashLog
 from .node_files import NodeFiles
 
@@ -71,7 +72,7 @@ class Agent:
             "running": latest.get("id") if files.is_kept() else None,
             "finished": bool(latest.get("finished")),
             "done_file": _exists(done_file, chdir),
-            "address": _own_address(),
+            "address": own_address(),
             "free_port": _free_port(),
         }
 
@@ -190,16 +191,6 @@ def _await_release(files: NodeFiles, seconds: float) -> None:
 
 def _exists(path: str | None, folder: str | None) -> bool:
     return bool(path) and os.path.exists(os.path.join(folder or "", path or ""))
-
-
-def _own_address() -> str:
-    """The source address of the default route. Connecting a UDP socket sends nothing."""
-    try:
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            probe.connect(("192.0.2.1", 9))
-            return str(probe.getsockname()[0])
-    except OSError:
-        return socket.getfqdn()
 
 
 def _free_port() -> int:

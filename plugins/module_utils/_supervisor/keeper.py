@@ -9,8 +9,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from .._common import state
-from . import processes
+from .._common import processes, state
 from .node_files import NodeFiles
 
 _PR_SET_CHILD_SUBREAPER = 36

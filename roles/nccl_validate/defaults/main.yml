@@ -1,2 +1,2 @@
 ---
-nccl_validate_enabled: "{{ gpufleet_kubernetes | default(true) }}"
+nccl_validate_enabled: true

@@ -6,5 +6,5 @@ argument_specs:
       nccl_validate_enabled:
         description:
           - Whether to run the check. Its options are in C(gpufleet_nccl).
-          - By default C(gpufleet_kubernetes), or else V(true).
         type: bool
+        default: true

@@ -17,6 +17,8 @@ _WORST_FIRST = ("error", "warning", "info")
 def check(options: Json) -> Json:
     hardware = gather(options)
     evidence = collect(hardware.smi, Path(options["sysfs_root"]), options["nvme_paths"])
+    for gpu in hardware.facts["gpus"] or []:
+        gpu["nvlinks"] = (evidence.nvlinks or {}).get(gpu["index"], {}).get("active", 0)
     findings = [*hardware.findings, *judge(hardware.facts, evidence, options)]
     findings = [finding for finding in findings if finding.code not in options["ignore"]]
     findings.sort(key=lambda finding: _WORST_FIRST.index(finding.severity))

@@ -38,10 +38,14 @@ def variables(settings: Json, ports: list[Json], interface: str | None, log_fold
         "GLOO_SOCKET_IFNAME": interface,
         "NCCL_NET_GDR_LEVEL": settings["gdr_level"],
         "NCCL_IB_GID_INDEX": settings["gid_index"],
+        # On two nodes a tree reports more than the wire can carry.
+        "NCCL_ALGO": "Ring" if settings["nodes"] == 2 else None,
         "OMP_NUM_THREADS": 1,
     }
     defaults = {name: str(value) for name, value in chosen.items() if value not in (None, [])}
     evidence = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET,P2P,SHM", "NCCL_DEBUG_FILE": f"{log_folder}/%h.%p"}
+    if settings["command"]:  # its ranks on other hosts can report only through its output
+        del evidence["NCCL_DEBUG_FILE"]
     return {**defaults, **os.environ, **evidence}
 
 

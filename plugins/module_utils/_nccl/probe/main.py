@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
+from ..._common import processes
 from ..._common.findings import Json
 from .environment import probe_interface, probe_ports, variables
 from .events import emit
 
 SETTINGS = "GPUFLEET_PROBE_SETTINGS"
+OUT_OF_TIME = 124
 
 
 def main() -> int:
@@ -24,15 +29,33 @@ def main() -> int:
 
         run_rank(settings)
         return 0
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(OUT_OF_TIME))
+    mark = secrets.token_hex(8)
     with tempfile.TemporaryDirectory() as log_folder:
-        return _run_torchrun(settings, log_folder)
+        try:
+            return _run(settings, mark, log_folder)
+        finally:
+            processes.kill_all(mark, spare=None, patience=10)
 
 
-def _run_torchrun(settings: Json, log_folder: str) -> int:
+def _run(settings: Json, mark: str, log_folder: str) -> int:
     ports, interface = probe_ports(settings), probe_interface(settings)
     emit("started", ports=ports, interface=interface, ranks=settings["ranks"])
-    command = [
-        *(sys.executable, "-m", "torch.distributed.run"),
+    environment = {**variables(settings, ports, interface, log_folder), processes.MARK: mark}
+    job = subprocess.Popen(settings["command"] or _torchrun(settings), env=environment)
+    deadline = time.monotonic() + (settings["deadline"] or float("inf"))
+    relayed: dict[Path, int] = {}
+    while job.returncode is None and time.monotonic() < deadline:
+        with suppress(subprocess.TimeoutExpired):
+            job.wait(0.5)
+        _relay(Path(log_folder), relayed)
+    return OUT_OF_TIME if job.returncode is None else job.returncode
+
+
+def _torchrun(settings: Json) -> list[str]:
+    return [
+        *([settings["torchrun"]] if settings["torchrun"] else [sys.executable, "-m", "torch.distributed.run"]),
         f"--nnodes={settings['nodes']}",
         f"--node_rank={settings['node_rank']}",
         f"--nproc_per_node={settings['ranks']}",
@@ -41,16 +64,6 @@ def _run_torchrun(settings: Json, log_folder: str) -> int:
         f"--rdzv_conf=timeout={settings['patience']}",
         *(sys.argv[0], "rank"),
     ]
-    torchrun = subprocess.Popen(command, env=variables(settings, ports, interface, log_folder))
-    signal.signal(signal.SIGTERM, lambda *_: torchrun.terminate())
-    relayed: dict[Path, int] = {}
-    while True:
-        try:
-            return torchrun.wait(0.5)
-        except subprocess.TimeoutExpired:
-            continue
-        finally:
-            _relay(Path(log_folder), relayed)
 
 
 def _relay(folder: Path, relayed: dict[Path, int]) -> None:

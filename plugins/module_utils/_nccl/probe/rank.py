@@ -16,6 +16,9 @@ from .events import emit
 
 _PERIOD = 7  # values stay small, so float32 sums are exact at any fleet size
 _REPEATS = 3
+# Renamed in recent PyTorch.
+_all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+_reduce_scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
 
 Operation = Callable[[], torch.Tensor]
 
@@ -24,7 +27,7 @@ def run_rank(settings: Json) -> None:
     local_rank = int(os.environ["LOCAL_RANK"])
     device = torch.device("cpu")
     if settings["backend"] == "nccl":
-        device = torch.device("cuda", local_rank)
+        device = torch.device("cuda", settings["first_gpu"] + local_rank)
         torch.cuda.set_device(device)
     dist.init_process_group(settings["backend"], timeout=timedelta(seconds=settings["patience"]))
     emit("joined", rank=dist.get_rank())
@@ -68,13 +71,13 @@ def _prepare(collective: str, share: int, device: torch.device) -> tuple[Operati
     if collective == "all_gather":
         mine, gathered = tiled(cycle_of(rank), share), torch.zeros(share * ranks, device=device)
         expected = torch.cat([tiled(cycle_of(sender), share) for sender in range(ranks)])
-        return _returning(gathered, lambda: dist.all_gather_into_tensor(gathered, mine)), expected
+        return _returning(gathered, lambda: _all_gather(gathered, mine)), expected
     whole = tiled(cycle_of(rank), share * ranks)
     total = tiled([sum(values) for values in zip(*map(cycle_of, range(ranks)))], share * ranks)
     if collective == "all_reduce":
         return _returning(whole, lambda: dist.all_reduce(whole)), total
     part = torch.zeros(share, device=device)
-    return _returning(part, lambda: dist.reduce_scatter_tensor(part, whole)), total[rank * share : (rank + 1) * share]
+    return _returning(part, lambda: _reduce_scatter(part, whole)), total[rank * share : (rank + 1) * share]
 
 
 def _returning(output: torch.Tensor, call: Callable[[], object]) -> Operation:

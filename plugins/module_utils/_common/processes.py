@@ -1,4 +1,4 @@
-"""Finds and ends the processes of one attempt, and no others."""
+"""Finds and ends the processes of one attempt at a run or a probe, and no others."""
 
 from __future__ import annotations
 

@@ -1,0 +1,15 @@
+"""How other hosts reach this one."""
+
+from __future__ import annotations
+
+import socket
+
+
+def own_address() -> str:
+    """The source address of the default route. Connecting a UDP socket sends nothing."""
+    try:
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.connect(("192.0.2.1", 9))
+            return str(probe.getsockname()[0])
+    except OSError:
+        return socket.getfqdn()

@@ -1,0 +1,48 @@
+"""Judges logs that users already have, in constant memory."""
+
+from __future__ import annotations
+
+import glob
+import gzip
+import os
+from collections.abc import Iterator
+
+from .._common.findings import FleetError, Json, errors
+from .conclusions import Conclusion
+from .outcome import Reading
+from .verdict import Measurement, too_slow, wrong_path, wrong_values
+
+_LONGEST_LINE = 1 << 14
+
+
+def judge_files(options: Json) -> Conclusion:
+    """All the files are taken for one job."""
+    reading, where = Reading(), "in these logs"
+    for path in _files(options["logs"]):
+        try:
+            with (gzip.open if path.endswith(".gz") else open)(path, "rt", encoding="utf-8", errors="replace") as file:
+                while line := file.readline(_LONGEST_LINE):
+                    reading.read(line)
+        except (OSError, EOFError) as error:
+            raise FleetError("log_unreadable", f"{path} cannot be read: {error}.", "Correct logs.") from error
+    findings = [*reading.nccl.problems(), *wrong_values(reading, where)]
+    says_nothing = reading.nccl.transport == "unknown" and not reading.busbw_gbs
+    findings += wrong_path(
+        reading, "rdma" if says_nothing and options["require"] == "any" else options["require"], where
+    )
+    findings += too_slow(reading, options["min_busbw_gbs"], where)
+    codes = {finding.code for finding in errors(findings)}
+    verdict = "fail" if codes - {"nccl_no_evidence"} else "inconclusive" if codes else "pass"
+    measured = Measurement(
+        reading.nccl.transport, reading.busbw_gbs, options["min_busbw_gbs"], reading.peaks, reading.nccl.version
+    )
+    return Conclusion(verdict, findings, measured)
+
+
+def _files(patterns: list[str]) -> Iterator[str]:
+    for pattern in patterns:
+        expanded = os.path.join(glob.escape(pattern), "*") if os.path.isdir(pattern) else pattern
+        found = [pattern] if os.path.isfile(pattern) else sorted(filter(os.path.isfile, glob.glob(expanded)))
+        if not found:
+            raise FleetError("log_unreadable", f"No file on the controller matches {pattern}.", "Correct logs.")
+        yield from found

@@ -1,0 +1,56 @@
+"""Keeps new pods off the Nodes that probes have named, until they pass again."""
+
+from __future__ import annotations
+
+from .._common.findings import Finding, FleetError, Json
+from .._common.text import some
+from .._kube.api import Api, ApiError
+from .._kube.kinds import NODE
+from .._kube.nodes import has_gpus
+
+LABEL = "gpu.quarantine"
+TAINT = {"key": "gpufleet.ops/quarantine", "value": "nccl", "effect": "NoSchedule"}
+
+_TRIES = 5
+
+
+def is_quarantined(node: Json) -> bool:
+    return any(taint["key"] == TAINT["key"] for taint in node.get("spec", {}).get("taints", []))
+
+
+def plan(
+    nodes: dict[str, Json], bad: list[str], good: list[str], most_percent: float
+) -> tuple[dict[str, bool], Finding | None]:
+    """Whether each Node that must change goes in or comes out, and the reason if none may go in."""
+    inside = {name for name, node in nodes.items() if is_quarantined(node)}
+    changes = {name: False for name in good if name in inside}
+    entering = [name for name in bad if name in nodes and name not in inside]
+    total, fleet = len(inside) - len(changes) + len(entering), sum(map(has_gpus, nodes.values()))
+    if entering and total * 100 > most_percent * fleet:
+        message = (
+            f"{some(entering)} stayed in service: {total} of the {fleet} GPU Nodes would be in quarantine, "
+            f"and at most {most_percent:g}% may."
+        )
+        fix = "Look for a fault that they share, or raise max_quarantine_percent."
+        return changes, Finding("quarantine_refused", message, fix)
+    return {**changes, **dict.fromkeys(entering, True)}, None
+
+
+def move(api: Api, name: str, *, inside: bool) -> None:
+    # Taints are one value to the API server, so the version guards against losing someone else's new one.
+    for tries_left in reversed(range(_TRIES)):
+        node = api.get(NODE, name)
+        if node is None:
+            raise FleetError("node_not_found", f"The Node {name} is gone.", "None, if it was removed on purpose.")
+        others = [taint for taint in node["spec"].get("taints", []) if taint["key"] != TAINT["key"]]
+        metadata = {
+            "resourceVersion": node["metadata"]["resourceVersion"],
+            "labels": {LABEL: "nccl" if inside else None},
+        }
+        try:
+            api.merge(NODE, name, {"metadata": metadata, "spec": {"taints": [*others, TAINT] if inside else others}})
+        except ApiError as error:
+            if error.status != 409 or not tries_left:
+                raise
+        else:
+            return
