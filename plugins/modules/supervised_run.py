@@ -12,7 +12,8 @@ description:
     controller. It reaches the hosts with the inventory's SSH settings, and relaunches the job when any rank fails.
   - The script resumes by itself, from its own checkpoint.
   - Starting a run that is running changes nothing, and one that has ended is not run again without O(restart).
-  - Nothing is launched while one of O(hosts) has failed earlier in the playbook or is outside C(--limit).
+  - Nothing is launched while one of O(hosts) has failed earlier in the playbook, is outside C(--limit), or failed its
+    last M(gpufleet.ops.nccl_check) from this controller.
   - It acts once for all the task's hosts, so a loop needs C(run_once), and the free strategy is refused.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -76,6 +77,10 @@ options:
     default: 120
   restart:
     description: Run again a run that has ended, or replace a running one whose hosts, command or environment changed.
+    type: bool
+    default: false
+  ignore_nccl_check:
+    description: Launch although a host failed its last NCCL check.
     type: bool
     default: false
   wait:

@@ -68,6 +68,10 @@ class Fleet:
         options = {name: variables.get(f"gpufleet_{name}") for name in ("kubeconfig", "context")}
         return {name: value for name, value in options.items() if value}
 
+    def identity(self, host: str) -> str:
+        """With its address, as two inventories may use one name."""
+        return f"{host} {self._variables['hostvars'][host].get('ansible_host', host)}"
+
     def node_name(self, host: str) -> str:
         return node_name(host, self._variables["hostvars"][host])
 

@@ -60,7 +60,7 @@ class FleetAction(ActionBase):
     def _collect(self, task: RunningTask, fleet: Fleet) -> Json:
         folder = Path(vars(constants)["DEFAULT_LOCAL_TMP"]) / f"gpufleet-{task.id}"
         folder.mkdir(exist_ok=True)
-        asked = _digest(json.dumps(self._task.args, sort_keys=True, default=str))
+        asked = _digest(json.dumps(self._given(fleet), sort_keys=True, default=str))
         mine = folder / _digest(fleet.me)
         with locked(folder / "lock"):
             if not mine.exists():
@@ -76,9 +76,12 @@ class FleetAction(ActionBase):
             raise FleetError("bad_option", message, "Give all hosts the same options, or use a task for each group.")
         return dict(left["result"])
 
+    def _given(self, fleet: Fleet) -> Json:
+        return {**self.defaults(fleet), **self._task.args}
+
     def _lead(self, fleet: Fleet) -> dict[str, Json]:
         try:
-            options = validated(self.MODULE, {**self.defaults(fleet), **self._task.args})
+            options = validated(self.MODULE, self._given(fleet))
             if unknown := fleet.unknown(options.get("hosts") or []):
                 message = f"The inventory has no host {some(unknown)}."
                 raise FleetError("bad_option", message, "Name hosts as the inventory does, e.g. groups['gpu_nodes'].")

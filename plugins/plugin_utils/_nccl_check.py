@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, FleetError, Json
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, FleetError, Json, errors
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import count, some
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.kinds import NODE
@@ -46,6 +46,8 @@ class Check:
             elif found.targets:
                 conclusions.update(self._probe(found))
         conclusions = {host: conclusions[host] for host in self._hosts}
+        if not check_mode:
+            self._remember(conclusions, found)
         last_passed = self._last_passes(conclusions, found)
         coverage = report.apply_coverage(conclusions, 0 if check_mode else self._options["min_coverage_percent"])
         moved = self._quarantine(conclusions) if self._options["quarantine"] else {}
@@ -100,14 +102,18 @@ class Check:
         priority_class = admission.patient_priority_class(self._api, self._options["priority_class"])
         return PodLauncher(self._api, program, {**self._options, "priority_class": priority_class})
 
+    def _remember(self, conclusions: dict[str, Conclusion], found: Survey) -> None:
+        passed = [host for host, each in conclusions.items() if each.verdict == "pass"]
+        failed = [host for host, each in conclusions.items() if errors(each.findings)]
+        when = self._records.started
+        passes = {
+            found.machines[host]: {"time": when, "transport": conclusions[host].measurement.transport}
+            for host in passed
+        }
+        self._records.remember(passes, list(map(self._fleet.identity, passed)), list(map(self._fleet.identity, failed)))
+
     def _last_passes(self, conclusions: dict[str, Conclusion], found: Survey) -> dict[str, Json | None]:
-        if passed := {
-            found.machines[host]: {"time": self._records.started, "transport": each.measurement.transport}
-            for host, each in conclusions.items()
-            if each.verdict == "pass"
-        }:
-            self._records.note_passes(passed)
-        passes = self._records.passes()
+        passes = self._records.history()["passes"]
         last = {host: passes.get(machine) for host, machine in found.machines.items()}
         for host, conclusion in conclusions.items():
             if conclusion.verdict == "skipped":

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, FleetError, Json, failure
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import request
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import some
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.records import Records
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._bundle import bundle
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet, findings_of
@@ -34,7 +35,7 @@ def start(options: Json, fleet: Fleet, *, check_mode: bool) -> Json:
     settings["env"] = {name: str(value) for name, value in options["env"].items()}
     settings["routes"] = {host: route_to(host, fleet.task) for host in hosts}
     settings["bundle"] = bundle("_supervisor.main", "_supervisor/*.py", "_common/*.py", trainkit=True)
-    withheld = _reason_to_withhold(options["name"], hosts, fleet)
+    withheld = _reason_to_withhold(options, fleet)
     return on_orchestrator(
         fleet,
         control.start,
@@ -60,8 +61,9 @@ def wait(run: Json, fleet: Fleet, say: Callable[[str], None]) -> Json:
     return run
 
 
-def _reason_to_withhold(name: str, hosts: list[str], fleet: Fleet) -> Finding | None:
+def _reason_to_withhold(options: Json, fleet: Fleet) -> Finding | None:
     """A run is never launched on fewer hosts than it declares."""
+    name, hosts = options["name"], options["hosts"]
     if failed := sorted(fleet.failed() & set(hosts)):
         message = f"The run {name} was not launched, as {some(failed)} failed earlier in this playbook."
         fix = "Mend what was reported above, or take the host out of the run."
@@ -69,4 +71,8 @@ def _reason_to_withhold(name: str, hosts: list[str], fleet: Fleet) -> Finding | 
     if left_out := fleet.outside_limit(hosts):
         message = f"The run {name} was not launched, as --limit leaves out {some(left_out)}."
         return Finding("run_withheld", message, "Run again with all of its hosts.", "warning")
+    failures = {} if options["ignore_nccl_check"] else Records().history()["failures"]
+    if unproven := [f"{host} ({failures[key]})" for host in hosts if (key := fleet.identity(host)) in failures]:
+        message = f"The run {name} was not launched, as the last NCCL check failed on {some(unproven)}."
+        return Finding("run_withheld", message, "Mend that and run the check again, or set ignore_nccl_check: true.")
     return None

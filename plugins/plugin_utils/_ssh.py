@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from typing import Any
 
 from ansible import constants
 from ansible.module_utils.parsing.convert_bool import boolean
@@ -31,17 +32,23 @@ def route_to(host: str, task: RunningTask) -> Json:
     python = str(variables.get("ansible_python_interpreter", "auto"))
     if python.startswith("auto"):
         python = variables.get("ansible_facts", {}).get("discovered_interpreter_python", "python3")
-    words = shlex.split(python)
-    if boolean(variables.get("ansible_become", task.keyword("become")), strict=False):
-        words = [
-            "sudo",
-            "-n",
-            "-H",
-            "-u",
-            str(variables.get("ansible_become_user", task.keyword("become_user")) or "root"),
-            *words,
-        ]
+    words = [*_become(host, variables, task, command), *shlex.split(python)]
     return {"command": command, "python": words, "address": variables.get("gpu_address")}
+
+
+def _become(host: str, variables: Variables, task: RunningTask, command: list[str]) -> list[str]:
+    def setting(name: str) -> Any:
+        return variables.get(f"ansible_{name}", task.keyword(name))
+
+    user = str(setting("become_user") or "root")
+    login = command[command.index("-l") + 1] if "-l" in command else None
+    if not boolean(setting("become"), strict=False) or user == login:
+        return []
+    method = str(setting("become_method") or "sudo").rpartition(".")[2]
+    if method != "sudo":
+        message = f"{host} uses become with {method}, and the supervisor can use only sudo without a password."
+        raise FleetError("bad_option", message, "Use sudo, or an SSH user that needs no become.")
+    return ["sudo", "-n", "-H", "-u", user]
 
 
 def _ssh_command(host: str, variables: Variables, task: RunningTask) -> list[str]:

@@ -2,9 +2,9 @@
 
 import sys
 
-from tests.benchmarks import labels
+from tests.benchmarks import labels, nccl
 
-BENCHMARKS = {"labels": labels.measure}
+BENCHMARKS = {"labels": labels.measure, "nccl_logs": nccl.measure_logs, "nccl_noise": nccl.measure_noise}
 
 
 def main(names: list[str]) -> int:

@@ -13,7 +13,7 @@ FLEET = 256
 PEER_FLEET = 64  # the peer starts a process for each host, so its time is scaled from this many
 
 _OURS = {
-    "gpufleet.ops.node_labels": {"nodes": "{{ ansible_play_batch | gpufleet.ops.fleet_labels(hostvars) }}"},
+    "gpufleet.ops.node_labels": {"nodes": "{{ dict(ansible_play_batch | zip(ansible_play_batch | map('extract', hostvars, 'labels'))) }}"},
     "run_once": True,
 }
 _PEER = {
@@ -30,19 +30,17 @@ _GPU = {"name": "NVIDIA H100 80GB HBM3", "memory_mib": 81559, "mig_enabled": Fal
 def measure() -> Iterator[Ratio]:
     with fresh_lab("--nodes", "1") as lab:
         _add_nodes(lab, range(FLEET))
-        ours = statistics.median(_relabel(lab, _OURS, FLEET, pool) for pool in "abc")
+        ours = statistics.median(_relabel(lab, _OURS, FLEET, pool, "gpu.pool") for pool in "abc")
         start_up = _relabel(lab, {"ansible.builtin.meta": "noop"}, PEER_FLEET, "a")
-        sample = _relabel(lab, _PEER, PEER_FLEET, "a")
+        sample = _relabel(lab, _PEER, PEER_FLEET, "a", "peer.pool")
         peer = start_up + (sample - start_up) * FLEET / PEER_FLEET
         figures = f"ours {ours:.1f} s; peer {sample:.0f} s for {PEER_FLEET}, so {peer:.0f} s for {FLEET}"
         yield Ratio(f"relabelling {FLEET} Nodes, times faster than k8s", peer / ours, figures, at_least=50)
 
         _add_nodes(lab, range(FLEET, 10 * FLEET))
-        _relabel(lab, _OURS, 10 * FLEET, "c")  # while the controller manager takes in the new Nodes
-        large = _relabel(lab, _OURS, 10 * FLEET, "d")
+        _relabel(lab, _OURS, 10 * FLEET, "c", "gpu.pool")  # while the controller manager takes in the new Nodes
+        large = _relabel(lab, _OURS, 10 * FLEET, "d", "gpu.pool")
         yield Ratio("ten times the Nodes, times as long", large / ours, f"{large:.1f} s", at_most=10)
-        if len(lab("exec", "--", "kubectl", "get", "nodes", "-l", "gpu.pool=d", "-o", "name").split()) != 10 * FLEET:
-            raise SystemExit("bench: not every Node was relabelled")
 
 
 def _add_nodes(lab: Lab, numbers: range) -> None:
@@ -58,16 +56,20 @@ def _add_nodes(lab: Lab, numbers: range) -> None:
     )
 
 
-def _relabel(lab: Lab, task: dict[str, Any], hosts: int, pool: str) -> float:
+def _relabel(lab: Lab, task: dict[str, Any], hosts: int, pool: str, label: str | None = None) -> float:
     variables = {
         "gpu_pool": pool,
         "ansible_python_interpreter": sys.executable,
-        "ansible_facts": {"gpufleet": {"gpus": [_GPU] * 8, "nics": []}},
+        "hardware": {"gpus": [_GPU] * 8, "nics": []},
+        "labels": "{{ hardware | gpufleet.ops.gpu_labels(pool=gpu_pool) }}",
     }
     inventory = {"gpu_nodes": {"hosts": {f"gpu{number}": {} for number in range(hosts)}, "vars": variables}}
     play = [{"hosts": "gpu_nodes", "gather_facts": False, "tasks": [{**task, "delegate_to": "localhost"}]}]
-    command = ["ansible-playbook", "-i", _write(lab, "hosts.json", inventory), _write(lab, "play.yml", play)]
-    return lab.seconds([str(word) for word in command], {"ANSIBLE_COLLECTIONS_PATH": f".collections:{PEERS}"})
+    command = ["ansible-playbook", "-i", _write(lab, "hosts.yml", inventory), _write(lab, "play.yml", play)]
+    seconds = lab.seconds([str(word) for word in command], {"ANSIBLE_COLLECTIONS_PATH": f".collections:{PEERS}"})
+    if label and len(lab("exec", "--", "kubectl", "get", "nodes", "-l", f"{label}={pool}", "-o", "name").split()) != hosts:
+        raise SystemExit(f"bench: not every Node got {label}")
+    return seconds
 
 
 def _write(lab: Lab, name: str, content: object) -> Path:

@@ -130,7 +130,7 @@ def test_a_rollout_refuses_what_it_must_and_stops_at_the_first_failure(lab):
 def test_the_inventory_plugin(lab):
     source = {
         "plugin": "gpufleet.ops.kubernetes",
-        "compose": {"ansible_user": "'root'"},
+        "compose": {"ansible_port": "20 + 2"},
         "keyed_groups": [{"key": "gpu_rack", "prefix": "in"}],
         "cache": True,
         "cache_plugin": "ansible.builtin.jsonfile",
@@ -151,6 +151,6 @@ def test_the_inventory_plugin(lab):
     assert groups["gpu_nodes"] == ["new", "node1", "node2", "node3", "node4"]
     assert (groups["model_H200"], groups["role_chief"], groups["in_rack2"]) == (["new"], ["node1"], ["node3", "node4"])
     assert groups["pool_mig"] == groups["mig_enabled"] == ["node4"]
-    assert first["_meta"]["hostvars"]["node1"]["ansible_user"] == "root"
+    assert first["_meta"]["hostvars"]["node1"]["ansible_port"] == 22
     assert "new" in listed()["gpu_nodes"]["hosts"]
     assert "new" not in listed("--flush-cache")["gpu_nodes"]["hosts"]

@@ -49,6 +49,9 @@ def test_no_run_is_launched_on_a_host_that_failed_the_nccl_check(lab):
     assert ran.status == 2
     assert codes(ran.task("NCCL check")["node2"]) == ["unschedulable"]
     assert "The run cifar10 was not launched, as node2 failed" in " ".join(ran.output.split())
+    later = lab.site("--tags=train")
+    assert later.status == 2
+    assert "the last NCCL check failed on node2" in later.output
     assert lab.on("node1", "ls /root/.local/state/gpufleet/ranks 2>/dev/null; true") == ""
 
 
@@ -138,3 +141,10 @@ def test_the_example_inventory_is_accepted_by_the_real_crds(lab):
         "torch-distributed-volcano",
     ]
     assert "has no HyperNodes" in " ".join(ran.output.split())
+
+
+def test_an_inventory_that_would_be_half_ignored_is_refused(lab):
+    ungrouped = lab.site("-i", lab.scratch("[gpu]\nnode1\n", ".ini"))
+    assert (ungrouped.status, "no host in the group gpu_nodes" in ungrouped.output) == (2, True)
+    per_host = lab.scratch("[gpu_nodes]\na\nb gpufleet_runs=\"[{'name': 'x'}]\"\n", ".ini")
+    assert "gpufleet_runs differs between hosts" in lab.site("-i", per_host, "--tags=train").output

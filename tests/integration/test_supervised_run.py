@@ -21,7 +21,8 @@ class Run:
 
     def options(self, script, hosts=("node1",), **options):
         command = ["--no-python", "python3", "-c", script]
-        return {"name": self.name, "hosts": list(hosts), "nproc_per_node": 1, "command": command, **options}
+        launch = {"hosts": list(hosts), "nproc_per_node": 1, "command": command, "ignore_nccl_check": True}
+        return {"name": self.name, **launch, **options}
 
     def start(self, script, **options):
         return self.lab.module("localhost", "supervised_run", **self.options(script, **options)).result
@@ -100,6 +101,13 @@ def test_a_finished_run_is_not_rerun_even_without_its_journal(run):
 
 
 def test_a_launch_error_is_reported_and_leaves_no_run(run):
-    result = run.start(SLEEP, torchrun="/opt/none/torchrun")
-    assert codes(result) == ["torchrun_missing"]
+    results = run.lab.series(
+        "localhost",
+        "supervised_run",
+        run.options(SLEEP, torchrun="/opt/none/torchrun"),
+        run.options(SLEEP, done_file="/etc/hosts"),
+        {"name": run.name, "state": "stopped"},
+        flags=["--become", "--become-method=su"],
+    )
+    assert list(map(codes, results)) == [["torchrun_missing"], ["run_finished"], ["run_unknown"]]
     assert codes(run.lab.module("localhost", "supervised_run_info", name=run.name).result) == ["run_unknown"]

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from tests.lab.paths import CHECKOUT
 
 LAB = str(CHECKOUT / "bin/lab")
@@ -122,7 +124,7 @@ class Lab:
         return self.ansible("ansible-playbook", playbook, *flags, **variables)
 
     def module(self, hosts, module, /, *flags, **options):
-        return self.ansible("ansible", hosts, "-m", f"gpufleet.ops.{module}", "-a", json.dumps(options), *flags)
+        return self.ansible("ansible", hosts, "-m", f"gpufleet.ops.{module}", "-a", json.dumps(options) if options else "", *flags)
 
     def series(self, hosts, module, *calls, flags=()):
         """Call a module once for each dict of options, in one playbook. `_check` asks for check mode."""
@@ -157,3 +159,15 @@ class Lab:
             yield
         finally:
             self.on(node, "cat > /etc/lab/gpus.json", stdin=original)
+
+
+def running_lab(tmp_path_factory, *shape):
+    """The body of a fixture."""
+    if os.geteuid() != 0:
+        pytest.skip("the lab needs root")
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    try:
+        lab("up", *shape)
+        yield lab
+    finally:
+        lab("down")

@@ -53,6 +53,7 @@ gpufleet_nccl:
   backend: gloo
   require: any
   ranks_per_node: 1
+  max_message_mib: 1
   timeout: "{{ lab_nccl_timeout | default(120) }}"
 
 lab_training_steps: 225

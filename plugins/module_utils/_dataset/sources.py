@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-import http.client
 import json
-import shutil
-import urllib.request
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 
 from .._common.findings import FleetError, Json
 from .archive import lone_top_folder, unpack
+from .download import download, shown
 from .manifest import Checksum, Manifest, describe, file_hash
 from .rclone import Rclone
 
@@ -46,12 +44,6 @@ def source_of(options: Json) -> Source:
     return Archive(src, checksum, options["strip_top_folder"])
 
 
-def shown(url: str) -> str:
-    """The address without a password or signature."""
-    parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
-
-
 class Archive:
     def __init__(self, url: str, checksum: Checksum, strip_top_folder: bool) -> None:
         self._url, self._checksum, self._strip = url, checksum, strip_top_folder
@@ -62,15 +54,7 @@ class Archive:
 
     def fetch(self, scratch: Path) -> tuple[Path, Manifest, int]:
         archive, tree = scratch / "archive", scratch / "tree"
-        with open(archive, "wb") as file:
-            try:
-                with urllib.request.urlopen(self._url, timeout=60) as response:
-                    shutil.copyfileobj(response, file, 1 << 20)
-            except (OSError, http.client.HTTPException) as error:
-                message = f"{shown(self._url)} could not be downloaded: {error}."
-                raise FleetError(
-                    "origin_failed", message, "Check src, or name a copy that this host can reach."
-                ) from None
+        download(self._url, archive)
         self._checksum.require(file_hash(archive, self._checksum.algorithm), shown(self._url))
         unpack(archive, tree, shown(self._url))
         tree = lone_top_folder(tree) if self._strip else tree

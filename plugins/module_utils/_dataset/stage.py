@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from .._common.findings import Json
+from .download import shown
 from .manifest import Manifest, damaged
-from .sources import shown, source_of
+from .sources import source_of
 from .store import Store
 
 

@@ -19,6 +19,8 @@ _MOST_RACK_MATES = 3  # after so many, the whole rack is taken to be down
 
 def first_round(racks: Racks) -> list[Pair]:
     hosts = sorted(racks, key=lambda host: racks[host] or "")
+    if len(hosts) == 3:  # any two pairs share a host, and if it is slow, nothing shows what fast is
+        return [pair for pairs in all_pairs(hosts) for pair in pairs]
     half = len(hosts) // 2
     pairs = list(zip(hosts[:half], hosts[half:]))
     return [*pairs, (hosts[0], hosts[-1])] if half and len(hosts) % 2 else pairs

@@ -1,4 +1,4 @@
-"""What checks leave on the controller: logs, reports, and when each machine last passed."""
+"""What checks leave on the controller: logs, reports, and who last passed or failed."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ FORMAT = 1
 
 
 class Records:
-    def __init__(self, output_dir: str | None) -> None:
+    def __init__(self, output_dir: str | None = None) -> None:
         self._home = state.state_home() / "nccl"
         self.started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         self.folder = Path(output_dir or self._home) / f"{re.sub('[-:]', '', self.started)}-{secrets.token_hex(2)}"
@@ -54,12 +54,19 @@ class Records:
         link.replace(self.folder.with_name("latest"))
         return {"report": str(self.folder / "report.json"), "junit": str(self.folder / "junit.xml")}
 
-    def passes(self) -> dict[str, Json]:
-        return dict((state.load(self._home / "passes.json", FORMAT) or {}).get("machines", {}))
+    def history(self) -> Json:
+        """`passes` has each machine's last pass, `failures` the time for each host that has not passed since."""
+        return state.load(self._home / "history.json", FORMAT) or {"passes": {}, "failures": {}}
 
-    def note_passes(self, passed: dict[str, Json]) -> None:
-        with state.locked(self._home / "passes.lock"):
-            state.save(self._home / "passes.json", FORMAT, {"machines": {**self.passes(), **passed}})
+    def remember(self, passes: dict[str, Json], cleared: list[str], failed: list[str]) -> None:
+        with state.locked(self._home / "history.lock"):
+            history = self.history()
+            failures = {host: when for host, when in history["failures"].items() if host not in cleared}
+            updated = {
+                "passes": {**history["passes"], **passes},
+                "failures": {**failures, **dict.fromkeys(failed, self.started)},
+            }
+            state.save(self._home / "history.json", FORMAT, updated)
 
 
 def machine_of(facts: Json) -> str:

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from .._common import state
 from .._common.findings import Finding, FleetError, Json
@@ -18,7 +19,7 @@ from .._common.text import last_line, some
 from .agent import doubled
 from .journal import IDENTITY, Journal, RunFolder, identity_of
 from .nodes import Answers, Nodes
-from .status import describe
+from .status import describe, unknown
 
 
 def start(settings: Json, *, restart: bool, withheld: Json | None, check_mode: bool) -> Json:
@@ -35,18 +36,17 @@ def start(settings: Json, *, restart: bool, withheld: Json | None, check_mode: b
                 return _leave(folder, journal, differing)
         before = journal.status if journal else "absent"
         if withheld:
-            findings = [Finding(**withheld)]
-            return {"changed": False, "name": folder.name, "status": before, "attempts": [], "findings": findings}
+            return _without_journal(folder.name, before, Finding(**withheld))
         diff = {"before": {folder.name: before}, "after": {folder.name: "running"}}
         if check_mode:
-            return {"changed": True, "name": folder.name, "status": before, "attempts": [], "diff": diff}
+            return {**_without_journal(folder.name, before), "changed": True, "diff": diff}
         return {"diff": diff, **_launch(folder, journal, settings, restart)}
 
 
 def stop(name: str, *, check_mode: bool) -> Json:
     folder = RunFolder(name)
     if folder.journal() is None:
-        return {"changed": False, "name": name, "status": "absent", "attempts": []}
+        return _without_journal(name, "absent", replace(unknown(folder).finding, severity="warning"))
     with _in_control(folder, check_mode):
         running = _journal(folder).status == "running"
         if running and not check_mode:
@@ -61,6 +61,10 @@ def await_news(name: str, attempts: int, seconds: float) -> Json:
     while folder.is_supervised() and len(_journal(folder).attempts) == attempts and time.monotonic() < deadline:
         time.sleep(0.2)
     return describe(folder, _journal(folder), "error")
+
+
+def _without_journal(name: str, status: str, *findings: Finding) -> Json:
+    return {"changed": False, "name": name, "status": status, "attempts": [], "findings": list(findings)}
 
 
 def _in_control(folder: RunFolder, check_mode: bool) -> AbstractContextManager[None]:
@@ -85,7 +89,7 @@ def _leave(folder: RunFolder, journal: Journal, differing: list[str]) -> Json:
     result = describe(folder, journal, "error")
     if differing:
         message = f"The run {journal.name} is {journal.status}, and was started with another {some(differing)}."
-        fix = "Set restart: true (-e gpufleet_restart=NAME) to run it as it is now declared, or give it a new name."
+        fix = "Run it as now declared with restart: true (-e gpufleet_restart=NAME), or rename it and its output."
         result["findings"].append(
             Finding("run_differs", message, fix, "error" if journal.status == "running" else "warning")
         )
@@ -104,13 +108,16 @@ def _launch(folder: RunFolder, journal: Journal | None, settings: Json, restart:
         journal = _journal(folder)
     journal = journal or Journal(folder.name, secrets.token_hex(4), {})
     journal.identity = identity_of(journal.id, settings)
-    if not restart and any(node["done_file"] or node["finished"] for node in found.values()):
+    if not restart and any(node["finished"] for node in found.values()):
         journal.status, journal.reason = "done", "The nodes show that it had finished before."
         folder.write(journal)
         return {**describe(folder, journal, "error"), "diff": {}}
     if done_on := [host for host, node in found.items() if node["done_file"]]:
-        message = f"{settings['done_file']} exists on {some(done_on)}, so the run {folder.name} is finished."
-        raise FleetError("run_finished", message, "Remove that file to train further, or give the run a new name.")
+        # Not recorded: the file may be another run's.
+        message = f"{settings['done_file']} exists on {some(done_on)}, so the run {folder.name} was not launched."
+        fix = "To train further, remove that file; to train anew, choose another output folder and done_file."
+        finding = Finding("run_finished", message, fix, "error" if restart else "warning")
+        return {**_without_journal(folder.name, "done", finding), "diff": {}}
 
     earlier = len(journal.attempts)
     journal.status, journal.reason, journal.first_attempt = "running", None, earlier + 1

@@ -14,7 +14,7 @@ FORMAT = 1
 EXIT_CODES = {"done": 0, "stopped": 0, "nan": 2, "gave_up": 3}
 
 # What makes a run this run. The other settings may change while it trains.
-IDENTITY = ("hosts", "command", "nproc_per_node", "env", "chdir", "torchrun")
+IDENTITY = ("hosts", "command", "nproc_per_node", "env", "chdir", "torchrun", "done_file")
 
 
 @dataclass

@@ -32,7 +32,7 @@ _RECONNECT_PAUSE = 1
 
 class NodeLost(FleetError):
     def __init__(self, host: str, reason: str) -> None:
-        fix = "Check that it is up, and that the orchestrator can log in with a key and run Python without a prompt."
+        fix = "Check that it is up, and that the orchestrator can log in by key and run Python (and sudo) unprompted."
         super().__init__("node_lost", f"{host} does not answer: {reason}", fix)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 from dataclasses import asdict
 
 from .._common.findings import Finding, FleetError, Json, Severity
@@ -12,9 +13,13 @@ def info(name: str) -> Json:
     folder = RunFolder(name)
     journal = folder.journal()
     if journal is None:
-        fix = "Check the name, and ask on the orchestrator, as the user who started it."
-        raise FleetError("run_unknown", f"There is no run named {name} in {folder.path.parent}.", fix)
+        raise unknown(folder)
     return describe(folder, journal, "warning")
+
+
+def unknown(folder: RunFolder) -> FleetError:
+    message = f"There is no run named {folder.name} in {folder.path.parent} on {socket.gethostname()}."
+    return FleetError("run_unknown", message, "Check the name, and use the inventory and account that started it.")
 
 
 def describe(folder: RunFolder, journal: Journal, severity: Severity) -> Json:

@@ -1,4 +1,12 @@
 ---
+- name: Check that all the hosts declare the same
+  ansible.builtin.assert:
+    that: ansible_play_batch | map('extract', hostvars) | map(attribute=item, default=[]) | unique | length == 1
+    fail_msg: "{{ item }} differs between hosts, and only one host's would count. Fix: Declare it once, in group_vars/all."
+    quiet: true
+  loop: [gpufleet_queues, gpufleet_runtimes]
+  run_once: true
+
 - name: Work on the cluster
   when: scheduling_kubernetes | bool
   delegate_to: localhost
