@@ -2,38 +2,22 @@
 
 from __future__ import annotations
 
-import shutil
-from typing import Any
-
-from ansible.plugins.action import ActionBase
-
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.rclone import SHIPPED
-
-_MODULE = "gpufleet.ops.dataset_stage"
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset_labels import label_hosts
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging import Staging
 
 
-class ActionModule(ActionBase):
-    """Runs the module, and again after handing the controller's rclone to a node that turns out to need one."""
+class ActionModule(FleetAction):
+    MODULE = "dataset_stage"
 
-    def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        super().run(tmp, task_vars)
-        result: dict[str, Any] = self._execute_module(_MODULE, task_vars=task_vars)
-        if not any(finding["code"] == "rclone_missing" for finding in result.get("findings", [])):
-            return result
-        if self._task.check_mode:
-            return {"changed": True, "msg": "This host would get rclone, and then compare its copy with the source."}
-        if not (rclone := shutil.which("rclone")):
-            return result
-        task = self._task.copy()
-        task.args = {"src": rclone, "dest": SHIPPED.rpartition("/")[0] + "/", "mode": "0755"}
-        copy = self._shared_loader_obj.action_loader.get(
-            "ansible.legacy.copy",
-            task=task,
-            connection=self._connection,
-            play_context=self._play_context,
-            loader=self._loader,
-            templar=self._templar,
-            shared_loader_obj=self._shared_loader_obj,
-        )
-        copied = copy.run(task_vars=task_vars)
-        return dict(copied if copied.get("failed") else self._execute_module(_MODULE, task_vars=task_vars))
+    def defaults(self, fleet: Fleet) -> Json:
+        return {**fleet.cluster(), **fleet.settings("gpufleet_staging")}
+
+    def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
+        check_mode = bool(self._task.check_mode)
+        staging = Staging(options, fleet, self._display, check_mode=check_mode)
+        staging.run()
+        label_hosts(options, fleet, staging.results, staging.found, check_mode=check_mode)
+        return staging.results

@@ -5,38 +5,64 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: dataset_stage
-short_description: Put a verified copy of a dataset on a node
+short_description: Put a verified copy of a dataset on every node, fetching it once
 version_added: 0.1.0
 description:
-  - Fetches an archive or an S3 prefix, verifies it, and only then makes O(dest) a link to it.
-  - A folder at O(dest) that holds anything and is not ours is never touched.
-  - S3 transfers use rclone. A node that has none gets the controller's.
+  - Each host takes a share from the origin and the rest from its peers. Hosts that have the dataset fill new ones.
+  - O(dest) is a link to a verified version, or absent. Transfers resume, and an update fetches only what changed.
+  - A folder at O(dest) that is not ours is never written to. If it is this dataset, it is accepted as it is.
+  - Options that the task leaves out come from the inventory variables C(gpufleet_staging), C(gpufleet_kubeconfig)
+    and C(gpufleet_context).
+  - It acts for all the task's hosts at once, so their options must be the same. To stage several datasets, loop over
+    M(ansible.builtin.include_tasks).
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
+  - gpufleet.ops.kubernetes
 options:
   src:
-    description: An C(s3://bucket/prefix), or the C(http) or C(https) address of a tar or zip archive.
+    description:
+      - An C(s3://bucket/prefix), the C(http) or C(https) address of a tar or zip archive, or the absolute path of a
+        folder or an archive that all the hosts see.
     type: str
+  mirrors:
+    description: More addresses of an archive. They are tried after O(src), but before the address of a O(preset).
+    type: list
+    elements: str
+    default: []
+  from_controller:
+    description: O(src) is a folder or an archive on the controller.
+    type: bool
+    default: false
   preset:
     description: A well-known dataset. It supplies the official O(src) and O(checksum), unless you give them.
     type: str
     choices: [cifar10]
+  state:
+    description: V(absent) removes every version and the labels, unless something is reading one.
+    type: str
+    choices: [present, absent]
+    default: present
+  hosts:
+    description: Only these of the task's hosts take part.
+    type: list
+    elements: str
   dest:
     description: The absolute path at which the node has the dataset.
-    type: path
+    type: str
     required: true
   checksum:
     description:
-      - For an archive, which needs one, that of the file, as V(md5:HEX), V(sha1:HEX), V(sha256:HEX) or V(sha512:HEX).
-      - For S3, the RV(digest) of the whole tree. Without it, O(dest) follows whatever the prefix holds.
+      - For an archive, that of the file, as V(md5:HEX), V(sha1:HEX), V(sha256:HEX) or V(sha512:HEX).
+        A download needs one.
+      - For S3 or a folder, the RV(digest) of the whole tree. Without it, O(dest) follows whatever the source holds.
     type: str
   strip_top_folder:
     description: When an archive holds one folder and nothing beside it, that folder becomes O(dest).
     type: bool
     default: true
   verify:
-    description: V(quick) trusts files whose size and time match the manifest. V(full) hashes every file again.
+    description: V(quick) trusts files whose size and time match the manifest. V(full) hashes them all. Both repair.
     type: str
     choices: [quick, full]
     default: quick
@@ -56,6 +82,63 @@ options:
       secret_key:
         description: The secret key.
         type: str
+      ca_cert:
+        description: The PEM text of the authority that signed the store's certificate.
+        type: str
+      etag_is_md5:
+        description: Turn this off for a bucket encrypted with KMS, whose ETags only look like MD5 sums.
+        type: bool
+        default: true
+  owner:
+    description: The files' user, by name or id. By default the one that the task runs as.
+    type: str
+  group:
+    description: The files' group, by name or id.
+    type: str
+  mode:
+    description: The files' mode. Whoever may read the files may enter the folders.
+    type: raw
+    default: "0644"
+  keep_versions:
+    description: How many earlier versions stay although nothing uses them.
+    type: int
+    default: 1
+  require_mount:
+    description: Refuse if O(dest) would be on the root disk.
+    type: bool
+    default: false
+  min_free_percent:
+    description: The share of the disk to leave free. By default 15 on the kubelet's disks, and 0 on others.
+    type: float
+  max_rate_gbit:
+    description: The most that each host receives, in 10^9 bits a second.
+    type: float
+  stall_timeout:
+    description: Seconds of silence from the origin after which a request is given up.
+    type: int
+    default: 60
+  peers:
+    description: Whether hosts fetch from each other. That traffic needs a one-time secret, but is not encrypted.
+    type: bool
+    default: true
+  peer_port:
+    description: The TCP port on which hosts serve each other. By default one from 20000 to 29399.
+    type: int
+  rclone:
+    description:
+      - For hosts that have no rclone 1.63 or later, the program or the pinned release's zip, on the controller.
+      - By default the controller downloads the pinned release; failing that, it sends its own, with a warning.
+    type: path
+  rclone_checksum:
+    description: The checksum of the program in O(rclone).
+    type: str
+  label:
+    description: Where there is a cluster, label each Node C(dataset.gpufleet.ops/NAME) with the digest's first 32 digits.
+    type: bool
+    default: true
+  name:
+    description: The dataset's name in its label. By default the last part of O(dest).
+    type: str
 """
 
 EXAMPLES = r"""
@@ -68,6 +151,7 @@ EXAMPLES = r"""
   gpufleet.ops.dataset_stage:
     src: s3://datasets/imagenet-shards
     dest: /mnt/nvme/dataset
+    require_mount: true
     s3:
       endpoint: https://s3.example.com
       access_key: "{{ vault_s3_access_key }}"
@@ -77,7 +161,7 @@ EXAMPLES = r"""
 RETURN = r"""
 dest:
   description: Where the node has the dataset.
-  returned: success
+  returned: always
   type: str
 path:
   description: The version that O(dest) links to. It stays whole when O(dest) moves on.
@@ -109,38 +193,3 @@ findings:
   type: list
   elements: dict
 """
-
-from ansible.module_utils.basic import AnsibleModule
-
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.stage import stage
-
-
-def main() -> None:
-    module = AnsibleModule(
-        argument_spec={
-            "src": {"type": "str"},
-            "preset": {"type": "str", "choices": ["cifar10"]},
-            "dest": {"type": "path", "required": True},
-            "checksum": {"type": "str"},
-            "strip_top_folder": {"type": "bool", "default": True},
-            "verify": {"type": "str", "choices": ["quick", "full"], "default": "quick"},
-            "s3": {
-                "type": "dict",
-                "options": {
-                    "endpoint": {"type": "str"},
-                    "region": {"type": "str"},
-                    "access_key": {"type": "str", "no_log": True},
-                    "secret_key": {"type": "str", "no_log": True},
-                },
-                "required_together": [["access_key", "secret_key"]],
-            },
-        },
-        required_one_of=[["src", "preset"]],
-        supports_check_mode=True,
-    )
-    finish(module, lambda: stage(module.params, check_mode=module.check_mode))
-
-
-if __name__ == "__main__":
-    main()

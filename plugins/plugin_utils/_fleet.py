@@ -9,6 +9,7 @@ from ansible.module_utils.parsing.convert_bool import boolean
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, FleetError, Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import last_line
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_name
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._internals import RunningTask
 
@@ -54,6 +55,15 @@ class Fleet:
 
     def has_kubernetes(self) -> bool:
         return bool(boolean(self.task.variables_of(self.me).get("gpufleet_kubernetes", True)))
+
+    def optional_cluster(self, options: Json) -> Api | None:
+        """For work that is useful with Kubernetes and possible without."""
+        try:
+            return Api.of(options) if self.has_kubernetes() else None
+        except FleetError as error:
+            if options["kubeconfig"] or error.finding.code not in ("kubeconfig_missing", "kube_client_missing"):
+                raise
+            return None
 
     def settings(self, name: str) -> Json:
         """An inventory variable that holds a module's options."""

@@ -52,6 +52,10 @@ class RunningTask:
     def within_limit(self) -> set[str]:
         return {"localhost", *(host.name for host in self._inventory.get_hosts("all", ignore_restrictions=True))}
 
+    def turns_for(self, hosts: int) -> int:
+        """How many turns the forks need to reach so many hosts."""
+        return -(-hosts // int(context.CLIARGS.get("forks") or 5))
+
     def keyword(self, name: str) -> Any:
         return getattr(self._task, name)
 

@@ -70,12 +70,7 @@ class Check:
     def _cluster(self) -> Api | None:
         """The ssh launcher also asks Kubernetes, where there is one, which GPUs its pods hold."""
         needed = self._options["launcher"] == "kubernetes" or self._options["quarantine"]
-        try:
-            return Api.of(self._options) if needed or self._fleet.has_kubernetes() else None
-        except FleetError as error:
-            if needed or error.finding.code not in ("kubeconfig_missing", "kube_client_missing"):
-                raise
-            return None
+        return Api.of(self._options) if needed else self._fleet.optional_cluster(self._options)
 
     def _probe(self, found: Survey) -> dict[str, Conclusion]:
         launcher = self._launcher()

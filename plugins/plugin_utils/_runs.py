@@ -34,7 +34,7 @@ def start(options: Json, fleet: Fleet, *, check_mode: bool) -> Json:
     settings = {name: value for name, value in options.items() if name not in ("state", "restart", "wait")}
     settings["env"] = {name: str(value) for name, value in options["env"].items()}
     settings["routes"] = {host: route_to(host, fleet.task) for host in hosts}
-    settings["bundle"] = bundle("_supervisor.main", "_supervisor/*.py", "_common/*.py", trainkit=True)
+    settings["bundle"] = bundle("_supervisor.main", "_supervisor/*.py", "_dataset/*.py", "_common/*.py", trainkit=True)
     withheld = _reason_to_withhold(options, fleet)
     return on_orchestrator(
         fleet,

@@ -50,10 +50,10 @@ def _health(hosts: Hosts) -> Iterator[str]:
 def _datasets(hosts: Hosts) -> Iterator[str]:
     copies: Counter[str] = Counter()
     for variables in hosts.values():
-        for staged in _results(variables, "datasets_result"):
+        for staged in variables.get("datasets_results", []):
             if "digest" in staged:
                 copies[f"{staged['dest']}, {count(staged['files'], 'file')}, {size(staged['bytes'])}, verified"] += 1
-            elif "dest" in staged and not staged.get("failed"):
+            elif isinstance(staged.get("diff", {}).get("after"), Mapping) and "from" in staged["diff"]["after"]:
                 copies[f"{staged['dest']} would be staged"] += 1
     for dataset, number in copies.items():
         yield f"{dataset} on {count(number, 'node')}"

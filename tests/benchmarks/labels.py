@@ -13,7 +13,9 @@ FLEET = 256
 PEER_FLEET = 64  # the peer starts a process for each host, so its time is scaled from this many
 
 _OURS = {
-    "gpufleet.ops.node_labels": {"nodes": "{{ dict(ansible_play_batch | zip(ansible_play_batch | map('extract', hostvars, 'labels'))) }}"},
+    "gpufleet.ops.node_labels": {
+        "nodes": "{{ dict(ansible_play_batch | zip(ansible_play_batch | map('extract', hostvars, 'labels'))) }}"
+    },
     "run_once": True,
 }
 _PEER = {
@@ -67,7 +69,10 @@ def _relabel(lab: Lab, task: dict[str, Any], hosts: int, pool: str, label: str |
     play = [{"hosts": "gpu_nodes", "gather_facts": False, "tasks": [{**task, "delegate_to": "localhost"}]}]
     command = ["ansible-playbook", "-i", _write(lab, "hosts.yml", inventory), _write(lab, "play.yml", play)]
     seconds = lab.seconds([str(word) for word in command], {"ANSIBLE_COLLECTIONS_PATH": f".collections:{PEERS}"})
-    if label and len(lab("exec", "--", "kubectl", "get", "nodes", "-l", f"{label}={pool}", "-o", "name").split()) != hosts:
+    if (
+        label
+        and len(lab("exec", "--", "kubectl", "get", "nodes", "-l", f"{label}={pool}", "-o", "name").split()) != hosts
+    ):
         raise SystemExit(f"bench: not every Node got {label}")
     return seconds
 

@@ -71,7 +71,9 @@ def test_a_throttled_node_is_named_in_two_rounds(lab, launcher):
 def test_a_cut_node_is_named_and_a_mended_one_leaves_quarantine(lab, launcher):
     with lab.fault("node3", "cut"):
         arguments = f"launcher={launcher} quarantine=true"
-        ran = lab.ansible("ansible", "gpu_nodes", "-m", "nccl_check", "-a", arguments, ansible_ssh_args="-o ControlPath=none")
+        ran = lab.ansible(
+            "ansible", "gpu_nodes", "-m", "nccl_check", "-a", arguments, ansible_ssh_args="-o ControlPath=none"
+        )
     assert verdicts(ran) == all_pass_but(node3="fail"), ran.output
     assert ran.task()["node3"]["rounds"] <= 2
     assert taints(lab, "node2") == ["nvidia.com/gpu"]
@@ -120,7 +122,10 @@ def test_probes_end_by_themselves_when_the_controller_is_killed(lab):
     ]
     wait_until(lambda: lab.on("node2", PROBE_PROCESSES) and lab.on("node6", PROBE_PROCESSES), "no probe has started")
     (pod, _) = lab.get("pods")["items"]
-    assert (pod["spec"]["preemptionPolicy"], pod["spec"]["containers"][0]["securityContext"].get("privileged")) == ("Never", None)
+    assert (pod["spec"]["preemptionPolicy"], pod["spec"]["containers"][0]["securityContext"].get("privileged")) == (
+        "Never",
+        None,
+    )
     processes.kill_all("doomed-controller", spare=None, patience=10)
     assert [bool(controller.communicate()) and controller.returncode for controller in controllers] == [137, 137]
     wait_until(lambda: not lab.get("pods")["items"], "pods still hold GPUs")
@@ -129,7 +134,9 @@ def test_probes_end_by_themselves_when_the_controller_is_killed(lab):
 
 def test_two_checks_at_once_both_pass(lab):
     with ThreadPoolExecutor() as threads:
-        runs = threads.map(lambda launcher: lab.module("node1,node2", "nccl_check", launcher=launcher), ["kubernetes", "ssh"])
+        runs = threads.map(
+            lambda launcher: lab.module("node1,node2", "nccl_check", launcher=launcher), ["kubernetes", "ssh"]
+        )
         assert [set(verdicts(ran).values()) for ran in runs] == [{"pass"}] * 2
 
 

@@ -124,7 +124,9 @@ class Lab:
         return self.ansible("ansible-playbook", playbook, *flags, **variables)
 
     def module(self, hosts, module, /, *flags, **options):
-        return self.ansible("ansible", hosts, "-m", f"gpufleet.ops.{module}", "-a", json.dumps(options) if options else "", *flags)
+        return self.ansible(
+            "ansible", hosts, "-m", f"gpufleet.ops.{module}", "-a", json.dumps(options) if options else "", *flags
+        )
 
     def series(self, hosts, module, *calls, flags=()):
         """Call a module once for each dict of options, in one playbook. `_check` asks for check mode."""

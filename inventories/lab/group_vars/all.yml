@@ -10,6 +10,10 @@ gpufleet_health:
 
 cifar10_path: /home/ubuntu/cifar-10-batches-py
 
+gpufleet_staging:
+  rclone: /opt/lab/bin/rclone
+  min_free_percent: 0
+
 gpufleet_datasets:
   - src: "{{ lab_cifar10_url }}"
     checksum: "{{ lab_cifar10_checksum }}"

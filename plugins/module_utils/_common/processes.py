@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
 MARK = "GPUFLEET_ATTEMPT_ID"
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def die_with_parent() -> None:
+    assert _prctl
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL.value, 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    assert _prctl
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def members(attempt_id: str) -> dict[int, int]:

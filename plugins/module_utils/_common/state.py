@@ -17,19 +17,21 @@ def state_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "gpufleet"
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
+def write_atomically(path: Path, content: bytes, mode: int = 0o600, *, durable: bool = True) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
             file.flush()
             os.fchmod(descriptor, mode)
-            os.fsync(descriptor)
+            if durable:
+                os.fsync(descriptor)
         os.replace(temporary, path)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(temporary)
-    sync_folder(path.parent)
+    if durable:
+        sync_folder(path.parent)
 
 
 def sync_folder(folder: Path) -> None:
@@ -41,8 +43,8 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def save(path: Path, version: int, state: Json, mode: int = 0o600) -> None:
-    write_atomically(path, json.dumps({"format": version, **state}).encode(), mode)
+def save(path: Path, version: int, state: Json, mode: int = 0o600, *, durable: bool = True) -> None:
+    write_atomically(path, json.dumps({"format": version, **state}).encode(), mode, durable=durable)
 
 
 def load(path: Path, version: int) -> Json | None:

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import lzma
+import os
 import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from .._common.findings import FleetError
 
 
-def unpack(archive: Path, target: Path, name: str) -> None:
+def unpack(archive: Path, target: Path, name: str, require_room: Callable[[list[int]], None]) -> None:
     target.mkdir()
     try:
         # Tar comes first: a tar file that ends with a zip member also passes for a zip.
         if tarfile.is_tarfile(archive):
-            _unpack_tar(archive, target)
+            _unpack_tar(archive, target, require_room)
         else:
-            _unpack_zip(archive, target)
+            _unpack_zip(archive, target, require_room)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError) as error:
         fix = "Give a whole tar (plain, gzip, bzip2 or xz) or zip archive."
         raise FleetError("archive_unreadable", f"{name} cannot be unpacked: {error}.", fix) from error
@@ -32,19 +35,26 @@ def lone_top_folder(tree: Path) -> Path:
     return children[0] if len(children) == 1 and children[0].is_dir() else tree
 
 
-def _unpack_tar(archive: Path, target: Path) -> None:
+def _unpack_tar(archive: Path, target: Path, require_room: Callable[[list[int]], None]) -> None:
     with tarfile.open(archive) as tar:
+        require_room([member.size for member in tar if not member.isdir()])
         for member in tar:
             path = _inside(target, member.name)
-            content = tar.extractfile(member) if member.isfile() else None
-            if content:
-                _write(content, path)
-            elif not member.isdir():
-                raise _unsafe(member.name, "is a link or a device")
+            if not member.isdir():
+                _write(_content(tar, member), path)
 
 
-def _unpack_zip(archive: Path, target: Path) -> None:
+def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
+    """A link to a file of the archive becomes a copy of it."""
+    with suppress(KeyError, RecursionError):
+        if not os.path.isabs(member.linkname) and (content := tar.extractfile(member)):
+            return content
+    raise _unsafe(member.name, "is a device, or a link to something that is no file of the archive")
+
+
+def _unpack_zip(archive: Path, target: Path, require_room: Callable[[list[int]], None]) -> None:
     with zipfile.ZipFile(archive) as opened:
+        require_room([member.file_size for member in opened.infolist()])
         for member in opened.infolist():
             path = _inside(target, member.filename)
             if stat.S_ISLNK(member.external_attr >> 16):

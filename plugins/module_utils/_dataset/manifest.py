@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ class Entry(NamedTuple):
     size: int
     sha256: str
     mtime_ns: int  # with the size, this shows cheaply that the file is still the one that was hashed
+    tag: str = ""  # the origin's mark for it, see plan.Item
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Manifest:
     digest: str
     source: str  # a fingerprint of what the version was made from
     entries: dict[str, Entry]
+    access: list[int] | None = None  # the user, group and mode that we set
 
     @property
     def size(self) -> int:
@@ -66,12 +69,13 @@ def tree_digest(hashes: dict[str, str]) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def file_hash(path: str | Path, algorithm: str = "sha256") -> str:
-    digest = hashlib.new(algorithm, usedforsecurity=False)
+def file_hashes(path: str | Path, algorithms: tuple[str, ...] = ("sha256",)) -> list[str]:
+    digests = [hashlib.new(algorithm, usedforsecurity=False) for algorithm in algorithms]
     with open(path, "rb", buffering=0) as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        while block := file.read(1 << 18):
+            for digest in digests:
+                digest.update(block)
+    return [digest.hexdigest() for digest in digests]
 
 
 def walk(root: str | Path, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
@@ -84,11 +88,6 @@ def walk(root: str | Path, prefix: str = "") -> Iterator[tuple[str, os.stat_resu
                 yield prefix + child.name, child.stat(follow_symlinks=False)
 
 
-def describe(root: Path, source: str) -> Manifest:
-    entries = {path: Entry(stat.st_size, file_hash(root / path), stat.st_mtime_ns) for path, stat in walk(root)}
-    return Manifest(tree_digest({path: entry.sha256 for path, entry in entries.items()}), source, entries)
-
-
 def damaged(root: Path, manifest: Manifest, *, rehash: bool) -> list[str]:
     """The files that are missing or no longer what the manifest says."""
     found = dict(walk(root)) if root.is_dir() else {}
@@ -96,6 +95,10 @@ def damaged(root: Path, manifest: Manifest, *, rehash: bool) -> list[str]:
     def intact(path: str, entry: Entry) -> bool:
         if path not in found or found[path].st_size != entry.size:
             return False
-        return (not rehash and found[path].st_mtime_ns == entry.mtime_ns) or file_hash(root / path) == entry.sha256
+        return (not rehash and found[path].st_mtime_ns == entry.mtime_ns) or file_hashes(root / path)[0] == entry.sha256
 
-    return [path for path, entry in manifest.entries.items() if not intact(path, entry)]
+    if not rehash:
+        return [path for path, entry in manifest.entries.items() if not intact(path, entry)]
+    with ThreadPoolExecutor() as threads:
+        verdicts = threads.map(intact, manifest.entries, manifest.entries.values())
+        return [path for path, is_intact in zip(manifest.entries, verdicts) if not is_intact]

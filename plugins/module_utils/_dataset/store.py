@@ -3,7 +3,8 @@
     DEST -> .NAME.gpufleet/versions/VERSION
     .NAME.gpufleet/versions/VERSION/      the files
     .NAME.gpufleet/versions/VERSION.json  their manifest
-    .NAME.gpufleet/incoming/              a transfer under way
+    .NAME.gpufleet/incoming/              a transfer that is under way or can be resumed
+    .NAME.gpufleet/in-place.json          the manifest of a correct copy that someone else put at DEST
 
 DEST changes by one rename, after its version is verified and on disk, so it is whole or absent.
 """
@@ -12,95 +13,113 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from .._common import state
 from .._common.findings import FleetError
+from . import disk
 from .manifest import Entry, Manifest
+from .usage import in_use
 
 FORMAT = 1
 
 
 class Store:
     def __init__(self, dest: str) -> None:
-        self.dest = Path(os.path.normpath(dest))
-        if not self.dest.is_absolute() or not self.dest.name:
-            raise FleetError("bad_option", f"dest is {dest!r}.", "Give the absolute path of a folder below /.")
+        self.dest = Path(dest)
         self.root = self.dest.with_name(f".{self.dest.name}.gpufleet")
         self.versions = self.root / "versions"
         self.incoming = self.root / "incoming"
+        self.upload = self.root / "upload"
+        self.listing = self.root / "listing"
+        self.lock = self.root / "lock"
 
     def current(self) -> Path | None:
         """The version that `dest` links to."""
         target = self.dest.parent / os.readlink(self.dest) if self.dest.is_symlink() else None
         return target if target and target.parent == self.versions else None
 
-    def manifest(self, version: Path) -> Manifest | None:
-        stored = state.load(_manifest_path(version), FORMAT)
+    def is_foreign(self) -> bool:
+        return not self.current() and os.path.lexists(self.dest) and not self._dest_is_an_empty_folder()
+
+    def tree(self) -> Path | None:
+        """The files that `dest` shows, whoever put them there."""
+        return self.dest if self.is_foreign() else self.current()
+
+    def manifest(self, tree: Path) -> Manifest | None:
+        stored = state.load(self._manifest_path(tree), FORMAT)
         if stored is None:
             return None
-        return Manifest(stored["digest"], stored["source"], {k: Entry(*v[:3]) for k, v in stored["files"].items()})
+        entries = {path: Entry(*entry) for path, entry in stored.pop("files").items()}
+        return Manifest(entries=entries, **stored)
 
-    def refuse_foreign_dest(self) -> None:
-        if self.current() or not os.path.lexists(self.dest) or self._dest_is_an_empty_folder():
-            return
-        raise FleetError(
+    def record(self, tree: Path, manifest: Manifest) -> None:
+        stored = {"digest": manifest.digest, "source": manifest.source, "access": manifest.access}
+        state.save(self._manifest_path(tree), FORMAT, {**stored, "files": manifest.entries}, mode=0o644)
+
+    def not_ours(self, difference: str) -> FleetError:
+        return FleetError(
             "dest_not_ours",
-            f"{self.dest} exists and was not staged by gpufleet.ops, so it was left alone.",
+            f"{self.dest} was not staged by gpufleet.ops and is not this dataset ({difference}), so it was left alone.",
             "Move it away, or choose another dest; for a mount point, choose a folder inside it.",
         )
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
+    def create(self) -> None:
         umask = os.umask(0o022)  # pods read the data as any user
         try:
             self.versions.mkdir(parents=True, exist_ok=True)
-            with state.locked(self.root / "lock"):
-                yield
         finally:
             os.umask(umask)
 
-    def fresh_incoming(self) -> Path:
-        self.discard_incoming()
-        self.incoming.mkdir()
-        return self.incoming
-
-    def discard_incoming(self) -> None:
-        if self.incoming.exists():
-            shutil.rmtree(self.incoming)
-
-    def record(self, version: Path, manifest: Manifest) -> None:
-        stored = {"digest": manifest.digest, "source": manifest.source, "files": manifest.entries}
-        state.save(_manifest_path(version), FORMAT, stored, mode=0o644)
-
-    def commit(self, tree: Path, manifest: Manifest) -> Path:
-        """Make a verified tree the current version. Earlier versions stay, for the jobs that are reading them."""
+    def commit(self, tree: Path, manifest: Manifest) -> None:
+        """Make a verified tree the current version."""
         name = manifest.digest.partition(":")[2][:16]
-        version = self.versions / name
-        repairs = 0
-        while version.exists():
-            repairs += 1
-            version = self.versions / f"{name}-{repairs}"
-        os.sync()
+        version, copies = self.versions / name, 0
+        while version.exists():  # a damaged or earlier copy, which a job may be reading
+            copies += 1
+            version = self.versions / f"{name}-{copies}"
+        disk.flush(self.root)
         self.record(version, manifest)
         tree.rename(version)
         state.sync_folder(self.versions)
         link = self.root / "next"
         link.unlink(missing_ok=True)
         link.symlink_to(version.relative_to(self.dest.parent))
+        if self.is_foreign():
+            raise self.not_ours("it appeared during the transfer")
         if self._dest_is_an_empty_folder():
             self.dest.rmdir()
-        self.refuse_foreign_dest()
         link.replace(self.dest)
         state.sync_folder(self.dest.parent)
-        return version
+        self._manifest_path(self.dest).unlink(missing_ok=True)
+
+    def prunable(self, keep: int) -> list[Path]:
+        """The versions that are unused, and older than the current one and `keep` before it."""
+        earlier = [each for each in self.versions.glob("*") if each.is_dir() and each != self.current()]
+        newest_first = sorted(earlier, key=self._made_at, reverse=True)
+        old = [each for number, each in enumerate(newest_first) if number >= keep or not self._made_at(each)]
+        used = in_use(old)
+        return [each for each in old if each not in used]
+
+    def prune(self, keep: int) -> list[Path]:
+        for version in (old := self.prunable(keep)):
+            self._manifest_path(version).unlink(missing_ok=True)  # first, so that what is left of it is never kept
+            shutil.rmtree(version)
+        return old
+
+    def clear_scratch(self) -> None:
+        for folder in (self.incoming, self.upload):
+            if folder.exists():
+                shutil.rmtree(folder)
+        self.listing.unlink(missing_ok=True)
+
+    def _made_at(self, version: Path) -> float:
+        manifest = self._manifest_path(version)
+        return manifest.stat().st_mtime if manifest.exists() else 0
+
+    def _manifest_path(self, tree: Path) -> Path:
+        return self.root / "in-place.json" if tree == self.dest else tree.with_name(f"{tree.name}.json")
 
     def _dest_is_an_empty_folder(self) -> bool:
         plain = self.dest.is_dir() and not self.dest.is_symlink() and not os.path.ismount(self.dest)
         return plain and not any(self.dest.iterdir())
-
-
-def _manifest_path(version: Path) -> Path:
-    return version.with_name(f"{version.name}.json")

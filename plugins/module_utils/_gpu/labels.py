@@ -30,12 +30,14 @@ def hardware_labels(facts: Json) -> dict[str, str]:
         ),
         "gpu.rdma": "true" if any(is_active(port) for port in facts.get("nics", [])) else "false",
     }
-    return {key: legal for key, value in labels.items() if (legal := _legal(value))}
+    return {key: legal for key, value in labels.items() if (legal := legal_value(value))}
 
 
 def inventory_labels(**values: object) -> dict[str, str]:
     return {
-        f"gpu.{name}": legal for name, value in values.items() if value is not None and (legal := _legal(str(value)))
+        f"gpu.{name}": legal
+        for name, value in values.items()
+        if value is not None and (legal := legal_value(str(value)))
     }
 
 
@@ -57,5 +59,5 @@ def _common(values: Iterable[str]) -> str:
     return MIXED if len(distinct) > 1 else "".join(distinct)
 
 
-def _legal(value: str) -> str:
+def legal_value(value: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]+", "-", value).strip("._-")[:63].rstrip("._-")

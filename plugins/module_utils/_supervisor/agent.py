@@ -17,6 +17,7 @@ from dataclasses import asdict
 from .._common import processes
 from .._common.findings import Finding, FleetError, Json
 from .._common.network import own_address
+from .._dataset.pinning import pinned
 from .crash_log import CrashLog
 from .node_files import NodeFiles
 
@@ -83,6 +84,10 @@ class Agent:
         if files.latest().get("id") != attempt_id:
             if files.is_kept():
                 raise doubled(run)
+            pins = files.pinned_datasets(attempt_id.rpartition("-")[0])
+            command = [pinned(word, pins) for word in command]
+            env = {name: pinned(value, pins) for name, value in env.items()}
+            files.pin_datasets(attempt_id.rpartition("-")[0], pins)
             if trainkit:
                 inherited = env.get("PYTHONPATH") or os.environ.get("PYTHONPATH")
                 env = {**env, "PYTHONPATH": os.pathsep.join(filter(None, [inherited, self._bundle]))}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
 import subprocess
@@ -12,15 +11,13 @@ from contextlib import suppress
 from .._common import processes, state
 from .node_files import NodeFiles
 
-_PR_SET_CHILD_SUBREAPER = 36
-
 
 def keep() -> int:
     """Reads the launch from stdin, and closes stdout once the attempt is on record."""
     launch = json.load(sys.stdin)
     files = NodeFiles(launch["run"])
     # Orphans then come to this process, and stay findable even if they cleared their environment.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    processes.adopt_orphans()
     with state.locked(files.lock), open(files.log(launch["id"]), "ab", buffering=0) as log:
         attempt = {"id": launch["id"], "keeper": os.getpid()}
         files.record(attempt)

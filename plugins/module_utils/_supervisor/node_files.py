@@ -25,5 +25,13 @@ class NodeFiles:
     def record(self, attempt: Json) -> None:
         state.save(self.folder / "attempt.json", FORMAT, attempt)
 
+    def pinned_datasets(self, run_id: str) -> dict[str, str]:
+        """The version of each dataset that the run began with."""
+        stored = state.load(self.folder / "datasets.json", FORMAT) or {}
+        return dict(stored["versions"]) if stored.get("run") == run_id else {}
+
+    def pin_datasets(self, run_id: str, versions: dict[str, str]) -> None:
+        state.save(self.folder / "datasets.json", FORMAT, {"run": run_id, "versions": versions})
+
     def is_kept(self) -> bool:
         return state.is_locked(self.lock)

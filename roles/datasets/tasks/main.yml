@@ -1,12 +1,9 @@
 ---
-# The loop is over positions, as Ansible prints a loop's item and an entry may hold keys.
-- name: Stage the datasets
-  gpufleet.ops.dataset_stage:
-    dest: "{{ datasets_list[datasets_position].dest | default(omit) }}"
-  module_defaults:
-    gpufleet.ops.dataset_stage: "{{ datasets_list[datasets_position] }}"
-  loop: "{{ range(datasets_list | length) | list }}"
+# Hosts that declare a dataset alike share its transfer, and come to the same include for it.
+# The loop is over fingerprints, as Ansible prints a loop's item and an entry may hold keys.
+- name: Stage each dataset
+  ansible.builtin.include_tasks: stage.yml
+  loop: "{{ datasets_fingerprints }}"
   loop_control:
-    loop_var: datasets_position
-    label: "{{ datasets_list[datasets_position].dest | default('no dest') }}"
-  register: datasets_result
+    loop_var: datasets_fingerprint
+    label: "{{ datasets_entry.dest | default('no dest') }}"

@@ -1,0 +1,148 @@
+"""The next version while it is put together. Every file is hashed here before it counts, wherever it came from."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import time
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from .._common import state
+from . import disk
+from .manifest import Entry, Manifest, file_hashes, tree_digest, walk
+from .plan import Item, Plan
+
+HASHERS = min(os.cpu_count() or 1, 16)
+
+_FORMAT = 1
+_FLUSH_EVERY = 30
+
+
+class Incoming:
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        self.plan, self.root = plan, folder / "tree"
+        self.have: dict[str, Entry] = {}
+        self.unproven: set[str] = set()  # taken on the word of a peer or of an earlier run
+        self._folder = folder
+        self._flushed_at = time.time()
+        self.root.mkdir(parents=True, exist_ok=True)
+
+    def resume(self) -> None:
+        """Keep what an interrupted transfer left, if the origin has not changed it and no power cut can have."""
+        earlier, mark = dict[str, Item](), state.load(self._folder / "flushed.json", _FORMAT) or {}
+        with suppress(FileNotFoundError):
+            earlier = Plan.unpacked((self._folder / "plan").read_bytes()).items
+        durable_before = float("inf") if mark.get("boot") == _boot_id() else mark.get("time", 0)
+        kept = []
+        for path, stat in list(walk(self.root)):
+            item = self.plan.items.get(path)
+            unchanged = item and item.tag and path in earlier and earlier[path][:2] == item[:2]
+            if item and (item.sha256 or item.md5 or (unchanged and stat.st_ctime < durable_before)):
+                kept.append(path)
+            else:
+                (self.root / path).unlink()
+        self.accept_all(kept)
+        _remove_empty_folders(self.root)  # one may have the name of a file now
+        state.write_atomically(self._folder / "plan", self.plan.packed())
+        self._mark(mark.get("time", 0) if kept else 0)
+
+    def link_from(self, tree: Path, manifest: Manifest, damaged: Collection[str]) -> None:
+        """Share the files that did not change with the current version, at no cost in space."""
+        for path in self.missing(self.plan.items):
+            item, entry = self.plan.items[path], manifest.entries.get(path)
+            if (
+                entry
+                and path not in damaged
+                and (item.sha256 == entry.sha256 if item.sha256 else item[:2] == (entry.size, entry.tag))
+            ):
+                with suppress(OSError):  # then it is fetched
+                    os.link(tree / path, self.place_for(path), follow_symlinks=False)
+                    self.have[path] = entry._replace(tag=item.tag)
+
+    def missing(self, paths: Iterable[str]) -> list[str]:
+        return [path for path in paths if path not in self.have]
+
+    def place_for(self, path: str) -> Path:
+        place = self.root / path
+        place.parent.mkdir(parents=True, exist_ok=True)
+        return place
+
+    def accept(
+        self, path: str, *, claimed: str | None = None, from_origin: bool = False, skip_md5: bool = False
+    ) -> bool:
+        """Hash a file that has arrived, and remove it if it is not what the plan, or its sender, says."""
+        item, place = self.plan.items[path], os.path.join(self.root, path)
+        md5 = None if item.sha256 or skip_md5 else item.md5
+        try:
+            stat = os.stat(place)
+        except FileNotFoundError:
+            return False
+        hashes = file_hashes(place, ("sha256", "md5") if md5 else ("sha256",))
+        if (
+            stat.st_size != item.size
+            or hashes[0] != (item.sha256 or claimed or hashes[0])
+            or (md5 and hashes[1] != md5)
+        ):
+            os.unlink(place)
+            return False
+        self.have[path] = Entry(item.size, hashes[0], stat.st_mtime_ns, item.tag)
+        if not (from_origin or item.sha256 or md5):
+            self.unproven.add(path)
+        if time.time() - self._flushed_at > _FLUSH_EVERY:
+            self._flush()
+        return True
+
+    def accept_all(self, paths: list[str]) -> None:
+        with ThreadPoolExecutor(HASHERS) as threads:
+            list(threads.map(self.accept, paths))
+
+    def drop(self, paths: Iterable[str]) -> None:
+        for path in list(paths):
+            (self.root / path).unlink()
+            del self.have[path]
+            self.unproven.discard(path)
+
+    def digest(self) -> str:
+        return tree_digest({path: entry.sha256 for path, entry in self.have.items()})
+
+    def finish(self, access: list[int]) -> Manifest:
+        for path, _ in list(walk(self.root)):
+            if path not in self.have:  # a partial file, or one that came to the origin after it was listed
+                (self.root / path).unlink()
+        _remove_empty_folders(self.root)
+        disk.set_access(self.root, access)
+        return Manifest(self.digest(), self.plan.source, self.have, access)
+
+    def _flush(self) -> None:
+        self._flushed_at = began = time.time()
+        disk.flush(self.root)
+        self._mark(began - 1)
+
+    def _mark(self, durable_before: float) -> None:
+        state.save(self._folder / "flushed.json", _FORMAT, {"boot": _boot_id(), "time": durable_before})
+
+
+@contextmanager
+def arriving(place: Path) -> Iterator[IO[bytes]]:
+    """A file gets its name only when it is whole."""
+    partial = place.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+        partial.replace(place)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _remove_empty_folders(root: Path) -> None:
+    for folder, _, files in os.walk(root, topdown=False):
+        if not files and folder != str(root) and not os.listdir(folder):
+            os.rmdir(folder)
+
+
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text()

@@ -1,0 +1,20 @@
+"""One line on how a transfer is going."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import timedelta
+
+from .._common.findings import Json
+from .._common.text import count, size
+
+
+def progress_line(dest: str, statuses: Iterable[Json], seconds: float) -> str:
+    statuses = list(statuses)
+    moved = sum(sum(status.get("moved", {}).values()) for status in statuses)
+    expected = sum(status.get("expected", 0) for status in statuses)
+    if not moved:
+        return f"{dest}: preparing on {count(len(statuses), 'node')}"
+    rate = moved / seconds
+    left = f"{timedelta(seconds=round((expected - moved) / rate))} left" if expected > moved else "verifying"
+    return f"{dest}: {size(moved)} of {size(max(expected, moved))} on {count(len(statuses), 'node')}, {size(rate)}/s, {left}"

@@ -1,0 +1,13 @@
+---
+- name: Stage {{ datasets_entry.dest | default('a dataset') }}
+  gpufleet.ops.dataset_stage:
+    dest: "{{ datasets_entry.dest | default(omit) }}"
+  module_defaults:
+    gpufleet.ops.dataset_stage: "{{ datasets_entry }}"
+  # The module asks this of every host in the play, to learn which take part.
+  when: datasets_fingerprint in datasets_fingerprints
+  register: datasets_staged
+
+- name: Note it for the summary
+  ansible.builtin.set_fact:
+    datasets_results: "{{ datasets_results | default([]) | rejectattr('dest', '==', datasets_staged.dest) + [datasets_staged] }}"
