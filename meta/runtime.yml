@@ -7,3 +7,13 @@ action_groups:
     - node_labels
     - training_runtime
     - volcano_queue
+plugin_routing:
+  modules:
+    mig_config:
+      action_plugin: gpufleet.ops._cluster
+    node_labels:
+      action_plugin: gpufleet.ops._cluster
+    training_runtime:
+      action_plugin: gpufleet.ops._cluster
+    volcano_queue:
+      action_plugin: gpufleet.ops._cluster

@@ -62,9 +62,8 @@ options:
     type: str
     default: nvidia.com/hostdev
   rdma_per_node:
-    description: How many of O(rdma_resource) each pod requests.
+    description: How many of O(rdma_resource) each pod requests. By default none.
     type: int
-    default: 0
   shm_size:
     description: The size of the pods' memory-backed C(/dev/shm).
     type: str

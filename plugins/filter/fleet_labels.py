@@ -8,7 +8,7 @@ short_description: The labels of many hosts, ready for node_labels
 version_added: 0.1.0
 description:
   - Applies P(gpufleet.ops.gpu_labels#filter) to each host's facts and its C(gpu_role), C(gpu_pool) and C(gpu_rack).
-  - Hosts without GPU facts are left out, so their Nodes keep the labels that they have.
+  - Hosts whose GPUs could not all be read are left out, so their Nodes keep the labels that they have.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 positional: hostvars
 options:
@@ -38,7 +38,11 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import hardware_labels, inventory_labels
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import (
+    hardware_labels,
+    inventory_labels,
+    is_fully_read,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_name
 
 
@@ -52,7 +56,7 @@ def fleet_labels(hosts: Iterable[str], hostvars: Any) -> dict[str, dict[str, str
                 f"{host_of[node]} and {host} are both the Node {node}. Fix: Correct k8s_node_name."
             )
         facts = variables.get("ansible_facts", {}).get("gpufleet", {})
-        if facts.get("gpus"):
+        if is_fully_read(facts):
             placement = {name: variables.get(f"gpu_{name}") for name in ("role", "pool", "rack")}
             nodes[node] = {**hardware_labels(facts), **inventory_labels(**placement)}
     return nodes

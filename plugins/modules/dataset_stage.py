@@ -133,7 +133,7 @@ options:
     description: The checksum of the program in O(rclone).
     type: str
   label:
-    description: Where there is a cluster, label each Node C(dataset.gpufleet.ops/NAME) with the digest's first 32 digits.
+    description: In a cluster, label each Node C(dataset.gpufleet.ops/NAME) with the digest's first 32 digits.
     type: bool
     default: true
   name:

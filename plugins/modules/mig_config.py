@@ -80,10 +80,15 @@ findings:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.mig.rollout import Rollout
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.config import CONNECTION_OPTIONS
+
+
+def run(options: Json, check_mode: bool) -> Json:
+    return Rollout(Api.of(options), options).run(check_mode=check_mode)
 
 
 def main() -> None:
@@ -100,7 +105,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    finish(module, lambda: Rollout(Api.of(module.params), module.params).run(check_mode=module.check_mode))
+    finish(module, lambda: run(module.params, module.check_mode))
 
 
 if __name__ == "__main__":

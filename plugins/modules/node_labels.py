@@ -59,10 +59,17 @@ findings:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.config import CONNECTION_OPTIONS
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.labels import label_nodes
+
+
+def run(options: Json, check_mode: bool) -> Json:
+    return label_nodes(
+        Api.of(options), options["nodes"], options["scope"], adopt=options["adopt"], check_mode=check_mode
+    )
 
 
 def main() -> None:
@@ -75,13 +82,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    options = module.params
-    finish(
-        module,
-        lambda: label_nodes(
-            Api.of(options), options["nodes"], options["scope"], adopt=options["adopt"], check_mode=module.check_mode
-        ),
-    )
+    finish(module, lambda: run(module.params, module.check_mode))
 
 
 if __name__ == "__main__":

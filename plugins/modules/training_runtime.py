@@ -107,11 +107,16 @@ findings:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.pods import POD_OPTIONS
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.reconcile import OBJECT_OPTIONS
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import ensure_runtime
+
+
+def run(options: Json, check_mode: bool) -> Json:
+    return ensure_runtime(Api.of(options), options, check_mode=check_mode)
 
 
 def main() -> None:
@@ -140,7 +145,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    finish(module, lambda: ensure_runtime(Api.of(module.params), module.params, check_mode=module.check_mode))
+    finish(module, lambda: run(module.params, module.check_mode))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,12 @@ from typing import Any, ClassVar
 from ansible import constants
 from ansible.plugins.action import ActionBase
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, FleetError, Json, failure
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import (
+    FleetError,
+    Json,
+    failure,
+    warnings_of,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.state import locked
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import some
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
@@ -44,9 +49,8 @@ class FleetAction(ActionBase):
             result = self._collect(task, fleet)
         except FleetError as error:
             result = failure([error.finding])
-        for finding in result.get("findings", []):
-            if finding["severity"] == "warning":
-                self._display.warning(str(Finding(**finding)))
+        for warning in warnings_of(result):
+            self._display.warning(warning)
         return result
 
     def _refuse_unordered_use(self, task: RunningTask) -> None:

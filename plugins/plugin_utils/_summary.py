@@ -8,7 +8,7 @@ from typing import Any
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import count, size, some, table
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import hardware_labels
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import hardware_labels, is_fully_read
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_health import health_of_fleet, tally
 
 Hosts = Mapping[str, Mapping[str, Any]]  # each host's variables
@@ -32,7 +32,7 @@ def _nodes(hosts: Hosts) -> Iterator[str]:
     alike = defaultdict(list)
     for host, variables in hosts.items():
         facts = variables.get("ansible_facts", {}).get("gpufleet", {})
-        if facts.get("gpus"):
+        if is_fully_read(facts):
             labels = hardware_labels(facts)
             cards = " ".join(labels[key] for key in ("gpu.model", "gpu.mem") if key in labels)
             mig = "" if labels["gpu.mig"] == "disabled" else f", MIG {labels.get('gpu.mig.profile', 'without slices')}"

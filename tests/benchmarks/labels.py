@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ansible.plugins.loader import cache_loader
+
 from tests.benchmarks.measure import PEERS, Lab, Ratio, fresh_lab
 
 FLEET = 256
 PEER_FLEET = 64  # the peer starts a process for each host, so its time is scaled from this many
 
 _OURS = {
-    "gpufleet.ops.node_labels": {
-        "nodes": "{{ dict(ansible_play_batch | zip(ansible_play_batch | map('extract', hostvars, 'labels'))) }}"
-    },
+    "gpufleet.ops.node_labels": {"nodes": "{{ ansible_play_batch | gpufleet.ops.fleet_labels(hostvars) }}"},
     "run_once": True,
 }
 _PEER = {
@@ -46,6 +46,10 @@ def measure() -> Iterator[Ratio]:
 
 
 def _add_nodes(lab: Lab, numbers: range) -> None:
+    """With their facts in the cache, as an earlier play would have left them."""
+    cache = cache_loader.get("jsonfile", _uri=str(lab.folder / "facts"))
+    for number in numbers:
+        cache.set(f"gpu{number}", {"gpufleet": {"gpus": [_GPU] * 8, "nics": []}})
     nodes = [{"apiVersion": "v1", "kind": "Node", "metadata": {"name": f"gpu{number}"}} for number in numbers]
     lab(
         "exec",
@@ -62,13 +66,16 @@ def _relabel(lab: Lab, task: dict[str, Any], hosts: int, pool: str, label: str |
     variables = {
         "gpu_pool": pool,
         "ansible_python_interpreter": sys.executable,
-        "hardware": {"gpus": [_GPU] * 8, "nics": []},
-        "labels": "{{ hardware | gpufleet.ops.gpu_labels(pool=gpu_pool) }}",
     }
     inventory = {"gpu_nodes": {"hosts": {f"gpu{number}": {} for number in range(hosts)}, "vars": variables}}
     play = [{"hosts": "gpu_nodes", "gather_facts": False, "tasks": [{**task, "delegate_to": "localhost"}]}]
     command = ["ansible-playbook", "-i", _write(lab, "hosts.yml", inventory), _write(lab, "play.yml", play)]
-    seconds = lab.seconds([str(word) for word in command], {"ANSIBLE_COLLECTIONS_PATH": f".collections:{PEERS}"})
+    settings = {
+        "ANSIBLE_COLLECTIONS_PATH": f".collections:{PEERS}",
+        "ANSIBLE_CACHE_PLUGIN": "jsonfile",
+        "ANSIBLE_CACHE_PLUGIN_CONNECTION": str(lab.folder / "facts"),
+    }
+    seconds = lab.seconds([str(word) for word in command], settings)
     if (
         label
         and len(lab("exec", "--", "kubectl", "get", "nodes", "-l", f"{label}={pool}", "-o", "name").split()) != hosts

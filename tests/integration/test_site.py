@@ -1,5 +1,6 @@
 """site.yml from a fresh lab to a finished run. The tests of this file build on each other, in order."""
 
+import json
 import re
 
 from tests.lab import demo
@@ -95,6 +96,12 @@ def test_the_labels_follow_hardware_and_inventory(lab):
     }
 
 
+def test_the_nodes_say_which_datasets_they_have_and_the_run_read_one_version(lab):
+    digest = lab.shell("ansible-inventory --host node1 | grep -o 'sha256:[0-9a-f]*'").partition(":")[2]
+    assert lab.labels("node4")["dataset.gpufleet.ops/dataset"] == digest[:32]
+    assert "gpufleet/versions/" in lab.on("node1", "cat .local/state/gpufleet/ranks/cifar10/datasets.json")
+
+
 def test_a_second_run_changes_nothing_and_shows_no_key(lab):
     ran = lab.site("-vvv").succeeded()
     assert ran.changed() == []
@@ -129,8 +136,21 @@ def test_a_wrong_checksum_gets_one_message_and_keeps_the_dataset(lab):
     ran = lab.site("--tags=stage", "--limit=node1", lab_cifar10_checksum="md5:" + "0" * 32)
     assert ran.status == 2
     assert ran.output.count("[ERROR]") == 1
-    assert codes(ran.task("Stage the datasets")["node1"]) == ["checksum_mismatch"]
+    assert codes(ran.task("Stage /home")["node1"]) == ["checksum_mismatch"]
+    assert "dataset.gpufleet.ops/cifar-10-batches-py" in lab.labels("node1")
     assert "test_batch" in lab.on("node1", "ls /home/ubuntu/cifar-10-batches-py/")
+
+
+def test_a_dataset_for_some_hosts_comes_and_goes_with_its_label(lab):
+    entry = {"src": "/etc/lab", "dest": "/mnt/nvme/some", "name": "few"}
+    hosts = {"gpu_nodes": {"hosts": {"node2": {"gpufleet_datasets": [entry]}, "node1": {"gpufleet_datasets": []}}}}
+    inventory = lab.scratch(json.dumps(hosts), ".yml")
+    lab.site("-i", "/run/lab/inventory", "-i", inventory, "--tags=stage", "--limit=node1,node2").succeeded()
+    assert ["dataset.gpufleet.ops/few" in lab.labels(node) for node in ("node1", "node2")] == [False, True]
+    assert "some" not in lab.on("node1", "ls -A /mnt/nvme")
+    assert lab.module("node2", "dataset_stage", **entry, state="absent").result["changed"]
+    assert "dataset.gpufleet.ops/few" not in lab.labels("node2")
+    assert "some" not in lab.on("node2", "ls -A /mnt/nvme")
 
 
 def test_the_example_inventory_is_accepted_by_the_real_crds(lab):

@@ -44,3 +44,7 @@ def as_dicts(findings: Iterable[Finding]) -> list[Json]:
 def failure(findings: list[Finding]) -> Json:
     """The result of a task that failed for these findings."""
     return {"failed": True, "msg": "\n".join(map(str, errors(findings))), "findings": as_dicts(findings)}
+
+
+def warnings_of(result: Json) -> list[str]:
+    return [str(Finding(**finding)) for finding in result.get("findings", []) if finding["severity"] == "warning"]

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 from ansible.module_utils.basic import AnsibleModule
 
-from .findings import Finding, FleetError, Json, as_dicts, errors, failure
+from .findings import Finding, FleetError, Json, as_dicts, errors, failure, warnings_of
 
 
-def finish(module: AnsibleModule, work: Callable[[], Json]) -> None:
-    """Exit with the result of `work`. Among its `findings`, errors fail the task and warnings are shown."""
+def outcome(work: Callable[[], Json]) -> Json:
+    """The task's result. An error among the `findings` that `work` returns or raises fails it."""
     try:
         result = work()
     except FleetError as error:
@@ -20,13 +20,15 @@ def finish(module: AnsibleModule, work: Callable[[], Json]) -> None:
     except OSError as error:
         fix = "Check the path, its free space and its permissions; the task may need become."
         result = {"findings": [Finding("os_error", f"{error}.", fix)]}
-    findings = result.pop("findings", [])
-    for finding in findings:
-        if finding.severity == "warning":
-            module.warn(str(finding))
-    if errors(findings):
-        module.fail_json(**result, **failure(findings))
-    module.exit_json(**result, findings=as_dicts(findings))
+    findings = result.get("findings", [])
+    return {**result, **(failure(findings) if errors(findings) else {"findings": as_dicts(findings)})}
+
+
+def finish(module: AnsibleModule, work: Callable[[], Json]) -> None:
+    result = outcome(work)
+    for warning in warnings_of(result):
+        module.warn(warning)
+    (module.fail_json if result.get("failed") else module.exit_json)(**result)
 
 
 def request(function: Callable[..., Json], **arguments: object) -> Json:

@@ -13,8 +13,9 @@ def progress_line(dest: str, statuses: Iterable[Json], seconds: float) -> str:
     statuses = list(statuses)
     moved = sum(sum(status.get("moved", {}).values()) for status in statuses)
     expected = sum(status.get("expected", 0) for status in statuses)
+    nodes = count(len(statuses), "node")
     if not moved:
-        return f"{dest}: preparing on {count(len(statuses), 'node')}"
+        return f"{dest}: preparing on {nodes}"
     rate = moved / seconds
     left = f"{timedelta(seconds=round((expected - moved) / rate))} left" if expected > moved else "verifying"
-    return f"{dest}: {size(moved)} of {size(max(expected, moved))} on {count(len(statuses), 'node')}, {size(rate)}/s, {left}"
+    return f"{dest}: {size(moved)} of {size(max(expected, moved))} on {nodes}, {size(rate)}/s, {left}"

@@ -104,11 +104,11 @@ def _beside_document(text: str) -> str:
 def _gaps(gpus: list[Json]) -> list[Finding]:
     findings = []
     for gpu in gpus:
-        missing = [name for name in ("name", "uuid", "memory_mib") if gpu[name] is None]
+        missing = [name for name in ("name", "uuid", "memory_mib", "mig_enabled") if gpu[name] is None]
         if any(device["profile"] is None for device in gpu["mig_devices"]):
             missing.append("MIG profile")
         if missing:
-            message = f"The driver reports no {some(missing)} for GPU {gpu['index']}, so its labels may be incomplete."
+            message = f"The driver reports no {some(missing)} for GPU {gpu['index']}, so its labels cannot be trusted."
             fix = "See what `nvidia-smi -q` says of it, as root; a GPU that shows errors there needs a reset."
             findings.append(Finding("gpu_fields_missing", message, fix, "warning"))
     return findings

@@ -13,6 +13,7 @@ _NO_VALUE = re.compile(
     r"\[?(N/A|None|ERR!|Unknown Error|Not Supported|Insufficient Permissions"
     r"|.*deprecated|GPU (is lost|requires reset))\]?"
 )
+_ERROR = re.compile("Error|ERR!|lost|reset")
 _PROCESS_NAME = re.compile(r"(?<=<process_name>).*?(?=</process_name>)", re.DOTALL)
 _REPAIR_PENDING = (
     "remapped_rows/remapped_row_pending",
@@ -96,7 +97,7 @@ def _gpu(index: int, gpu: Element, slices: list[Json]) -> Json:
         "pci_bus_id": gpu.get("id"),
         "vbios": _text(gpu, "vbios_version"),
         "memory_mib": _integer(gpu, "fb_memory_usage/total"),
-        "mig_enabled": mig_enabled,
+        "mig_enabled": None if _ERROR.search(gpu.findtext("mig_mode/current_mig") or "") else mig_enabled,
         "mig_pending": pending is not None and (pending == "Enabled") != mig_enabled,
         "mig_devices": [_mig_device(device, listed) for device in gpu.findall("mig_devices/mig_device")],
         "processes": [

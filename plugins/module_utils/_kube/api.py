@@ -16,7 +16,7 @@ from .kinds import POD, Kind
 MANAGER = "gpufleet.ops"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 
-_CONNECTIONS = 16
+_CONNECTIONS = 8
 _PAGE = 500
 _RETRY_PAUSES = (0.2, 0.5, 1, 2, 4)
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -68,14 +68,24 @@ class Api:
             query["continue"] = page["metadata"]["continue"]
 
     def apply(
-        self, kind: Kind, manifest: Json, *, manager: str = MANAGER, force: bool = False, dry_run: bool = False
+        self,
+        kind: Kind,
+        manifest: Json,
+        *,
+        manager: str = MANAGER,
+        force: bool = False,
+        dry_run: bool = False,
+        metadata_only: bool = False,
     ) -> Json:
         """Server-side apply. It can be repeated, so it also serves to create."""
         query = {"fieldManager": manager, "fieldValidation": "Strict", "force": str(force).lower()}
         if dry_run:
             query["dryRun"] = "All"
         path = kind.path(manifest["metadata"].get("namespace"), manifest["metadata"]["name"])
-        return self._json("PATCH", kind, path, query, manifest, {"Content-Type": "application/apply-patch+yaml"})
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        if metadata_only:
+            headers["Accept"] = _METADATA_ONLY.replace("List", "")
+        return self._json("PATCH", kind, path, query, manifest, headers)
 
     def merge(self, kind: Kind, name: str, patch: Json) -> Json:
         headers = {"Content-Type": "application/merge-patch+json"}

@@ -22,7 +22,7 @@ def label_nodes(api: Api, nodes: Json, scope: str, *, adopt: bool, check_mode: b
         # With the uid, the apply fails for a Node deleted meanwhile, where it would otherwise create one.
         metadata = {"name": name, "uid": live[name]["uid"], "labels": plans[name].claimed}
         try:
-            api.apply(NODE, NODE.manifest(metadata), manager=manager_of(scope), force=adopt)
+            api.apply(NODE, NODE.manifest(metadata), manager=manager_of(scope), force=adopt, metadata_only=True)
         except FleetError as error:
             return error.finding.on(name)
         return None

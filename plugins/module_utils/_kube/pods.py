@@ -15,7 +15,7 @@ POD_OPTIONS: Json = {
     "privileged": {"type": "bool", "default": False},
     "network_attachment": {"type": "str"},
     "rdma_resource": {"type": "str", "default": "nvidia.com/hostdev"},
-    "rdma_per_node": {"type": "int", "default": 0},
+    "rdma_per_node": {"type": "int"},
     "shm_size": {"type": "str", "default": "16Gi"},
     "env": {"type": "dict", "default": {}},
     "host_mounts": {

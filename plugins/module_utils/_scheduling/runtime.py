@@ -42,7 +42,7 @@ def _job_set(runtime: Json) -> Json:
 
 def runtime_manifest(options: Json) -> Json:
     for name, least in (("num_nodes", 1), ("gpus_per_node", 0), ("rdma_per_node", 0), ("max_restarts", 0)):
-        if options[name] < least:
+        if (options[name] or 0) < least:
             raise FleetError("bad_option", f"{name} is {options[name]}.", f"Give {least} or more.")
     policy: Json = {"numNodes": options["num_nodes"]}
     if options["framework"] == "torch":

@@ -2,9 +2,22 @@ import subprocess
 
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest import Checksum, damaged, describe
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest import (
+    Checksum,
+    Entry,
+    Manifest,
+    damaged,
+    file_hashes,
+    tree_digest,
+    walk,
+)
 from tests.support.hosts import write_tree
 from tests.support.options import refusal
+
+
+def describe(root, source):
+    entries = {path: Entry(stat.st_size, file_hashes(root / path)[0], stat.st_mtime_ns) for path, stat in walk(root)}
+    return Manifest(tree_digest({path: entry.sha256 for path, entry in entries.items()}), source, entries)
 
 
 def test_the_digest_is_that_of_the_documented_command(tmp_path):

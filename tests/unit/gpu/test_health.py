@@ -87,6 +87,12 @@ def test_no_active_nvlink_is_healthy_only_on_pcie_cards(ports, name, faults):
     assert len(judge(host_facts(ports, host), evidence, options_of("gpu_health_info"))) == faults
 
 
+def test_behind_a_switch_a_gpu_that_lists_no_link_has_lost_them(ports):
+    links = {index: {"active": 18, "inactive": False} for index in range(7)}
+    (finding,) = judge(host_facts(ports), Evidence(nvlinks=links, has_nvswitch=True), options_of("gpu_health_info"))
+    assert finding.message == "GPU 7 has 0 active NVLinks; 18 are expected."
+
+
 @pytest.mark.parametrize(("path", "expected"), samples.published("nvidia-smi/", ".xml"))
 def test_published_cards_are_healthy_unless_said_otherwise(path, expected):
     facts = {**parse_query(path.read_text()), "nics": []}

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ansible_collections.gpufleet.ops.plugins.filter.fleet_labels import fleet_labels
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import (
     hardware_labels,
     inventory_labels,
@@ -11,6 +12,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import (
     nominal_gb,
 )
 from tests.lab.hardware import make_gpu, make_host
+from tests.lab.nvidia_smi import render_xml
 from tests.support import samples
 from tests.support.hosts import facts_of, parse_query
 
@@ -66,3 +68,15 @@ def test_values_are_always_legal(name, pool):
     gpu = {"name": name, "memory_mib": None, "mig_enabled": False, "mig_devices": []}
     for value in {**hardware_labels({"gpus": [gpu]}), **inventory_labels(pool=pool)}.values():
         assert re.fullmatch(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", value, re.ASCII)
+
+
+def test_a_half_read_host_keeps_its_labels():
+    def variables(xml):
+        return {"ansible_facts": {"gpufleet": parse_query(xml)}}
+
+    xml = render_xml(make_host(1))
+    hosts = {
+        "whole": variables(xml),
+        "half": variables(xml.replace("<current_mig>Disabled", "<current_mig>Unknown Error")),
+    }
+    assert list(fleet_labels(hosts, hosts)) == ["whole"]

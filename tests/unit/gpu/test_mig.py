@@ -51,6 +51,11 @@ def test_what_cannot_work(given, layout, code):
     assert refusal(goal_for, given, layout, {}).code == code
 
 
+@pytest.mark.parametrize("slices", [["1g.10gb"], {"1g.10gb": "two"}, {"7g.80gb": 5}, {}])
+def test_a_custom_layout_that_no_card_can_have(slices):
+    assert refusal(goal_for, node(), "mine", {"mine": slices}).code == "mig_layout"
+
+
 def test_a_stale_success_does_not_count_even_with_the_same_number_of_gpus():
     stale = node(strategy="single", offers={"gpu": 8}, **asked("all-7g.80gb", "success"))
     done = node(f"{A100}-MIG-7g.80gb", "single", offers={"gpu": 8}, **asked("all-7g.80gb", "success"))

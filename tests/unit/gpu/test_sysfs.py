@@ -49,6 +49,29 @@ def port(name, rate=200, link_layer="InfiniBand", **more):
         pytest.param([port("a", card=1), port("b", 0, card=1)], 8, "a", id="a card's second port is unused"),
         pytest.param([*(port(name, 0) for name in "abcd"), port("s", 100, "Ethernet")], 4, "abcd", id="all are down"),
         pytest.param([port("a", gpu_distance="PXB"), port("s", gpu_distance="SYS")], 1, "a", id="storage of one kind"),
+        pytest.param(
+            [port("a", 400, "Ethernet"), port("b", 0, "Ethernet", physical_state="Disabled")],
+            2,
+            "ab",
+            id="a RoCE cable is pulled",
+        ),
+        pytest.param(
+            [port(name, 0, "Ethernet", gpu_distance="PIX") for name in "abcd"], 4, "abcd", id="all RoCE is down"
+        ),
+        pytest.param(
+            [port("a", card=1), port("b", card=1), port("c", card=2), port("d", 0, card=2)],
+            4,
+            "abcd",
+            id="a second port has died",
+        ),
+        pytest.param(
+            [port("a", gpu_distance="PIX"), port("b", 0, gpu_distance="PIX", board_id="new")],
+            2,
+            "ab",
+            id="a replaced card",
+        ),
+        pytest.param([port("u", 0), port("v", 0), port("a", 25, "Ethernet")], 1, "a", id="an uncabled card"),
+        pytest.param([port("a", 400), port("s", 200)], 1, "a", id="slower storage of one board"),
         pytest.param([port("u", 0, "Ethernet")], 1, "", id="only an unused Ethernet port"),
     ],
 )

@@ -33,6 +33,7 @@ def judge(facts: Json, evidence: Evidence, options: Json) -> list[Finding]:
         "NVLinks": evidence.nvlinks is None and bool(facts["gpus"]),
     }
     return [
+        *evidence.faults,
         *(gpu_findings(facts, evidence, options) if facts["gpus"] else []),
         *xid_findings(evidence.xids or [], options["xid_hours"]),
         *fabric_findings(facts, evidence, options),

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..._common.findings import FleetError, Json
+from ..._common.findings import Finding, FleetError, Json
 from ..smi import Smi
 from ..smi_links import parse_nvlinks
 from ..sysfs import read
@@ -36,6 +36,7 @@ class Evidence:
     memlock_bytes: float = float("inf")
     shm_bytes: float = float("inf")
     disks_used: dict[str, float] = field(default_factory=dict)  # percent, by mount point
+    faults: list[Finding] = field(default_factory=list)  # met while collecting
 
 
 def collect(smi: Smi | None, sysfs: Path, nvme_paths: list[str], proc: Path = Path("/proc")) -> Evidence:
@@ -60,9 +61,12 @@ def collect(smi: Smi | None, sysfs: Path, nvme_paths: list[str], proc: Path = Pa
         evidence.xids = xids(kernel_records(Path("/dev/kmsg")), time.monotonic())
     with suppress(OSError):
         evidence.acs_switches = pci.switches_with_acs(sysfs)
-    with suppress(FleetError):
-        if smi:
+    if smi:
+        try:
             answer = smi.ask("nvlink", "--status")
+        except FleetError as error:
+            evidence.faults.append(error.finding)
+        else:
             links = parse_nvlinks(answer.text)
             evidence.nvlinks = links if links or not answer.exit_code else None
     return evidence

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._common.findings import Finding, Json
+from ..._common.findings import Finding, Json, Severity
 from ..._common.text import count, some
 from .evidence import Evidence
 
@@ -18,13 +18,15 @@ def gpu_findings(facts: Json, evidence: Evidence, options: Json) -> Iterator[Fin
     if len(gpus) < expected:
         fix = "Look for Xid 79 and NVRM lines in `dmesg`, then power-cycle the host."
         yield Finding("gpus_missing", f"The driver shows {count(len(gpus), 'GPU')}; {expected} are expected.", fix)
+    # Servers and clouds do give every card an x8 slot.
+    narrow_by_design = {gpu["pcie_width"] for gpu in gpus} == {8}
     for gpu in gpus:
-        yield from _card(gpu, f"GPU {gpu['index']} ({gpu['pci_bus_id']})")
+        yield from _card(gpu, f"GPU {gpu['index']} ({gpu['pci_bus_id']})", "info" if narrow_by_design else "warning")
     yield from _nvlinks(gpus, evidence)
     yield from _fabric_manager(gpus, evidence)
 
 
-def _card(gpu: Json, name: str) -> Iterator[Finding]:
+def _card(gpu: Json, name: str, narrow: Severity) -> Iterator[Finding]:
     if errors := gpu["ecc_uncorrectable"]:
         message = f"{name} has had {count(errors, 'uncorrectable ECC error')} since the driver loaded."
         yield Finding("ecc_uncorrectable", message, f"{_RESET} Have it replaced if they come back.")
@@ -37,9 +39,7 @@ def _card(gpu: Json, name: str) -> Iterator[Finding]:
     # The link's generation is no sign: an idle GPU lowers it to save power.
     if gpu["pcie_width"] and gpu["pcie_width"] < (gpu["pcie_max_width"] or 0):
         message = f"The PCIe link of {name} is x{gpu['pcie_width']}; the card can do x{gpu['pcie_max_width']}."
-        yield Finding(
-            "pcie_narrow", message, "Reseat the card and its riser, unless the slot is that narrow.", "warning"
-        )
+        yield Finding("pcie_narrow", message, "Reseat the card and its riser, unless the slot is that narrow.", narrow)
     slowdowns = gpu["slowdowns"]
     if "hw_power_brake_slowdown" in slowdowns:
         yield Finding("power_brake", f"{name} is held back by the power brake.", "Check the host's power supplies.")
@@ -64,6 +64,8 @@ def _nvlinks(gpus: list[Json], evidence: Evidence) -> Iterator[Finding]:
     # PCIe cards without a bridge have inactive links and are healthy. Behind a switch, every link is wired.
     wired = evidence.has_nvswitch or any(gpu["fabric_state"] for gpu in gpus)
     on_board = wired or (len(gpus) > 1 and all("SXM" in (gpu["name"] or "") for gpu in gpus))
+    if wired and best:  # a GPU whose links have all died may list none
+        links = {index: links.get(index, {"active": 0, "inactive": True}) for index in sorted(whole)}
     for index, state in links.items():
         if state["active"] < best or (wired and state["inactive"]) or (on_board and not best):
             expected = f"{best} are expected" if state["active"] < best else "others are inactive"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._common.findings import Finding, Json
+from ..._common.findings import Finding, Json, Severity
 from ..._common.text import count, some
 from ..fabric import is_active, is_named
 from .evidence import Evidence
@@ -18,12 +18,15 @@ def fabric_findings(facts: Json, evidence: Evidence, options: Json) -> Iterator[
     rate = options["expected_rate_gbit"] or max(
         (port["rate_gbit"] or 0 for port in ports if is_active(port)), default=0
     )
+    # Exactly half is how a host is built more often than how it breaks.
+    half_cabled = len(ports) > 2 and 2 * sum(map(is_active, ports)) == len(ports) and options["fabric_ports"] is None
+    down: Severity = "warning" if half_cabled and not options["expected_ports"] else "error"
     for port in ports:
         name = f"The fabric port {port['name']}:{port['port']}"
         if not is_active(port):
             fix = "Check the subnet manager." if port["state"] == "INIT" else "Check its cable and switch port."
             fix += " If it is unused, list the real ones in gpu_fabric_ports."
-            yield Finding("port_down", f"{name} is {port['state']} ({port['physical_state']}), not ACTIVE.", fix)
+            yield Finding("port_down", f"{name} is {port['state']} ({port['physical_state']}), not ACTIVE.", fix, down)
         elif (port["rate_gbit"] or 0) < rate:
             message = f"{name} runs at {port['rate_gbit']} Gbit/s; {rate:g} is expected."
             yield Finding("port_slow", message, "Reseat or replace its cable; the slowest port paces every collective.")

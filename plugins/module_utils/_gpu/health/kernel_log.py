@@ -14,8 +14,8 @@ _RECORD = re.compile(r"\d+,\d+,(?P<microseconds>\d+),[^;]*;(?P<text>.*)")
 _XID = re.compile(r"NVRM: Xid \((?:PCI:)?(?P<device>[^ )]+)[^)]*\): (?P<number>\d+)")
 _FATAL_SXID = re.compile(r"SXid \((?:PCI:)?(?P<device>[^ )]+)\): (?P<number>\d+), Fatal")
 
-_RESET = "Drain the host and reset the GPU or reboot; have it replaced if this comes back."
-_WATCH = "Reset the GPU when the host is next idle, and watch for more."
+_RESET = "Drain the host and reboot it, which also clears this; have the GPU replaced if it comes back."
+_WATCH = "Reboot the host when it is next idle, and watch for more."
 # Others, such as 13, 31, 43 and 45, come from faulty or killed programs.
 _SERIOUS: dict[int, tuple[str, Severity]] = {
     48: ("a double-bit memory error", "error"),

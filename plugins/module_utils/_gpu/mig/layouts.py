@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ..._common.findings import FleetError, Json
@@ -55,7 +56,9 @@ def goal_for(node: Json, layout: str, custom: dict[str, dict[str, int]]) -> Goal
     layout = layout.replace("+", ".")
     if layout == DISABLED:
         return Goal(layout, {_GPU: _cards(node)})
-    per_card = {} if layout == "all-enabled" else custom.get(layout) or _built_in(node, layout)
+    per_card = (
+        {} if layout == "all-enabled" else _custom(custom, layout) if layout in custom else _built_in(node, layout)
+    )
     slices = {profile.replace("+", "."): int(number) * _cards(node) for profile, number in per_card.items()}
     strategy = labels.get("nvidia.com/mig.strategy", "none")
     if strategy == "mixed":
@@ -74,6 +77,20 @@ def advertised(node: Json) -> dict[str, int]:
             name = name.removesuffix(".shared")
             resources[name] = int(amount) // max(int(labels.get(f"{name}.replicas", 1)), 1)
     return resources
+
+
+def _custom(layouts: Json, name: str) -> dict[str, int]:
+    with suppress(AttributeError, TypeError, ValueError):
+        slices = {str(profile): int(number) for profile, number in layouts[name].items()}
+        # A profile's first digit is its share of the card's seven compute slices.
+        if (
+            slices
+            and min(slices.values()) > 0
+            and sum(int(profile[0]) * number for profile, number in slices.items()) <= 7
+        ):
+            return slices
+    message = f"The custom layout {name} is {layouts[name]!r}, which no card can have."
+    raise FleetError("mig_layout", message, "Give the slices of one card, as {3g.40gb: 1, 2g.20gb: 2}.")
 
 
 def _built_in(node: Json, layout: str) -> dict[str, int]:

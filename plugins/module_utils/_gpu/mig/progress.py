@@ -35,9 +35,7 @@ class Change:
     def failure(self, node: Json, now: float, timeout: float) -> Finding | None:
         name, state, waited = node["metadata"]["name"], state_of(node), now - self.started
         self.old_failure = self.old_failure and state == "failed"
-        fix = (
-            f"Read the log of the nvidia-mig-manager pod on {name}; GPU processes or a needed reboot are usual causes."
-        )
+        fix = f"Read the log of the nvidia-mig-manager pod on {name}, mend the cause, and delete that pod to retry."
         if state == "failed" and (not self.old_failure or waited > min(_STALE_FOR, timeout)):
             return Finding("mig_failed", f"The MIG manager failed to give {name} {self.goal.layout}.", fix, host=name)
         if waited <= timeout:

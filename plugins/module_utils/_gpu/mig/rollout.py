@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from contextlib import suppress
 
 from ..._common.findings import Finding, FleetError, Json
 from ..._common.text import some
@@ -66,12 +67,17 @@ class Rollout:
         return dict(sorted(goals.items(), key=lambda item: self._before[item[0]] != item[1].layout))
 
     def _check_may_ask(self, name: str, goal: Goal) -> None:
-        metadata = self._nodes[name]["metadata"]
+        node, metadata = self._nodes[name], self._nodes[name]["metadata"]
+        if self._layout(name) == goal.layout and state_of(node) == "success":
+            message = (
+                f"{name} has {goal.layout} already, yet offers {advertised(node) or 'no GPU'} and not {goal.resources}."
+            )
+            raise FleetError("mig_resources", message, "Check its GPUs and the device plugin's pod on it.")
         if not {STATE, "nvidia.com/gpu.deploy.mig-manager"} & set(metadata.get("labels", {})):
             fix = "Install the GPU Operator with migManager.enabled=true."
             raise FleetError("mig_manager_missing", f"No MIG manager runs on {name}.", fix)
         # The operator sets all-disabled by itself, so that is nobody's choice.
-        adopt = self._options["adopt"] or self._before[name] == DISABLED
+        adopt = self._options["adopt"] or self._layout(name) == DISABLED
         for finding in plan_labels(metadata, {CONFIG: goal.layout}, _SCOPE, adopt=adopt).findings:
             raise FleetError(finding.code, finding.message, finding.fix)
 
@@ -85,8 +91,8 @@ class Rollout:
             if not changing:
                 break
             time.sleep(_POLL)
-            for name, node in zip(list(changing), in_parallel(lambda name: self._api.get(NODE, name), changing)):
-                self._nodes[name] = node or self._nodes[name]
+            in_parallel(self._refresh, changing)
+            for name in list(changing):
                 if is_reached(goals[name], self._nodes[name]):
                     self._states[name] = "changed"
                 elif failure := changing[name].failure(self._nodes[name], time.monotonic(), self._options["timeout"]):
@@ -98,19 +104,26 @@ class Rollout:
             self._findings.append(Finding("mig_not_started", message, "Mend that, then run again.", "info", name))
 
     def _start(self, name: str, goal: Goal) -> Change | None:
-        node = self._nodes[name]
         if self._before[name] == goal.layout:
             return Change(goal, time.monotonic(), old_failure=False)
-        if not self._idle([name]):  # asked at its turn, as the rollout may have taken an hour to get here
-            return None
-        metadata = {"name": name, "uid": node["metadata"]["uid"], "labels": {CONFIG: goal.layout}}
+        # Asked again at its turn, as the rollout may have taken an hour to get here.
+        self._refresh(name)
+        node = self._nodes[name]
         try:
+            self._check_may_ask(name, goal)
+            if not self._idle([name]):
+                return None
+            metadata = {"name": name, "uid": node["metadata"]["uid"], "labels": {CONFIG: goal.layout}}
             self._api.apply(NODE, NODE.manifest(metadata), manager=manager_of(_SCOPE), force=True)
         except FleetError as error:
             self._fail(name, error.finding)
             return None
         self._asked.append(name)
         return Change(goal, time.monotonic(), old_failure=state_of(node) == "failed")
+
+    def _refresh(self, name: str) -> None:
+        with suppress(FleetError):  # the change goes on without us; if the API server stays away, it times out
+            self._nodes[name] = self._api.get(NODE, name) or self._nodes[name]
 
     def _idle(self, names: list[str]) -> list[str]:
         if self._options["force"] or not names:

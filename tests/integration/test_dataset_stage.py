@@ -1,0 +1,256 @@
+"""Staging from MinIO to three nodes. The faults hit transfers that a rate limit keeps going for some seconds."""
+
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.lab.object_store import tree_checksum
+from tests.lab.processes import wait_until
+from tests.support.hosts import write_tree
+from tests.support.lab import codes, running_lab
+
+DIGEST = "find . -type f -printf '%P\\0' | LC_ALL=C sort -z | xargs -0 sha256sum -- | sha256sum"
+WORKERS = "grep -las 'staging/[0-9a-f]*/worker[.]pyz' /proc/[0-9]*/cmdline | cut -d/ -f3"
+SLOW = {"max_rate_gbit": 0.008}  # 1 MB a second
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    yield from running_lab(tmp_path_factory, "--nodes", "3", "--ssh-only")
+
+
+class Dataset:
+    def __init__(self, lab, name):
+        self.lab, self.name, self.dest = lab, name, f"/mnt/nvme/{name}"
+        keys = json.loads((lab.state / "s3.json").read_text())
+        self.s3 = {
+            "endpoint": keys["AWS_ENDPOINT_URL"],
+            "access_key": keys["AWS_ACCESS_KEY_ID"],
+            "secret_key": keys["AWS_SECRET_ACCESS_KEY"],
+        }
+        self.local = lab.state / "origins" / name
+
+    def publish(self, files):
+        """Files above 5 MiB become multipart objects without an MD5."""
+        write_tree(self.local, files)
+        flags = "--s3-provider Other --s3-env-auth --s3-endpoint $AWS_ENDPOINT_URL"
+        flags += " --s3-upload-cutoff 5M --s3-disable-checksum"
+        self.lab.shell(f"rclone -q copy /run/lab/origins/{self.name} :s3:datasets/{self.name} {flags}")
+        return self
+
+    def options(self, **options):
+        return {"src": f"s3://datasets/{self.name}", "dest": self.dest, "s3": self.s3, **options}
+
+    def stage(self, hosts="node1", *flags, **options):
+        return self.lab.module(hosts, "dataset_stage", *flags, **self.options(**options))
+
+    def digest_on(self, node):
+        return self.lab.on(node, f"cd {self.dest} 2>/dev/null && {DIGEST} || echo absent").split()[0]
+
+    def digest(self):
+        return self.lab.shell(f"cd /run/lab/origins/{self.name} && {DIGEST}").split()[0]
+
+    def store(self, node):
+        return self.lab.state / "nodes" / node / "nvme" / f".{self.name}.gpufleet"
+
+    def await_files(self, node, number=3):
+        wait_until(lambda: len(list(self.store(node).glob("incoming/tree/*.bin"))) >= number, "nothing arrives")
+
+
+@pytest.fixture
+def dataset(lab, request):
+    return Dataset(lab, request.node.name[5:45])
+
+
+@pytest.fixture
+def background():
+    with ThreadPoolExecutor() as threads:
+        yield threads.submit
+
+
+def blobs(number, size=100_000, seed=0):
+    chance = random.Random(seed)
+    return {f"{index:03}.bin": chance.randbytes(size) for index in range(number)}
+
+
+def total(ran, key):
+    return sum(result[key] for result in ran.task().values())
+
+
+def test_odd_names_arrive_intact_and_are_fetched_once(lab, dataset):
+    names = [
+        "a b",
+        'it\'s "so"',
+        "new\nline",
+        "ü/文",
+        "tab\t",
+        "back\\slash",
+        "#hash",
+        " lead",
+        "50%+&?",
+        "look\u240aalike",
+    ]
+    files = {name: name.encode() for name in names} | {"empty": b"", "multipart": bytes(6 << 20)} | blobs(60)
+    size = sum(map(len, files.values()))
+    ran = dataset.publish(files).stage("node1,node2", "--forks=1", "-vvv").succeeded()
+    assert [dataset.digest_on(node) for node in ("node1", "node2")] == [dataset.digest()] * 2
+    assert (total(ran, "bytes_from_origin"), total(ran, "bytes_from_peers")) == (size, size)
+    assert ran.task()["node1"]["digest"] == f"sha256:{dataset.digest()}"
+    assert lab.on("node1", WORKERS) == ""
+    assert dataset.s3["secret_key"] not in ran.output.partition("Using")[2]
+
+    ran = dataset.stage("gpu_nodes").succeeded()
+    assert ran.outcomes() == {"node1": "ok", "node2": "ok", "node3": "changed"}
+    assert (total(ran, "bytes_from_origin"), dataset.digest_on("node3")) == (0, dataset.digest())
+
+
+def test_an_update_fetches_what_changed_and_spares_a_version_in_use(lab, dataset):
+    first = dataset.publish(blobs(10)).stage().succeeded().result["path"]
+    reader = lab.on("node1", f"cd {dataset.dest}; setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $!")
+    result = dataset.publish(blobs(1, seed=1)).stage(keep_versions=0, owner="1000", mode="0640").succeeded().result
+    assert (result["bytes_from_origin"], dataset.digest_on("node1")) == (100_000, dataset.digest())
+    assert lab.on("node1", f"stat -Lc %u:%a {dataset.dest} {dataset.dest}/000.bin").split() == ["1000:750", "1000:640"]
+    assert lab.on("node1", f"cd {first} && {DIGEST}").split()[0] == tree_checksum(blobs(10)).partition(":")[2]
+
+    lab.on("node1", f"kill {reader}")
+    lab.on("node1", f"cd {dataset.dest}; cp -p 003.bin /tmp/t; cat 004.bin > 003.bin; touch -r /tmp/t 003.bin")
+    same = dataset.options(keep_versions=0, owner="1000", mode="0640")
+    pruned, quick, full = lab.series("node1", "dataset_stage", same, same, {**same, "verify": "full"})
+    assert [(each["changed"], each["bytes_from_origin"]) for each in (pruned, quick, full)] == [
+        (True, 0),
+        (False, 0),
+        (True, 100_000),
+    ]
+    assert dataset.digest_on("node1") == dataset.digest()
+    assert len(list(dataset.store("node1").glob("versions/*.json"))) == 1
+
+
+def test_a_lying_peer_is_replaced_by_the_origin(lab, dataset):
+    dataset.publish(blobs(4)).stage().succeeded()
+    lab.on("node1", f"cd {dataset.dest}; cp -p 001.bin /tmp/t; cat 002.bin > 001.bin; touch -r /tmp/t 001.bin")
+    result = dataset.stage("node1,node2").succeeded().task()["node2"]
+    assert (result["bytes_from_origin"], dataset.digest_on("node2")) == (100_000, dataset.digest())
+
+
+def test_a_killed_transfer_harms_nothing_and_resumes(lab, dataset, background):
+    dataset.publish(blobs(1)).stage().succeeded()
+    before = dataset.digest()
+    running = background(dataset.publish(blobs(120, seed=1)).stage, **SLOW)
+    dataset.await_files("node1", 10)
+    assert dataset.s3["secret_key"] not in lab.on("node1", "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '")
+    lab.on("node1", f"kill -9 $({WORKERS})")
+    assert (codes(running.result().result), dataset.digest_on("node1")) == (["transfer_died"], before)
+    assert dataset.stage().succeeded().result["bytes_from_origin"] <= 110 * 100_000
+    assert dataset.digest_on("node1") == dataset.digest()
+
+
+def test_a_node_that_loses_power_stops_no_other_and_catches_up(lab, dataset, background):
+    hasty = "ansible_timeout=3"
+    running = background(dataset.publish(blobs(200)).stage, "node1,node2", "-e", hasty, **SLOW)
+    dataset.await_files("node2")
+    with lab.fault("node2", "off"):
+        ran = running.result()
+    assert ran.outcomes() == {"node1": "changed", "node2": "failed"}, ran.output
+    assert "MB/s" in ran.output or "kB/s" in ran.output
+    assert [dataset.digest_on(node) for node in ("node1", "node2")] == [dataset.digest(), "absent"]
+    dataset.stage("node1,node2").succeeded()
+    assert dataset.digest_on("node2") == dataset.digest()
+
+
+def test_an_origin_that_changes_mid_copy_leaves_nothing(dataset, background):
+    running = background(dataset.publish(blobs(150)).stage, **SLOW)
+    dataset.await_files("node1", 1)
+    dataset.publish(blobs(150, seed=1))
+    assert (codes(running.result().result), dataset.digest_on("node1")) == (["origin_changed"], "absent")
+    dataset.stage().succeeded()
+    assert dataset.digest_on("node1") == dataset.digest()
+
+
+def test_two_runs_at_once_and_a_dropped_connection(lab, dataset, background):
+    runs = [background(dataset.publish(blobs(100)).stage, "node1,node2", **SLOW) for _ in range(2)]
+    dataset.await_files("node1")
+    lab.on("node1", "kill $(grep -las '^sshd.*root@notty' /proc/[0-9]*/cmdline | cut -d/ -f3 | grep -vx $PPID); true")
+    assert [running.result().status for running in runs] == [0, 0], [running.result().output for running in runs]
+    assert [dataset.digest_on(node) for node in ("node1", "node2")] == [dataset.digest()] * 2
+    assert len(list(dataset.store("node1").glob("versions/*.json"))) == 1
+
+
+def test_a_disk_that_is_too_small_or_fills_up(lab, dataset, background):
+    lab.on("node1", "mkdir /small && mount -t tmpfs -o size=16m,nr_inodes=150 none /small")
+    dataset.dest = "/small/data"
+    dataset.publish(blobs(1)).stage().succeeded()
+    before = dataset.digest()
+    running = background(dataset.publish(blobs(100, seed=1)).stage, **SLOW)
+    wait_until(lambda: lab.on("node1", "ls /small/.data.gpufleet/incoming/tree 2>/dev/null; true"), "nothing arrives")
+    lab.on("node1", "cat /dev/zero > /small/filler; true")
+    assert (codes(running.result().result), dataset.digest_on("node1")) == (["no_space"], before)
+
+    lab.on("node1", "rm /small/filler")
+    dataset.publish({f"tiny/{number}": b"x" for number in range(100)})
+    refusals = lab.series("node1", "dataset_stage", dataset.options(min_free_percent=90), dataset.options())
+    assert (list(map(codes, refusals)), dataset.digest_on("node1")) == ([["no_space"], ["no_inodes"]], before)
+
+
+def test_what_is_refused(lab, dataset):
+    dataset.publish(blobs(2))
+    lab.on("node1", f"mkdir {dataset.dest}-theirs && echo mine > {dataset.dest}-theirs/notes")
+    with lab.start("exec", "--", "python3", "-c", SILENT_SERVER) as silent:
+        endpoint = f"http://hub:{silent.stdout.readline().strip()}"
+        results = lab.series(
+            "node1",
+            "dataset_stage",
+            dataset.options(src="s3://datasets/mistyped"),
+            dataset.options(src="s3://no-such-bucket/x"),
+            dataset.options(checksum="sha256:" + "0" * 64),
+            dataset.options(s3={**dataset.s3, "endpoint": endpoint}, stall_timeout=1),
+            dataset.options(dest="/srv/data", require_mount=True),
+            dataset.options(dest=f"{dataset.dest}-theirs"),
+            dataset.options(dest=f"{dataset.dest}-theirs", state="absent"),
+        )
+        silent.terminate()
+    expected = [
+        "origin_empty",
+        "origin_failed",
+        "checksum_mismatch",
+        "origin_failed",
+        "not_mounted",
+        "dest_not_ours",
+        "dest_not_ours",
+    ]
+    assert [codes(result) for result in results] == [[code] for code in expected]
+    assert (dataset.digest_on("node1"), lab.on("node1", f"ls {dataset.dest}-theirs")) == ("absent", "notes\n")
+
+
+SILENT_SERVER = (
+    "import socket, time; s = socket.create_server(('hub', 0)); print(s.getsockname()[1], flush=True); time.sleep(300)"
+)
+
+
+def test_a_correct_copy_is_accepted_as_it_is(lab, dataset):
+    files = blobs(2) | {"multipart": bytes(6 << 20)}
+    write_tree(lab.state / "nodes/node1/nvme" / dataset.publish(files).name, files)
+    accepted, again = lab.series("node1", "dataset_stage", dataset.options(), dataset.options())
+    assert [(each["outcome"], each["digest"]) for each in (accepted, again)] == [("ok", tree_checksum(files))] * 2
+    assert again["bytes_from_origin"] == 0
+    assert lab.on("node1", f"stat -c %F {dataset.dest}") == "directory\n"
+
+
+def test_an_archive_is_downloaded_once_from_the_mirror_that_works(lab, dataset):
+    options = {
+        "src": "http://hub:9000/public/gone.tar.gz",
+        "mirrors": ["{{ lab_cifar10_url }}"],
+        "checksum": "{{ lab_cifar10_checksum }}",
+    }
+    ran = dataset.stage("gpu_nodes", **options).succeeded()
+    assert sorted(bool(result["bytes_from_origin"]) for result in ran.task().values()) == [False, False, True]
+    assert "data_batch_1" in lab.on("node3", f"ls {dataset.dest}/")
+
+
+def test_a_folder_on_the_controller(lab, dataset):
+    write_tree(dataset.local, blobs(3) | {"only/one": b"1"})
+    options = {"src": str(dataset.local), "from_controller": True}
+    assert set(dataset.stage("node1,node2", **options).succeeded().outcomes().values()) == {"changed"}
+    assert dataset.digest_on("node2") == dataset.digest()
+    assert dataset.stage("node1,node2", **options).changed() == []
