@@ -44,8 +44,9 @@ molecule: setup ## Run the roles on a fresh lab, twice
 bench: setup .lab/peers/.installed ## Check the speed targets against their peers; ONLY=NAME picks one
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
-.lab/peers/.installed: tests/benchmarks/requirements.txt
+.lab/peers/.installed: tests/benchmarks/requirements.txt tests/benchmarks/requirements-node.txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-compile --upgrade --target .lab/peers --requirement $<
+	$(BIN)/python -m pip install --quiet --no-compile --upgrade --target .lab/peers/node --requirement $(word 2,$^)
 	@touch $@
 
 checks: install .venv/.checks

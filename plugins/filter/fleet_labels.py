@@ -42,6 +42,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import (
     hardware_labels,
     inventory_labels,
     is_fully_read,
+    labelled_part,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_name
 
@@ -55,7 +56,7 @@ def fleet_labels(hosts: Iterable[str], hostvars: Any) -> dict[str, dict[str, str
             raise AnsibleFilterError(
                 f"{host_of[node]} and {host} are both the Node {node}. Fix: Correct k8s_node_name."
             )
-        facts = variables.get("ansible_facts", {}).get("gpufleet", {})
+        facts = labelled_part(variables.get("ansible_facts", {}).get("gpufleet", {}))
         if is_fully_read(facts):
             placement = {name: variables.get(f"gpu_{name}") for name in ("role", "pool", "rack")}
             nodes[node] = {**hardware_labels(facts), **inventory_labels(**placement)}

@@ -40,14 +40,14 @@ class Fleet:
     def outside_limit(self, hosts: list[str]) -> list[str]:
         return [host for host in hosts if host not in self.task.within_limit]
 
-    def check_health(self, hosts: list[str]) -> dict[str, Json]:
+    def check_health(self, hosts: list[str], timeout: int) -> dict[str, Json]:
         """The result of gpu_health_info on each host, fresh, as GPUs may have become busy since the play began."""
         arguments = {}
         for host in hosts:
             given = self.host_variables(host, "gpufleet_health", "gpu_nvidia_smi", "gpu_fabric_ports")
             own = {name: given[f"gpu_{name}"] for name in ("nvidia_smi", "fabric_ports")}
             arguments[host] = {**own, **(given["gpufleet_health"] or {})}
-        return self.task.run_module("gpufleet.ops.gpu_health_info", arguments)
+        return self.task.run_module("gpufleet.ops.gpu_health_info", arguments, timeout=timeout)
 
     def host_variables(self, host: str, *names: str) -> Json:
         variables = self.task.variables_of(host)

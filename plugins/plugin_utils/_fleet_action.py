@@ -16,6 +16,7 @@ from ansible import constants
 from ansible.plugins.action import ActionBase
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import (
+    Finding,
     FleetError,
     Json,
     failure,
@@ -92,6 +93,9 @@ class FleetAction(ActionBase):
             return self.run_once(options, fleet)
         except FleetError as error:
             return dict.fromkeys(fleet.batch, failure([error.finding]))
+        except OSError as error:
+            finding = Finding("os_error", f"On the controller: {error}.", "Check the path and its permissions.")
+            return dict.fromkeys(fleet.batch, failure([finding]))
 
 
 def _digest(text: str) -> str:

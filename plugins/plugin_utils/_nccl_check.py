@@ -121,16 +121,21 @@ class Check:
         assert self._api
         host_of = {self._fleet.node_name(host): host for host in conclusions}
         bad = [node for node, host in host_of.items() if conclusions[host].convicted]
-        good = [node for node, host in host_of.items() if conclusions[host].verdict == "pass"]
+        with_a_peer = {
+            host for trial in self._trials if trial["passed"] and trial["hosts"][1:] for host in trial["hosts"]
+        }
+        good = [node for node, host in host_of.items() if conclusions[host].verdict == "pass" and host in with_a_peer]
         nodes = {node["metadata"]["name"]: node for node in self._api.each(NODE)}
-        changes, refusal = quarantine.plan(nodes, bad, good, self._options["max_quarantine_percent"])
+        changes, refusal = quarantine.plan(
+            nodes, bad, good, self._options["max_quarantine_percent"], self._options["require"]
+        )
         if refusal:
             for host in (host_of[node] for node in bad):
                 conclusions[host].findings.append(refusal.on(host))
         moved = {}
         for node, inside in changes.items():
             try:
-                quarantine.move(self._api, node, inside=inside)
+                quarantine.move(self._api, node, self._options["require"], inside=inside)
             except FleetError as error:
                 conclusions[host_of[node]].findings.append(error.finding.on(host_of[node]))
             else:

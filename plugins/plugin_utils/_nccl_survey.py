@@ -27,7 +27,7 @@ def survey(hosts: list[str], fleet: Fleet, api: Api | None, options: Json) -> Su
     as_pods, found = options["launcher"] == "kubernetes", Survey()
     nodes = {node["metadata"]["name"]: node for node in api.each(NODE)} if api and as_pods else {}
     holders = gpu_pods(api) if api else {}
-    for host, checked in fleet.check_health(hosts).items():
+    for host, checked in fleet.check_health(hosts, max(options["timeout"], 60)).items():
         name, facts = fleet.node_name(host), checked.get("hardware", {})
         found.health[host] = findings_of(host, checked)
         if not facts.get("gpus"):

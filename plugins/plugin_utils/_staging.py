@@ -28,7 +28,7 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._upload import Upload
 
 _PORTS = range(20000, 29400)
 _POLL = 10  # seconds between progress lines
-_SILENT_POLLS = 3  # a host that misses so many is given up; its transfer goes on
+_SILENCE = 30  # seconds after which a host is given up; if it lives, its transfer goes on
 
 
 class Staging:
@@ -191,19 +191,19 @@ class Staging:
                 for host, role in roles.items()
             }
         )
-        silent = dict.fromkeys(statuses, 0)
+        heard = dict.fromkeys(statuses, time.monotonic())
         while running := [host for host, status in statuses.items() if status["running"]]:
             unfinished = [host for host in running if not {"result", "failure"} & statuses[host].keys()]
             if unfinished and time.monotonic() - started > _POLL:
                 self._display.display(progress_line(self._dest, statuses.values(), time.monotonic() - started))
             seconds = _POLL / self._fleet.task.turns_for(len(running))
             asked = request(node.poll, dest=self._dest, transfer=transfer, seconds=seconds, finish=not unfinished)
-            for host, answer in self._call(dict.fromkeys(running, asked)).items():
+            for host, answer in self._call(dict.fromkeys(running, asked), timeout=_POLL + _SILENCE // 2).items():
                 lost = answer.get("unreachable") or answer.get("timedout")
-                silent[host] = silent[host] + 1 if lost else 0
                 if "running" in answer:
+                    heard[host] = time.monotonic()
                     statuses[host] = {**answer, "running": answer["running"] and bool(unfinished)}
-                elif not lost or silent[host] >= _SILENT_POLLS:
+                elif not lost or time.monotonic() - heard[host] > _SILENCE:
                     statuses[host]["running"] = False
                     if host in unfinished:
                         self._fail(host, findings_of(host, answer))
@@ -213,8 +213,8 @@ class Staging:
             elif "result" in status:
                 self.results.setdefault(host, self._transferred(status, found[host]))
 
-    def _call(self, requests: dict[str, Json]) -> dict[str, Json]:
-        return self._fleet.task.run_module("gpufleet.ops._dataset_node", requests)
+    def _call(self, requests: dict[str, Json], timeout: int = 0) -> dict[str, Json]:
+        return self._fleet.task.run_module("gpufleet.ops._dataset_node", requests, timeout=timeout)
 
     def _ask(self, requests: dict[str, Json]) -> dict[str, Json]:
         """The answers. A host that fails has its result, and one that is busy has none yet."""

@@ -2,9 +2,16 @@
 
 import sys
 
-from tests.benchmarks import labels, nccl
+from tests.benchmarks import datasets, labels, nccl
 
-BENCHMARKS = {"labels": labels.measure, "nccl_logs": nccl.measure_logs, "nccl_noise": nccl.measure_noise}
+BENCHMARKS = {
+    "labels": labels.measure,
+    "nccl_logs": nccl.measure_logs,
+    "nccl_noise": nccl.measure_noise,
+    "stage_one": datasets.measure_one_node,
+    "stage_six": datasets.measure_six_nodes,
+    "stage_many": datasets.measure_many_files,
+}
 
 
 def main(names: list[str]) -> int:

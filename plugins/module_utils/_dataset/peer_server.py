@@ -67,6 +67,7 @@ class PeerServer(ThreadingHTTPServer):
         # Without HTTPServer's look-up of its own name, which hangs where there is no DNS.
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.socket.bind(self.server_address)
+        self.server_address = self.socket.getsockname()
 
 
 class _Handler(BaseHTTPRequestHandler):

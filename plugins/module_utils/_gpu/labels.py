@@ -63,6 +63,15 @@ def hardware_labels(facts: Json) -> dict[str, str]:
     return {key: legal for key, value in labels.items() if (legal := legal_value(value))}
 
 
+def labelled_part(facts: Json) -> Json:
+    """A plain copy of what the labels need. Ansible makes every read of its own containers slow."""
+    gpus = [
+        {key: gpu[key] for key in ("name", "memory_mib", "mig_enabled", "mig_devices")}
+        for gpu in facts.get("gpus") or []
+    ]
+    return {"gpus": gpus, "nics": facts.get("nics", [])}
+
+
 def is_fully_read(facts: Json) -> bool:
     """Labels from less than this would replace good ones with gaps."""
     return bool(facts.get("gpus")) and all(

@@ -85,6 +85,7 @@ class Api:
         headers = {"Content-Type": "application/apply-patch+yaml"}
         if metadata_only:
             headers["Accept"] = _METADATA_ONLY.replace("List", "")
+            del query["fieldValidation"]  # it parses the body twice, and metadata has no field to misspell
         return self._json("PATCH", kind, path, query, manifest, headers)
 
     def merge(self, kind: Kind, name: str, patch: Json) -> Json:

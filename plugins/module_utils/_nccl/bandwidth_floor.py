@@ -21,8 +21,9 @@ def derived_floor(target: Target, ports_used: list[Json], options: Json) -> floa
     too_small = (options["max_message_mib"] or _FULL_SPEED_MIB) < _FULL_SPEED_MIB
     if options["backend"] != "nccl" or options["require"] == "any" or options["command"] or too_small:
         return None
-    rates = sorted((port["rate_gbit"] or 0 for port in ports_used or target.ports if is_active(port)), reverse=True)
-    gbit = sum(rates[: target.ranks])  # a rank drives one port
+    ports = ports_used or target.ports
+    # At the best port's rate, or a port that came up slow would excuse itself. A rank drives one port.
+    gbit = max((port["rate_gbit"] or 0 for port in ports if is_active(port)), default=0) * min(len(ports), target.ranks)
     if not target.has_nvlink:
         gbit = min(gbit, PCIE_GBIT)
     return SHARE_OF_LINE_RATE * gbit / 8 or None

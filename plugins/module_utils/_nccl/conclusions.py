@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from .._common.findings import Finding, Json, errors
 from .._common.text import some
@@ -45,6 +47,12 @@ def conclude(
     convicted = {host for diagnosis in diagnoses for host in diagnosis.bad}
     bad_links = [pair for diagnosis in diagnoses for pair in diagnosis.bad_links]
 
+    explained = {
+        *convicted,
+        *(host for diagnosis in diagnoses for host in diagnosis.unsure),
+        *(host for pair in bad_links for host in pair),
+    }
+
     conclusions = {host: Conclusion.unprobed([fault]) for host, fault in investigation.not_started.items()}
     for host in trials.keys() - conclusions.keys():
         passed = [judged for judged in trials[host] if judged.passed]
@@ -52,6 +60,11 @@ def conclude(
         causes = _causes(health.get(host, []))
         if passed:
             verdict, findings = _after_a_pass(host, telling, options)
+            findings += [
+                *_flukes(host, trials[host], explained),
+                *(replace(each, severity="warning") for each in causes),
+            ]
+            verdict = "inconclusive" if errors(findings) else verdict
         elif host in convicted:
             adapters = _bad_adapters(host, investigation.by_adapter.get(host, []), options)
             verdict, findings = (
@@ -64,7 +77,11 @@ def conclude(
             verdict, findings = "fail", [*telling.faults(host), *causes[:1]]
         findings = [finding.on(host) for finding in findings]
         conclusions[host] = Conclusion(
-            verdict, findings, telling.measurements[host], telling.logs.get(host), host in convicted
+            verdict,
+            findings,
+            telling.measurements[host],
+            telling.logs.get(host),
+            host in convicted and not _is_software(telling),
         )
     for pair in bad_links:
         failed = next(judged for judged in reversed(trials[pair[0]]) if judged.trial.hosts == pair)
@@ -81,6 +98,24 @@ def _after_a_pass(host: str, judged: Judged, options: Json) -> tuple[str, list[F
     message = f"{host} was probed alone, so nothing is known of its path to other nodes."
     fix = "Check it together with another idle host that has the same GPUs."
     return "inconclusive", [*findings, Finding("nccl_no_peer", message, fix, "warning")]
+
+
+def _flukes(host: str, trials: list[Judged], explained: set[str]) -> Iterator[Finding]:
+    """Failures that no bad node or link accounts for. Corruption comes and goes, so that one is never let pass."""
+    for judged in trials:
+        if not judged.passed and explained.isdisjoint(judged.trial.hosts):
+            fault = judged.faults(host)[0]
+            message = f"{host} passed, but failed once with {_partners(host, [judged])}: {fault.message}"
+            if fault.code == "nccl_wrong_values":
+                yield Finding(fault.code, message, fault.fix)
+            else:
+                yield Finding("nccl_fluke", message, "Check again; if it comes back, use all_pairs: true.", "warning")
+
+
+def _is_software(judged: Judged) -> bool:
+    """A missing package or someone else's job is no reason to take a node out of service."""
+    said = " ".join(finding.message for each in judged.measurements.values() for finding in each.findings)
+    return bool(re.search("ImportError|No module named|out of memory", said))
 
 
 def _causes(health: list[Finding]) -> list[Finding]:

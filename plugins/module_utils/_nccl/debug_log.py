@@ -23,12 +23,16 @@ _LOCAL_CHANNEL = re.compile(rf"{_PEERS} via (P2P/MNNVL|P2P|SHM|direct shared mem
 
 # What NCCL warns of and then lives with.
 _HARMLESS = re.compile(
-    r"Failed to open libibverbs|Got async|Only EFA provider|aws-ofi-nccl initialization failed|No .* providers? found"
-    r"|Unable to find a protocol|Could not (?:find|open|get speed)|Failed to find ncclCollNet|TUNER/|RAS "
+    r"Failed to open libibverbs|Got non-fatal async|Got async event ?: (?:port active|client reregistration|.*GID)"
+    r"|Only EFA provider|aws-ofi-nccl initialization failed|No .* providers? found"
+    r"|Unable to find a protocol|Could not (?:find real path|open|get speed)|Failed to find ncclCollNet|TUNER/|RAS "
     r"|Accept failed Resource temporarily|Cuda failure 'invalid device context'|NUMA|deprecated|GID table changed",
     re.IGNORECASE,
 )
-_FAILED = re.compile(r"nccl(?:UnhandledCuda|System|Internal|Remote)Error|ncclInvalid(?:Usage|Argument)|NCCL failure")
+_FAILED = re.compile(
+    r"nccl(?:UnhandledCuda|System|Internal|Remote)Error|ncclInvalid(?:Usage|Argument)|NCCL failure"
+    r"|Watchdog caught collective"
+)
 _KNOWN_ERRORS = (
     (
         r"no socket interface found",
@@ -49,6 +53,11 @@ _KNOWN_ERRORS = (
         r"ibv_modify_qp|Got completion .*(?:error|status)",
         "nccl_fabric_error",
         "Check the port, cable and switch towards the peer named; on RoCE, also the GID index and PFC.",
+    ),
+    (
+        r"Watchdog caught",
+        "nccl_timeout",
+        "Look for a rank that died or fell behind, then check the network.",
     ),
     (
         r"Duplicate GPU",
@@ -86,7 +95,9 @@ class DebugLog:
     def read(self, line: str) -> None:
         if " via " in line:
             self._read_channel(line)
-        if "NCCL WARN" in line or (("nccl" in line or "NCCL failure" in line) and _FAILED.search(line)):
+        if "NCCL WARN" in line or (
+            ("nccl" in line or "NCCL failure" in line or "Watchdog" in line) and _FAILED.search(line)
+        ):
             self._read_problem(line)
         elif self.version is None and "NCCL version" in line and (version := _VERSION.search(line)):
             self.version = version[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from .._common.findings import Finding, Json
@@ -12,6 +13,8 @@ from .._kube.nodes import is_ready
 from .._kube.pods import GPU
 from .._kube.quantity import amount
 from .outcome import Target
+
+_BRIDGED = re.compile(r"PCIe|PCIE|NVL|RTX|A[34]0\b")  # their NVLink joins only pairs
 
 
 def obstacle_on_host(host: str, facts: Json, gpu_pods: list[str]) -> Finding | None:
@@ -48,7 +51,9 @@ def target_of(host: str, node: str, facts: Json, variables: Json, options: Json)
         rack=str(variables["gpu_rack"]) if variables["gpu_rack"] else None,
         address=variables["gpu_address"] or facts["address"],
         model=hardware_labels(facts).get("gpu.model", ""),
-        has_nvlink=all(gpu["nvlinks"] for gpu in facts["gpus"]),
+        has_nvlink=all(
+            gpu["nvlinks"] and (gpus <= 2 or not _BRIDGED.search(gpu["name"] or "")) for gpu in facts["gpus"]
+        ),
         ports=tuple(port for port in facts["nics"] if port["fabric"]),
     )
 

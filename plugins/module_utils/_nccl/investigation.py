@@ -103,13 +103,14 @@ class Investigation:
 
 def like_hosts(targets: list[Target]) -> list[list[str]]:
     """Hosts by GPU model and fabric. Others may be on another network, and are no measure for each other."""
-    by_model: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    by_model: dict[str, dict[object, list[str]]] = defaultdict(lambda: defaultdict(list))
     for target in targets:
-        by_model[target.model][target.ports[0]["link_layer"] if target.ports else ""].append(target.host)
+        design = (target.ports and target.ports[0]["link_layer"], len(target.ports), target.gpus)
+        by_model[target.model][design].append(target.host)
     families = []
     for by_fabric in by_model.values():
         largest, *others = sorted(by_fabric.values(), key=len, reverse=True)
-        # One host on a fabric of its own has more likely lost its adapters.
+        # One host of a design of its own has more likely lost a part.
         families += [largest + [hosts[0] for hosts in others if len(hosts) == 1]]
         families += [hosts for hosts in others if len(hosts) > 1]
     return families

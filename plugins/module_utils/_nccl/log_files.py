@@ -5,9 +5,10 @@ from __future__ import annotations
 import glob
 import gzip
 import os
+import zlib
 from collections.abc import Iterator
 
-from .._common.findings import FleetError, Json, errors
+from .._common.findings import Finding, FleetError, Json, errors
 from .conclusions import Conclusion
 from .outcome import Reading
 from .verdict import Measurement, too_slow, wrong_path, wrong_values
@@ -23,9 +24,11 @@ def judge_files(options: Json) -> Conclusion:
             with (gzip.open if path.endswith(".gz") else open)(path, "rt", encoding="utf-8", errors="replace") as file:
                 while line := file.readline(_LONGEST_LINE):
                     reading.read(line)
-        except (OSError, EOFError) as error:
+        except (OSError, EOFError, zlib.error) as error:
             raise FleetError("log_unreadable", f"{path} cannot be read: {error}.", "Correct logs.") from error
     findings = [*reading.nccl.problems(), *wrong_values(reading, where)]
+    if reading.started and not reading.complete:
+        findings.append(Finding("nccl_probe_failed", f"The probe {where} did not finish.", "Read the end of its log."))
     says_nothing = reading.nccl.transport == "unknown" and not reading.busbw_gbs
     findings += wrong_path(
         reading, "rdma" if says_nothing and options["require"] == "any" else options["require"], where

@@ -24,9 +24,7 @@ _UNPACK_AND_RUN = (
     "os.execv(sys.executable, [sys.executable, path])"
 )
 # Suspects are often out of service already.
-_TOLERATED = [
-    {"key": key, "operator": "Exists"} for key in ("node.kubernetes.io/unschedulable", quarantine.TAINT["key"])
-]
+_TOLERATED = [{"key": key, "operator": "Exists"} for key in ("node.kubernetes.io/unschedulable", quarantine.TAINT)]
 
 
 @dataclass(frozen=True)

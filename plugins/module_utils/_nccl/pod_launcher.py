@@ -121,6 +121,8 @@ class _PodProbe:
     def _outcome(self, name: str, states: dict[str, PodState]) -> Outcome:
         state = states[name]
         if not state.started:
+            if state.waits_for_gang and not all(other.waits_for_gang for other in states.values()):
+                return Outcome()
             if state.hopeless or state.unplaced:
                 return Outcome(fault=state.obstacle)
             cut_short = any(other.hopeless or other.unplaced or other.exit_code for other in states.values())

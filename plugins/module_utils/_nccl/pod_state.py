@@ -17,6 +17,7 @@ _START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunCon
 class PodState:
     pod: str = ""  # its name, once it has started
     unplaced: bool = False
+    waits_for_gang: bool = False  # it would fit, and another pod of its gang does not
     pulling: bool = False
     exit_code: int | None = None
     obstacle: Finding | None = None  # why it has not started
@@ -52,7 +53,8 @@ def pod_state(target: Target, pod: Json | None, events: list[Json]) -> PodState:
             return PodState(unplaced=True, obstacle=busy(target.host, "a pod that came after the check began"))
         message = f"The probe cannot be scheduled on {node}: {reason or 'no scheduler has looked at it'}"
         fix = "Add the tolerations that its taints need, or free what is named; with a queue, Volcano must be running."
-        return PodState(unplaced=True, obstacle=Finding("unschedulable", message, fix))
+        fits = "can possibly be assigned" in (reason or "")
+        return PodState(unplaced=True, waits_for_gang=fits, obstacle=Finding("unschedulable", message, fix))
     pulls = [event["reason"] for event in events if event.get("reason") in ("Pulling", "Pulled")]
     if pulls[-1:] == ["Pulling"]:
         fix = "Pull the image on the nodes beforehand, or raise pull_timeout."

@@ -9,21 +9,26 @@ from .._kube.kinds import NODE
 from .._kube.nodes import has_gpus
 
 LABEL = "gpu.quarantine"
-TAINT = {"key": "gpufleet.ops/quarantine", "value": "nccl", "effect": "NoSchedule"}
+TAINT = "gpufleet.ops/quarantine"  # its value is what the failed check required
 
+_STRICTNESS = {"any": 0, "rdma": 1, "gdrdma": 2}
 _TRIES = 5
 
 
-def is_quarantined(node: Json) -> bool:
-    return any(taint["key"] == TAINT["key"] for taint in node.get("spec", {}).get("taints", []))
+def _failed_requirement(node: Json) -> str | None:
+    return next(
+        (taint.get("value", "") for taint in node.get("spec", {}).get("taints", []) if taint["key"] == TAINT), None
+    )
 
 
 def plan(
-    nodes: dict[str, Json], bad: list[str], good: list[str], most_percent: float
+    nodes: dict[str, Json], bad: list[str], good: list[str], most_percent: float, require: str
 ) -> tuple[dict[str, bool], Finding | None]:
     """Whether each Node that must change goes in or comes out, and the reason if none may go in."""
-    inside = {name for name, node in nodes.items() if is_quarantined(node)}
-    changes = {name: False for name in good if name in inside}
+    inside = {name: failed for name, node in nodes.items() if (failed := _failed_requirement(node)) is not None}
+    changes = {
+        name: False for name in good if name in inside and _STRICTNESS[require] >= _STRICTNESS.get(inside[name], 0)
+    }
     entering = [name for name in bad if name in nodes and name not in inside]
     total, fleet = len(inside) - len(changes) + len(entering), sum(map(has_gpus, nodes.values()))
     if entering and total * 100 > most_percent * fleet:
@@ -36,19 +41,20 @@ def plan(
     return {**changes, **dict.fromkeys(entering, True)}, None
 
 
-def move(api: Api, name: str, *, inside: bool) -> None:
+def move(api: Api, name: str, require: str, *, inside: bool) -> None:
     # Taints are one value to the API server, so the version guards against losing someone else's new one.
+    ours = {"key": TAINT, "value": require, "effect": "NoSchedule"}
     for tries_left in reversed(range(_TRIES)):
         node = api.get(NODE, name)
         if node is None:
             raise FleetError("node_not_found", f"The Node {name} is gone.", "None, if it was removed on purpose.")
-        others = [taint for taint in node["spec"].get("taints", []) if taint["key"] != TAINT["key"]]
+        others = [taint for taint in node["spec"].get("taints", []) if taint["key"] != TAINT]
         metadata = {
             "resourceVersion": node["metadata"]["resourceVersion"],
             "labels": {LABEL: "nccl" if inside else None},
         }
         try:
-            api.merge(NODE, name, {"metadata": metadata, "spec": {"taints": [*others, TAINT] if inside else others}})
+            api.merge(NODE, name, {"metadata": metadata, "spec": {"taints": [*others, ours] if inside else others}})
         except ApiError as error:
             if error.status != 409 or not tries_left:
                 raise

@@ -28,6 +28,7 @@ class Records:
     def sole_use_of(self, hosts: list[str]) -> Iterator[None]:
         """Waits for other checks of these hosts from this controller, which would halve each other's bandwidth."""
         self._home.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)  # now, so that a bad output_dir wastes no probe
         with open(self._home / "hosts.lock", "a") as file:
             for offset in sorted(int(_digest(host)[:12], 16) for host in hosts):  # in one order, so none deadlocks
                 fcntl.lockf(file, fcntl.LOCK_EX, 1, offset)
@@ -46,7 +47,6 @@ class Records:
         return paths
 
     def write_reports(self, report: Json, junit: str) -> Json:
-        self.folder.mkdir(parents=True, exist_ok=True)
         state.save(self.folder / "report.json", FORMAT, report, mode=0o644)
         state.write_atomically(self.folder / "junit.xml", junit.encode(), mode=0o644)
         link = self.folder / "latest"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._common.findings import Finding, Json, errors
 from .._common.text import last_line
@@ -60,9 +60,13 @@ def measure(trial: Trial, outcomes: dict[str, Outcome], options: Json) -> dict[s
     floor = None if trial.hca else options["min_busbw_gbs"]
     if floor is None and len(trial.targets) > 1 and not trial.hca:
         floors = [derived_floor(each, readings[each.host].started.get("ports", []), options) for each in trial.targets]
-        floor = min(filter(None, floors), default=None)
+        floor = max(filter(None, floors), default=None)
+    crashed = any(outcome.exit_code for outcome in outcomes.values())
     return {
-        each.host: _measure(trial, each, outcomes[each.host], readings[each.host], floor, options)
+        # One that was ended because its peer had crashed has nothing of its own to say.
+        each.host: Measurement()
+        if crashed and outcomes[each.host].exit_code is None
+        else _measure(trial, each, outcomes[each.host], readings[each.host], floor, options)
         for each in trial.targets
     }
 
@@ -110,6 +114,8 @@ def _measure(
         *reading.nccl.problems(),
         *(wrong_values(reading, where) or _unfinished(outcome, reading, where, options)),
     ]
+    if outcome.exit_code == 0 and reading.complete:  # so a warning that we do not know was harmless
+        findings = [replace(each, severity="info") if each.code == "nccl_error" else each for each in findings]
     if not errors(findings):
         # Through one chosen adapter, the GPU may rightly be too far away for GPUDirect.
         require = "rdma" if trial.hca and options["require"] == "gdrdma" else options["require"]

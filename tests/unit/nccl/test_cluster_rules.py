@@ -11,16 +11,20 @@ def nodes(size, inside=()):
     return {
         f"n{number}": {
             "metadata": {"labels": {"gpu.vendor": "nvidia"}},
-            "spec": {"taints": [quarantine.TAINT] * (number in inside)},
+            "spec": {"taints": [{"key": quarantine.TAINT, "value": "rdma"}] * (number in inside)},
         }
         for number in range(size)
     }
 
 
 def test_quarantine_stops_at_its_share_and_still_lets_nodes_out():
-    assert quarantine.plan(nodes(8, [0]), ["n1"], [], 25) == ({"n1": True}, None)
-    changes, refused = quarantine.plan(nodes(8, [0, 7]), ["n1", "n2"], ["n7"], 25)
+    assert quarantine.plan(nodes(8, [0]), ["n1"], [], 25, "rdma") == ({"n1": True}, None)
+    changes, refused = quarantine.plan(nodes(8, [0, 7]), ["n1", "n2"], ["n7"], 25, "rdma")
     assert (changes, refused.code) == ({"n7": False}, "quarantine_refused")
+
+
+def test_a_weaker_pass_lifts_no_quarantine():
+    assert quarantine.plan(nodes(8, [0]), [], ["n0"], 25, "any") == ({}, None)
 
 
 def test_a_queue_limits_how_many_probes_run():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.isolation import all_pairs
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.outcome import Outcome
-from tests.support.probes import at, check, fleet, target
+from tests.support.probes import PORTS, at, check, fleet, probe_log, target
 
 HUNG = Outcome("", None)
 THROTTLED = at(125)  # above the floor, so that only its neighbours show it up
@@ -126,3 +126,28 @@ def test_the_adapter_and_the_likely_cause_are_named():
 def test_without_isolation_there_is_one_job():
     not_passed, _, investigation = check(fleet(5), with_bad(["n0"]), isolate=False)
     assert (list(not_passed.values()), len(investigation.judged)) == (["fail"] * 5, 1)
+
+
+def test_wrong_values_are_never_a_fluke():
+    outcomes = iter([Outcome(probe_log("IB/0/GDRDMA", wrong=5), 0)])
+    assert check(fleet(6), lambda *_: next(outcomes, at(180)))[0] == {"n0": "inconclusive", "n3": "inconclusive"}
+
+
+def test_a_slow_node_does_not_lower_its_own_floor():
+    slow = target("slow", ports=tuple({**port, "rate_gbit": 50} for port in PORTS))
+    assert codes(check([slow, target("other")], lambda *_: at(45))[1]["slow"])[0] == "nccl_slow"
+
+
+def test_a_smaller_design_is_its_own_measure():
+    targets = [*fleet(6), target("small1", ports=PORTS[:4]), target("small2", ports=PORTS[:4])]
+    assert check(targets, lambda _, host: at(92 if "small" in host else 180))[0] == {}
+
+
+def test_a_missing_package_is_named_and_not_quarantined():
+    def behave(trial, host):
+        if "n1" not in trial.hosts:
+            return at(180)
+        return Outcome("ModuleNotFoundError: No module named 'torch'", 1) if host == "n1" else HUNG
+
+    not_passed, conclusions, _ = check(fleet(4), behave)
+    assert (not_passed, conclusions["n1"].convicted) == ({"n1": "fail"}, False)

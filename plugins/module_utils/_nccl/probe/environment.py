@@ -30,23 +30,30 @@ def probe_interface(settings: Json, sysfs: Path = Path("/sys"), routes: Path = P
 
 
 def variables(settings: Json, ports: list[Json], interface: str | None, log_folder: str) -> dict[str, str]:
-    hcas = settings["hcas"] or [f"{port['name']}:{port['port']}" for port in ports]
-    chosen = {
-        # Without the `=`, NCCL matches prefixes, and mlx5_1 brings in mlx5_10.
-        "NCCL_IB_HCA": hcas and "=" + ",".join(hcas),
-        "NCCL_SOCKET_IFNAME": interface and f"={interface}",
-        "GLOO_SOCKET_IFNAME": interface,
+    """What was discovered yields to the environment, and that to what the check was told."""
+    discovered = {**_network([f"{port['name']}:{port['port']}" for port in ports], interface), "OMP_NUM_THREADS": 1}
+    told = {
+        **_network(settings["hcas"], settings["interface"]),
         "NCCL_NET_GDR_LEVEL": settings["gdr_level"],
         "NCCL_IB_GID_INDEX": settings["gid_index"],
         # On two nodes a tree reports more than the wire can carry.
         "NCCL_ALGO": "Ring" if settings["nodes"] == 2 else None,
-        "OMP_NUM_THREADS": 1,
+        "NCCL_DEBUG": "INFO",
+        "NCCL_DEBUG_SUBSYS": "INIT,NET,P2P,SHM",
+        # A user's command has ranks on other hosts, which can report only through its output.
+        "NCCL_DEBUG_FILE": None if settings["command"] else f"{log_folder}/%h.%p",
     }
-    defaults = {name: str(value) for name, value in chosen.items() if value not in (None, [])}
-    evidence = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET,P2P,SHM", "NCCL_DEBUG_FILE": f"{log_folder}/%h.%p"}
-    if settings["command"]:  # its ranks on other hosts can report only through its output
-        del evidence["NCCL_DEBUG_FILE"]
-    return {**defaults, **os.environ, **evidence}
+    layers: list[Json] = [discovered, dict(os.environ), told]
+    return {name: str(value) for layer in layers for name, value in layer.items() if value is not None}
+
+
+def _network(hcas: list[str] | None, interface: str | None) -> Json:
+    # Without the `=`, NCCL matches prefixes, and mlx5_1 brings in mlx5_10.
+    return {
+        "NCCL_IB_HCA": "=" + ",".join(hcas) if hcas else None,
+        "NCCL_SOCKET_IFNAME": interface and f"={interface}",
+        "GLOO_SOCKET_IFNAME": interface,
+    }
 
 
 def _can_open(name: str, sysfs: Path, devices: Path) -> bool:

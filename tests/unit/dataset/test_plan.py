@@ -1,0 +1,65 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.plan import Item, Plan
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.rclone import real_name, shown_name
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.spec import spec_of
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.swarm import roles
+from tests.support.options import options_of, refusal
+
+
+@given(st.lists(st.integers(0, 1 << 30), min_size=1, max_size=60), st.integers(1, 9))
+def test_shares_cover_the_plan_once_and_evenly(sizes, nodes):
+    plan = Plan("", {str(number): Item(size, "") for number, size in enumerate(sizes)})
+    owners = [f"n{number}" for number in range(nodes)]
+    shares = plan.shares(owners)
+    assert shares == Plan.unpacked(plan.packed()).shares(owners[::-1])
+    assert sorted(path for share in shares.values() for path in share) == sorted(plan.items)
+    loads = [sum(plan.items[path].size + 65536 for path in share) for share in shares.values()]
+    assert max(loads) - min(loads) <= max(sizes) + 65536
+
+
+@pytest.mark.parametrize("name", ["../up", "/root", "a/../../b", "a//b", ""])
+def test_a_name_cannot_lead_out(name):
+    assert refusal(Plan, "", {name: Item(0, "")}).code == "unsafe_name"
+
+
+@given(st.text("a/\n\t\x7f\u240a\u201b\uff0f"))
+def test_names_survive_rclones_spelling(name):
+    assert real_name(shown_name(name)) == name
+    assert "\n" not in shown_name(name)
+
+
+def found(source=None, **more):
+    held = source and {"source": source, "digest": "d", "damaged": []}
+    return {"held": held, "foreign": False, "untidy": False, **more}
+
+
+def test_nodes_that_have_it_stand_in_for_the_origin():
+    nodes = {"has": found("s"), "stale": found("old"), "new": found(), "theirs": found(foreign=True)}
+    role = roles(nodes, {"source": "s"}, archive=False, peers=True)["new"]
+    assert (role["holders"], role["owners"], role["digest"]) == (["has"], ["stale", "new"], "d")
+    assert roles({"has": found("s")}, {"source": "s"}, archive=False, peers=True) == {}
+
+
+def test_one_node_fetches_an_archive():
+    work = roles(dict.fromkeys("abc", found()), {"source": "s"}, archive=True, peers=True)
+    assert [(work[host]["holders"], work[host]["owners"]) for host in "ab"] == [([], ["a"]), (["a"], ["b", "c"])]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"src": "relative"}, {"src": "http://h/a.tar"}, {"src": "/a", "dest": "/"}, {"src": "/a", "mode": 644}],
+)
+def test_bad_options(options):
+    assert refusal(spec_of, options_of("dataset_stage", **{"dest": "/d", **options})).code == "bad_option"
+
+
+def test_the_preset_tries_mirrors_first_and_keeps_the_official_checksum():
+    spec = spec_of(options_of("dataset_stage", preset="cifar10", dest="/d/", mirrors=["http://near/c.tgz"]))
+    assert (spec["urls"][0], spec["checksum"], spec["dest"]) == (
+        "http://near/c.tgz",
+        "md5:c58f30108f718f92721af3b95e74349a",
+        "/d",
+    )
