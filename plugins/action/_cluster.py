@@ -20,7 +20,7 @@ class ActionModule(ActionBase):
 
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        name = self._task.resolved_action.rpartition(".")[2]
+        name = str(self._task.resolved_action).rpartition(".")[2]
         if not self._can_run_here():
             return dict(
                 self._execute_module(f"gpufleet.ops.{name}", task_vars=task_vars, wrap_async=bool(self._task.async_val))

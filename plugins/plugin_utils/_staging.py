@@ -166,7 +166,7 @@ class Staging:
 
     def _transfer(self, roles: dict[str, Json], found: dict[str, Json], listed_by: str | None) -> None:
         transfer, started = secrets.token_hex(8), time.monotonic()
-        common = {"id": transfer, "secret": secrets.token_hex(32), "listed_by": listed_by}
+        common: Json = {"id": transfer, "secret": secrets.token_hex(32), "listed_by": listed_by}
         common["port"] = self._options["peer_port"] or secrets.choice(_PORTS)
         address = {
             host: self._fleet.host_variables(host, "gpu_address")["gpu_address"] or found[host]["address"]

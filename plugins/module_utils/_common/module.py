@@ -28,7 +28,9 @@ def finish(module: AnsibleModule, work: Callable[[], Json]) -> None:
     result = outcome(work)
     for warning in warnings_of(result):
         module.warn(warning)
-    (module.fail_json if result.get("failed") else module.exit_json)(**result)
+    if result.get("failed"):
+        module.fail_json(**result)
+    module.exit_json(**result)
 
 
 def request(function: Callable[..., Json], **arguments: object) -> Json:
