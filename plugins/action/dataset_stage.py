@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset_labels import label_hosts
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging import Staging
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging.labels import label_hosts
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging.staging import Staging
 
 
 class ActionModule(FleetAction):
@@ -18,6 +18,6 @@ class ActionModule(FleetAction):
     def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
         check_mode = bool(self._task.check_mode)
         staging = Staging(options, fleet, self._display, check_mode=check_mode)
-        staging.run()
-        label_hosts(options, fleet, staging.results, staging.found, check_mode=check_mode)
-        return staging.results
+        results = staging.run()
+        label_hosts(options, fleet, results, staging.found, check_mode=check_mode)
+        return results

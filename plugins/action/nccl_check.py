@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.log_files impor
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.report import host_result
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl_check import Check
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.check import Check
 
 
 class ActionModule(FleetAction):

@@ -185,7 +185,8 @@ def test_a_disk_that_is_too_small_or_fills_up(lab, dataset, background):
     running = background(dataset.publish(blobs(100, seed=1)).stage, **SLOW)
     wait_until(lambda: lab.on("node1", "ls /small/.data.gpufleet/incoming/tree 2>/dev/null; true"), "nothing arrives")
     lab.on("node1", "cat /dev/zero > /small/filler; true")
-    assert (codes(running.result().result), dataset.digest_on("node1")) == (["no_space"], before)
+    ran = running.result()
+    assert (codes(ran.result), dataset.digest_on("node1")) == (["no_space"], before), ran.output
 
     lab.on("node1", "rm /small/filler")
     dataset.publish({f"tiny/{number}": b"x" for number in range(100)})

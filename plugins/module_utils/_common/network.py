@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import socket
 
+SPARE_PORTS = range(20000, 29400)  # below torchrun's own and the kernel's ephemeral ones
+
 
 def own_address() -> str:
     """The source address of the default route. Connecting a UDP socket sends nothing."""

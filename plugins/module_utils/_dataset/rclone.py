@@ -110,7 +110,7 @@ class Rclone:
 
 def _failure(remote: str, said: str, exit_code: int) -> FleetError:
     said = " ".join(said.split())[-400:] or f"it exited with {exit_code}"
-    if re.search("no space left|quota exceeded", said):
+    if re.search("no space left|remaining disk space|quota exceeded", said):
         return FleetError("no_space", f"The disk filled up during the transfer: {said}", "Free some, and run again.")
     fix = "Check src, the s3 endpoint and its keys, and that this host reaches the endpoint. A new run resumes."
     return FleetError("origin_failed", f"rclone could not read {remote}: {said}", fix)

@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.download imp
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest import Entry
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import PeerServer, Shelf
-from ansible_collections.gpufleet.ops.plugins.plugin_utils import _rclone
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging import rclone
 from tests.support.hosts import write_tree
 from tests.support.options import refusal
 
@@ -61,16 +61,16 @@ def test_one_that_gets_nowhere_fails_and_shows_no_password(tmp_path):
 def test_the_pinned_rclone_must_have_its_checksum(tmp_path, monkeypatch, genuine):
     release = io.BytesIO()
     with zipfile.ZipFile(release, "w") as archive:
-        archive.writestr(f"rclone-{_rclone.VERSION}-linux-amd64/rclone", "program")
+        archive.writestr(f"rclone-{rclone.VERSION}-linux-amd64/rclone", "program")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     if genuine:
-        monkeypatch.setitem(_rclone.PINNED, "x86_64", ("amd64", hashlib.sha256(release.getvalue()).hexdigest()))
+        monkeypatch.setitem(rclone.PINNED, "x86_64", ("amd64", hashlib.sha256(release.getvalue()).hexdigest()))
     with origin(release.getvalue(), None) as port:
-        monkeypatch.setattr(_rclone, "RELEASES", f"http://127.0.0.1:{port}")
+        monkeypatch.setattr(rclone, "RELEASES", f"http://127.0.0.1:{port}")
         if genuine:
-            assert _rclone.rclone_for("x86_64", {"rclone": None}, print).read_text() == "program"
+            assert rclone.rclone_for("x86_64", {"rclone": None}, print).read_text() == "program"
         else:
-            assert refusal(_rclone.rclone_for, "x86_64", {"rclone": None}, print).code == "checksum_mismatch"
+            assert refusal(rclone.rclone_for, "x86_64", {"rclone": None}, print).code == "checksum_mismatch"
 
 
 def test_a_peer_serves_only_its_dataset_and_only_with_the_secret(tmp_path):

@@ -6,13 +6,13 @@ import secrets
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import request
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.network import SPARE_PORTS
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.eligibility import busy
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.on_host import run_probe
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.outcome import Outcome, Trial
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.settings import probe_settings
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet, findings_of
 
-_PORTS = range(20000, 29400)  # below torchrun's own and the kernel's ephemeral ones
 _SPARE = 20  # seconds for a host to report that its probe ran out of time
 
 
@@ -29,7 +29,7 @@ class SshLauncher:
         return [self._outcomes(trial, results) for trial in trials]
 
     def _requests(self, trial: Trial) -> dict[str, Json]:
-        options, port = self._options, self._options["master_port"] or secrets.choice(_PORTS)
+        options, port = self._options, self._options["master_port"] or secrets.choice(SPARE_PORTS)
         env = {name: str(value) for name, value in options["env"].items()}
         on_host = {"torchrun": options["torchrun"], "deadline": options["timeout"], "attached": False}
         return {

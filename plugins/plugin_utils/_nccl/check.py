@@ -18,8 +18,8 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.pod_launcher im
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.records import Records
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._bundle import bundle
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl_survey import Survey, survey
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._ssh_launcher import SshLauncher
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.ssh_launcher import SshLauncher
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.survey import Survey, survey
 
 _PROBE_FILES = ("_nccl/probe/*.py", "_common/findings.py", "_common/processes.py", "_gpu/fabric.py", "_gpu/sysfs.py")
 _AT_LEAST_ONE = ("timeout", "pull_timeout", "max_parallel", "ranks_per_node", "max_message_mib")

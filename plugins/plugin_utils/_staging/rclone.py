@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import shutil
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common import state
@@ -29,7 +31,7 @@ def rclone_for(processor: str, options: Json, warn: Callable[[str], None]) -> Pa
     if given and given.suffix != ".zip":
         if options["rclone_checksum"]:
             _check(given, Checksum.parse(options["rclone_checksum"]))
-        return given
+        return _named_rclone(given)
     try:
         return _pinned(processor, given)
     except FleetError as error:
@@ -40,6 +42,17 @@ def rclone_for(processor: str, options: Json, warn: Callable[[str], None]) -> Pa
             return Path(own)
         fix = "Download it elsewhere, and set rclone to the zip's path on the controller."
         raise FleetError("rclone_missing", f"The nodes need rclone. {error.finding.message}", fix) from error
+
+
+def _named_rclone(program: Path) -> Path:
+    """A node keeps a program's name, and looks for this one."""
+    if program.name == "rclone":
+        return program
+    link = state.state_home() / "rclone" / hashlib.sha256(bytes(program.absolute())).hexdigest()[:16] / "rclone"
+    link.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(program.absolute())
+    return link
 
 
 def _pinned(processor: str, given: Path | None) -> Path:

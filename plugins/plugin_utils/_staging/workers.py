@@ -1,0 +1,75 @@
+"""Starts a transfer's workers on the nodes, and follows them to the end."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, Json
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import request
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.network import SPARE_PORTS
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import node, swarm
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.progress import progress_line
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._bundle import bundle
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import findings_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging.hosts import Hosts, figures
+
+_POLL = 10  # seconds between progress lines
+_SILENCE = 30  # seconds after which a host is given up; if it lives, its transfer goes on
+
+
+class Workers:
+    def __init__(self, hosts: Hosts, found: dict[str, Json], say: Callable[[str], None]) -> None:
+        self._hosts, self._found, self._say = hosts, found, say
+        self._id, self._began = secrets.token_hex(8), time.monotonic()
+
+    def run(self, spec: Json, roles: dict[str, Json], port: int | None, listed_by: str | None) -> None:
+        common = {"secret": secrets.token_hex(32), "port": port or secrets.choice(SPARE_PORTS), "listed_by": listed_by}
+        statuses = self._start(spec, roles, common)
+        self._follow(statuses)
+        for host, status in statuses.items():
+            if "failure" in status:
+                self._hosts.fail(host, [Finding(**status["failure"])])
+            elif result := status.get("result"):
+                moved = {f"bytes_from_{source}": size for source, size in status["moved"].items()}
+                diff = self._hosts.diff(self._found[host], figures(result)) if result["changed"] else {}
+                self._hosts.settle_holding(host, result, changed=result["changed"], diff=diff, **moved)
+
+    def _start(self, spec: Json, roles: dict[str, Json], common: Json) -> dict[str, Json]:
+        program = bundle("_dataset.worker", "_dataset/*.py", "_common/*.py")
+        address = {
+            host: self._hosts.fleet.host_variables(host, "gpu_address")["gpu_address"] or found["address"]
+            for host, found in self._found.items()
+        }
+        requests = {}
+        for host, role in roles.items():
+            addresses = {each: address[each] for each in swarm.members(role)}
+            requests[host] = request(
+                node.start,
+                spec=spec,
+                swarm={**common, **role, "id": self._id, "me": host, "addresses": addresses},
+                damaged=(self._found[host]["held"] or {}).get("damaged", []),
+                program=program,
+                seconds=_POLL if len(roles) == 1 else 0,  # with few forks, waiting here would hold up the rest
+            )
+        return self._hosts.ask(requests)
+
+    def _follow(self, statuses: dict[str, Json]) -> None:
+        """Poll until every worker has its outcome, then tell those that still serve to stop."""
+        dest, heard = self._hosts.dest, dict.fromkeys(statuses, time.monotonic())
+        while running := [host for host, status in statuses.items() if status["running"]]:
+            unfinished = [host for host in running if not {"result", "failure"} & statuses[host].keys()]
+            if unfinished and (elapsed := time.monotonic() - self._began) > _POLL:
+                self._say(progress_line(dest, statuses.values(), elapsed))
+            seconds = _POLL / self._hosts.fleet.task.turns_for(len(running))
+            asked = request(node.poll, dest=dest, transfer=self._id, seconds=seconds, finish=not unfinished)
+            for host, answer in self._hosts.call(dict.fromkeys(running, asked), _POLL + _SILENCE // 2).items():
+                may_return = answer.get("unreachable") or answer.get("timedout")
+                if "running" in answer:
+                    heard[host] = time.monotonic()
+                    statuses[host] = {**answer, "running": answer["running"] and bool(unfinished)}
+                elif not may_return or time.monotonic() - heard[host] > _SILENCE:
+                    statuses[host]["running"] = False
+                    if host in unfinished:
+                        self._hosts.fail(host, findings_of(host, answer))
