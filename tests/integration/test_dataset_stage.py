@@ -112,6 +112,7 @@ def test_an_update_fetches_what_changed_and_spares_a_version_in_use(lab, dataset
     result = dataset.publish(blobs(1, seed=1)).stage(keep_versions=0, owner="1000", mode="0640").succeeded().result
     assert (result["bytes_from_origin"], dataset.digest_on("node1")) == (100_000, dataset.digest())
     assert lab.on("node1", f"stat -Lc %u:%a {dataset.dest} {dataset.dest}/000.bin").split() == ["1000:750", "1000:640"]
+    assert lab.on("node1", f"stat -c %u:%a {first}/005.bin") == "0:644\n"
     assert lab.on("node1", f"cd {first} && {DIGEST}").split()[0] == tree_checksum(blobs(10)).partition(":")[2]
 
     lab.on("node1", f"kill {reader}")
@@ -254,4 +255,6 @@ def test_a_folder_on_the_controller(lab, dataset):
     options = {"src": str(dataset.local), "from_controller": True}
     assert set(dataset.stage("node1,node2", **options).succeeded().outcomes().values()) == {"changed"}
     assert dataset.digest_on("node2") == dataset.digest()
-    assert dataset.stage("node1,node2", **options).changed() == []
+    # On a port that is taken, no peer can serve.
+    ran = dataset.stage("gpu_nodes", **options, peer_port=22).succeeded()
+    assert ran.outcomes() == {"node1": "ok", "node2": "ok", "node3": "changed"}

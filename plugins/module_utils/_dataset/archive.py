@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import lzma
 import os
 import shutil
@@ -16,6 +17,17 @@ from typing import IO
 
 from .._common.findings import FleetError
 
+# zipfile raises RuntimeError for an encrypted archive, and for a method that it lacks.
+_UNREADABLE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    lzma.LZMAError,
+    zlib.error,
+    EOFError,
+    RuntimeError,
+)
+
 
 def unpack(archive: Path, target: Path, name: str, require_room: Callable[[list[int]], None]) -> None:
     target.mkdir()
@@ -25,7 +37,7 @@ def unpack(archive: Path, target: Path, name: str, require_room: Callable[[list[
             _unpack_tar(archive, target, require_room)
         else:
             _unpack_zip(archive, target, require_room)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError) as error:
+    except _UNREADABLE as error:
         fix = "Give a whole tar (plain, gzip, bzip2 or xz) or zip archive."
         raise FleetError("archive_unreadable", f"{name} cannot be unpacked: {error}.", fix) from error
 
@@ -38,10 +50,22 @@ def lone_top_folder(tree: Path) -> Path:
 def _unpack_tar(archive: Path, target: Path, require_room: Callable[[list[int]], None]) -> None:
     with tarfile.open(archive) as tar:
         require_room([member.size for member in tar if not member.isdir()])
+        _require_proper_end(tar)
         for member in tar:
             path = _inside(target, member.name)
             if not member.isdir():
                 _write(_content(tar, member), path)
+
+
+def _require_proper_end(tar: tarfile.TarFile) -> None:
+    """tarfile takes a cut or broken header for the end, and never reads as far as a compressed stream's checksum."""
+    stream = tar.fileobj
+    assert stream
+    stream.seek(tar.offset)
+    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise EOFError("it is cut short or damaged")
+    while stream.read(1 << 20):
+        pass
 
 
 def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:

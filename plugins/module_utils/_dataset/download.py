@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import errno
 import http.client
+import re
 import urllib.error
 import urllib.request
 from collections.abc import Callable
@@ -21,8 +22,7 @@ _NOTHING_LEFT = 416
 
 def shown(url: str) -> str:
     """The address without a password or signature."""
-    parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+    return re.sub(r"(?<=://)[^/:]*(?::[^?]*)?@", "", url).partition("?")[0]
 
 
 def download(url: str, target: Path, meter: Meter, timeout: float, require_room: Callable[[list[int]], None]) -> None:
@@ -38,7 +38,8 @@ def download(url: str, target: Path, meter: Meter, timeout: float, require_room:
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 raise
             if target.stat().st_size <= had:
-                message = f"{shown(url)} could not be downloaded: {error}."
+                reason = "its address is malformed" if isinstance(error, http.client.InvalidURL) else error
+                message = f"{shown(url)} could not be downloaded: {reason}."
                 raise FleetError(
                     "origin_failed", message, "Check src, or add mirrors that this host can reach."
                 ) from None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import secrets
+import shutil
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -50,8 +51,9 @@ class Incoming:
         state.write_atomically(self._folder / "plan", self.plan.packed())
         self._mark(mark.get("time", 0) if kept else 0)
 
-    def link_from(self, tree: Path, manifest: Manifest, damaged: Collection[str]) -> None:
-        """Share the files that did not change with the current version, at no cost in space."""
+    def reuse(self, tree: Path, manifest: Manifest, damaged: Collection[str], *, copy: bool) -> None:
+        """Take unchanged files from the current version. Links cost no space, but share owner and mode."""
+        take: Callable[[Path, Path], None] = _copy if copy else os.link
         for path in self.missing(self.plan.items):
             item, entry = self.plan.items[path], manifest.entries.get(path)
             if (
@@ -60,8 +62,10 @@ class Incoming:
                 and (item.sha256 == entry.sha256 if item.sha256 else item[:2] == (entry.size, entry.tag))
             ):
                 with suppress(OSError):  # then it is fetched
-                    os.link(tree / path, self.place_for(path), follow_symlinks=False)
+                    take(tree / path, self.place_for(path))
                     self.have[path] = entry._replace(tag=item.tag)
+                    if not (item.sha256 or item.md5):
+                        self.unproven.add(path)
 
     def missing(self, paths: Iterable[str]) -> list[str]:
         return [path for path in paths if path not in self.have]
@@ -136,6 +140,12 @@ def arriving(place: Path) -> Iterator[IO[bytes]]:
         partial.replace(place)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _copy(source: Path, place: Path) -> None:
+    with open(source, "rb") as original, arriving(place) as file:
+        shutil.copyfileobj(original, file, 1 << 20)
+    shutil.copystat(source, place)
 
 
 def _remove_empty_folders(root: Path) -> None:

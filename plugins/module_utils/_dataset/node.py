@@ -25,6 +25,8 @@ from .origins import archive_source, is_archive, origin_of
 from .store import Store
 from .usage import in_use
 
+_START_UP = 5
+
 
 def inspect(spec: Json, *, look_at_origin: bool, check_mode: bool) -> Json:
     """What this node has and, if it is the one to look, what the origin has."""
@@ -57,7 +59,7 @@ def make_room(spec: Json, size: int) -> Json:
     disk.require_room(store.root, [size, size], spec["min_free_percent"])
     store.create()
     store.upload.mkdir(exist_ok=True, mode=0o700)
-    return {"upload": str(store.upload / "archive")}
+    return {"upload": str(store.upload_of(spec["source"]))}
 
 
 def start(spec: Json, swarm: Json, damaged: list[str], program: str, seconds: float) -> Json:
@@ -70,7 +72,7 @@ def start(spec: Json, swarm: Json, damaged: list[str], program: str, seconds: fl
         except BlockingIOError:
             return {"busy": True}
         job.forget_old_transfers()
-        job.order(swarm["id"])
+        job.order(swarm["id"], grace=swarm["start_grace"])
         state.write_atomically(job.program, base64.b64decode(program), durable=False)
         with open(job.log, "wb") as log:
             worker = subprocess.Popen(
@@ -135,7 +137,13 @@ def _await(store: Store, job: Job, transfer: str, seconds: float, *, until_exit:
         running = state.is_locked(store.lock)
         status = job.status(transfer)
         ended = "result" in status or "failure" in status
-        if not running or time.monotonic() > deadline or (ended and not until_exit and status["serving"]):
+        # A worker's first status says that it has bound its port.
+        if (
+            not running
+            or (status and time.monotonic() > deadline)
+            or time.monotonic() > deadline + _START_UP
+            or (ended and not until_exit and status["serving"])
+        ):
             break
         time.sleep(0.05)
     if not running and not ended:

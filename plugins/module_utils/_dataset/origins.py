@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -55,14 +56,19 @@ def folder_plan(folder: Path) -> Plan:
                 "unsafe_name", f"{folder / path} is neither a file nor a link to one.", "Remove or replace it."
             )
         stat = (folder / path).stat()
-        items[path] = Item(stat.st_size, f"time:{stat.st_mtime_ns}")
+        items[path] = Item(stat.st_size, _time_tag(stat.st_mtime_ns, str(folder)))
     return Plan.of_listing(items, str(folder))
+
+
+def _time_tag(stamp: object, origin: str) -> str:
+    """Size and time tell two states of one origin apart, not two origins."""
+    return f"time:{stamp}@{zlib.crc32(os.fsencode(origin)):x}"
 
 
 def archive_source(spec: Json) -> str:
     """Names what an archive unpacks to, without opening it."""
     stat = None if spec["checksum"] else os.stat(spec["src"])
-    identity = f"{stat.st_size} bytes at {stat.st_mtime_ns}" if stat else spec["checksum"]
+    identity = f"{stat.st_size} {_time_tag(stat.st_mtime_ns, spec['src'])}" if stat else spec["checksum"]
     return f"archive {identity}{'' if spec['strip_top_folder'] else ' unstripped'}"
 
 
@@ -89,11 +95,13 @@ class Bucket:
         self._remote = ":s3:" + spec["src"][len("s3://") :].rstrip("/") + "/"
 
     def plan(self) -> Plan:
-        items = {}
+        items, origin = {}, f"{self._s3.get('endpoint')} {self._remote}"
         with self._rclone() as rclone:
             for file in rclone.files(self._remote):
                 md5 = self._s3.get("etag_is_md5", True) and file.get("Hashes", {}).get("md5")
-                items[real_name(file["Path"])] = Item(file["Size"], f"md5:{md5}" if md5 else f"time:{file['ModTime']}")
+                items[real_name(file["Path"])] = Item(
+                    file["Size"], f"md5:{md5}" if md5 else _time_tag(file["ModTime"], origin)
+                )
         return Plan.of_listing(items, self._url)
 
     def fetch(self, paths: list[str], incoming: Incoming) -> Iterator[str]:
@@ -167,10 +175,11 @@ class Archive:
         spec = self._spec
         if spec["kind"] == "http":
             return self._downloaded()
-        archive = self._store.upload / "archive" if spec["kind"] == "controller" else Path(spec["src"])
-        if not archive.exists():
-            message = "No peer could give this host the dataset, and the controller sends it to one host only."
-            raise FleetError("origin_failed", message, "Run again; it resumes.")
+        archive = self._store.upload_of(spec["source"]) if spec["kind"] == "controller" else Path(spec["src"])
+        if spec["kind"] == "controller" and not archive.exists():
+            raise FleetError(
+                "upload_needed", "Neither a peer nor the controller has given this host the dataset.", "Run again."
+            )
         self._meter.add("origin", archive.stat().st_size)
         self._check(archive, spec["src"])
         return archive

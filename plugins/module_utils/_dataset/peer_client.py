@@ -40,11 +40,23 @@ class Peers:
         return None
 
     def fetch(self, peer: str, paths: list[str], incoming: Incoming) -> None:
-        if not paths:
-            return
-        with self._fallible(peer), self._ask(peer, "/files", paths) as response:
+        """A peer hangs up while a huge file is being hashed here, so it is asked again for as long as that helps."""
+        with self._fallible(peer):
+            while paths:
+                try:
+                    return self._stream(peer, paths, incoming)
+                except (EOFError, ConnectionError):
+                    if len(rest := incoming.missing(paths)) == len(paths):
+                        raise
+                    paths = rest
+        return None
+
+    def _stream(self, peer: str, paths: list[str], incoming: Incoming) -> None:
+        with self._ask(peer, "/files", paths) as response:
             for path in paths:
-                if claimed := response.readline(100).strip().decode():
+                if not (line := response.readline(100)):
+                    raise EOFError
+                if claimed := line.strip().decode():
                     size = incoming.plan.items[path].size
                     with arriving(incoming.place_for(path)) as file:
                         if self._meter.copy("peers", response, file, size) != size:

@@ -1,4 +1,4 @@
-"""Runs rclone. Settings and keys travel in its environment, which `ps` does not show."""
+"""Runs rclone. Settings and keys travel in its environment, never in its command line."""
 
 from __future__ import annotations
 

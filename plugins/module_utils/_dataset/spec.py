@@ -69,7 +69,7 @@ def _kind(src: str, from_controller: bool) -> str:
 def _mode(mode: object) -> int:
     # YAML reads an unquoted 0644 as 420, and 644 as a number that is no mode that anyone wants.
     number = mode if isinstance(mode, int) else int(str(mode), 8) if re.fullmatch("0?[0-7]{3}", str(mode)) else -1
-    if not 0o400 <= number <= 0o777:
+    if not 0o400 <= number <= 0o777 or mode in (400, 440, 444, 500):
         raise FleetError(
             "bad_option", f"mode is {mode!r}.", 'Give octal digits in quotes, as "0644", that let the owner read.'
         )

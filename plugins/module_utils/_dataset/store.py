@@ -11,6 +11,7 @@ DEST changes by one rename, after its version is verified and on disk, so it is 
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -33,6 +34,10 @@ class Store:
         self.upload = self.root / "upload"
         self.listing = self.root / "listing"
         self.lock = self.root / "lock"
+
+    def upload_of(self, source: str) -> Path:
+        """Named by what it holds, so that one left by an earlier run is never taken for a later source."""
+        return self.upload / hashlib.sha256(source.encode()).hexdigest()[:16]
 
     def current(self) -> Path | None:
         """The version that `dest` links to."""
@@ -93,6 +98,10 @@ class Store:
         state.sync_folder(self.dest.parent)
         self._manifest_path(self.dest).unlink(missing_ok=True)
 
+    def disown(self, version: Path) -> None:
+        """A version without a manifest goes as soon as it is unused, and takes no good one's place among those kept."""
+        self._manifest_path(version).unlink(missing_ok=True)
+
     def prunable(self, keep: int) -> list[Path]:
         """The versions that are unused, and older than the current one and `keep` before it."""
         earlier = [each for each in self.versions.glob("*") if each.is_dir() and each != self.current()]
@@ -103,7 +112,7 @@ class Store:
 
     def prune(self, keep: int) -> list[Path]:
         for version in (old := self.prunable(keep)):
-            self._manifest_path(version).unlink(missing_ok=True)  # first, so that what is left of it is never kept
+            self.disown(version)  # first, so that what is left of it is never kept
             shutil.rmtree(version)
         return old
 

@@ -44,6 +44,7 @@ class Transfer:
         store, access = self._store, disk.access_of(self._spec)
         before = Holding.of(store, known_damage=known_damage)
         if self._swarm["me"] in self._swarm["needy"]:
+            store.prune(self._spec["keep_versions"])
             plan = self._plan()
             self._shelf.offer_plan(plan)
             if store.is_foreign():
@@ -70,7 +71,9 @@ class Transfer:
         incoming = Incoming(self._store.incoming, plan)
         incoming.resume()
         if before and before.tree != self._store.dest:
-            incoming.link_from(before.tree, before.manifest, before.damaged)
+            if copy := before.manifest.access != access:
+                self._make_room(incoming)
+            incoming.reuse(before.tree, before.manifest, before.damaged, copy=copy)
         self._fill(incoming)
         if self._pinned and incoming.digest() != str(self._pinned) and incoming.unproven:
             incoming.drop(incoming.unproven)
@@ -84,14 +87,19 @@ class Transfer:
             self._store.record(before.tree, replace(before.manifest, source=plan.source, entries=entries))
         else:
             self._store.commit(incoming.root, manifest)
+            if before and before.damaged:
+                self._store.disown(before.tree)
+
+    def _make_room(self, incoming: Incoming) -> int:
+        """For the files that are missing. Returns their size."""
+        sizes = [incoming.plan.items[path].size for path in incoming.missing(incoming.plan.items)]
+        disk.require_room(self._store.root, sizes, self._spec["min_free_percent"])
+        return sum(sizes)
 
     def _fill(self, incoming: Incoming) -> None:
         items, me = incoming.plan.items, self._swarm["me"]
         if not (self._plan_is_the_origins and is_archive(self._spec)):  # that is on the disk already
-            sizes = [items[path].size for path in incoming.missing(items)]
-            self._store.prune(self._spec["keep_versions"])
-            disk.require_room(self._store.root, sizes, self._spec["min_free_percent"])
-            self._meter.expected = sum(sizes)
+            self._meter.expected = self._make_room(incoming)
         shares = incoming.plan.shares(self._swarm["owners"])
         self._from_upstream(shares.get(me, []), incoming)
         self._shelf.offer_files(incoming.root, incoming.have)

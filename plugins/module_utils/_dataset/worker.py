@@ -72,7 +72,8 @@ class Worker:
         return self._job.orders(self._id)
 
     def _controller_lives(self) -> bool:
-        return bool(time.time() - self._orders().get("time", 0) < LEASE)
+        orders = self._orders()
+        return bool(time.time() - orders.get("time", 0) < LEASE + orders.get("grace", 0))
 
     def _keep_reporting(self) -> None:
         while not self._outcome:

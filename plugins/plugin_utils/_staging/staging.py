@@ -66,7 +66,17 @@ class Staging:
             elif self._check_mode:
                 self._foresee(host, each)
         if wanted and not self._check_mode:
-            self._transfer(found, wanted, listed_by)
+            self._transfer(found, wanted, listed_by, peers=self._options["peers"])
+            # Peers are the only way from the first host to the others, so where they failed, each gets an upload.
+            results = self._hosts.results
+            cut_off = [
+                host
+                for host in found
+                if any(each["code"] == "upload_needed" for each in results.get(host, {}).get("findings", []))
+            ]
+            for host in cut_off:
+                del results[host]
+            self._transfer({host: found[host] for host in cut_off}, wanted, listed_by, peers=False)
 
     def _inspect(self, names: list[str], looker: str | None) -> dict[str, Json]:
         spec, check_mode = self._spec, self._check_mode
@@ -127,8 +137,8 @@ class Staging:
             after = {"from": shown(self._spec["src"]), "checksum": self._spec["checksum"]}
             self._hosts.settle(host, changed=True, diff=self._hosts.diff(found, after))
 
-    def _transfer(self, found: dict[str, Json], wanted: Json, listed_by: str | None) -> None:
-        roles = swarm.roles(found, wanted, archive=wanted["archive"], peers=self._options["peers"])
+    def _transfer(self, found: dict[str, Json], wanted: Json, listed_by: str | None, *, peers: bool) -> None:
+        roles = swarm.roles(found, wanted, archive=wanted["archive"], peers=peers)
         needy = [host for host, role in roles.items() if host in role["needy"]]
         self._ship_rclone({host: found[host] for host in needy})
         self._send_upload([host for host in needy if not roles[host]["holders"]])

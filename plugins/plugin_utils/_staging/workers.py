@@ -16,6 +16,7 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import finding
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging.hosts import Hosts, figures
 
 _POLL = 10  # seconds between progress lines
+_SECONDS_A_TURN = 5
 _SILENCE = 30  # seconds after which a host is given up; if it lives, its transfer goes on
 
 
@@ -25,7 +26,13 @@ class Workers:
         self._id, self._began = secrets.token_hex(8), time.monotonic()
 
     def run(self, spec: Json, roles: dict[str, Json], port: int | None, listed_by: str | None) -> None:
-        common = {"secret": secrets.token_hex(32), "port": port or secrets.choice(SPARE_PORTS), "listed_by": listed_by}
+        common: Json = {
+            "secret": secrets.token_hex(32),
+            "port": port or secrets.choice(SPARE_PORTS),
+            "listed_by": listed_by,
+        }
+        # The controller says nothing more until it has started them all.
+        common["start_grace"] = _SECONDS_A_TURN * self._hosts.fleet.task.turns_for(len(roles))
         statuses = self._start(spec, roles, common)
         self._follow(statuses)
         for host, status in statuses.items():

@@ -46,3 +46,13 @@ def test_zip_and_rubbish(tmp_path):
     (tmp_path / "page").write_text("<html>Not found</html>")
     assert refusal(unpack, tmp_path / "a.zip", tmp_path / "one", "", lambda _: None).code == "archive_unsafe"
     assert refusal(unpack, tmp_path / "page", tmp_path / "two", "", lambda _: None).code == "archive_unreadable"
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_a_damaged_archive_is_not_taken_for_a_shorter_one(tmp_path, mode):
+    with tarfile.open(tmp_path / "a", mode) as tar:
+        for name in "abc":
+            tar.addfile(tarfile.TarInfo(name))
+    whole = (tmp_path / "a").read_bytes()
+    (tmp_path / "a").write_bytes(whole[:700] if mode == "w" else whole[:-8] + bytes(8))
+    assert refusal(unpack, tmp_path / "a", tmp_path / "out", "", lambda _: None).code == "archive_unreadable"

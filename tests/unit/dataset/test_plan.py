@@ -1,11 +1,16 @@
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.download import shown
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.origins import folder_plan
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.plan import Item, Plan
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.rclone import real_name, shown_name
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.spec import spec_of
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.swarm import roles
+from tests.support.hosts import write_tree
 from tests.support.options import options_of, refusal
 
 
@@ -50,7 +55,14 @@ def test_one_node_fetches_an_archive():
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"src": "relative"}, {"src": "http://h/a.tar"}, {"src": "/a", "dest": "/"}, {"src": "/a", "mode": 644}],
+    [
+        {},
+        {"src": "relative"},
+        {"src": "http://h/a.tar"},
+        {"src": "/a", "dest": "/"},
+        {"src": "/a", "mode": 644},
+        {"src": "/a", "mode": 444},
+    ],
 )
 def test_bad_options(options):
     assert refusal(spec_of, options_of("dataset_stage", **{"dest": "/d", **options})).code == "bad_option"
@@ -63,3 +75,16 @@ def test_the_preset_tries_mirrors_first_and_keeps_the_official_checksum():
         "md5:c58f30108f718f92721af3b95e74349a",
         "/d",
     )
+
+
+def test_another_folder_is_another_source_whatever_its_sizes_and_times(tmp_path):
+    for path in write_tree(tmp_path, {"v1/shard": "1", "v2/shard": "2"}).glob("*/shard"):
+        os.utime(path, (0, 0))
+    one, other = folder_plan(tmp_path / "v1"), folder_plan(tmp_path / "v2")
+    assert one.source != other.source
+    assert one.items != other.items
+
+
+@pytest.mark.parametrize("login", ["", "bob@", "bob:a/b@c@"])
+def test_addresses_are_shown_without_secrets(login):
+    assert shown(f"https://{login}host/a.tar?signature=x") == "https://host/a.tar"
