@@ -129,8 +129,9 @@ class TestRunningLab:
 
     def test_exec_passes_on_the_terminal_and_ctrl_c(self, lab):
         keyboard, terminal = pty.openpty()
-        script = "test -t 0 && trap 'sleep 0.2; exit 5' INT; echo; while :; do sleep 0.1; done"
-        command = ["setsid", "--ctty", LAB, "exec", "--", "sh", "-c", script]
+        script = "test -t 0 && trap 'sleep 0.2; exit 5' INT; echo; for _ in $(seq 200); do sleep 0.1; done"
+        # A test run that was started in the background ignores SIGINT, and so would its children.
+        command = ["env", "--default-signal=INT", "setsid", "--ctty", LAB, "exec", "--", "sh", "-c", script]
         with subprocess.Popen(command, env=lab.variables, stdin=terminal, stdout=subprocess.PIPE) as process:
             process.stdout.readline()
             os.write(keyboard, b"\x03")
