@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 from tests.benchmarks import throttle
 from tests.benchmarks.measure import PEERS, Lab, Ratio, fresh_lab
@@ -26,11 +27,12 @@ def measure_one_node() -> Iterator[Ratio]:
         _publish(lab, "large", 8, 256 << 20)
         ours = {}
         for name in ("small", "large"):
-            bare = _on_nodes(lab, ["node1"], f"{_BARE} :s3:datasets/{name} /mnt/nvme/bare-{name}")
-            flush = _on_nodes(lab, ["node1"], "sync -f /mnt/nvme")
-            ours[name] = _stage(lab, "node1", name)
-            figures = f"ours {ours[name]:.1f} s less {start_up:.1f}; rclone {bare:.1f} s, {flush:.1f} more to flush"
-            yield Ratio(f"{name} files, times as long as rclone", (ours[name] - start_up) / bare, figures, at_most=1.3)
+            rounds = [_round(lab, name, number) for number in range(3)]
+            bare, ours[name], pinned = map(median, zip(*rounds, strict=True))
+            for proof, seconds in (("the origin's MD5s", ours[name]), ("a checksum", pinned)):
+                figures = f"ours {seconds:.1f} s less {start_up:.1f}; rclone {bare:.1f} s"
+                title = f"{name} files, proved by {proof}, times as long as rclone"
+                yield Ratio(title, (seconds - start_up) / bare, figures, at_most=1.3)
         shutil.copytree(PEERS / "node", lab.folder / "state/nodes/node1/nvme/peers")
         aws = _on_nodes(
             lab,
@@ -76,16 +78,32 @@ def measure_many_files() -> Iterator[Ratio]:
         first = _stage(lab, "node1", "many")
         done.set()
         yield Ratio("100,000 files, peak MB on the node", max(peaks), f"staged in {first:.0f} s", at_most=300)
-        (manifest,) = lab.folder.glob("state/nodes/node1/nvme/.many.gpufleet/versions/*.json")
-        pinned = _stage(lab, "node1", "many", checksum=json.loads(manifest.read_text())["digest"])
+        pinned = _stage(lab, "node1", "many", checksum=_digest(lab, "many"))
         yield Ratio("100,000 files, seconds to rerun with a checksum", pinned, "the origin is not asked", at_most=15)
         yield Ratio("100,000 files, seconds to rerun without", _stage(lab, "node1", "many"), "it is listed", at_most=15)
+
+
+def _round(lab: Lab, name: str, number: int) -> tuple[float, float, float]:
+    """Seconds for rclone, for us, and for us with a checksum. Each gets a new folder and a disk at rest."""
+    bare = _on_nodes(lab, ["node1"], f"{_BARE} :s3:datasets/{name} /mnt/nvme/{name}-bare{number}")
+    os.sync()
+    plain = _stage(lab, "node1", name, dest=f"/mnt/nvme/{name}-plain{number}")
+    checksum = _digest(lab, f"{name}-plain{number}")
+    pinned = _stage(lab, "node1", name, dest=f"/mnt/nvme/{name}-pinned{number}", checksum=checksum)
+    lab("ssh", "node1", "rm -rf /mnt/nvme/large-* /mnt/nvme/.large-*")  # ext4 is slow to reuse many inodes
+    os.sync()
+    return bare, plain, pinned
+
+
+def _digest(lab: Lab, name: str) -> str:
+    (manifest,) = lab.folder.glob(f"state/nodes/node1/nvme/.{name}.gpufleet/versions/*.json")
+    return str(json.loads(manifest.read_text())["digest"])
 
 
 def _prepare(lab: Lab, hosts: str) -> float:
     """Puts rclone on the nodes. Returns Ansible's start-up: the time of a ping."""
     _stage(lab, hosts, "shards")
-    return lab.seconds(["ansible", hosts, "-m", "ping"])
+    return median(lab.seconds(["ansible", hosts, "-m", "ping"]) for _ in range(3))
 
 
 def _publish(lab: Lab, name: str, files: int, size: int) -> None:
@@ -103,14 +121,14 @@ def _publish(lab: Lab, name: str, files: int, size: int) -> None:
     os.sync()
 
 
-def _stage(lab: Lab, hosts: str, name: str, endpoint: str | None = None, checksum: str | None = None) -> float:
+def _stage(lab: Lab, hosts: str, name: str, endpoint: str | None = None, **more: str) -> float:
     keys = json.loads((lab.folder / "state/s3.json").read_text())
     s3 = {
         "endpoint": endpoint or keys["AWS_ENDPOINT_URL"],
         "access_key": keys["AWS_ACCESS_KEY_ID"],
         "secret_key": keys["AWS_SECRET_ACCESS_KEY"],
     }
-    options = {"src": f"s3://datasets/{name}", "dest": f"/mnt/nvme/{name}", "s3": s3, "checksum": checksum}
+    options = {"src": f"s3://datasets/{name}", "dest": f"/mnt/nvme/{name}", "s3": s3, **more}
     return lab.seconds(["ansible", hosts, "-m", "dataset_stage", "-a", json.dumps(options)])
 
 

@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.lab.object_store import tree_checksum
+from tests.lab.pki import Authority
 from tests.lab.processes import wait_until
+from tests.lab.shape import HUB_IP
 from tests.support.hosts import write_tree
 from tests.support.lab import codes, running_lab
 
@@ -56,7 +58,10 @@ class Dataset:
         return self.lab.state / "nodes" / node / "nvme" / f".{self.name}.gpufleet"
 
     def await_files(self, node, number=3):
-        wait_until(lambda: len(list(self.store(node).glob("incoming/tree/*.bin"))) >= number, "nothing arrives")
+        def whole():
+            return [path for path in self.store(node).glob("incoming/tree/*.bin") if path.stat().st_size == 100_000]
+
+        wait_until(lambda: len(whole()) >= number, "nothing arrives")
 
 
 @pytest.fixture
@@ -228,6 +233,34 @@ def test_what_is_refused(lab, dataset):
 SILENT_SERVER = (
     "import socket, time; s = socket.create_server(('hub', 0)); print(s.getsockname()[1], flush=True); time.sleep(300)"
 )
+
+
+def test_a_private_authority_and_the_nodes_own_keys(lab, dataset):
+    authority = Authority()
+    identity = authority.issue("s3", addresses=[HUB_IP]).save(lab.state / "tls.pem")
+    keys = "[default]\naws_access_key_id={access_key}\naws_secret_access_key={secret_key}\n".format(**dataset.s3)
+    lab.on("node3", "mkdir -p .aws && cat > .aws/credentials", stdin=keys)
+    with lab.start("exec", "--", "python3", "-m", "tests.support.tls_proxy", identity) as proxy:
+        s3 = {"endpoint": f"https://{HUB_IP}:{proxy.stdout.readline().strip()}"}
+        options = dataset.publish(blobs(2)).options
+        untrusted, trusted = lab.series(
+            "node3", "dataset_stage", options(s3=s3), options(s3={**s3, "ca_cert": authority.certificate})
+        )
+        proxy.terminate()
+    assert "certificate" in untrusted["msg"]
+    assert (trusted["outcome"], dataset.digest_on("node3")) == ("changed", dataset.digest())
+
+
+def test_peer_servers_end_although_the_controller_dies(lab, dataset):
+    options = json.dumps(dataset.publish(blobs(60)).options(**SLOW))
+    script = 'echo $$; exec setsid ansible node1,node2 -m dataset_stage -a "$0" >/dev/null'
+    with lab.start("exec", "--", "sh", "-c", 'sh -c "$0" "$1"; true', script, options) as controller:
+        leader = int(controller.stdout.readline())
+        for node in ("node1", "node2"):
+            dataset.await_files(node)
+        lab.shell(f"python3 -c 'import os; os.killpg({leader}, 9)'")
+    wait_until(lambda: not lab.on("node1", WORKERS) + lab.on("node2", WORKERS), "a worker stays")
+    assert [dataset.digest_on(node) for node in ("node1", "node2")] == [dataset.digest()] * 2
 
 
 def test_a_correct_copy_is_accepted_as_it_is(lab, dataset):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
+import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +18,10 @@ from . import disk
 from .manifest import Entry, Manifest, file_hashes, tree_digest, walk
 from .plan import Item, Plan
 
-HASHERS = min(os.cpu_count() or 1, 16)
-
 _FORMAT = 1
-_FLUSH_EVERY = 30
+_HASHERS = min(os.cpu_count() or 1, 16)
+_FLUSH_PAUSE = 0.5
+_BATCH_FILES, _BATCH_BYTES = 200, 8 << 20  # handing a small file to a thread costs as much as hashing it
 
 
 class Incoming:
@@ -29,7 +30,6 @@ class Incoming:
         self.have: dict[str, Entry] = {}
         self.unproven: set[str] = set()  # taken on the word of a peer or of an earlier run
         self._folder = folder
-        self._flushed_at = time.time()
         self.root.mkdir(parents=True, exist_ok=True)
 
     def resume(self) -> None:
@@ -96,13 +96,36 @@ class Incoming:
         self.have[path] = Entry(item.size, hashes[0], stat.st_mtime_ns, item.tag)
         if not (from_origin or item.sha256 or md5):
             self.unproven.add(path)
-        if time.time() - self._flushed_at > _FLUSH_EVERY:
-            self._flush()
         return True
 
-    def accept_all(self, paths: list[str]) -> None:
-        with ThreadPoolExecutor(HASHERS) as threads:
-            list(threads.map(self.accept, paths))
+    def accept_all(self, paths: Iterable[str], *, from_origin: bool = False, skip_md5: bool = False) -> None:
+        """Hashing keeps pace with `paths`, which may still be arriving."""
+
+        def accept_each(batch: list[str]) -> None:
+            for path in batch:
+                self.accept(path, from_origin=from_origin, skip_md5=skip_md5)
+
+        with ThreadPoolExecutor(_HASHERS) as threads:
+            list(threads.map(accept_each, self._batches(paths)))
+
+    @contextmanager
+    def flushing(self) -> Iterator[None]:
+        """Write to disk beside the transfer, so that a power cut loses little and the commit finds little to do."""
+        ended = threading.Event()
+
+        def flush_until_ended() -> None:
+            while not ended.wait(_FLUSH_PAUSE):
+                began = time.time()
+                disk.flush(self.root)
+                self._mark(began - 1)
+
+        with ThreadPoolExecutor(1) as thread:
+            flusher = thread.submit(flush_until_ended)
+            try:
+                yield
+            finally:
+                ended.set()
+        flusher.result()  # the kernel reports a failed write only once
 
     def drop(self, paths: Iterable[str]) -> None:
         for path in list(paths):
@@ -121,10 +144,15 @@ class Incoming:
         disk.set_access(self.root, access)
         return Manifest(self.digest(), self.plan.source, self.have, access)
 
-    def _flush(self) -> None:
-        self._flushed_at = began = time.time()
-        disk.flush(self.root)
-        self._mark(began - 1)
+    def _batches(self, paths: Iterable[str]) -> Iterator[list[str]]:
+        batch, size = [], 0
+        for path in paths:
+            batch.append(path)
+            size += self.plan.items[path].size
+            if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+        yield batch
 
     def _mark(self, durable_before: float) -> None:
         state.save(self._folder / "flushed.json", _FORMAT, {"boot": _boot_id(), "time": durable_before})

@@ -22,6 +22,7 @@ from .manifest import Checksum, file_hashes, walk
 from .meter import Meter
 from .plan import Item, Plan
 from .rclone import Rclone, real_name
+from .stalls import unless_stalled
 from .store import Store
 
 _FILES_A_CALL = 20_000  # bounds rclone's memory
@@ -36,28 +37,32 @@ class Origin(Protocol):
 
 
 def is_archive(spec: Json) -> bool:
-    return spec["kind"] in ("http", "controller") or (spec["kind"] == "path" and os.path.isfile(spec["src"]))
+    if spec["kind"] == "path":
+        return any(unless_stalled(map(os.path.isfile, [spec["src"]]), spec["src"], spec["stall_timeout"]))
+    return spec["kind"] in ("http", "controller")
 
 
 def origin_of(spec: Json, store: Store, meter: Meter) -> Origin:
     if is_archive(spec):
         return Archive(spec, store, meter)
-    return Bucket(spec, meter) if spec["kind"] == "s3" else Folder(Path(spec["src"]), meter)
+    return Bucket(spec, meter) if spec["kind"] == "s3" else Folder(Path(spec["src"]), meter, spec["stall_timeout"])
 
 
 def folder_plan(folder: Path) -> Plan:
+    return Plan.of_listing(dict(_items_in(folder)), str(folder))
+
+
+def _items_in(folder: Path) -> Iterator[tuple[str, Item]]:
     """Links to files count as files."""
     if not folder.is_dir():
         raise FleetError("origin_failed", f"There is no file or folder {folder}.", "Check src, and that it is mounted.")
-    items = {}
     for path, _ in walk(folder):
         if not (folder / path).is_file():
             raise FleetError(
                 "unsafe_name", f"{folder / path} is neither a file nor a link to one.", "Remove or replace it."
             )
         stat = (folder / path).stat()
-        items[path] = Item(stat.st_size, _time_tag(stat.st_mtime_ns, str(folder)))
-    return Plan.of_listing(items, str(folder))
+        yield path, Item(stat.st_size, _time_tag(stat.st_mtime_ns, str(folder)))
 
 
 def _time_tag(stamp: object, origin: str) -> str:
@@ -73,13 +78,18 @@ def archive_source(spec: Json) -> str:
 
 
 class Folder:
-    def __init__(self, folder: Path, meter: Meter) -> None:
-        self._folder, self._meter = folder, meter
+    def __init__(self, folder: Path, meter: Meter, stall_timeout: float) -> None:
+        self._folder, self._meter, self._timeout = folder, meter, stall_timeout
 
     def plan(self) -> Plan:
-        return folder_plan(self._folder)
+        name = str(self._folder)
+        return Plan.of_listing(dict(unless_stalled(_items_in(self._folder), name, self._timeout)), name)
 
     def fetch(self, paths: list[str], incoming: Incoming) -> Iterator[str]:
+        copied = self._copy(paths, incoming)
+        return unless_stalled(copied, str(self._folder), self._timeout, lambda: self._meter.moved["origin"])
+
+    def _copy(self, paths: list[str], incoming: Incoming) -> Iterator[str]:
         def copy(path: str) -> str:
             with open(self._folder / path, "rb") as source, arriving(incoming.place_for(path)) as file:
                 self._meter.copy("origin", source, file)
@@ -107,16 +117,13 @@ class Bucket:
     def fetch(self, paths: list[str], incoming: Incoming) -> Iterator[str]:
         items = incoming.plan.items
         small = [path for path in paths if items[path].size < _LARGE]
-        # Asking for a file's size first doubles the requests, and lets rclone fetch a large one in parallel parts.
-        calls = [
-            (small[start : start + _FILES_A_CALL], ["--s3-no-head-object"])
-            for start in range(0, len(small), _FILES_A_CALL)
-        ]
-        calls.append(([path for path in paths if items[path].size >= _LARGE], []))
+        large = [path for path in paths if items[path].size >= _LARGE]
         with self._rclone() as rclone:
-            for batch, flags in calls:
-                if batch:
-                    yield from rclone.copy(self._remote, batch, incoming.root, self._meter, *flags)
+            for start in range(0, len(small), _FILES_A_CALL):
+                batch = small[start : start + _FILES_A_CALL]
+                yield from rclone.copy(self._remote, batch, incoming.root, self._meter, small=True)
+            if large:
+                yield from rclone.copy(self._remote, large, incoming.root, self._meter, small=False)
 
     @contextmanager
     def _rclone(self) -> Iterator[Rclone]:

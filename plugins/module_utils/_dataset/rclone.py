@@ -17,7 +17,21 @@ from .._common.processes import die_with_parent
 from .meter import Meter
 
 SHIPPED = "~/.local/share/gpufleet/bin/rclone"  # where the controller puts its own
-_OLDEST = (1, 63)  # earlier ones write in place, so a file of the right size may be half there
+_OLDEST = (1, 63)  # earlier ones write large files in place too, so one of the right size may be half there
+
+# With small files, most of the time goes to what is done for each. So: no request for its size, which only serves to
+# fetch a large one in parts; no rename, as one written front to back is whole when its size is right; few collections.
+_SMALL_FILE_FLAGS = (
+    "--transfers=32",
+    "--s3-no-head-object",
+    "--inplace",
+    "--local-no-preallocate",
+    "--local-no-set-modtime",
+    "--buffer-size=0",
+)
+_SMALL_FILE_RUNTIME = {"GOGC": "off", "GOMEMLIMIT": "80MiB"}
+# Large ones come in parts, and only as many at once as there are cores, so that some are hashed while others arrive.
+_LARGE_FILE_FLAGS = (f"--transfers={min(max(os.cpu_count() or 0, 2), 16)}", "--multi-thread-cutoff=64M")
 
 # rclone shows control characters, and names that are only dots, as look-alikes. A real look-alike gets a quote first.
 _QUOTE = "\u201b"
@@ -64,7 +78,7 @@ class Rclone:
     def files(self, remote: str) -> Iterator[Json]:
         return self._run("lsjson", remote, "--recursive", "--files-only", "--no-mimetype", "--hash-type=md5")
 
-    def copy(self, remote: str, paths: list[str], target: Path, meter: Meter, *flags: str) -> Iterator[str]:
+    def copy(self, remote: str, paths: list[str], target: Path, meter: Meter, *, small: bool) -> Iterator[str]:
         """Yields each file as soon as it is whole. Its hash is the caller's to check."""
         limit = [f"--bwlimit={meter.bytes_a_second / 1024:.1f}k"] if meter.bytes_a_second else []
         counted = 0
@@ -72,19 +86,20 @@ class Rclone:
             listed.writelines(f"{shown_name(path)}\n" for path in paths)
             listed.flush()
             choice = [f"--files-from-raw={listed.name}", "--no-traverse", "--no-check-dest", "--ignore-checksum"]
-            pace = ["--transfers=32", "--checkers=32", "--stats=1s", "--verbose", *limit]
-            for entry in self._run("copy", remote, str(target), "--local-encoding=Slash,Dot", *choice, *pace, *flags):
+            pace = ["--checkers=32", "--stats=1s", "--verbose", *limit]
+            flags = ["--local-encoding=Slash,Dot", *choice, *pace, *(_SMALL_FILE_FLAGS if small else _LARGE_FILE_FLAGS)]
+            for entry in self._run("copy", remote, str(target), *flags, **(_SMALL_FILE_RUNTIME if small else {})):
                 if "stats" in entry:
                     meter.add("origin", entry["stats"]["bytes"] - counted)
                     counted = entry["stats"]["bytes"]
                 elif "Copied" in entry["msg"]:
                     yield real_name(entry["object"])
 
-    def _run(self, *arguments: str) -> Iterator[Json]:
+    def _run(self, *arguments: str, **variables: str) -> Iterator[Json]:
         complaint = last = ""
         with subprocess.Popen(
             [*self._command, *arguments],
-            env=self._environment,
+            env={**self._environment, **variables},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -15,7 +15,7 @@ from .._common.text import count, some
 from . import disk
 from .download import shown
 from .holding import Holding
-from .incoming import HASHERS, Incoming
+from .incoming import Incoming
 from .manifest import Checksum, Entry, Manifest, file_hashes, tree_digest, walk
 from .meter import Meter
 from .origins import is_archive, origin_of
@@ -74,7 +74,8 @@ class Transfer:
             if copy := before.manifest.access != access:
                 self._make_room(incoming)
             incoming.reuse(before.tree, before.manifest, before.damaged, copy=copy)
-        self._fill(incoming)
+        with incoming.flushing():
+            self._fill(incoming)
         if self._pinned and incoming.digest() != str(self._pinned) and incoming.unproven:
             incoming.drop(incoming.unproven)
             self._from_origin(incoming.missing(plan.items), incoming)
@@ -125,12 +126,7 @@ class Transfer:
     def _from_origin(self, paths: list[str], incoming: Incoming) -> None:
         if not paths:
             return
-        with ThreadPoolExecutor(HASHERS) as threads:  # hashing keeps pace with the transfer
-            for hashed in [
-                threads.submit(incoming.accept, path, from_origin=True, skip_md5=bool(self._pinned))
-                for path in self._origin.fetch(paths, incoming)
-            ]:
-                hashed.result()
+        incoming.accept_all(self._origin.fetch(paths, incoming), from_origin=True, skip_md5=bool(self._pinned))
         items, wrong = incoming.plan.items, incoming.missing(paths)
         # A file without a hash could have been replaced by one of the same size.
         if not wrong and not self._pinned and (blind := [p for p in paths if not (items[p].md5 or items[p].sha256)]):

@@ -1,9 +1,10 @@
-"""Downloads and the peer server, on loopback."""
+"""Downloads, folders and the peer server, on loopback."""
 
 import hashlib
 import http.client
 import io
 import json
+import os
 import threading
 import zipfile
 from contextlib import contextmanager
@@ -12,8 +13,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.download import download
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.incoming import Incoming
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest import Entry
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.origins import Folder
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import PeerServer, Shelf
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging import rclone
 from tests.support.hosts import write_tree
@@ -55,6 +58,18 @@ def test_one_that_gets_nowhere_fails_and_shows_no_password(tmp_path):
         )
     assert "broke off 10 bytes early" in finding.message
     assert "hunter2" not in str(finding)
+
+
+def test_a_folder_that_hangs_is_given_up_and_a_slow_one_is_not(tmp_path):
+    source = write_tree(tmp_path / "nfs", {"slow": "x" * 600, "stuck": ""})
+    folder = Folder(source, Meter(max_rate_gbit=8e-6), stall_timeout=0.3)  # 1 kB a second
+    incoming = Incoming(tmp_path / "incoming", folder.plan())
+    assert list(folder.fetch(["slow"], incoming)) == ["slow"]
+
+    (source / "stuck").unlink()
+    os.mkfifo(source / "stuck")
+    assert "has not answered" in refusal(list, folder.fetch(["stuck"], incoming)).message
+    (source / "stuck").write_text("")  # frees the thread
 
 
 @pytest.mark.parametrize("genuine", [True, False])
