@@ -6,7 +6,7 @@ LINK := .collections/ansible_collections/gpufleet/ops
 export AWS_EC2_METADATA_DISABLED := true
 
 .NOTPARALLEL:
-.PHONY: help install checks setup demo bench test lint test-unit test-integration molecule
+.PHONY: help install checks setup demo bench test lint test-unit test-trainkit test-integration molecule
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' Makefile
@@ -22,7 +22,7 @@ demo: setup ## Run site.yml on the lab, with a crash and a resume
 	bin/lab up
 	bin/lab exec -- python3 -m tests.lab.demo
 
-test: lint test-unit test-integration molecule ## Set up, then run every check
+test: lint test-unit test-trainkit test-integration molecule ## Set up, then run every check
 
 lint: checks ## Run ruff, mypy and ansible-lint
 	$(BIN)/ruff check .
@@ -32,6 +32,9 @@ lint: checks ## Run ruff, mypy and ansible-lint
 
 test-unit: checks ## Run the tests that need no lab
 	$(BIN)/python -m pytest tests/unit
+
+test-trainkit: setup ## Run trainkit's tests, in the Python that has PyTorch
+	bin/lab python -m pytest tests/trainkit --confcutdir tests/trainkit
 
 test-integration: setup ## Run the tests on labs of their own
 	$(BIN)/python -m pytest tests/integration

@@ -5,6 +5,7 @@ action_groups:
     - mig_config
     - nccl_check
     - node_labels
+    - supervised_run
     - training_runtime
     - volcano_queue
 plugin_routing:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control
-from ansible_collections.gpufleet.ops.plugins.plugin_utils import _runs
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.run import Run
+
+_FOR_PLACEHOLDERS = ("image_pull_secrets", "priority_class", "runtime_class")
 
 
 class ActionModule(FleetAction):
     MODULE = "supervised_run"
 
+    def defaults(self, fleet: Fleet) -> Json:
+        shared = fleet.settings("gpufleet_training")
+        pod = {name: value for name, value in fleet.settings("gpufleet_pod").items() if name in _FOR_PLACEHOLDERS}
+        return {**fleet.cluster(), **shared, "placeholder": {**pod, **shared.get("placeholder", {})}}
+
     def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
-        check_mode = bool(self._task.check_mode)
-        if options["state"] == "stopped":
-            run = _runs.on_orchestrator(fleet, control.stop, name=options["name"], check_mode=check_mode)
-        else:
-            run = _runs.start(options, fleet, check_mode=check_mode)
-            if options["wait"] and not check_mode and not run.get("failed"):
-                run = _runs.wait(run, fleet, self._display.display)
-        return dict.fromkeys(fleet.batch, run)
+        run = Run(options, fleet, self._display.display, check_mode=bool(self._task.check_mode))
+        return dict.fromkeys(fleet.batch, run.bring_about())

@@ -6,7 +6,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings impo
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import status
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs import on_orchestrator
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.run import on_orchestrator
 
 
 class ActionModule(FleetAction):

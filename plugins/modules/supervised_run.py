@@ -9,7 +9,9 @@ short_description: Run a torchrun job across hosts, and resume it after crashes
 version_added: 0.1.0
 description:
   - Starts a supervisor that outlives the playbook, on the first host of the group C(orchestrator) or else on the
-    controller. It reaches the hosts with the inventory's SSH settings, and relaunches the job when any rank fails.
+    controller. It reaches the hosts with the inventory's SSH settings, and relaunches the job when a rank fails, a
+    host falls silent or the job stalls. A spare takes the rank of a host that is dead or faulty.
+  - The inventory variable C(gpufleet_training) holds defaults for these options.
   - The script resumes by itself, from its own checkpoint.
   - Starting a run that is running changes nothing, and one that has ended is not run again without O(restart).
   - Nothing is launched while one of O(hosts) has failed earlier in the playbook, is outside C(--limit), or failed its
@@ -18,18 +20,29 @@ description:
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
+  - gpufleet.ops.kubernetes
 options:
   name:
     description: The run's name, of up to 63 letters, digits, C(.), C(_) and C(-).
     type: str
     required: true
   state:
-    description: V(stopped) ends the run, after O(stop_timeout) seconds in which it may save its state.
+    description: V(stopped) sends O(stop_signal) to the ranks, and allows them O(stop_timeout) seconds to save.
     type: str
     choices: [started, stopped]
     default: started
   hosts:
     description: The hosts, in the order of their node ranks. Needed to start a run.
+    type: list
+    elements: str
+  spares:
+    description: Hosts that may replace a dead or faulty one. By default the group C(gpu_spares).
+    type: list
+    elements: str
+  inputs:
+    description:
+      - The paths that a spare must have, besides the run's staged datasets in their versions.
+      - By default those named in O(command) and O(env) that all of O(hosts) have and that do not sound like output.
     type: list
     elements: str
   command:
@@ -52,6 +65,18 @@ options:
     description: The name or path of torchrun on the hosts.
     type: str
     default: torchrun
+  wrapper:
+    description:
+      - A command that runs torchrun in a container, which must share the host's network.
+      - A word with C({env}) in it is repeated for the name of each variable that the ranks need.
+    type: list
+    elements: str
+    default: []
+  require_cuda:
+    description:
+      - Whether to refuse a launch if torchrun finds no CUDA. Unset, that is a warning; V(false) skips the test.
+      - With O(nproc_per_node=gpu) it is always required.
+    type: bool
   trainkit:
     description: Put this collection's C(trainkit) on the ranks' E(PYTHONPATH).
     type: bool
@@ -67,14 +92,90 @@ options:
     description: How often the run is relaunched before the supervisor gives up.
     type: int
     default: 40
+  max_stuck_attempts:
+    description:
+      - Give up after so many attempts in a row that passed no earlier attempt's last step. V(0) turns this off.
+      - Attempts do not count while the log names no step, or if its counter starts over.
+    type: int
+    default: 5
+  stall_timeout:
+    description:
+      - Seconds without progress after which an attempt is ended. V(0) turns this off.
+      - Progress is a new step in any host's log or a touched O(heartbeat_file); if there is neither, any output.
+      - Unset, a run that has shown steps is ended after 1800 seconds without any output.
+    type: int
+  startup_timeout:
+    description: Seconds from a launch in which no progress is expected, until the second step or first heartbeat.
+    type: int
+    default: 1800
+  heartbeat_file:
+    description: A file on the hosts that the ranks touch as they make progress.
+    type: str
+  progress_pattern:
+    description:
+      - A regular expression for a log line that shows progress. Its first group, if it has one, is the step.
+      - By default C(step), C(global_step), C(iter) or C(iteration) and a number.
+    type: str
+  nan_pattern:
+    description: A regular expression for a log line that reports NaN, in place of C(NaN detected) and its kin.
+    type: str
+  node_wait:
+    description: Seconds to wait for a host to return or a spare to become fit, before giving up.
+    type: int
+    default: 1800
   node_timeout:
-    description: Seconds of silence after which a host counts as lost.
+    description: Seconds of silence after which a host counts as lost, and that a killed rank may take to die.
     type: int
     default: 60
   stop_timeout:
     description: Seconds between the request to stop and SIGKILL.
     type: int
     default: 120
+  stop_signal:
+    description: What asks the ranks to save and end.
+    type: str
+    choices: [SIGTERM, SIGINT, SIGUSR1, SIGUSR2]
+    default: SIGTERM
+  webhook:
+    description: A URL that gets a JSON POST when the run restarts, waits for a host, or ends. It is never logged.
+    type: str
+  systemd:
+    description: Enable a unit on the orchestrator that starts the supervisor again after a reboot.
+    type: bool
+    default: false
+  placeholder:
+    description: The pod that holds each host's GPUs in Kubernetes while the run lasts.
+    type: dict
+    default: {}
+    suboptions:
+      enabled:
+        description: V(false) leaves Kubernetes alone, and does not look for pods that use the GPUs.
+        type: bool
+        default: true
+      namespace:
+        description: Its namespace, which must allow hostPath volumes.
+        type: str
+        default: default
+      image:
+        description: Any image with C(sh) and C(sleep).
+        type: str
+        default: busybox:1.37
+      image_pull_secrets:
+        description: The names of the Secrets that allow pulling it.
+        type: list
+        elements: str
+        default: []
+      priority_class:
+        description: Its C(priorityClassName). A pod of higher priority can take the GPUs from under the run.
+        type: str
+      runtime_class:
+        description: Its C(runtimeClassName).
+        type: str
+  ignore_preflight:
+    description: Codes of preflight findings to pass over, such as V(gpus_busy).
+    type: list
+    elements: str
+    default: []
   restart:
     description: Run again a run that has ended, or replace a running one whose hosts, command or environment changed.
     type: bool
@@ -118,6 +219,14 @@ status:
   description: V(running), V(done), V(nan), V(gave_up) or V(stopped). V(absent) if it was never launched.
   returned: success
   type: str
+reason:
+  description: Why the run ended as it did, or V(null).
+  returned: when the run exists
+  type: str
+exit_code:
+  description: The supervisor's; V(0) when done or stopped, V(2) for NaN, V(3) if it gave up, V(null) until then.
+  returned: when the run exists
+  type: int
 supervised:
   description: Whether a supervisor is watching the run now.
   returned: when the run exists
@@ -126,11 +235,37 @@ last_step:
   description: The last step that the log named, or V(null).
   returned: when the run exists
   type: int
+hosts:
+  description: The last attempt's hosts, in the order of their node ranks.
+  returned: when the run exists
+  type: list
+  elements: str
+faulty_hosts:
+  description: The hosts that must pass a health check before they train again, each with the cause.
+  returned: when the run exists
+  type: dict
+gpus:
+  description: How many GPUs the run uses.
+  returned: when the run exists
+  type: int
+elapsed:
+  description: The seconds that the run has lasted, without those between an end and a restart by request.
+  returned: when the run exists
+  type: float
+downtime:
+  description: The sum of the attempts' C(downtime).
+  returned: when the run exists
+  type: float
+goodput:
+  description: The share of RV(elapsed) spent on steps that were kept, or V(null) if no progress was ever seen.
+  returned: when the run exists
+  type: float
 attempts:
   description:
-    - Each launch, with C(number), C(hosts), C(started), C(ended), C(last_step), the C(logs) on each host, and the
-      C(cause) of its end with the C(host) and the C(evidence).
-    - A cause is one of P(gpufleet.ops.crash_cause#filter), or V(killed), V(node_lost), V(launch_failed),
+    - Each launch, with C(number), C(hosts), C(started), C(ended), C(first_step), C(last_step), C(useful_seconds), the
+      C(logs) on each host, the C(cause) of its end with the C(host) and the C(evidence), and the C(downtime) in
+      seconds from its last progress to the next attempt's first.
+    - A cause is one of P(gpufleet.ops.crash_cause#filter), or V(killed), V(stall), V(node_lost), V(launch_failed),
       V(unfinished), V(stopped) or V(unknown). It is V(none) for success, and V(null) while the attempt runs.
   returned: success
   type: list
@@ -139,6 +274,11 @@ supervisor_log:
   description: The supervisor's log on the orchestrator.
   returned: when the run exists
   type: str
+supervisor_command:
+  description: What runs a supervisor on the orchestrator. It waits while another runs, and exits with RV(exit_code).
+  returned: when the run exists
+  type: list
+  elements: str
 findings:
   description: What is wrong, each with C(code), C(severity), C(host), C(message) and C(fix).
   returned: always

@@ -36,6 +36,14 @@ status:
   description: V(running), V(done), V(nan), V(gave_up) or V(stopped).
   returned: success
   type: str
+reason:
+  description: Why the run ended as it did, or V(null).
+  returned: when the run exists
+  type: str
+exit_code:
+  description: The supervisor's; V(0) when done or stopped, V(2) for NaN, V(3) if it gave up, V(null) until then.
+  returned: when the run exists
+  type: int
 supervised:
   description: Whether a supervisor is watching the run now.
   returned: when the run exists
@@ -44,11 +52,37 @@ last_step:
   description: The last step that the log named, or V(null).
   returned: when the run exists
   type: int
+hosts:
+  description: The last attempt's hosts, in the order of their node ranks.
+  returned: when the run exists
+  type: list
+  elements: str
+faulty_hosts:
+  description: The hosts that must pass a health check before they train again, each with the cause.
+  returned: when the run exists
+  type: dict
+gpus:
+  description: How many GPUs the run uses.
+  returned: when the run exists
+  type: int
+elapsed:
+  description: The seconds that the run has lasted, without those between an end and a restart by request.
+  returned: when the run exists
+  type: float
+downtime:
+  description: The sum of the attempts' C(downtime).
+  returned: when the run exists
+  type: float
+goodput:
+  description: The share of RV(elapsed) spent on steps that were kept, or V(null) if no progress was ever seen.
+  returned: when the run exists
+  type: float
 attempts:
   description:
-    - Each launch, with C(number), C(hosts), C(started), C(ended), C(last_step), the C(logs) on each host, and the
-      C(cause) of its end with the C(host) and the C(evidence).
-    - A cause is one of P(gpufleet.ops.crash_cause#filter), or V(killed), V(node_lost), V(launch_failed),
+    - Each launch, with C(number), C(hosts), C(started), C(ended), C(first_step), C(last_step), C(useful_seconds), the
+      C(logs) on each host, the C(cause) of its end with the C(host) and the C(evidence), and the C(downtime) in
+      seconds from its last progress to the next attempt's first.
+    - A cause is one of P(gpufleet.ops.crash_cause#filter), or V(killed), V(stall), V(node_lost), V(launch_failed),
       V(unfinished), V(stopped) or V(unknown). It is V(none) for success, and V(null) while the attempt runs.
   returned: success
   type: list
@@ -57,6 +91,11 @@ supervisor_log:
   description: The supervisor's log on the orchestrator.
   returned: when the run exists
   type: str
+supervisor_command:
+  description: What runs a supervisor on the orchestrator. It waits while another runs, and exits with RV(exit_code).
+  returned: when the run exists
+  type: list
+  elements: str
 findings:
   description: What is wrong, each with C(code), C(severity), C(host), C(message) and C(fix).
   returned: always

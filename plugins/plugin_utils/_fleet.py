@@ -42,12 +42,13 @@ class Fleet:
 
     def check_health(self, hosts: list[str], timeout: int) -> dict[str, Json]:
         """The result of gpu_health_info on each host, fresh, as GPUs may have become busy since the play began."""
-        arguments = {}
-        for host in hosts:
-            given = self.host_variables(host, "gpufleet_health", "gpu_nvidia_smi", "gpu_fabric_ports")
-            own = {name: given[f"gpu_{name}"] for name in ("nvidia_smi", "fabric_ports")}
-            arguments[host] = {**own, **(given["gpufleet_health"] or {})}
+        arguments = {host: self.health_options(host) for host in hosts}
         return self.task.run_module("gpufleet.ops.gpu_health_info", arguments, timeout=timeout)
+
+    def health_options(self, host: str) -> Json:
+        given = self.host_variables(host, "gpufleet_health", "gpu_nvidia_smi", "gpu_fabric_ports")
+        own = {name: given[f"gpu_{name}"] for name in ("nvidia_smi", "fabric_ports")}
+        return {**own, **(given["gpufleet_health"] or {})}
 
     def host_variables(self, host: str, *names: str) -> Json:
         variables = self.task.variables_of(host)

@@ -90,7 +90,7 @@ def _runs(hosts: Hosts) -> Iterator[str]:
             yield f"{name} would be launched" if run["changed"] else f"{name} was not launched ({_codes(run)})"
             continue
         step = "" if run.get("last_step") is None else f" at step {run['last_step']}"
-        crashes = [f"{each['cause']} on {each['host']}" for each in run["attempts"] if each["host"]]
+        crashes = [f"{each['cause']} on {each['host'] or 'all'}" for each in run["attempts"] if each["evidence"]]
         history = f" ({some(crashes, 3)})" if crashes else ""
         yield f"{name} is {run['status']}{step}, {count(len(run['attempts']), 'attempt')}{history}"
 

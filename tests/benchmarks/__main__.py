@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.benchmarks import datasets, labels, nccl
+from tests.benchmarks import datasets, labels, nccl, training
 
 BENCHMARKS = {
     "labels": labels.measure,
@@ -11,6 +11,9 @@ BENCHMARKS = {
     "stage_one": datasets.measure_one_node,
     "stage_six": datasets.measure_six_nodes,
     "stage_many": datasets.measure_many_files,
+    "relaunch": training.measure_relaunch,
+    "survival": training.measure_survival,
+    "checkpoint": training.measure_checkpoint,
 }
 
 

@@ -60,6 +60,11 @@ gpufleet_nccl:
   max_message_mib: 1
   timeout: "{{ lab_nccl_timeout | default(120) }}"
 
+gpufleet_training:
+  require_cuda: false
+  placeholder:
+    image: "{{ lab_pytorch_image }}"
+
 lab_training_steps: 225
 
 gpufleet_runs:

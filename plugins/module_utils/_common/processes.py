@@ -12,6 +12,7 @@ from pathlib import Path
 
 MARK = "GPUFLEET_ATTEMPT_ID"
 
+_THREADS_FIELD = 17
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -52,7 +53,25 @@ def send(pids: list[int], number: signal.Signals) -> None:
 def kill_all(attempt_id: str, spare: int | None, patience: float) -> list[int]:
     """Kill the attempt's processes, all but `spare`. Returns those that would not die."""
     deadline = time.monotonic() + patience
-    while (left := [pid for pid in members(attempt_id) if pid != spare]) and time.monotonic() < deadline:
-        send(left, signal.SIGKILL)
+    dying: set[int] = set()
+    while True:
+        alive = [pid for pid in members(attempt_id) if pid != spare]
+        send(alive, signal.SIGKILL)
+        # A process that is exiting shows no environment, yet holds its GPU until its last thread is gone.
+        dying = {*alive, *filter(_has_threads, dying)}
+        if not dying or time.monotonic() > deadline:
+            return sorted(dying)
         time.sleep(0.01)
-    return left
+
+
+def stat_of(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat from the state on, or none if the process is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return []
+
+
+def _has_threads(pid: int) -> bool:
+    stat = stat_of(pid)
+    return bool(stat) and (stat[0] != b"Z" or int(stat[_THREADS_FIELD]) > 1)

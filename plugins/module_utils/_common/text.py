@@ -24,6 +24,12 @@ def size(number: float) -> str:
     return f"{number:.1f} TB"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 def last_line(text: str, most: int = 300) -> str:
     lines = text.strip().splitlines()
     return lines[-1].strip()[:most] if lines else ""

@@ -16,6 +16,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from .._common.findings import FleetError
+from .disk import with_folders
+
+_UTF8_FLAG = 0x800
 
 # zipfile raises RuntimeError for an encrypted archive, and for a method that it lacks.
 _UNREADABLE = (
@@ -49,7 +52,8 @@ def lone_top_folder(tree: Path) -> Path:
 
 def _unpack_tar(archive: Path, target: Path, require_room: Callable[[list[int]], None]) -> None:
     with tarfile.open(archive) as tar:
-        require_room([member.size for member in tar if not member.isdir()])
+        files = [member for member in tar if not member.isdir()]
+        require_room(with_folders({member.name: _size(tar, member) for member in files}))
         _require_proper_end(tar)
         for member in tar:
             path = _inside(target, member.name)
@@ -68,6 +72,10 @@ def _require_proper_end(tar: tarfile.TarFile) -> None:
         pass
 
 
+def _size(tar: tarfile.TarFile, member: tarfile.TarInfo) -> int:
+    return member.size if member.isreg() else _content(tar, member).seek(0, os.SEEK_END)
+
+
 def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
     """A link to a file of the archive becomes a copy of it."""
     with suppress(KeyError, RecursionError):
@@ -78,13 +86,21 @@ def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
 
 def _unpack_zip(archive: Path, target: Path, require_room: Callable[[list[int]], None]) -> None:
     with zipfile.ZipFile(archive) as opened:
-        require_room([member.file_size for member in opened.infolist()])
+        require_room(with_folders({member.filename: member.file_size for member in opened.infolist()}))
         for member in opened.infolist():
-            path = _inside(target, member.filename)
+            path = _inside(target, _name_of(member))
             if stat.S_ISLNK(member.external_attr >> 16):
                 raise _unsafe(member.filename, "is a link")
             if not member.is_dir():
                 _write(opened.open(member), path)
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    """Info-ZIP writes UTF-8 without saying so, and zipfile then assumes the code page of DOS."""
+    if not member.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
+    return member.filename
 
 
 def _inside(target: Path, name: str) -> Path:

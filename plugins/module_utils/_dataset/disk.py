@@ -6,7 +6,7 @@ import ctypes
 import grp
 import os
 import pwd
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from .._common.findings import FleetError, Json
@@ -26,6 +26,15 @@ def require_own_mount(dest: Path) -> None:
     if nearest_existing(dest.parent).stat().st_dev == os.stat("/").st_dev:
         message = f"{dest.parent} is on the root disk, and this dataset requires a mount of its own."
         raise FleetError("not_mounted", message, "Mount the NVMe volume; see `findmnt` and /etc/fstab.")
+
+
+def with_folders(files: Mapping[str, int]) -> list[int]:
+    """The files' sizes, and a byte for each of their folders, which takes a block and an inode too."""
+    folders: set[str] = set()
+    for path in files:
+        while (path := path.rpartition("/")[0]) and path not in folders:
+            folders.add(path)
+    return [*files.values(), *[1] * len(folders)]
 
 
 def require_room(folder: Path, sizes: Collection[int], min_free_percent: float | None) -> None:

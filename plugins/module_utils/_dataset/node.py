@@ -31,8 +31,11 @@ _START_UP = 5
 def inspect(spec: Json, *, look_at_origin: bool, check_mode: bool) -> Json:
     """What this node has and, if it is the one to look, what the origin has."""
     store = Store(spec["dest"])
-    if spec["require_mount"]:
-        disk.require_own_mount(store.dest)
+    try:
+        if spec["require_mount"]:
+            disk.require_own_mount(store.dest)
+    except FleetError as error:
+        return {"lacks_dataset": not store.tree(), "findings": [error.finding]}
     if state.is_locked(store.lock):
         return {"busy": True}
     access, held = disk.access_of(spec), Holding.of(store, rehash=spec["verify"] == "full")
@@ -49,7 +52,10 @@ def inspect(spec: Json, *, look_at_origin: bool, check_mode: bool) -> Json:
         "machine_id": _machine_id(),
     }
     if look_at_origin and found["has_rclone"]:
-        found["origin"] = _look_at_origin(spec, store, held, check_mode)
+        try:
+            found["origin"] = _look_at_origin(spec, store, held, check_mode)
+        except FleetError as error:
+            return {"lacks_dataset": not held or bool(held.damaged), "findings": [error.finding]}
     return found
 
 

@@ -70,6 +70,11 @@ def _time_tag(stamp: object, origin: str) -> str:
     return f"time:{stamp}@{zlib.crc32(os.fsencode(origin)):x}"
 
 
+def changed_meanwhile(source: str) -> FleetError:
+    message = f"{source} changed during the copy. Nothing was changed."
+    return FleetError("origin_changed", message, "Run again once it is at rest.")
+
+
 def archive_source(spec: Json) -> str:
     """Names what an archive unpacks to, without opening it."""
     stat = None if spec["checksum"] else os.stat(spec["src"])
@@ -153,14 +158,12 @@ class Archive:
         self._spec, self._store, self._meter = spec, store, meter
         self._require_room = partial(disk.require_room, store.root, min_free_percent=spec["min_free_percent"])
         self._tree: Path | None = None
+        self._source = ""
 
     def plan(self) -> Plan:
         tree = self._unpacked()
         items = {path: Item(stat.st_size, "", file_hashes(tree / path)[0]) for path, stat in walk(tree)}
-        return Plan(
-            self._spec.get("source") or archive_source(self._spec),
-            Plan.of_listing(items, shown(self._spec["src"])).items,
-        )
+        return Plan(self._source, Plan.of_listing(items, shown(self._spec["src"])).items)
 
     def fetch(self, paths: list[str], incoming: Incoming) -> Iterator[str]:
         tree = self._unpacked()
@@ -174,9 +177,19 @@ class Archive:
             tree = self._store.incoming / "unpacked"
             self._store.incoming.mkdir(exist_ok=True)
             shutil.rmtree(tree, ignore_errors=True)
+            self._source, stamp = self._spec.get("source") or archive_source(self._spec), self._stamp()
             unpack(self._archive(), tree, shown(self._spec["src"]), self._require_room)
+            if self._stamp() != stamp:
+                raise changed_meanwhile(self._spec["src"])
             self._tree = lone_top_folder(tree) if self._spec["strip_top_folder"] else tree
         return self._tree
+
+    def _stamp(self) -> tuple[int, ...]:
+        """Others may replace an archive that is read where it lies."""
+        if self._spec["kind"] in ("http", "controller"):
+            return ()
+        stat = os.stat(self._spec["src"])
+        return stat.st_ino, stat.st_size, stat.st_ctime_ns
 
     def _archive(self) -> Path:
         spec = self._spec

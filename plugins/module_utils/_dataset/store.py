@@ -34,6 +34,7 @@ class Store:
         self.upload = self.root / "upload"
         self.listing = self.root / "listing"
         self.lock = self.root / "lock"
+        self._next = self.root / "next"  # the link that becomes dest
 
     def upload_of(self, source: str) -> Path:
         """Named by what it holds, so that one left by an earlier run is never taken for a later source."""
@@ -84,17 +85,16 @@ class Store:
             copies += 1
             version = self.versions / f"{name}-{copies}"
         disk.flush(self.root)
+        self._next.unlink(missing_ok=True)
+        self._next.symlink_to(version.relative_to(self.dest.parent))
         self.record(version, manifest)
         tree.rename(version)
         state.sync_folder(self.versions)
-        link = self.root / "next"
-        link.unlink(missing_ok=True)
-        link.symlink_to(version.relative_to(self.dest.parent))
         if self.is_foreign():
             raise self.not_ours("it appeared during the transfer")
         if self._dest_is_an_empty_folder():
             self.dest.rmdir()
-        link.replace(self.dest)
+        self._next.replace(self.dest)
         state.sync_folder(self.dest.parent)
         self._manifest_path(self.dest).unlink(missing_ok=True)
 
@@ -123,8 +123,10 @@ class Store:
         self.listing.unlink(missing_ok=True)
 
     def _made_at(self, version: Path) -> float:
+        """0 for a version that is not worth keeping: a disowned one, or one whose commit was cut short."""
         manifest = self._manifest_path(version)
-        return manifest.stat().st_mtime if manifest.exists() else 0
+        never_linked = self._next.is_symlink() and os.path.basename(os.readlink(self._next)) == version.name
+        return manifest.stat().st_mtime if manifest.exists() and not never_linked else 0
 
     def _manifest_path(self, tree: Path) -> Path:
         return self.root / "in-place.json" if tree == self.dest else tree.with_name(f"{tree.name}.json")

@@ -64,7 +64,9 @@ class Transfer:
                 return plan
         self._plan_is_the_origins = True
         if self._swarm["listed_by"] == self._swarm["me"] and self._store.listing.exists():
-            return Plan.unpacked(self._store.listing.read_bytes())
+            listed = Plan.unpacked(self._store.listing.read_bytes())
+            if listed.source == self._swarm["source"]:  # else a failed run left it
+                return listed
         return self._origin.plan()
 
     def _stage(self, plan: Plan, before: Holding | None, access: list[int]) -> None:
@@ -86,6 +88,7 @@ class Transfer:
                 path: entry._replace(tag=plan.items[path].tag) for path, entry in before.manifest.entries.items()
             }
             self._store.record(before.tree, replace(before.manifest, source=plan.source, entries=entries))
+            self._shelf.offer_files(before.tree, entries)  # peers may still be asking, and the incoming tree goes
         else:
             self._store.commit(incoming.root, manifest)
             if before and before.damaged:
@@ -93,9 +96,9 @@ class Transfer:
 
     def _make_room(self, incoming: Incoming) -> int:
         """For the files that are missing. Returns their size."""
-        sizes = [incoming.plan.items[path].size for path in incoming.missing(incoming.plan.items)]
-        disk.require_room(self._store.root, sizes, self._spec["min_free_percent"])
-        return sum(sizes)
+        sizes = {path: incoming.plan.items[path].size for path in incoming.missing(incoming.plan.items)}
+        disk.require_room(self._store.root, disk.with_folders(sizes), self._spec["min_free_percent"])
+        return sum(sizes.values())
 
     def _fill(self, incoming: Incoming) -> None:
         items, me = incoming.plan.items, self._swarm["me"]

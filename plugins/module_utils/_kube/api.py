@@ -88,14 +88,15 @@ class Api:
             del query["fieldValidation"]  # it parses the body twice, and metadata has no field to misspell
         return self._json("PATCH", kind, path, query, manifest, headers)
 
-    def merge(self, kind: Kind, name: str, patch: Json) -> Json:
+    def merge(self, kind: Kind, name: str, patch: Json, namespace: str | None = None) -> Json:
         headers = {"Content-Type": "application/merge-patch+json"}
-        return self._json("PATCH", kind, kind.path(name=name), {"fieldManager": MANAGER}, patch, headers)
+        return self._json("PATCH", kind, kind.path(namespace, name), {"fieldManager": MANAGER}, patch, headers)
 
-    def delete(self, kind: Kind, name: str, namespace: str | None = None) -> None:
+    def delete(self, kind: Kind, name: str, namespace: str | None = None, *, grace: int | None = None) -> None:
         """Delete an object and what it owns. It is no fault if it is gone already."""
+        query: Json = {"propagationPolicy": "Background", **({} if grace is None else {"gracePeriodSeconds": grace})}
         try:
-            self._json("DELETE", kind, kind.path(namespace, name), {"propagationPolicy": "Background"})
+            self._json("DELETE", kind, kind.path(namespace, name), query)
         except ApiError as error:
             if error.status != 404:
                 raise

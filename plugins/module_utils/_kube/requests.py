@@ -23,11 +23,11 @@ def wants_gpus(pod: Json) -> bool:
     return any(is_gpu(name) and number > 0 for each in containers for name, number in _requests(each).items())
 
 
-def gpu_pods(api: Api, node: str | None = None) -> dict[str, list[str]]:
-    """The pods that hold GPUs, by Node."""
+def gpu_pods(api: Api, node: str | None = None, labels: str = "") -> dict[str, list[str]]:
+    """The pods that hold GPUs and match `labels`, by Node."""
     holders = defaultdict(list)
     selector = f"{UNFINISHED},spec.nodeName{f'={node}' if node else '!='}"
-    for pod in filter(wants_gpus, api.each(POD, fieldSelector=selector)):
+    for pod in filter(wants_gpus, api.each(POD, fieldSelector=selector, labelSelector=labels)):
         holders[pod["spec"]["nodeName"]].append("pod {namespace}/{name}".format(**pod["metadata"]))
     return holders
 

@@ -54,6 +54,7 @@ _EXCEPTION = re.compile(
 _SURVIVED = re.compile(
     r"(?<!NCCL )\bWARN(?:ING)?\b|Warning:|^\[?W\d{4} |\]:? ?\[W|\b[Rr]etrying\b|[Ss]kipping|will retry"
 )
+_SCALED = re.compile("skip|overflow|loss.scal", re.IGNORECASE)
 _SOURCE_LINE = re.compile(r"^(?:\S*\[\w+\]: ?)*\s{2,}(?:raise |assert |except |File \"|[\w.]+\()")
 _KILLED = re.compile(r"failed \(exitcode: -(\d+)\)|Signal (\d+) \(SIG\w+\) received by PID")
 _STEP = re.compile(r"(?:\b(?:global_)?step|\biter(?:ation)?)['\"]?\s*[=:#]?\s*\[?\s*(\d+)\b(?!\.\d)", re.IGNORECASE)
@@ -61,8 +62,11 @@ _STEPS_TO_FORGET = 3
 
 
 class CrashLog:
-    def __init__(self, nan_pattern: str | None = None) -> None:
+    def __init__(self, nan_pattern: str | None = None, progress_pattern: str | None = None) -> None:
         self.step: int | None = None
+        self.progress: str | None = None  # changes whenever training moves on
+        self.advances = 0
+        self._progress_pattern = re.compile(progress_pattern) if progress_pattern else _STEP
         self._nan = re.compile(nan_pattern) if nan_pattern else re.compile(_NAN, re.IGNORECASE)
         self._nan_is_users = bool(nan_pattern)
         self._evidence: dict[str, str] = {}  # the first line of each cause, in order of appearance
@@ -80,21 +84,28 @@ class CrashLog:
         if cause := self._cause_of(line):
             self._evidence.setdefault(cause, line.strip()[:400])
             self._steps_since = 0
-        elif (step := _STEP.search(line)) and int(step[1]) != self.step:
-            self.step = int(step[1])
-            self._steps_since += 1
-            if self._steps_since >= _STEPS_TO_FORGET:  # training went on, so those faults were handled
-                self._evidence = {cause: seen for cause, seen in self._evidence.items() if cause == "nan"}
+        elif (found := self._progress_pattern.search(line)) and "WARNING trainkit" not in line:
+            self._note_progress(found[1] if found.re.groups else None)
 
     def cause(self) -> tuple[str, str]:
         """The first fault, and its line. `killed` is a rank that a signal ended without a word."""
         cause = min(self._evidence, key=precedence, default="none")
         return cause, self._evidence.get(cause, "")
 
+    def _note_progress(self, counter: str | None) -> None:
+        step = int(counter) if counter and counter.isdecimal() else None
+        if step is not None and step == self.step:
+            return
+        self.advances += 1
+        self.step, self.progress = step, f"line {self.advances}" if step is None else f"step {step}"
+        self._steps_since += 1
+        if self._steps_since >= _STEPS_TO_FORGET:  # training went on, so those faults were handled
+            self._evidence = {cause: seen for cause, seen in self._evidence.items() if cause == "nan"}
+
     def _cause_of(self, line: str) -> str | None:
         if _SOURCE_LINE.match(line):
             return None
-        if self._nan.search(line) and (self._nan_is_users or not re.search("skip|overflow|loss.scal", line, re.I)):
+        if "NonFiniteError: " in line or (self._nan.search(line) and (self._nan_is_users or not _SCALED.search(line))):
             return "nan"
         if killed := _KILLED.search(line):
             # The NCCL watchdog aborts its rank, and torchrun ends the ranks that are left.

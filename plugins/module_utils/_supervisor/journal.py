@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import sys
 from dataclasses import asdict, dataclass, field
 
 from .._common import state
@@ -12,9 +13,10 @@ from .._common.findings import FleetError, Json
 
 FORMAT = 1
 EXIT_CODES = {"done": 0, "stopped": 0, "nan": 2, "gave_up": 3}
+_WARNINGS_KEPT = 5
 
 # What makes a run this run. The other settings may change while it trains.
-IDENTITY = ("hosts", "command", "nproc_per_node", "env", "chdir", "torchrun", "done_file")
+IDENTITY = ("hosts", "command", "nproc_per_node", "env", "chdir", "torchrun", "wrapper", "done_file")
 
 
 @dataclass
@@ -26,8 +28,13 @@ class Attempt:
     cause: str | None = None
     host: str | None = None  # where the cause was seen
     evidence: str | None = None
-    last_step: int | None = None
     logs: dict[str, str] = field(default_factory=dict)
+    launch: int = 1  # the number of the first attempt since the run was last started by request
+    first_step: int | None = None
+    last_step: int | None = None
+    steps_wrapped: bool = False  # the counter fell, so it says nothing of how far the run has come
+    first_progress: float | None = None
+    last_progress: float | None = None
 
 
 @dataclass
@@ -39,6 +46,20 @@ class Journal:
     reason: str | None = None  # why it has this status
     first_attempt: int = 1  # of those that count against max_restarts
     attempts: list[Attempt] = field(default_factory=list)
+    gpus: int = 0  # that the run uses
+    # What the hosts had at the start, and a stand-in must have too.
+    gpus_per_node: int = 0
+    inputs: list[str] = field(default_factory=list)
+    datasets: dict[str, str] = field(default_factory=dict)
+    tolerated_faults: list[str] = field(default_factory=list)
+    suspects: dict[str, str] = field(default_factory=dict)  # hosts to be examined before they train again, and why
+    waiting: str | None = None  # what keeps the next attempt from starting
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def counted(self) -> list[Attempt]:
+        """The attempts since the run was last started by request."""
+        return self.attempts[self.first_attempt - 1 :]
 
     @property
     def open_attempt(self) -> Attempt | None:
@@ -46,6 +67,10 @@ class Journal:
 
     def attempt_id(self, attempt: Attempt) -> str:
         return f"{self.id}-{attempt.number}"
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings = [*self.warnings, warning][-_WARNINGS_KEPT:]
 
 
 def identity_of(run_id: str, settings: Json) -> dict[str, str]:
@@ -84,6 +109,20 @@ class RunFolder:
 
     def write_settings(self, settings: Json) -> None:
         state.save(self._settings, FORMAT, settings)
+
+    def settings_version(self) -> tuple[int, int]:
+        stat = self._settings.stat()
+        return stat.st_ino, stat.st_mtime_ns
+
+    def command(self) -> list[str]:
+        """What runs the supervisor."""
+        return list((state.load(self.path / "command.json", FORMAT) or {}).get("command", []))
+
+    def install(self, bundle: bytes) -> None:
+        program = self.path / f"supervisor-{hashlib.sha256(bundle).hexdigest()[:16]}.pyz"
+        state.write_atomically(program, bundle)
+        command = [sys.executable, "-I", str(program), "supervise", self.name]
+        state.save(self.path / "command.json", FORMAT, {"command": command})
 
     def is_supervised(self) -> bool:
         return state.is_locked(self.supervisor_lock)

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from .._common.findings import FleetError, Json
 from .._common.text import last_line
-from .agent import REPLY
+from .node.agent import REPLY
 
 # Stores the bundle that comes as the first line, so a node needs nothing beforehand.
 _BOOTSTRAP = """
@@ -24,10 +24,11 @@ if not os.path.exists(path) or open(path, "rb").read() != bundle:
         file.write(bundle)
     os.replace(file.name, path)
 sys.path.insert(0, path)
-from gpufleet_bundle._supervisor.agent import serve
+from gpufleet_bundle._supervisor.node.agent import serve
 serve(path)
 """
 _RECONNECT_PAUSE = 1
+_LONGEST_REPLY = 4 << 20
 
 
 class NodeLost(FleetError):
@@ -37,14 +38,14 @@ class NodeLost(FleetError):
 
 
 class Link:
-    def __init__(self, host: str, route: Json, bundle: str) -> None:
-        self.host = host
+    def __init__(self, host: str, route: Json, bundle: str, run: Json) -> None:
+        self.host, self._run = host, run
         self._command = [*route["command"], shlex.join([*route["python"], "-I", "-c", _BOOTSTRAP])]
         self._bundle = bundle
         self._process: asyncio.subprocess.Process | None = None
         self._number = 0
 
-    async def call(self, name: str, patience: float, *, retry: bool = True, **arguments: object) -> Json:
+    async def call(self, name: str, arguments: Json, patience: float, *, retry: bool) -> Json:
         """Raises NodeLost if there is no answer within `patience` seconds."""
         deadline = time.monotonic() + patience
         reason = f"silent for {patience:.0f} s"
@@ -75,11 +76,11 @@ class Link:
 
     async def _exchange(self, name: str, arguments: Json) -> Json:
         self._number += 1
-        request = json.dumps({"number": self._number, "call": name, "arguments": arguments}) + "\n"
+        request = json.dumps({"number": self._number, **self._run, "call": name, "arguments": arguments}) + "\n"
         if self._process is None:
             pipe = asyncio.subprocess.PIPE
             self._process = await asyncio.create_subprocess_exec(
-                *self._command, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.STDOUT
+                *self._command, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.STDOUT, limit=_LONGEST_REPLY
             )
             request = f"{self._bundle}\n{request}"
         assert self._process.stdin

@@ -8,7 +8,7 @@ import sys
 def main() -> int:
     # Imported here, so that a keeper starts without the cost of asyncio.
     if sys.argv[1] == "keep":
-        from .keeper import keep
+        from .node.keeper import keep
 
         return keep()
     from .supervisor import supervise

@@ -7,7 +7,14 @@ from typing import NamedTuple
 from .._common.findings import Json
 from .._common.text import count
 from .crash_log import precedence
-from .journal import Journal
+from .journal import Attempt, Journal
+
+# Causes that lie with the host, and those among them after which a spare is better even if the host looks well.
+HOST_FAULTS = ("node_lost", "gpu_fault", "rank_unkillable")
+HARDWARE_FAULTS = ("gpu_fault", "rank_unkillable")
+
+_LONGEST_PAUSE = 60
+_SHORT_ATTEMPT = 600
 
 
 class Ending(NamedTuple):
@@ -23,42 +30,90 @@ def is_over(reports: dict[str, Json], hosts: list[str]) -> bool:
     return nan or len(ended) == len(hosts) or any(report["exit_code"] != 0 for report in ended)
 
 
-def ending_of(reports: dict[str, Json], done_file: str | None) -> Ending:
+def ending_of(reports: dict[str, Json], done_file: str | None, stall: Ending | None = None) -> Ending:
     """`reports` has each node's last word, in the order in which the nodes ended."""
-    if any(report["done_file"] for report in reports.values()):
+    faults = [fault for host, report in reports.items() if (fault := _fault(host, report))]
+    first = min(faults, key=_precedence, default=None)
+    if any(report["done_file"] for report in reports.values()) and not (first and first.cause == "nan"):
         return Ending("none")
-    faults = [Ending(_cause(report), host, report["evidence"]) for host, report in reports.items()]
-    if faults := [fault for fault in faults if fault.cause != "none"]:
-        return min(faults, key=lambda fault: precedence("killed" if fault.cause == "unknown" else fault.cause))
-    return (
-        Ending("unfinished", evidence=f"Every rank exited with 0, but there is no {done_file}.")
-        if done_file
-        else Ending("none")
-    )
+    for host, report in reports.items():
+        if report["frozen"] and not (first and _precedence(first) < precedence("network")):
+            return Ending("stall", host, f"A signal or a debugger stopped the process {report['frozen'][0]}.")
+    if ending := first or stall:
+        return ending
+    if done_file:
+        return Ending("unfinished", evidence=f"Every rank exited with 0, but there is no {done_file}.")
+    return Ending("none")
 
 
-def next_status(journal: Journal, max_restarts: int) -> tuple[str, str | None]:
+def next_status(journal: Journal, settings: Json) -> tuple[str, str | None]:
     """The run's status after its last attempt, and why."""
     last = journal.attempts[-1]
     if last.cause == "none":
         return "done", None
     if last.cause == "stopped":
         return "stopped", "It was stopped on request."
-    what = f"{last.cause}{f' on {last.host}' if last.host else ''}: {last.evidence}"
     if last.cause == "nan":
-        return "nan", f"It ended with {what}"
-    if last.number - journal.first_attempt >= max_restarts:
-        return "gave_up", f"It gave up after {count(max_restarts, 'restart')}. The last cause was {what}"
-    return "running", None
+        return "nan", f"It ended with {account_of(last)}"
+    if len(journal.counted) > settings["max_restarts"]:
+        why = count(settings["max_restarts"], "restart")
+    elif 0 < settings["max_stuck_attempts"] <= (stuck := stuck_attempts(journal.counted)):
+        why = f"{count(stuck, 'attempt')} in a row that made no progress"
+    else:
+        return "running", None
+    return "gave_up", f"It gave up after {why}. The last cause was {account_of(last)}"
 
 
-def _cause(report: Json) -> str:
-    if report["cause"] in ("nan", "node_lost"):
-        return str(report["cause"])
+def account_of(attempt: Attempt) -> str:
+    return f"{attempt.cause}{f' on {attempt.host}' if attempt.host else ''}: {attempt.evidence}"
+
+
+def stuck_attempts(attempts: list[Attempt]) -> int:
+    """How many of the last attempts are known to have come no further than an earlier one."""
+    return next((number for number, gain in enumerate(reversed(_gains(attempts))) if gain is not False), len(attempts))
+
+
+def pause_after(attempts: list[Attempt]) -> float:
+    """None after a first failure; it doubles while attempts are short and show no progress."""
+    fruitless = 0
+    for attempt, gain in zip(attempts, _gains(attempts)):
+        short = (attempt.ended or attempt.started) - attempt.started < _SHORT_ATTEMPT
+        fruitless = fruitless + 1 if short and not gain else 0
+    return 0 if fruitless < 2 else min(2 ** (fruitless - 1), _LONGEST_PAUSE)
+
+
+def _gains(attempts: list[Attempt]) -> list[bool | None]:
+    """For each, whether it passed the furthest step so far; None where the logs cannot tell."""
+    gains: list[bool | None] = []
+    furthest, comparable = None, True
+    for attempt in attempts:
+        comparable &= not attempt.steps_wrapped
+        if not comparable or (attempt.last_step is None and furthest is None):
+            gains.append(None)
+        elif attempt.last_step is not None and (furthest is None or attempt.last_step > furthest):
+            gains.append(True)
+            furthest = attempt.last_step
+        else:
+            gains.append(False)
+    return gains
+
+
+def _precedence(fault: Ending) -> int:
+    return precedence("killed" if fault.cause == "unknown" else fault.cause)
+
+
+def _fault(host: str, report: Json) -> Ending | None:
+    cause, evidence = report["cause"], report["evidence"]
+    if cause in ("nan", "node_lost"):
+        return Ending(cause, host, evidence)
+    if not report["launched"]:
+        return Ending("launch_failed", host, "The attempt never started there.")
     if report["exit_code"] == 0:
-        return "none"
-    if report["cause"] != "none" or report["running"]:
-        return str(report["cause"])
+        return None
+    if cause != "none":
+        return Ending(cause, host, evidence)
+    if report["running"]:
+        return None
     if report["exit_code"] is None:
-        return "node_lost"  # it rebooted, and the attempt is gone
-    return "killed" if report["exit_code"] < 0 else "unknown"
+        return Ending("node_lost", host, "The attempt is gone without an exit code, as after a reboot.")
+    return Ending("killed" if report["exit_code"] < 0 else "unknown", host, evidence)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import socket
-from dataclasses import asdict
+import time
 
 from .._common.findings import Finding, FleetError, Json, Severity
-from .journal import Journal, RunFolder
+from .journal import EXIT_CODES, Journal, RunFolder
+from .timeline import accounted
 
 
 def info(name: str) -> Json:
@@ -35,13 +36,24 @@ def describe(folder: RunFolder, journal: Journal, severity: Severity) -> Json:
     elif journal.status == "running" and not supervised:
         message = f"The run {journal.name} has no supervisor, so it will not resume after a crash."
         findings.append(Finding("run_unsupervised", message, "Run the train playbook again to reattach one.", severity))
+    if journal.waiting:
+        message = f"The run {journal.name} is waiting for a host. {journal.waiting}"
+        findings.append(Finding("run_waiting", message, "Bring the host back, or add a spare.", "warning"))
+    for warning in journal.warnings:
+        findings.append(Finding("run_warning", f"{journal.name}: {warning}", "See the run's logs.", "warning"))
     return {
         "changed": False,
         "name": journal.name,
         "status": journal.status,
         "supervised": supervised,
         "last_step": steps[-1] if steps else None,
-        "attempts": [asdict(attempt) for attempt in journal.attempts],
+        **accounted(journal.attempts, time.time()),
+        "reason": journal.reason,
+        "exit_code": EXIT_CODES.get(journal.status),
+        "hosts": journal.attempts[-1].hosts if journal.attempts else [],
+        "faulty_hosts": journal.suspects,
+        "gpus": journal.gpus,
+        "supervisor_command": folder.command(),
         "supervisor_log": str(folder.log),
         "findings": findings,
     }

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from .._common.findings import Json
+from .._common.processes import MARK
+
+_EACH_VARIABLE = "{env}"
 
 
 def command(settings: Json, attempt_id: str, node_rank: int, master: Json) -> list[str]:
@@ -20,6 +23,23 @@ def command(settings: Json, attempt_id: str, node_rank: int, master: Json) -> li
     ]
 
 
-def environment(settings: Json, number: int) -> dict[str, str]:
-    ours = {"PYTHONUNBUFFERED": "1", "GPUFLEET_RUN": settings["name"], "GPUFLEET_ATTEMPT": number}
-    return {name: str(value) for name, value in {**ours, **settings["env"]}.items()}
+def environment(settings: Json, number: int, launch_id: str) -> dict[str, str]:
+    ours = {
+        "PYTHONUNBUFFERED": "1",
+        "GPUFLEET_RUN": settings["name"],
+        "GPUFLEET_ATTEMPT": str(number),
+        "GPUFLEET_LAUNCH": launch_id,
+    }
+    return {**ours, **settings["env"]}
+
+
+def wrapped(wrapper: list[str], words: list[str], env: dict[str, str]) -> list[str]:
+    """A wrapper's word with {env} is repeated for each variable's name, so that no value is on a command line."""
+    if not wrapper:
+        return words
+    outer = [
+        each
+        for word in wrapper
+        for each in ([word.replace(_EACH_VARIABLE, name) for name in env] if _EACH_VARIABLE in word else [word])
+    ]
+    return [*outer, "env", f"{MARK}={env[MARK]}", *words]  # by which the ranks are found, whatever the wrapper passes

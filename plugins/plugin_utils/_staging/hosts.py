@@ -12,6 +12,7 @@ class Hosts:
     def __init__(self, fleet: Fleet, dest: str) -> None:
         self.fleet, self.dest = fleet, dest
         self.results: dict[str, Json] = {}
+        self.lacking: set[str] = set()  # those that failed, and are known not to have the dataset
 
     def call(self, requests: dict[str, Json], timeout: int = 0) -> dict[str, Json]:
         return self.fleet.task.run_module(_MODULE, requests, timeout=timeout)
@@ -43,6 +44,8 @@ class Hosts:
         bad = {host for host, answer in answers.items() if answer.get("failed") or answer.get("unreachable")}
         for host in bad:
             self.fail(host, findings_of(host, answers[host]))
+            if answers[host].get("lacks_dataset"):
+                self.lacking.add(host)
         return {host: answer for host, answer in answers.items() if host not in bad}
 
 

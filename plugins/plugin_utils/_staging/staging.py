@@ -44,6 +44,7 @@ class Staging:
             time.sleep(_PAUSE)
         for host in waiting:
             hosts.settle(host, changed=True, msg="A transfer is under way.")
+        self.found.update({host: {"held": None} for host in hosts.lacking})
         return hosts.results
 
     def _remove(self, names: list[str]) -> None:
@@ -144,7 +145,9 @@ class Staging:
         self._send_upload([host for host in needy if not roles[host]["holders"]])
         failed = self._hosts.results.keys() & needy
         if roles and not (failed and self._upload):  # then nobody is upstream, and the next pass chooses another host
-            roles = {host: role for host, role in roles.items() if host not in failed}
+            roles = {
+                host: {**role, "source": wanted.get("source")} for host, role in roles.items() if host not in failed
+            }
             Workers(self._hosts, found, self._display.display).run(
                 self._spec, roles, self._options["peer_port"], listed_by
             )

@@ -10,7 +10,11 @@ from pathlib import Path
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest import Checksum, file_hashes, tree_digest
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.origins import archive_source, folder_plan
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.origins import (
+    archive_source,
+    changed_meanwhile,
+    folder_plan,
+)
 
 
 class Upload:
@@ -35,4 +39,6 @@ class Upload:
             with tarfile.open(packed.name, "w", dereference=True) as tar:
                 for path in self._plan.items:
                     tar.add(self._path / path, path)
+            if folder_plan(self._path).source != self._plan.source:
+                raise changed_meanwhile(str(self._path))
             yield Path(packed.name)

@@ -20,6 +20,10 @@
         name: "{{ training_run.name | default(omit) }}"
         restart: "{{ training_run.restart | default(training_run.name | default('') == training_restart) }}"
         wait: false
+        # The next task does the waiting.
+        ignore_preflight: >-
+          {{ training_run.ignore_preflight | default(gpufleet_training.ignore_preflight) | default([])
+             + (['controller_short_lived'] if training_run.wait | default(false) | bool else []) }}
       loop: "{{ range(training_runs | length) | list }}"
       loop_control:
         loop_var: training_position

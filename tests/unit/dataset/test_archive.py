@@ -56,3 +56,18 @@ def test_a_damaged_archive_is_not_taken_for_a_shorter_one(tmp_path, mode):
     whole = (tmp_path / "a").read_bytes()
     (tmp_path / "a").write_bytes(whole[:700] if mode == "w" else whole[:-8] + bytes(8))
     assert refusal(unpack, tmp_path / "a", tmp_path / "out", "", lambda _: None).code == "archive_unreadable"
+
+
+def test_room_is_asked_for_links_and_folders(tmp_path):
+    unpacked(tmp_path, ("d/e/file", tarfile.REGTYPE, ""), ("link", tarfile.LNKTYPE, "d/e/file"))
+    asked = []
+    unpack(tmp_path / "a.tar", tmp_path / "again", "", asked.extend)
+    assert asked == [1, 1, 1, 1]
+
+
+def test_a_zip_name_in_utf8_without_its_flag(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("cafXX", "x")
+    (tmp_path / "a.zip").write_bytes((tmp_path / "a.zip").read_bytes().replace(b"cafXX", "café".encode()))
+    unpack(tmp_path / "a.zip", tmp_path / "out", "", lambda _: None)
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["café"]

@@ -82,3 +82,14 @@ def test_a_run_keeps_the_version_that_it_began_with(store):
         os.unlink(store.dest)
         store.dest.symlink_to(store.versions / "later")
         assert pinned(str(store.dest), pins) == str(version)
+
+
+def test_a_commit_that_was_cut_short_does_not_push_out_the_previous_version(store, monkeypatch):
+    stage(store, "v1")
+    first, replace = store.current(), Path.replace
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, "replace", lambda link, to: [][0] if to == store.dest else replace(link, to))
+        with pytest.raises(IndexError):
+            stage(store, "v2")
+    assert len(store.prune(1)) == 1
+    assert [path for path in store.versions.iterdir() if path.is_dir()] == [first]

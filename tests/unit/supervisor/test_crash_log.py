@@ -37,3 +37,14 @@ def test_the_first_fault_wins(lines, expected):
 )
 def test_steps(line, step):
     assert CrashLog.of([line]).step == step
+
+
+@pytest.mark.parametrize(("text", "expected"), samples.logs("crash"))
+def test_only_a_log_that_reports_nan_would_stop_a_running_job(text, expected):
+    log = CrashLog()
+    stopped = any(log.read(line) or log.cause()[0] == "nan" for line in text.splitlines())
+    assert stopped == (expected["cause"] == "nan")
+
+
+def test_trainkits_nan_is_one_whatever_the_tensor_is_called():
+    assert crash_cause("[rank0]: trainkit.NonFiniteError: NaN detected: /model/skip.weight")["cause"] == "nan"

@@ -12,9 +12,11 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.utils.data import TensorDataset
 
 from trainkit import cifar10
 from trainkit.checkpoint import Checkpointer
+from trainkit.data import Loader
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -25,6 +27,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batch-size", type=int, default=64, help="for each rank")
     parser.add_argument("--learning-rate", type=float, default=0.002)
     parser.add_argument("--checkpoint-every", type=int, default=100)
+    parser.add_argument("--s3", help="s3://bucket/prefix, for checkpoints that outlive the nodes")
+    parser.add_argument("--s3-every", type=int, default=500)
+    parser.add_argument("--resume-from", type=int, metavar="STEP", help="by default the newest")
     parser.add_argument("--log-every", type=int, default=20)
     return parser.parse_args()
 
@@ -33,7 +38,7 @@ def small_cnn() -> nn.Module:
     return nn.Sequential(
         *(nn.Conv2d(3, 16, 4, stride=2, padding=1), nn.GroupNorm(4, 16), nn.ReLU()),
         *(nn.Conv2d(16, 32, 4, stride=2, padding=1), nn.GroupNorm(4, 32), nn.ReLU()),
-        *(nn.MaxPool2d(2), nn.Flatten(), nn.Linear(32 * 4 * 4, 10)),
+        *(nn.MaxPool2d(2), nn.Flatten(), nn.Dropout(0.1), nn.Linear(32 * 4 * 4, 10)),
     )
 
 
@@ -47,16 +52,8 @@ def join_ranks() -> torch.device:
     return device
 
 
-def batch_of(step: int, samples: int, batch_size: int) -> torch.Tensor:
-    """This rank's sample numbers. They follow from the step alone, so a resumed run replays nothing."""
-    ranks = dist.get_world_size()
-    epoch, position = divmod(step, max(samples // (batch_size * ranks), 1))
-    order = torch.randperm(samples, generator=torch.Generator().manual_seed(epoch))
-    return order[dist.get_rank() :: ranks][position * batch_size : (position + 1) * batch_size]
-
-
 def scaled(images: torch.Tensor, device: torch.device) -> torch.Tensor:
-    return images.to(device).float() / 127.5 - 1
+    return images.to(device, non_blocking=True).float() / 127.5 - 1
 
 
 def say(message: str) -> None:
@@ -67,24 +64,32 @@ def say(message: str) -> None:
 def main() -> None:
     arguments = parse_arguments()
     device = join_ranks()
-    images, labels = map(torch.from_numpy, cifar10.load(arguments.data, train=True))
+    dataset = TensorDataset(*map(torch.from_numpy, cifar10.load(arguments.data, train=True)))
+    loader = Loader(dataset, arguments.batch_size)
     torch.manual_seed(0)
     model = small_cnn().to(device)
+    torch.manual_seed(1 + dist.get_rank())  # each rank its own dropout
     optimizer = torch.optim.Adam(model.parameters(), lr=arguments.learning_rate)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, gamma=0.999)
     checkpoints = Checkpointer(
-        {"model": model, "optimizer": optimizer}, arguments.output, every=arguments.checkpoint_every
+        {"model": model, "optimizer": optimizer, "scheduler": scheduler, "loader": loader},
+        arguments.output,
+        every=arguments.checkpoint_every,
+        s3=arguments.s3,
+        s3_every=arguments.s3_every,
     )
-    resumed = checkpoints.restore()
+    resumed = checkpoints.restore(arguments.resume_from)
     say(f"resumed from step {resumed}" if resumed else f"training on {dist.get_world_size()} ranks ({device.type})")
 
-    parallel = nn.parallel.DistributedDataParallel(model)
+    # Otherwise DDP regroups the gradients after its first step, and a resumed run would round its sums differently.
+    parallel = nn.parallel.DistributedDataParallel(model, find_unused_parameters=dist.get_world_size() > 2)
     losses = []
-    for step in range(resumed + 1, arguments.steps + 1):
-        batch = batch_of(step - 1, len(images), arguments.batch_size)
-        loss = nn.functional.cross_entropy(parallel(scaled(images[batch], device)), labels[batch].to(device))
+    for step, (images, labels) in zip(range(resumed + 1, arguments.steps + 1), loader.forever()):
+        loss = nn.functional.cross_entropy(parallel(scaled(images, device)), labels.to(device))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        scheduler.step()
         if not loss.isfinite():
             raise SystemExit(f"NaN detected at step {step}")
         checkpoints.step(step)
@@ -92,9 +97,10 @@ def main() -> None:
         if step % arguments.log_every == 0:
             say(f"step {step} loss {sum(losses) / len(losses):.4f}")
             losses.clear()
+    checkpoints.close()
 
     if dist.get_rank() == 0:
-        finish(model, arguments, device)
+        finish(model.eval(), arguments, device)
     dist.destroy_process_group()
 
 

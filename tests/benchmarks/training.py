@@ -1,0 +1,92 @@
+"""How fast a run comes back, whether it comes back right, and what a checkpoint costs it."""
+
+import json
+import random
+import subprocess
+import time
+from collections.abc import Iterator
+from statistics import median
+
+from tests.benchmarks.measure import Lab, Ratio, fresh_lab
+from tests.benchmarks.ordeal import FAULTS, HOSTS, Ordeal, processes_with
+from tests.lab.paths import CHECKOUT
+from tests.lab.processes import wait_until
+
+_KILLS = 5
+# Needs no checkpoint, so that only the launchers differ. gloo's keys must be new after a restart under one agent.
+_STEPPER = """
+import os, time, torch, torch.distributed as dist
+store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+store = dist.PrefixStore(str((store.add("starts", 1) - 1) // 2), store)
+dist.init_process_group("gloo", store=store, rank=int(os.environ["RANK"]), world_size=2)
+dist.all_reduce(torch.ones(1))
+with open("/mnt/nvme/first-steps", "a") as log:
+    print(time.time(), file=log)
+while True:
+    dist.all_reduce(torch.ones(1))
+    print("step", int(time.time() * 10))
+    time.sleep(0.1)
+"""
+
+
+def measure_relaunch() -> Iterator[Ratio]:
+    with fresh_lab("--nodes", "2", "--ssh-only") as lab:
+        for host in HOSTS:
+            lab("ssh", host, "cat > stepper.py", stdin=_STEPPER)
+        run = Ordeal(lab, lab.folder / "state", "relaunch")
+        run.start(command=["stepper.py"], spares=[], stall_timeout=0)
+        deaths, ours = _kill_repeatedly(lab, "GPUFLEET_RUN=relaunch")
+        starts = [attempt["started"] for attempt in run.journal()["attempts"][1:]]
+        lab("exec", "--", "ansible", "localhost", "-m", "supervised_run", "-a", "name=relaunch state=stopped")
+        peer = "torchrun --nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=node1:29400 --rdzv-id=peer --max-restarts=99"
+        lab("ssh", "node2", "rm /mnt/nvme/first-steps")
+        for host in HOSTS:
+            lab("ssh", host, f"PEER=1 OMP_NUM_THREADS=1 setsid {peer} stepper.py > peer.log 2>&1 < /dev/null &")
+        _, theirs = _kill_repeatedly(lab, "PEER=1")
+    relaunches = [start - death for death, start in zip(deaths, starts, strict=True)]
+    yield Ratio("seconds from a rank's death to the relaunch", max(relaunches), f"the slowest of {_KILLS}", at_most=2)
+    figures = f"ours {_spread(ours)}; torchrun {_spread(theirs)}"
+    yield Ratio("kill to next step, times as long as torchrun", median(ours) / median(theirs), figures, at_most=0.75)
+
+
+def measure_survival() -> Iterator[Ratio]:
+    chance = random.Random(6)
+    with fresh_lab("--nodes", "3", "--ssh-only") as lab:
+        lab("exec", "--", "ansible-playbook", "site.yml", "--tags", "stage")
+        run, calm = (Ordeal(lab, lab.folder / "state", name) for name in ("hit", "calm"))
+        run.start()
+        run.await_training()
+        for _ in range(50):
+            time.sleep(chance.random())
+            run.suffer(chance.choice(FAULTS), chance.randrange(2))
+        steps, weights = run.finish()
+        calm.start(steps, wait=True)
+        figures = f"{steps} steps in {run.attempt()['number']} attempts"
+        yield Ratio("bit-identical weights after 50 faults", weights == calm.weights(), figures, at_least=1)
+
+
+def measure_checkpoint() -> Iterator[Ratio]:
+    command = ["env", "PYTHONPATH=trainkit/src", "bin/lab", "python", "tests/benchmarks/checkpoint_stall.py"]
+    seconds = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=CHECKOUT).stdout)
+    figures = "; ".join(f"{name} {value:.2f} s" for name, value in seconds.items())
+    yield Ratio("1 GiB, times async_save's stall", seconds["ours"] / seconds["async_save"], figures, at_most=0.5)
+
+
+def _kill_repeatedly(lab: Lab, mark: str) -> tuple[list[float], list[float]]:
+    """When the rank on node2 was killed, and the seconds from each kill to the next step."""
+    log = lab.folder / "state/nodes/node2/nvme/first-steps"
+
+    def first_step(number: int) -> float:
+        wait_until(lambda: log.exists() and log.read_text().count("\n") > number, "no step")
+        return float(log.read_text().split()[number])
+
+    deaths = []
+    for number in range(_KILLS):
+        first_step(number)
+        time.sleep(3)
+        deaths.append(float(lab("ssh", "node2", f"p={processes_with(mark, 'LOCAL_RANK=0')}; date +%s.%N; kill -9 $p")))
+    return deaths, [first_step(number + 1) - death for number, death in enumerate(deaths)]
+
+
+def _spread(seconds: list[float]) -> str:
+    return f"{median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"

@@ -1,0 +1,53 @@
+"""Supervised runs of small scripts. They import no PyTorch, which keeps them quick."""
+
+import json
+import uuid
+
+from tests.benchmarks.ordeal import processes_with
+from tests.lab.processes import wait_until
+
+SLEEP = "print('step 1'); import time; time.sleep(600)"
+
+
+class Run:
+    def __init__(self, lab):
+        self.lab, self.name = lab, f"run-{uuid.uuid4().hex[:6]}"
+        self.folder = lab.state / "home/.local/state/gpufleet/runs" / self.name
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.folder.joinpath("journal.json").exists() and self.journal()["status"] == "running":
+            self.stop()
+
+    def options(self, script, hosts=("node1",), **options):
+        command = ["--no-python", "python3", "-c", script]
+        launch = {"hosts": list(hosts), "nproc_per_node": 1, "command": command, "ignore_nccl_check": True}
+        return {"name": self.name, **launch, **options}
+
+    def start(self, script, **options):
+        return self.lab.module("localhost", "supervised_run", **self.options(script, **options)).result
+
+    def stop(self):
+        return self.lab.module("localhost", "supervised_run", name=self.name, state="stopped").result
+
+    def journal(self):
+        return json.loads((self.folder / "journal.json").read_text())
+
+    def await_step(self, attempt=1):
+        def stepped():
+            return [each for each in self.journal()["attempts"][attempt - 1 :] if each["last_step"]]
+
+        wait_until(stepped, f"attempt {attempt} has made no step")
+
+    def await_end(self):
+        wait_until(lambda: self.journal()["status"] != "running", "the run goes on")
+        return self.journal()
+
+    def processes(self, node="node1"):
+        return self.lab.on(node, f"echo {processes_with(f'GPUFLEET_RUN={self.name}')}").split()
+
+
+def causes(result):
+    return [(each["cause"], each["host"]) for each in result["attempts"]]

@@ -1,0 +1,70 @@
+"""A source that changes while it is read, and what an earlier run left."""
+
+import tarfile
+
+import pytest
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import disk, origins
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import Shelf
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.spec import spec_of
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.store import Store
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.transfer import Transfer
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import validated
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging.upload import Upload
+from tests.support.hosts import write_tree
+from tests.support.options import refusal
+
+ALONE = {"me": "a", "needy": ["a"], "owners": ["a"], "holders": [], "planners": [], "listed_by": "a", "source": None}
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "flush", lambda _: None)
+    store = Store(str(tmp_path / "dest"))
+    store.create()
+    return store
+
+
+def spec(source, store):
+    return spec_of(validated("dataset_stage", {"src": str(source), "dest": str(store.dest), "min_free_percent": 0}))
+
+
+def stage(source, store):
+    shelf = Shelf()
+    Transfer(spec(source, store), ALONE, store, Meter(), None, shelf).run([])
+    return shelf
+
+
+def pack(path, name):
+    with tarfile.open(path, "w") as tar:
+        tar.addfile(tarfile.TarInfo(name))
+    return path
+
+
+def test_an_archive_that_is_replaced_while_it_is_unpacked(tmp_path, store, monkeypatch):
+    archive, unpack = pack(tmp_path / "a.tar", "old"), origins.unpack
+    monkeypatch.setattr(
+        origins, "unpack", lambda *given: (unpack(*given), pack(tmp_path / "b", "new").replace(archive))
+    )
+    assert refusal(stage, archive, store).code == "origin_changed"
+    assert not store.dest.exists()
+
+
+def test_a_listing_that_a_failed_run_left_is_not_the_plan(tmp_path, store):
+    store.listing.write_bytes(origins.folder_plan(write_tree(tmp_path / "earlier", {"x": "1"})).packed())
+    stage(write_tree(tmp_path / "later", {"y": "2"}), store)
+    assert [path.name for path in store.dest.iterdir()] == ["y"]
+
+
+def test_a_controller_folder_that_changes_while_it_is_packed(tmp_path, store):
+    upload = Upload(spec(write_tree(tmp_path / "source", {"a": "0123456789"}), store))
+    (tmp_path / "source/a").write_text("01")
+    assert refusal(upload.archive().__enter__).code == "origin_changed"
+
+
+def test_a_node_whose_content_is_unchanged_goes_on_serving_it(tmp_path, store):
+    stage(write_tree(tmp_path / "one", {"a": "same"}), store)
+    shelf = stage(write_tree(tmp_path / "two", {"a": "same"}), store)
+    with open(f"/proc/self/fd/{shelf.folder}/a") as served:
+        assert served.read() == "same"

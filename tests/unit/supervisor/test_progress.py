@@ -1,0 +1,66 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.progress import Progress
+
+
+def stalls_at(events, until=9000, **settings):
+    """`events` maps a second to what a host's report gains then. Returns the second of the stall, and its host."""
+    settings = {
+        "stall_timeout": None,
+        "startup_timeout": 300,
+        "heartbeat_file": None,
+        "progress_pattern": None,
+    } | settings
+    quiet = {"progress": None, "heartbeat": 1, "log_size": 0, "done_file": False, "running": True}
+    reports, progress = {"a": quiet, "b": quiet}, Progress(0)
+    for now in range(0, until, 5):
+        for host in reports:
+            reports[host] = {**reports[host], **events.get(now, {}).get(host, {})}
+            progress.note(host, reports[host], now)
+        if stall := progress.stall(settings, now):
+            return now, stall[0]
+    return None
+
+
+def steps(*seconds):
+    return {now: {"a": {"progress": f"step {now}", "log_size": now}} for now in seconds}
+
+
+def chatter(start, end):
+    return {now: {"b": {"log_size": now}} for now in range(start, end, 20)}
+
+
+@pytest.mark.parametrize(
+    ("events", "settings", "expected"),
+    [
+        ({}, {}, None),
+        ({}, {"stall_timeout": 60}, 300),
+        (steps(10), {"stall_timeout": 60}, 300),  # "resumed from step", then a long warm-up
+        (steps(10, 20), {"stall_timeout": 60}, 85),
+        (steps(10, 20), {}, 1825),
+        (steps(10, 20), {"stall_timeout": 0}, None),
+        (steps(10, 20) | chatter(25, 9000), {}, None),  # a long evaluation
+        (steps(10, 20) | chatter(25, 9000), {"stall_timeout": 60}, 85),
+        (chatter(5, 1000), {"stall_timeout": 60}, 1050),
+        (chatter(5, 9000), {"progress_pattern": "loss"}, 300),
+        ({}, {"heartbeat_file": "left by an earlier attempt"}, 300),
+        ({10: {"a": {"done_file": True}}}, {}, 1805),
+    ],
+)
+def test_what_counts_as_a_stall(events, settings, expected):
+    assert stalls_at(events, **settings) == (expected and (expected, None))
+
+
+def test_one_silent_heartbeat_is_named_and_a_finished_host_is_not():
+    events = {now: {host: {"heartbeat": now} for host in ("ab" if now <= 100 else "a")} for now in range(5, 500, 5)}
+    assert stalls_at(events, stall_timeout=60, heartbeat_file="beat") == (165, "b")
+    events[105]["b"] = {"running": False}
+    assert stalls_at(events, until=500, stall_timeout=60, heartbeat_file="beat") is None
+
+
+@given(st.integers(1, 58), st.lists(st.integers(1, 12), min_size=1))
+def test_a_run_that_keeps_its_pace_never_stalls(start, gaps):
+    seconds = [5 * (start + sum(gaps[:number])) for number in range(len(gaps) + 1)]
+    assert stalls_at(steps(*seconds), until=seconds[-1] + 60, stall_timeout=60) is None

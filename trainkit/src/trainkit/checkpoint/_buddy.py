@@ -1,0 +1,63 @@
+"""Lets a rank on the next node rebuild this rank's checkpoint, should this node be lost.
+
+Under DDP two ranks differ in little: random state, data position, some buffers. So the buddy keeps only that patch.
+Patches travel through the job's rendezvous store, as a background thread must not use the process group.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+
+from trainkit.checkpoint._memory import Snapshot
+from trainkit.checkpoint._ranks import Ranks
+from trainkit.checkpoint._records import Key
+from trainkit.checkpoint._tree import filled, flatten, packed, unpacked
+
+_LARGEST_PATCH = 4 << 20
+_PATIENCE = timedelta(minutes=5)
+
+
+class Buddy:
+    def __init__(self, ranks: Ranks) -> None:
+        self._me = ranks.me
+        self.exists = ranks.count > ranks.on_node and "MASTER_ADDR" in os.environ
+        self.holder, self.ward = (ranks.me + ranks.on_node) % ranks.count, (ranks.me - ranks.on_node) % ranks.count
+        self._store: Any = None
+
+    def exchange(self, key: Key, topic: str, snapshot: Snapshot | None, checksums: list[int]) -> bytes | None:
+        """Gives this rank's patch to its holder, and returns its ward's. A rank without a snapshot still answers."""
+        if self._store is None:
+            self._store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=_PATIENCE)
+        mine = [[*entry[:2], checksum] for entry, checksum in zip(snapshot.layout, checksums)] if snapshot else []
+        self._store.set(f"{topic}/sums/{self._me}", zlib.compress(json.dumps(mine).encode()))
+        holders = json.loads(zlib.decompress(self._take(f"{topic}/sums/{self.holder}")))
+        self._store.set(f"{topic}/patch/{self._me}", _patch(key, snapshot, mine, holders) if snapshot else b"-")
+        patch = self._take(f"{topic}/patch/{self.ward}")
+        return None if patch == b"-" else patch
+
+    def _take(self, name: str) -> bytes:
+        content = bytes(self._store.get(name))
+        self._store.delete_key(name)
+        return content
+
+
+def rebuilt(key: Key, holders_tree: Any, patch: bytes) -> Any:
+    """The ward's checkpoint. zlib's own checksum guards the patch."""
+    stored, flat = unpacked(zlib.decompress(patch)), flatten(holders_tree)
+    if stored["key"] != list(key):
+        raise ValueError("it is of another attempt")
+    return filled(stored["skeleton"], {**dict(enumerate(flat.tensors)), **stored["tensors"]})
+
+
+def _patch(key: Key, snapshot: Snapshot, mine: list[Any], holders: list[Any]) -> bytes:
+    differing = [index for index, entry in enumerate(mine) if holders[index : index + 1] != [entry]]
+    if sum(snapshot.layout[index][3] for index in differing) > _LARGEST_PATCH:
+        return b"-"  # a sharded state; only S3 or a shared folder can replace it
+    tensors = {index: snapshot.flat.tensors[index] for index in differing}
+    return zlib.compress(packed({"key": list(key), "skeleton": snapshot.flat.skeleton, "tensors": tensors}), 1)

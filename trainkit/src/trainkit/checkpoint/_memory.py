@@ -1,0 +1,146 @@
+"""The memory tier: two files in /dev/shm, written in turn, so that a crash during one copy leaves the other."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trainkit._machine import memory_bytes
+from trainkit.checkpoint._records import Key, Record, file_name, warn
+from trainkit.checkpoint._tree import Flat, filled, unpacked
+
+_ALIGNMENT = 64
+
+Layout = list[tuple[str, list[int], int, int]]  # each tensor's type, shape, offset and size
+
+
+class Snapshot:
+    """A copy of the state that no later step can change."""
+
+    def __init__(self, live: Flat, layout: Layout, buffer: mmap.mmap, slot: Path | None) -> None:
+        self.layout, self.slot, self._buffer = layout, slot, buffer
+        self.flat = live._replace(tensors=_views(buffer, layout))
+        for copy, tensor in zip(self.flat.tensors, live.tensors):
+            copy.copy_(tensor)
+
+    def checksums(self) -> list[int]:
+        return _checksums(self._buffer, self.layout)
+
+
+class Memory:
+    def __init__(self, folder: Path | None, rank: int, budget: float) -> None:
+        """`budget` is this rank's share of the machine's memory."""
+        self._folder, self._budget = folder, budget * memory_bytes()
+        self._slots = [folder / file_name(rank, slot) for slot in "ab"] if folder else []
+        self._buffers: dict[Path | None, mmap.mmap] = {}
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._slots)
+
+    def copy(self, live: Flat) -> Snapshot:
+        """With the tier off, the copy is private, and only serves the write to disk."""
+        layout, size = _layout_of(live.tensors)
+        slot = self._next_slot(size)
+        if slot is None and len(self._buffers.get(None, b"")) < size:
+            self._buffers[None] = mmap.mmap(-1, size)
+        return Snapshot(live, layout, self._buffers[slot], slot)
+
+    def commit(self, snapshot: Snapshot, record: Record, skeleton: bytes, checksums: list[int]) -> None:
+        if slot := snapshot.slot:
+            checks = {"layout": snapshot.layout, "crc32": checksums, "skeleton_crc32": zlib.crc32(skeleton)}
+            Path(f"{slot}.skeleton").write_bytes(skeleton)
+            Path(f"{slot}.partial").write_bytes(record._replace(checks=checks).packed())
+            os.replace(f"{slot}.partial", f"{slot}.json")
+
+    def records(self) -> dict[Path, Record]:
+        found = {}
+        for slot in self._slots:
+            with suppress(OSError):
+                if record := Record.unpacked(Path(f"{slot}.json").read_bytes(), slot):
+                    found[slot] = record
+        return found
+
+    def load(self, key: Key) -> Any:
+        for slot, record in self.records().items():
+            if record.key == key:
+                with open(slot, "rb") as file:
+                    buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+                layout, skeleton = record.checks["layout"], Path(f"{slot}.skeleton").read_bytes()
+                found = [_checksums(buffer, layout), zlib.crc32(skeleton)]
+                if found != [record.checks["crc32"], record.checks["skeleton_crc32"]]:
+                    raise ValueError("its checksum is wrong")
+                return filled(unpacked(skeleton), [view.clone() for view in _views(buffer, layout)])
+        return None
+
+    def keep_only(self, key: Key | None) -> None:
+        """The next copy then goes to the other slot."""
+        records = self.records()
+        self._slots.sort(key=lambda slot: slot in records and records[slot].key == key)
+        for slot, record in records.items():
+            if record.key != key:
+                os.unlink(f"{slot}.json")
+
+    def turn_off(self) -> None:
+        for slot in self._slots:
+            self._buffers.pop(slot, None)
+            for suffix in (".json", ".partial", ".skeleton", ""):
+                Path(f"{slot}{suffix}").unlink(missing_ok=True)
+        if self._folder:
+            with suppress(OSError):  # other ranks' files are still in it
+                self._folder.rmdir()
+        self._slots = []
+
+    def _next_slot(self, size: int) -> Path | None:
+        if not self._slots:
+            return None
+        self._slots.reverse()
+        slot = self._slots[-1]
+        try:
+            if 2 * size > self._budget:
+                raise OSError(f"two copies need {2 * size >> 20} MiB, and max_memory allows {int(self._budget) >> 20}")
+            Path(f"{slot}.json").unlink(missing_ok=True)
+            if len(self._buffers.get(slot, b"")) < size or not slot.exists():
+                self._buffers[slot] = _mapped_file(slot, size)
+        except OSError as error:
+            warn(f"Checkpoints in memory are off: {error}")
+            self.turn_off()
+            return None
+        return slot
+
+
+def _mapped_file(path: Path, size: int) -> mmap.mmap:
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        os.posix_fallocate(descriptor, 0, size)  # or a full /dev/shm would be a SIGBUS
+        return mmap.mmap(descriptor, size, mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0))
+    finally:
+        os.close(descriptor)
+
+
+def _layout_of(tensors: list[Any]) -> tuple[Layout, int]:
+    layout, offset = [], 0
+    for tensor in tensors:
+        size = tensor.numel() * tensor.element_size()
+        layout.append((str(tensor.dtype).removeprefix("torch."), list(tensor.shape), offset, size))
+        offset += size + -size % _ALIGNMENT
+    return layout, offset
+
+
+def _views(buffer: mmap.mmap, layout: Layout) -> list[Any]:
+    views = []
+    for name, shape, offset, size in layout:
+        dtype, content = getattr(torch, name), memoryview(buffer)[offset : offset + size]
+        views.append((torch.frombuffer(content, dtype=dtype) if size else torch.empty(0, dtype=dtype)).view(shape))
+    return views
+
+
+def _checksums(buffer: mmap.mmap, layout: Layout) -> list[int]:
+    return [zlib.crc32(memoryview(buffer)[offset : offset + size]) for _, _, offset, size in layout]

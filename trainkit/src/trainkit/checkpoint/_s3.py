@@ -1,0 +1,87 @@
+"""The S3 tier: the disk tier's files under the same names. boto3 finds the keys and AWS_ENDPOINT_URL."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any
+
+from trainkit.checkpoint._disk import verified
+from trainkit.checkpoint._records import CheckpointError, Key, Record, file_name, is_checkpoint, obsolete, warn
+
+_PAUSES = (0, 1, 4, 15)
+
+
+class Bucket:
+    def __init__(self, url: str, rank: int) -> None:
+        self._name, _, prefix = url.removeprefix("s3://").partition("/")
+        if not url.startswith("s3://") or not self._name:
+            raise ValueError(f"s3 is {url!r}; write it as s3://bucket/prefix")
+        try:
+            import boto3
+            from botocore.config import Config
+        except ImportError:
+            raise CheckpointError("Checkpoints in S3 need boto3: pip install boto3") from None
+        self.url, self._prefix, self._rank = url, f"{prefix.strip('/')}/".lstrip("/"), rank
+        config = Config(connect_timeout=10, read_timeout=60, retries={"mode": "standard", "total_max_attempts": 2})
+        self._client = boto3.client("s3", config=config)
+
+    def upload(self, key: Key, file: IO[bytes], record: bytes) -> bool:
+        """`file` is open already, so that pruning the disk cannot take it away."""
+        with file:
+            for number, pause in enumerate(_PAUSES, 1):
+                time.sleep(pause)
+                try:
+                    self._upload(key, file, record)
+                except Exception as error:  # boto3's and the network's errors share no base
+                    warn(f"Try {number} of {len(_PAUSES)} to upload {key.folder} to {self.url} failed: {error}")
+                else:
+                    return True
+        return False
+
+    def records(self) -> list[Record]:
+        found = []
+        for folder in self._folders():
+            name = self._object(folder, "json")
+            try:
+                content = self._client.get_object(Bucket=self._name, Key=name)["Body"].read()
+            except self._client.exceptions.NoSuchKey:
+                continue
+            found.append(Record.unpacked(content, f"s3://{self._name}/{name}"))
+        return [record for record in found if record]
+
+    def load(self, record: Record, scratch: Path) -> Any:
+        with tempfile.TemporaryFile(dir=scratch) as file:
+            self._client.download_fileobj(self._name, self._object(record.key.folder, "pt"), file)
+            return verified(file, record)
+
+    def prune(self, whole: Iterable[Key], keep: int) -> None:
+        try:
+            for folder in obsolete(self._folders(), whole, keep):
+                for suffix in ("json", "pt"):
+                    self._client.delete_object(Bucket=self._name, Key=self._object(folder, suffix))
+        except Exception as error:
+            warn(f"Old checkpoints stay in {self.url}: {error}")
+
+    def _upload(self, key: Key, file: IO[bytes], record: bytes) -> None:
+        name = self._object(key.folder, "pt")
+        with open(os.dup(file.fileno()), "rb") as own:  # boto3 closes what it is given
+            own.seek(0)
+            self._client.upload_fileobj(own, self._name, name)
+        stored = self._client.head_object(Bucket=self._name, Key=name)["ContentLength"]
+        if stored != os.fstat(file.fileno()).st_size:
+            raise OSError(f"only {stored} bytes arrived")
+        self._client.put_object(Bucket=self._name, Key=self._object(key.folder, "json"), Body=record)
+
+    def _folders(self) -> list[str]:
+        pages = self._client.get_paginator("list_objects_v2").paginate(
+            Bucket=self._name, Prefix=self._prefix, Delimiter="/"
+        )
+        names = [each["Prefix"][len(self._prefix) : -1] for page in pages for each in page.get("CommonPrefixes", [])]
+        return list(filter(is_checkpoint, names))
+
+    def _object(self, folder: str, suffix: str) -> str:
+        return f"{self._prefix}{folder}/{file_name(self._rank, suffix)}"
