@@ -2,14 +2,22 @@
 requires_ansible: ">=2.19.0"
 action_groups:
   kubernetes:
+    - dataset_stage
+    - job_status_info
     - mig_config
     - nccl_check
     - node_labels
     - supervised_run
+    - tf_job
+    - train_job
     - training_runtime
     - volcano_queue
+    - volcano_scheduler
+    - volcano_topology
 plugin_routing:
   modules:
+    job_status_info:
+      action_plugin: gpufleet.ops._cluster
     mig_config:
       action_plugin: gpufleet.ops._cluster
     node_labels:
@@ -17,4 +25,8 @@ plugin_routing:
     training_runtime:
       action_plugin: gpufleet.ops._cluster
     volcano_queue:
+      action_plugin: gpufleet.ops._cluster
+    volcano_scheduler:
+      action_plugin: gpufleet.ops._cluster
+    volcano_topology:
       action_plugin: gpufleet.ops._cluster

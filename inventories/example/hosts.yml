@@ -21,6 +21,7 @@ gpu_nodes:
         gpu_role: worker
       hosts:
         gpu04: {gpu_rack: rack2}
+        gpu05: {gpu_rack: rack2, gpu_role: chief}
 
 # Where the supervisors of the runs live. It needs its own SSH key for the nodes.
 # Without this group they live on the machine that runs Ansible.

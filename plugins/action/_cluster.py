@@ -20,16 +20,20 @@ class ActionModule(ActionBase):
 
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        name = str(self._task.resolved_action).rpartition(".")[2]
+        name, arguments = str(self._task.resolved_action).rpartition(".")[2], self.arguments()
         if not self._can_run_here():
+            in_background = bool(self._task.async_val)
             return dict(
-                self._execute_module(f"gpufleet.ops.{name}", task_vars=task_vars, wrap_async=bool(self._task.async_val))
+                self._execute_module(f"gpufleet.ops.{name}", arguments, task_vars=task_vars, wrap_async=in_background)
             )
         module = importlib.import_module(f"ansible_collections.gpufleet.ops.plugins.modules.{name}")
-        result = outcome(lambda: module.run(validated(name, self._task.args), bool(self._task.check_mode)))
+        result = outcome(lambda: module.run(validated(name, arguments), bool(self._task.check_mode)))
         for warning in warnings_of(result):
             self._display.warning(warning)
         return result
+
+    def arguments(self) -> dict[str, Any]:
+        return dict(self._task.args)
 
     def _can_run_here(self) -> bool:
         as_it_is = not (self._connection.become or any(self._task.environment or []) or self._task.async_val)

@@ -72,6 +72,12 @@ options:
     type: list
     elements: str
     default: []
+  standby:
+    description:
+      - Keep a second torchrun loaded on each host, for a quicker relaunch. It holds PyTorch in memory, and no GPU.
+      - It needs torchrun to be the plain script, without O(wrapper).
+    type: bool
+    default: true
   require_cuda:
     description:
       - Whether to refuse a launch if torchrun finds no CUDA. Unset, that is a warning; V(false) skips the test.

@@ -8,7 +8,7 @@ module: training_runtime
 short_description: Manage a Kubeflow Trainer runtime that Volcano schedules as a gang
 version_added: 0.1.0
 description:
-  - Creates or updates a ClusterTrainingRuntime for PyTorch or TensorFlow. Jobs that are running keep the old one.
+  - Creates, updates or removes a runtime for PyTorch or TensorFlow. Jobs that are running keep the old one.
   - When one pod fails, the whole gang restarts.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -16,16 +16,25 @@ extends_documentation_fragment:
   - gpufleet.ops.kubernetes
   - gpufleet.ops.kubernetes.object
   - gpufleet.ops.kubernetes.pod
+  - gpufleet.ops.scheduling
+  - gpufleet.ops.scheduling.scripts
+  - gpufleet.ops.scheduling.workload
 options:
+  state:
+    description: Whether the runtime is to exist. If so, it needs O(framework) and O(image).
+    type: str
+    choices: [present, absent]
+    default: present
+  namespace:
+    description: Make a TrainingRuntime in this namespace, in place of a ClusterTrainingRuntime.
+    type: str
   framework:
     description: With V(torch), Trainer sets torchrun's variables. With V(tensorflow), the pods get E(NUM_NODES).
     type: str
     choices: [torch, tensorflow]
-    required: true
   image:
     description: The container image.
     type: str
-    required: true
   queue:
     description: The Volcano queue.
     type: str
@@ -46,10 +55,6 @@ options:
     description: The memory of each pod, as request and limit. It includes what the pod keeps in C(/dev/shm).
     type: str
     default: 160Gi
-  node_selector:
-    description: Labels that a node must have.
-    type: dict
-    default: {}
   topology:
     description: Keep the gang within one Volcano HyperNode. A cluster without HyperNodes gets a warning.
     type: dict
@@ -64,12 +69,18 @@ options:
         type: int
         default: 1
   scripts_config_map:
-    description: A ConfigMap to mount at O(scripts_path). It must exist in each job's namespace.
+    description:
+      - A ConfigMap to mount at O(scripts_path), which must exist in each job's namespace.
+      - With O(scripts) it is made, and is by default the runtime's name and C(-scripts).
     type: str
-  scripts_path:
-    description: Where the pods see O(scripts_config_map).
+  scripts_namespace:
+    description: Where the ConfigMap for the O(scripts) of a cluster-wide runtime is made.
     type: str
-    default: /workspace/scripts
+    default: default
+  patch:
+    description: A merge patch for the whole object. Lists merge by their items' C(name), and V(null) removes a key.
+    type: dict
+    default: {}
   max_restarts:
     description: How often the gang restarts before the job fails.
     type: int
@@ -86,8 +97,8 @@ EXAMPLES = r"""
     num_nodes: 2
     network_attachment: hostdevice-net
     rdma_per_node: 2
-    host_mounts:
-      - host_path: /home/ubuntu/cifar-10-batches-py
+    datasets:
+      - dest: /home/ubuntu/cifar-10-batches-py
         mount_path: /workspace/data/cifar-10-batches-py
   delegate_to: localhost
   run_once: true
@@ -96,7 +107,7 @@ EXAMPLES = r"""
 RETURN = r"""
 runtime:
   description: The runtime as the API server has it, or would in check mode.
-  returned: success
+  returned: unless it is absent
   type: dict
 findings:
   description: What is wrong, each with C(code), C(severity), C(host), C(message) and C(fix).
@@ -110,9 +121,10 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.pods import POD_OPTIONS
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.reconcile import OBJECT_OPTIONS
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import ensure_runtime
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.scheduler_config import VOLCANO_OPTIONS
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.workload import SCRIPT_OPTIONS, WORKLOAD_OPTIONS
 
 
 def run(options: Json, check_mode: bool) -> Json:
@@ -123,15 +135,18 @@ def main() -> None:
     module = AnsibleModule(
         argument_spec={
             **OBJECT_OPTIONS,
-            **POD_OPTIONS,
-            "framework": {"type": "str", "choices": ["torch", "tensorflow"], "required": True},
-            "image": {"type": "str", "required": True},
+            **SCRIPT_OPTIONS,
+            **VOLCANO_OPTIONS,
+            **WORKLOAD_OPTIONS,
+            "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
+            "namespace": {"type": "str"},
+            "framework": {"type": "str", "choices": ["torch", "tensorflow"]},
+            "image": {"type": "str"},
             "queue": {"type": "str", "default": "default"},
             "num_nodes": {"type": "int", "default": 1},
             "gpus_per_node": {"type": "int", "default": 8},
             "cpu": {"type": "str", "default": "32"},
             "memory": {"type": "str", "default": "160Gi"},
-            "node_selector": {"type": "dict", "default": {}},
             "topology": {
                 "type": "dict",
                 "options": {
@@ -140,7 +155,8 @@ def main() -> None:
                 },
             },
             "scripts_config_map": {"type": "str"},
-            "scripts_path": {"type": "str", "default": "/workspace/scripts"},
+            "scripts_namespace": {"type": "str", "default": "default"},
+            "patch": {"type": "dict", "default": {}},
             "max_restarts": {"type": "int", "default": 3},
         },
         supports_check_mode=True,

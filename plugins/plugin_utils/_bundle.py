@@ -18,10 +18,23 @@ def bundle(main: str, *patterns: str, trainkit: bool = False) -> str:
     """
     files = _read(_ROOT / "plugins/module_utils", _PACKAGE, patterns)
     if trainkit:
-        files.update(_read(_ROOT / "trainkit/src/trainkit", "trainkit", ("**/*.py",)))
+        files.update(_trainkit())
     for package in {parent for name in files for parent in PurePosixPath(name).parents if parent.name}:
         files.setdefault(f"{package}/__init__.py", b"")
     files["__main__.py"] = f"from {_PACKAGE}.{main} import main\nraise SystemExit(main())\n".encode()
+    return _zipped(files)
+
+
+def trainkit_archive() -> str:
+    """A zip for PYTHONPATH, in base64."""
+    return _zipped(_trainkit())
+
+
+def _trainkit() -> dict[str, bytes]:
+    return _read(_ROOT / "trainkit/src/trainkit", "trainkit", ("**/*.py",))
+
+
+def _zipped(files: dict[str, bytes]) -> str:
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as zipped:
         for name, content in sorted(files.items()):

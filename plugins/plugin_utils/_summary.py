@@ -23,6 +23,7 @@ def summary(hosts: Hosts, active: set[str]) -> list[str]:
         "Runtimes": _runtimes(hosts),
         "NCCL": _nccl(hosts),
         "Runs": _runs(hosts),
+        "Jobs": _jobs(hosts),
         "Failed": _failed(hosts, active),
     }
     return table([(title, line) for title, lines in sections.items() for line in lines]) or ["Nothing was done."]
@@ -93,6 +94,13 @@ def _runs(hosts: Hosts) -> Iterator[str]:
         crashes = [f"{each['cause']} on {each['host'] or 'all'}" for each in run["attempts"] if each["evidence"]]
         history = f" ({some(crashes, 3)})" if crashes else ""
         yield f"{name} is {run['status']}{step}, {count(len(run['attempts']), 'attempt')}{history}"
+
+
+def _jobs(hosts: Hosts) -> Iterator[str]:
+    for result in (*_shared(hosts, "training_train_jobs_result"), *_shared(hosts, "training_tf_jobs_result")):
+        if job := result.get("job"):
+            state = f"is {result['phase']}" if "uid" in job["metadata"] else "would be submitted"
+            yield f"{job['kind']} {job['metadata']['name']} {state}"
 
 
 def _failed(hosts: Hosts, active: set[str]) -> Iterator[str]:

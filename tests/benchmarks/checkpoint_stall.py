@@ -2,8 +2,10 @@
 
 import json
 import os
+import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -27,8 +29,8 @@ def stall(save: Callable[[int], object], settle: Callable[[], object]) -> float:
     return median(seconds[_WARM_UP:])
 
 
-def main(folder: Path) -> None:
-    model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048, bias=False) for _ in range(64)))
+def main(folder: Path, width: int) -> None:
+    model = torch.nn.Sequential(*(torch.nn.Linear(width, width, bias=False) for _ in range(2**28 // width**2)))
     checkpoints = Checkpointer({"model": model}, folder / "ours", every=1, keep=1)
     seconds = {"ours": stall(checkpoints.step, checkpoints.wait)}
     checkpoints.close()
@@ -43,5 +45,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", UserWarning)  # async_save's, about running in one process
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), int(sys.argv[1]))

@@ -67,9 +67,12 @@ def measure_survival() -> Iterator[Ratio]:
 
 def measure_checkpoint() -> Iterator[Ratio]:
     command = ["env", "PYTHONPATH=trainkit/src", "bin/lab", "python", "tests/benchmarks/checkpoint_stall.py"]
-    seconds = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=CHECKOUT).stdout)
-    figures = "; ".join(f"{name} {value:.2f} s" for name, value in seconds.items())
-    yield Ratio("1 GiB, times async_save's stall", seconds["ours"] / seconds["async_save"], figures, at_most=0.5)
+    # The allocator hands async_save small tensors' memory back warm, and it then costs no more than a bare copy.
+    for width, tensors in (("4096", "64 MiB"), ("2048", "16 MiB")):
+        seconds = json.loads(subprocess.run([*command, width], stdout=subprocess.PIPE, check=True, cwd=CHECKOUT).stdout)
+        figures = "; ".join(f"{name} {value:.2f} s" for name, value in seconds.items())
+        title = f"1 GiB in tensors of {tensors}, times async_save's stall"
+        yield Ratio(title, seconds["ours"] / seconds["async_save"], figures, at_most=0.5)
 
 
 def _kill_repeatedly(lab: Lab, mark: str) -> tuple[list[float], list[float]]:
@@ -83,7 +86,7 @@ def _kill_repeatedly(lab: Lab, mark: str) -> tuple[list[float], list[float]]:
     deaths = []
     for number in range(_KILLS):
         first_step(number)
-        time.sleep(3)
+        time.sleep(10)
         deaths.append(float(lab("ssh", "node2", f"p={processes_with(mark, 'LOCAL_RANK=0')}; date +%s.%N; kill -9 $p")))
     return deaths, [first_step(number + 1) - death for number, death in enumerate(deaths)]
 

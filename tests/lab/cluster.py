@@ -19,6 +19,7 @@ from tests.lab import (
     ssh,
 )
 from tests.lab.control_plane import Api, has_condition
+from tests.lab.operators import Operators
 from tests.lab.paths import CHECKOUT, HOME, OPT, TOOLS, state_folder
 from tests.lab.pki import Authority
 from tests.lab.processes import in_parallel, wait_until
@@ -28,7 +29,7 @@ _TOOLS = ("etcdctl", "kubectl", "rclone", "torchrun")
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
-def start(shape: Shape, crd_manifests: dict[str, bytes]) -> None:
+def start(shape: Shape, crd_manifests: dict[str, bytes], operators: Operators | None) -> None:
     variables = environment.for_daemons()
     os.environ.clear()
     os.environ.update(variables)
@@ -40,7 +41,9 @@ def start(shape: Shape, crd_manifests: dict[str, bytes]) -> None:
     ssh.create_client_key()
 
     in_parallel(
-        partial(_start_kubernetes, shape, crd_manifests) if shape.kubernetes else partial(_start_bare_nodes, shape),
+        partial(_start_kubernetes, shape, crd_manifests, operators)
+        if shape.kubernetes
+        else partial(_start_bare_nodes, shape),
         object_store.start,
         lambda: inventory.create(shape, object_store.inventory_variables()),
     )
@@ -57,7 +60,7 @@ def _start_bare_nodes(shape: Shape) -> None:
     in_parallel(*(partial(power.on, node) for node in shape.nodes))
 
 
-def _start_kubernetes(shape: Shape, crd_manifests: dict[str, bytes]) -> None:
+def _start_kubernetes(shape: Shape, crd_manifests: dict[str, bytes], operators: Operators | None) -> None:
     authority = Authority()
     api = Api(authority)
     in_parallel(
@@ -72,6 +75,8 @@ def _start_kubernetes(shape: Shape, crd_manifests: dict[str, bytes]) -> None:
     )
     authority.write_kubeconfig(mig_manager.KUBECONFIG, control_plane.LAB_USER)
     hub.start_server("mig-manager", ["-m", mig_manager.__name__], {"PYTHONPATH": str(CHECKOUT)}, sys.executable)
+    if operators:
+        operators.start(authority, api)
 
 
 def _establish_crds(api: Api, manifests: dict[str, bytes]) -> None:

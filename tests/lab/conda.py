@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.lab.errors import LabError, say
@@ -14,7 +15,11 @@ INSTALLED_SPECS = PARTS / "installed-specs"
 
 
 def wanted_specs() -> list[str]:
-    lines = Path(__file__).with_name("parts.txt").read_text().splitlines()
+    return [*_lines("parts.txt"), *_lines("wheels.txt")]
+
+
+def _lines(name: str) -> list[str]:
+    lines = Path(__file__).with_name(name).read_text().splitlines()
     return [line for line in lines if line and not line.startswith("#")]
 
 
@@ -25,7 +30,7 @@ def is_installed() -> bool:
 def install() -> None:
     if is_installed():
         return
-    specs = wanted_specs()
+    specs = _lines("parts.txt")
     say(f"installing from {CHANNEL} into .lab/parts: {', '.join(spec.split()[0] for spec in specs)}")
     INSTALLED_SPECS.unlink(missing_ok=True)
     shutil.rmtree(PARTS, ignore_errors=True)
@@ -33,9 +38,10 @@ def install() -> None:
         _solve_and_link(specs)
     except Exception as error:  # rattler's exceptions share no base class
         raise LabError(f"installing from {CHANNEL} failed; run the set-up again to resume: {error}") from error
+    _add_wheels()
     _precompile()
     shutil.rmtree(CACHE)
-    write(INSTALLED_SPECS, "\n".join(specs))
+    write(INSTALLED_SPECS, "\n".join(wanted_specs()))
 
 
 def _solve_and_link(specs: list[str]) -> None:
@@ -56,9 +62,17 @@ def _solve_and_link(specs: list[str]) -> None:
     asyncio.run(linking)
 
 
+def _add_wheels() -> None:
+    say("installing TensorFlow")
+    pip = [sys.executable, "-m", "pip", "--python", str(PARTS / "bin/python3"), "install", "--quiet", "--no-compile"]
+    for line in _lines("wheels.txt"):
+        if subprocess.run([*pip, "--root-user-action=ignore", "--no-warn-script-location", *line.split()]).returncode:
+            raise LabError(f"installing {line} failed; run the set-up again")
+
+
 def _precompile() -> None:
     """Nodes mount the parts read-only, so Python would otherwise compile PyTorch at every import."""
-    say("precompiling PyTorch")
+    say("precompiling PyTorch and TensorFlow")
     libraries = {folder.resolve() for folder in PARTS.glob("lib/python3.*")}
     # Some packages ship files for other versions of Python, so failures are expected.
     subprocess.run(

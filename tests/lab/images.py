@@ -38,7 +38,7 @@ def build() -> None:
     files = _programs(_SHELL_TOOLS.split())
     libraries = next(Path("/", name).parent for name in files if name.endswith("/libc.so.6"))
     files |= _contents(path for name in _C_LIBRARY if (path := libraries / f"lib{name}").exists())
-    links = {f"usr/local/bin/{name}": f"{OPT}/bin/{name}" for name in ("python", "python3", "torchrun")}
+    links = {f"usr/local/bin/{name}": f"{OPT}/bin/{name}" for name in ("aws", "python", "python3", "torchrun")}
     _write_image("pytorch.tar", PYTORCH, _tar(files | _SETTINGS, links | {"bin": "usr/bin"}, ["root", "tmp"]), ["sh"])
 
 

@@ -56,8 +56,9 @@ def _find_running(state: Path, shape: Shape) -> int:
 
 
 def _start(state: Path, shape: Shape) -> int:
-    from tests.lab import cluster  # slow to import, and needed by no other command
+    from tests.lab import cluster, operators  # slow to import, and needed by no other command
 
+    controllers = operators.Operators.named_by_environment() if shape.kubernetes else None
     manifests = crds.manifests(crds.pinned()) if shape.kubernetes else {}
     (state / _MARK).touch()
     shape.save(state)
@@ -70,7 +71,7 @@ def _start(state: Path, shape: Shape) -> int:
 
     def fill_hub() -> None:
         cgroup.child("hub").join()
-        cluster.start(shape, manifests)
+        cluster.start(shape, manifests, controllers)
         hub.mark_up(state)
 
     return hub.call(state, fill_hub)

@@ -49,9 +49,9 @@ def codes(result):
 
 
 class Lab:
-    def __init__(self, state):
+    def __init__(self, state, operators=""):
         self.state = state
-        self.variables = os.environ | {"LAB_DIR": str(state)}
+        self.variables = os.environ | {"LAB_DIR": str(state), "LAB_OPERATORS": operators}
 
     def run(self, *arguments, stdin="", env=None, cwd=CHECKOUT):
         variables = self.variables | (env or {})
@@ -163,11 +163,11 @@ class Lab:
             self.on(node, "cat > /etc/lab/gpus.json", stdin=original)
 
 
-def running_lab(tmp_path_factory, *shape):
+def running_lab(tmp_path_factory, *shape, operators=""):
     """The body of a fixture."""
     if os.geteuid() != 0:
         pytest.skip("the lab needs root")
-    lab = Lab(tmp_path_factory.mktemp("lab"))
+    lab = Lab(tmp_path_factory.mktemp("lab"), operators)
     try:
         lab("up", *shape)
         yield lab

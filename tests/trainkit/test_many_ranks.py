@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -42,8 +44,18 @@ def test_ddp_fills_fresh_nodes_from_the_others_one_after_another(cluster):
     crash_after(cluster, 12, max_overhead=1)
     cluster.replace_node(0)
     crash_after(cluster, 10, max_overhead=1)
+    assert len(list(cluster.disk(1).glob("step-*"))) == 2
     cluster.replace_node(2)
     assert resumed(cluster) == [[10] * 3, ["disk", "disk", "rank 0"], undisturbed(cluster)]
+
+
+def test_nodes_of_different_sizes_pair_up(cluster):
+    def work(folder):
+        os.environ["LOCAL_WORLD_SIZE"] = "221"[dist.get_rank()]
+        Job(folder).train(5)
+        return len(list(folder.glob("*/*.patch")))
+
+    assert cluster.run(work) == [1, 1, 1]
 
 
 def test_fsdp_resumes_and_fills_a_fresh_node_from_s3(cluster, bucket):

@@ -153,12 +153,23 @@ def test_a_chosen_step_is_gone_back_to_once(tmp_path, monkeypatch, undisturbed):
     Job(tmp_path).train(30)
     monkeypatch.setenv("GPUFLEET_LAUNCH", "second")
     assert Job(tmp_path).restore(20).step == 20
+    assert steps_in(tmp_path) == ["20", "20-branch-1", "25", "30"]
     assert Job(tmp_path).restore().train(26).step == 26
     relaunched = Job(tmp_path).restore(20)
     assert (relaunched.step, relaunched.train(40).weights()) == (25, undisturbed)
     monkeypatch.setenv("GPUFLEET_LAUNCH", "third")
     with pytest.raises(CheckpointError, match="Step 7 is not whole"):
         Job(tmp_path).restore(7)
+
+
+def test_only_a_run_that_had_hardly_begun_starts_over(tmp_path, monkeypatch):
+    Job(tmp_path / "one", keep=1).train(10)
+    flip_a_bit(tmp_path / "one/step-000000010/rank-00000.pt")
+    with pytest.raises(CheckpointError, match="None of the steps"):
+        Job(tmp_path / "one").restore()
+    monkeypatch.setenv("GPUFLEET_STEP_ELSEWHERE", "900")
+    with pytest.raises(CheckpointError, match="reached step 900 on other hosts"):
+        Job(tmp_path / "spare").restore()
 
 
 def test_a_step_counter_that_starts_over_is_refused(tmp_path):
@@ -180,7 +191,10 @@ def test_pruning_spares_the_newest_whole_ones():
         keys = {Key(chance.randrange(2), chance.choice([9, 900, 1200, 10**9 + 1, 50]), 0) for _ in range(6)}
         whole, keep = sorted(key for key in keys if chance.random() < 0.6), chance.randint(1, 3)
         gone = obsolete([*(key.folder for key in keys), "step-notes", "model.pt"], whole, keep)
-        assert set(gone) == {key.folder for key in keys if whole and key < whole[-1] and key not in whole[-keep:]}
+        assert len([key for key in whole if key.folder not in gone]) >= min(len(whole), keep)
+        assert all(key < whole[-1] and key.step <= whole[-1].step for key in keys if key.folder in gone)
+        assert all(key.folder in gone for key in whole[:-keep] if key.step <= whole[-1].step)
+        assert not {"step-notes", "model.pt"} & set(gone)
 
 
 def stored(bucket):

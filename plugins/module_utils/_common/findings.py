@@ -24,6 +24,9 @@ class Finding:
     def on(self, host: str | None) -> Finding:
         return replace(self, host=host)
 
+    def as_warning(self) -> Finding:
+        return replace(self, severity="warning")
+
 
 class FleetError(Exception):
     """A foreseeable fault. It reaches the user as a finding, never as a traceback."""

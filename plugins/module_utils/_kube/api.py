@@ -88,21 +88,42 @@ class Api:
             del query["fieldValidation"]  # it parses the body twice, and metadata has no field to misspell
         return self._json("PATCH", kind, path, query, manifest, headers)
 
+    def create(self, kind: Kind, manifest: Json, *, dry_run: bool = False) -> Json | None:
+        """None if the name is taken, which the server says only of an object that it found valid."""
+        query = {"fieldManager": MANAGER, "fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
+        path = kind.path(manifest["metadata"].get("namespace"))
+        try:
+            return self._json("POST", kind, path, query, manifest, {"Content-Type": "application/json"})
+        except ApiError as error:
+            if error.status == 409:
+                return None
+            raise
+
     def merge(self, kind: Kind, name: str, patch: Json, namespace: str | None = None) -> Json:
         headers = {"Content-Type": "application/merge-patch+json"}
         return self._json("PATCH", kind, kind.path(namespace, name), {"fieldManager": MANAGER}, patch, headers)
 
-    def delete(self, kind: Kind, name: str, namespace: str | None = None, *, grace: int | None = None) -> None:
+    def delete(
+        self,
+        kind: Kind,
+        name: str,
+        namespace: str | None = None,
+        *,
+        grace: int | None = None,
+        owned_first: bool = False,
+    ) -> None:
         """Delete an object and what it owns. It is no fault if it is gone already."""
-        query: Json = {"propagationPolicy": "Background", **({} if grace is None else {"gracePeriodSeconds": grace})}
+        query: Json = {"propagationPolicy": "Foreground" if owned_first else "Background"}
+        if grace is not None:
+            query["gracePeriodSeconds"] = grace
         try:
             self._json("DELETE", kind, kind.path(namespace, name), query)
         except ApiError as error:
             if error.status != 404:
                 raise
 
-    def pod_log(self, name: str, namespace: str) -> str:
-        return self._send("GET", POD, POD.path(namespace, name) + "/log").decode(errors="replace")
+    def pod_log(self, name: str, namespace: str, **query: object) -> str:
+        return self._send("GET", POD, f"{POD.path(namespace, name)}/log?{urlencode(query)}").decode(errors="replace")
 
     def _json(
         self,

@@ -15,6 +15,11 @@ _TRAINER = (
     "Install Kubeflow Trainer 2.2 or later: `kubectl apply --server-side -k "
     "'https://github.com/kubeflow/trainer.git/manifests/overlays/manager?ref=v2.3.0'`."
 )
+_TRAINING_OPERATOR = (
+    "Install the Kubeflow Training Operator: `kubectl apply --server-side -k "
+    "'https://github.com/kubeflow/training-operator.git/manifests/overlays/standalone?ref=v1.9.4'`."
+)
+_MULTUS = "Install Multus, as the NVIDIA Network Operator does, or leave network_attachment out."
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,21 @@ NODE = Kind("Node", "v1", "nodes")
 POD = Kind("Pod", "v1", "pods")
 EVENT = Kind("Event", "v1", "events")
 SERVICE = Kind("Service", "v1", "services")
+SECRET = Kind("Secret", "v1", "secrets")
+CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
+NAMESPACE = Kind("Namespace", "v1", "namespaces")
+RUNTIME_CLASS = Kind("RuntimeClass", "node.k8s.io/v1", "runtimeclasses")
 JOB = Kind("Job", "batch/v1", "jobs")
 PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses")
 POD_GROUP = Kind("PodGroup", "scheduling.volcano.sh/v1beta1", "podgroups", _VOLCANO)
 QUEUE = Kind("Queue", "scheduling.volcano.sh/v1beta1", "queues", _VOLCANO)
 HYPERNODE = Kind("HyperNode", "topology.volcano.sh/v1alpha1", "hypernodes", _VOLCANO)
 CLUSTER_RUNTIME = Kind("ClusterTrainingRuntime", "trainer.kubeflow.org/v1alpha1", "clustertrainingruntimes", _TRAINER)
+RUNTIME = Kind("TrainingRuntime", "trainer.kubeflow.org/v1alpha1", "trainingruntimes", _TRAINER)
+TRAIN_JOB = Kind("TrainJob", "trainer.kubeflow.org/v1alpha1", "trainjobs", _TRAINER)
+TF_JOB = Kind("TFJob", "kubeflow.org/v1", "tfjobs", _TRAINING_OPERATOR)
+COMMAND = Kind("Command", "bus.volcano.sh/v1alpha1", "commands", _VOLCANO)
+NETWORK_ATTACHMENT = Kind(
+    "NetworkAttachmentDefinition", "k8s.cni.cncf.io/v1", "network-attachment-definitions", _MULTUS
+)

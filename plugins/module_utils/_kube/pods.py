@@ -46,7 +46,7 @@ def pod_template(options: Json, container: Json, resources: Json, env: Json) -> 
         "containers": [
             {
                 **container,
-                "env": [{"name": key, "value": _literal(value)} for key, value in {**env, **options["env"]}.items()],
+                "env": [{"name": key, "value": literal(value)} for key, value in {**env, **options["env"]}.items()],
                 # Requests too: queues count only those, and a template's limits do not fill them in.
                 "resources": {"requests": quantities, "limits": dict(quantities)},
                 "securityContext": _security_context(options["privileged"]),
@@ -80,6 +80,6 @@ def _security_context(privileged: bool) -> Json:
     return {"capabilities": {"add": ["IPC_LOCK"]}}
 
 
-def _literal(value: object) -> str:
-    """Kubernetes expands $(NAME) in a variable and reads $$ as $."""
+def literal(value: object) -> str:
+    """Kubernetes expands $(NAME) in a variable or a command, and reads $$ as $."""
     return str(value).replace("$", "$$")

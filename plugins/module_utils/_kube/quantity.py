@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Mapping
 from decimal import Decimal
+from functools import lru_cache
+from typing import Any
 
 from .._common.findings import FleetError
 
@@ -23,6 +27,24 @@ def amount(quantity: object, name: str = "A resource") -> Decimal:
             "bad_option", f"{name} is {quantity!r}, which is no Kubernetes quantity.", "Write it as 8, 500m or 512Gi."
         )
     return Decimal(parts["number"] + (parts["exponent"] or "")) * _UNITS.get(parts["unit"], 1)
+
+
+@lru_cache(maxsize=4096)
+def milli(quantity: str | float) -> int:
+    """In thousandths, rounded up: whole numbers, for sums over many pods."""
+    return math.ceil(amount(quantity) * 1000)
+
+
+def in_milli(resources: Mapping[str, Any] | None) -> dict[str, int]:
+    return {name: milli(value) for name, value in (resources or {}).items()}
+
+
+def shown(thousandths: int) -> str:
+    if thousandths % 1000:
+        return f"{thousandths}m"
+    whole = thousandths // 1000
+    units = [unit for unit in ("Ti", "Gi", "Mi") if whole and not whole % _UNITS[unit]]
+    return f"{whole // _UNITS[units[0]]}{units[0]}" if units else str(whole)
 
 
 def checked(quantity: object, name: str) -> str:

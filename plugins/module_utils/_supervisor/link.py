@@ -50,6 +50,7 @@ class Link:
         deadline = time.monotonic() + patience
         reason = f"silent for {patience:.0f} s"
         while (left := deadline - time.monotonic()) > 0:
+            reused = self._process is not None  # an agent that is left idle for long ends
             try:
                 reply = await asyncio.wait_for(self._exchange(name, arguments), left)
             except asyncio.TimeoutError:
@@ -57,6 +58,8 @@ class Link:
             except OSError as error:
                 reason = str(error)
                 await self.close()
+                if reused:
+                    continue
                 if not retry:
                     break
                 await asyncio.sleep(min(_RECONNECT_PAUSE, left))

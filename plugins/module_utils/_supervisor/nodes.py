@@ -11,7 +11,7 @@ from .node.survey import CUDA_PATIENCE
 
 Answers = tuple[dict[str, Json], list[Finding]]
 
-_JOB = ("command", "env", "chdir", "torchrun", "wrapper", "trainkit", "done_file", "heartbeat_file")
+_JOB = ("command", "env", "chdir", "torchrun", "wrapper", "standby", "trainkit", "done_file", "heartbeat_file")
 _PATTERNS = ("nan_pattern", "progress_pattern")
 _GREETING = 15  # seconds for a host that was lost to show that it is back
 _SURVEY = 180

@@ -18,6 +18,8 @@ def unfitness(survey: Json, journal: Journal, *, is_spare: bool) -> str | None:
         return f"It has {count(survey['gpus'], 'GPU')}, and the run's hosts have {journal.gpus_per_node}."
     if missing := [path for path in journal.inputs if path not in survey["inputs"]]:
         return f"It lacks {some(missing)}."
+    if is_spare and survey["done_file"]:
+        return "It has the done file of an earlier run."
     if survey["cuda_problem"]:
         return f"torchrun finds no CUDA: {survey['cuda_problem']}"
     if is_spare and (users := [*survey["gpu_users"], *(f"the run {name}" for name in survey["other_runs"])]):

@@ -26,7 +26,7 @@ class Ending(NamedTuple):
 def is_over(reports: dict[str, Json], hosts: list[str]) -> bool:
     """One node's failure ends an attempt; success takes them all."""
     ended = [report for report in reports.values() if not report["running"]]
-    nan = any(report["cause"] == "nan" for report in reports.values())
+    nan = any(report["nan"] for report in reports.values())
     return nan or len(ended) == len(hosts) or any(report["exit_code"] != 0 for report in ended)
 
 
@@ -104,13 +104,13 @@ def _precedence(fault: Ending) -> int:
 
 def _fault(host: str, report: Json) -> Ending | None:
     cause, evidence = report["cause"], report["evidence"]
-    if cause in ("nan", "node_lost"):
+    if report["nan"] or cause == "node_lost":
         return Ending(cause, host, evidence)
     if not report["launched"]:
         return Ending("launch_failed", host, "The attempt never started there.")
     if report["exit_code"] == 0:
         return None
-    if cause != "none":
+    if cause != "none" and not (cause == "nan" and report["running"]):
         return Ending(cause, host, evidence)
     if report["running"]:
         return None

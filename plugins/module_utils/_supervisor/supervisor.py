@@ -115,7 +115,7 @@ class Supervisor:
                 "launch",
                 attempt_id=attempt_id,
                 command=torchrun.command(settings, attempt_id, attempt.hosts.index(host), master),
-                env=torchrun.environment(settings, attempt.number, f"{journal.id}-{attempt.launch}"),
+                env=torchrun.environment(settings, journal, attempt),
                 job=self._nodes.job,
                 datasets=journal.datasets,
             ),

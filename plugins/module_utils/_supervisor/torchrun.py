@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._common.findings import Json
 from .._common.processes import MARK
+from .journal import Attempt, Journal
 
 _EACH_VARIABLE = "{env}"
 
@@ -23,12 +24,15 @@ def command(settings: Json, attempt_id: str, node_rank: int, master: Json) -> li
     ]
 
 
-def environment(settings: Json, number: int, launch_id: str) -> dict[str, str]:
+def environment(settings: Json, journal: Journal, attempt: Attempt) -> dict[str, str]:
+    elsewhere = [each.last_step or 0 for each in journal.counted if not set(each.hosts) & set(attempt.hosts)]
     ours = {
         "PYTHONUNBUFFERED": "1",
         "GPUFLEET_RUN": settings["name"],
-        "GPUFLEET_ATTEMPT": str(number),
-        "GPUFLEET_LAUNCH": launch_id,
+        "GPUFLEET_ATTEMPT": str(attempt.number),
+        "GPUFLEET_LAUNCH": f"{journal.id}-{attempt.launch}",
+        # If every host was replaced, an empty folder is no reason to start over.
+        "GPUFLEET_STEP_ELSEWHERE": str(max(elsewhere, default=0)),
     }
     return {**ours, **settings["env"]}
 

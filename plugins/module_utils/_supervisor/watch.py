@@ -16,8 +16,9 @@ from .progress import Progress
 
 _REPORT_EVERY = 1  # seconds; an exit is reported at once
 _TICK = 0.2
+_START = 60  # seconds after which a job that shows no progress is taken to have started
 _LOST: Json = {
-    **dict.fromkeys(("running", "done_file"), False),
+    **dict.fromkeys(("running", "done_file", "nan"), False),
     **dict.fromkeys(("exit_code", "step", "warning")),
     "frozen": [],
     "cause": "node_lost",
@@ -65,6 +66,9 @@ class Watch:
 
     async def _ask(self, host: str, seconds: float) -> None:
         question = {"attempt_id": self._journal.attempt_id(self._attempt), "seconds": seconds, "job": self._nodes.job}
+        question["under_way"] = bool(
+            seconds and (self._progress.advanced or time.time() - self._attempt.started > _START)
+        )
         try:
             report = await self._nodes.call(host, "watch", extra_time=seconds, retry=True, **question)
             self._attempt.logs[host] = report["log"]

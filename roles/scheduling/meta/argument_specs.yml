@@ -40,3 +40,18 @@ argument_specs:
           - Pod options that all the runtimes share, such as C(tolerations).
           - By default C(gpufleet_pod).
         type: dict
+      scheduling_topology:
+        description:
+          - Make HyperNodes from C(gpu_rack).
+          - By default C(gpufleet_topology), or else V(false).
+        type: bool
+      scheduling_volcano:
+        description:
+          - The options of M(gpufleet.ops.volcano_scheduler). Without any, its configuration is left alone.
+          - By default C(gpufleet_volcano).
+        type: dict
+      scheduling_volcano_location:
+        description:
+          - The options C(volcano_namespace) and C(volcano_config_map), for a Volcano that is not where it usually is.
+          - By default C(gpufleet_volcano_location).
+        type: dict

@@ -16,13 +16,27 @@
     scheduling_cluster:
       kubeconfig: "{{ scheduling_kubeconfig }}"
       context: "{{ scheduling_context }}"
-      adopt: "{{ scheduling_adopt }}"
+    scheduling_shared: "{{ scheduling_cluster | combine(scheduling_volcano_location, {'adopt': scheduling_adopt}) }}"
   block:
+    - name: Configure Volcano's scheduler
+      gpufleet.ops.volcano_scheduler:
+      module_defaults:
+        gpufleet.ops.volcano_scheduler: "{{ scheduling_cluster | combine(scheduling_volcano_location, scheduling_volcano) }}"
+      when: scheduling_volcano | length > 0
+
+    # From the groups and not the play, so that --limit and dead hosts shrink no rack.
+    - name: Describe the racks
+      gpufleet.ops.volcano_topology:
+        nodes: "{{ (groups.gpu_nodes + groups.gpu_spares | default([])) | gpufleet.ops.fleet_racks(hostvars) }}"
+      module_defaults:
+        gpufleet.ops.volcano_topology: "{{ scheduling_shared }}"
+      when: scheduling_topology | bool
+
     - name: Apply the queues
       gpufleet.ops.volcano_queue:
         name: "{{ item.name | default(omit) }}"
       module_defaults:
-        gpufleet.ops.volcano_queue: "{{ scheduling_cluster | combine(item) }}"
+        gpufleet.ops.volcano_queue: "{{ scheduling_shared | combine(item) }}"
       loop: "{{ scheduling_queues }}"
       loop_control:
         label: "{{ item.name | default('no name') }}"
@@ -33,7 +47,7 @@
       gpufleet.ops.training_runtime:
         name: "{{ item.name | default(omit) }}"
       module_defaults:
-        gpufleet.ops.training_runtime: "{{ scheduling_cluster | combine(scheduling_pod, item) }}"
+        gpufleet.ops.training_runtime: "{{ scheduling_shared | combine(scheduling_pod, item) }}"
       loop: "{{ scheduling_runtimes }}"
       loop_control:
         label: "{{ item.name | default('no name') }}"

@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Launch the declared runs under a supervisor
+    short_description: Launch the declared runs and jobs
     options:
       training_runs:
         description:
@@ -11,6 +11,28 @@ argument_specs:
         elements: dict
       training_restart:
         description:
-          - The name of a run to restart, although it has ended or changed.
+          - The name of a run or job to restart, although it has ended or changed.
           - By default C(gpufleet_restart).
         type: str
+      training_train_jobs:
+        description:
+          - The TrainJobs, each as the options of M(gpufleet.ops.train_job).
+          - By default C(gpufleet_train_jobs).
+        type: list
+        elements: dict
+      training_tf_jobs:
+        description:
+          - The TFJobs, each as the options of M(gpufleet.ops.tf_job).
+          - By default C(gpufleet_tf_jobs).
+        type: list
+        elements: dict
+      training_pod:
+        description:
+          - Pod options that all the TFJobs share.
+          - By default C(gpufleet_pod).
+        type: dict
+      training_cluster:
+        description:
+          - Options that all the jobs share.
+          - By default from C(gpufleet_kubeconfig), C(gpufleet_context), C(gpufleet_adopt) and C(gpufleet_volcano_location).
+        type: dict

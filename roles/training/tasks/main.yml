@@ -4,16 +4,14 @@
     that: ansible_play_batch | map('extract', hostvars) | map(attribute=item, default=[]) | unique | length == 1
     fail_msg: "{{ item }} differs between hosts, and only one host's would count. Fix: Declare it once, in group_vars/all."
     quiet: true
-  loop: [gpufleet_runs]
+  loop: [gpufleet_runs, gpufleet_train_jobs, gpufleet_tf_jobs]
   run_once: true
 
 # The loops are over positions, as Ansible prints a loop's item and a run's env may hold keys.
-- name: Work on the runs
+- name: Work on the runs and jobs
   run_once: true
   vars:
     training_run: "{{ training_runs[training_position] }}"
-  module_defaults:
-    gpufleet.ops.supervised_run: "{{ training_run }}"
   block:
     - name: Launch the runs
       gpufleet.ops.supervised_run:
@@ -24,11 +22,18 @@
         ignore_preflight: >-
           {{ training_run.ignore_preflight | default(gpufleet_training.ignore_preflight) | default([])
              + (['controller_short_lived'] if training_run.wait | default(false) | bool else []) }}
+      module_defaults:
+        gpufleet.ops.supervised_run: "{{ training_run }}"
       loop: "{{ range(training_runs | length) | list }}"
       loop_control:
         loop_var: training_position
         label: "{{ training_run.name | default('no name') }}"
       register: training_started
+
+    - name: Submit the jobs
+      ansible.builtin.import_tasks: jobs.yml
+      vars:
+        training_waits: false
 
     - name: Wait for the runs that ask for it
       gpufleet.ops.supervised_run:
@@ -37,8 +42,18 @@
       when:
         - training_run.wait | default(false) | bool
         - training_started.results[training_position].status == "running"
+      module_defaults:
+        gpufleet.ops.supervised_run: "{{ training_run }}"
       loop: "{{ range(training_runs | length) | list }}"
       loop_control:
         loop_var: training_position
         label: "{{ training_run.name }}"
       register: training_ended
+
+    - name: Wait for the jobs that ask for it
+      ansible.builtin.import_tasks: jobs.yml
+      vars:
+        training_waits: true
+      when:
+        - not ansible_check_mode
+        - (training_train_jobs + training_tf_jobs) | selectattr('wait', 'defined') | map(attribute='wait') | map('bool') is any

@@ -1,9 +1,11 @@
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import runtime_manifest
+from tests.support.clusters import cluster
 from tests.support.options import options_of, refusal
 
 
 def runtime(**options):
-    return runtime_manifest(options_of("training_runtime", name="r", image="i", **{"framework": "torch", **options}))
+    given = {"name": "r", "image": "i", "framework": "torch", **options}
+    return runtime_manifest(options_of("training_runtime", **given), cluster())
 
 
 def pod(**options):
@@ -30,7 +32,7 @@ def test_tensorflow_is_told_the_number_of_nodes():
 
 def test_pods_are_unprivileged_and_unattached_unless_asked():
     assert pod()["spec"]["containers"][0]["securityContext"] == {"capabilities": {"add": ["IPC_LOCK"]}}
-    assert "metadata" not in pod()
+    assert "annotations" not in pod()["metadata"]
     assert pod(network_attachment="ib")["metadata"]["annotations"] == {"k8s.v1.cni.cncf.io/networks": "ib"}
 
 
@@ -40,3 +42,25 @@ def test_text_in_the_environment_stays_text():
 
 def test_impossible_numbers_are_refused():
     assert "num_nodes is 0" in refusal(runtime, num_nodes=0).message
+
+
+def test_packing_is_only_a_preference_for_fuller_nodes():
+    affinity = pod()["spec"]["affinity"]
+    assert "required" not in str(affinity)
+    terms = affinity["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
+    assert {each["preference"]["matchExpressions"][0]["operator"] for each in terms} == {"Lt"}
+    assert "affinity" not in pod(pack=False)["spec"]
+
+
+def test_a_dataset_is_mounted_and_its_nodes_required():
+    spec = pod(datasets=[{"dest": "/mnt/nvme/images/", "mount_path": "/data"}], pack=False)["spec"]
+    assert spec["volumes"][-1]["hostPath"] == {"path": "/mnt/nvme/images", "type": "Directory"}
+    assert "'dataset.gpufleet.ops/images', 'operator': 'Exists'" in str(spec["affinity"])
+
+
+def test_a_patch_reaches_into_named_lists():
+    patch = {"spec": {"containers": [{"name": "node", "workingDir": "/w", "securityContext": None}], "hostIPC": True}}
+    spec = pod(pod_patch=patch, patch={"spec": {"mlPolicy": {"numNodes": 9}}})["spec"]
+    (container,) = spec["containers"]
+    assert (container["image"], container["workingDir"], "securityContext" in container) == ("i", "/w", False)
+    assert runtime(patch={"spec": {"mlPolicy": {"numNodes": 9}}})["spec"]["mlPolicy"] == {"numNodes": 9, "torch": {}}

@@ -41,9 +41,28 @@ def test_steps(line, step):
 
 @pytest.mark.parametrize(("text", "expected"), samples.logs("crash"))
 def test_only_a_log_that_reports_nan_would_stop_a_running_job(text, expected):
-    log = CrashLog()
-    stopped = any(log.read(line) or log.cause()[0] == "nan" for line in text.splitlines())
-    assert stopped == (expected["cause"] == "nan")
+    assert CrashLog.of(text.splitlines()).reports_nan == ("NaN detected" in text and expected["cause"] == "nan")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "No checkpoint found, best loss = inf",
+        "step 10 loss 0.31 nan detected: False",
+        "data check: 0 NaN detected",
+        "WARNING: found NaN in column age, filled with the mean",
+        "UserWarning: NaN encountered in metric, ignoring",
+        "abort on non-finite loss: True",
+    ],
+)
+def test_a_healthy_mention_of_nan(line):
+    log = CrashLog.of([line])
+    assert (log.reports_nan, log.cause()[0]) == (False, "none")
+
+
+def test_lines_about_resuming_are_no_progress():
+    log = CrashLog.of(["Loading checkpoint of step 500", "Resuming at step 501"])
+    assert (log.progress, log.step) == ("step 500", 501)
 
 
 def test_trainkits_nan_is_one_whatever_the_tensor_is_called():

@@ -11,7 +11,7 @@ LIMITS = {"max_restarts": 40, "max_stuck_attempts": 3}
 
 def report(exit_code=None, cause="none", **more):
     state = {"launched": True, "running": exit_code is None, "exit_code": exit_code, "done_file": False, "frozen": []}
-    return {**state, "cause": cause, "evidence": "a line", **more}
+    return {**state, "cause": cause, "evidence": "a line", "nan": False, **more}
 
 
 def attempts(*steps, cause="killed", seconds=5):
@@ -30,7 +30,9 @@ def attempts(*steps, cause="killed", seconds=5):
         (report(None), report(None, running=False, launched=False), ("launch_failed", "b")),
         (report(0, "rendezvous"), report(0), ("none", None)),
         (report(1, "network", done_file=True), report(0), ("none", None)),
-        (report(0, "nan", done_file=True), report(0), ("nan", "a")),
+        (report(0, "nan", done_file=True, nan=True), report(0), ("nan", "a")),
+        (report(None, "nan"), report(1), ("unknown", "b")),
+        (report(1, "nan"), report(1), ("nan", "a")),
     ],
 )
 def test_the_first_fault_is_preferred_to_its_echoes(a, b, expected):

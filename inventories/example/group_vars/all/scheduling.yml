@@ -1,4 +1,8 @@
 ---
+# These two change the whole cluster's scheduling, so they are off unless you set them.
+gpufleet_volcano: {gpu_packing: true, reclaim: true, topology: true}  # the options of volcano_scheduler
+gpufleet_topology: true  # HyperNodes from gpu_rack
+
 # Each entry holds the options of volcano_queue.
 gpufleet_queues:
   - name: training-queue
@@ -18,12 +22,13 @@ two_whole_nodes:
   cpu: 32
   memory: 160Gi
   topology: {mode: hard, highest_tier: 1}
-  scripts_config_map: training-scripts
+  scripts:
+    hello.py: print("in /workspace/scripts")  # or: "{{ lookup('ansible.builtin.file', 'train.py') }}"
   env:
     NCCL_DEBUG: INFO
     NCCL_SOCKET_IFNAME: =net1
-  host_mounts:
-    - host_path: "{{ cifar10_path }}"
+  datasets:
+    - dest: "{{ cifar10_path }}"
       mount_path: /workspace/data/cifar-10-batches-py
 
 tensorflow_runtime:

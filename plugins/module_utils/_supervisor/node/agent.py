@@ -8,7 +8,6 @@ import queue
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -25,6 +24,7 @@ from ..crash_log import CrashLog
 from ..torchrun import wrapped
 from . import logind, survey
 from .files import NodeFiles, memory_folder
+from .keeper import Keeper
 from .log_follower import LogFollower
 from .ranks import frozen, ranks_of
 
@@ -67,6 +67,7 @@ class Agent:
         self._files, self._run_id, self._bundle, self._is_wanted = NodeFiles(run), run_id, bundle, is_wanted
         self._follower: LogFollower | None = None
         self._claim: IO[str] | None = None
+        self._standby: Keeper | None = None
 
     def greet(self) -> Json:
         return {}
@@ -107,13 +108,15 @@ class Agent:
                 env["PYTHONPATH"] = os.pathsep.join(filter(None, [inherited, self._bundle]))
             command = wrapped(job["wrapper"], [pinned(word, pins) for word in command], env)
             launch = {"run": self._files.run, "id": attempt_id, "command": command, "env": env, "chdir": job["chdir"]}
-            self._start_keeper(launch)
+            self._keeper_for(attempt_id).launch(launch)
         return {"log": str(self._files.log(attempt_id))}
 
-    def watch(self, attempt_id: str, seconds: float, job: Json) -> Json:
+    def watch(self, attempt_id: str, seconds: float, job: Json, under_way: bool) -> Json:
         """The attempt's state, as soon as it has ended or made its first step, or after `seconds`."""
         with suppress(FleetError, OSError):  # a new connection has no claim yet
             self._take_claim()
+        if under_way:  # not sooner, as it would slow the ranks' own start
+            self._stand_by(attempt_id, job)
         path = self._files.log(attempt_id)
         if not self._follower or self._follower.path != path:
             self._follower = LogFollower(path, CrashLog(job["nan_pattern"], job["progress_pattern"]))
@@ -134,6 +137,7 @@ class Agent:
             "heartbeat": survey.modified(job["heartbeat_file"], job["chdir"]),
             "done_file": survey.modified(job["done_file"], job["chdir"]) is not None,
             "frozen": [] if seconds else frozen(attempt_id),
+            "nan": follower.log.reports_nan,
             "cause": cause,
             "evidence": evidence or follower.last_line,
             "warning": follower.warning,
@@ -165,6 +169,7 @@ class Agent:
 
     def release(self, finished: bool, patience: float) -> Json:
         """The run is over. `finished` lets an orchestrator without the journal know not to train it again."""
+        self._dismiss_standby()
         self._take_claim()
         if (last := self._files.latest().get("id", "")).startswith(self._run_id):
             self.clear(last, patience)
@@ -198,25 +203,21 @@ class Agent:
             time.sleep(_POLL)
         return not kept
 
-    def _start_keeper(self, launch: Json) -> None:
-        keeper = subprocess.Popen(
-            [sys.executable, "-I", self._bundle, "keep"],
-            env={**os.environ, processes.MARK: launch["id"]},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-        assert keeper.stdin
-        assert keeper.stdout
-        with keeper.stdin, keeper.stdout:
-            keeper.stdin.write(json.dumps(launch).encode())
-            keeper.stdin.close()
-            complaint = keeper.stdout.read().decode(errors="replace").strip()
-        threading.Thread(target=keeper.wait, daemon=True).start()
-        if complaint:
-            message = f"The attempt could not start: {complaint.splitlines()[-1]}"
-            raise FleetError("launch_failed", message, "Check the node's disk and permissions.")
+    def _stand_by(self, attempt_id: str, job: Json) -> None:
+        if job["standby"] and not job["wrapper"] and not self._standby:
+            self._standby = Keeper(self._bundle, f"{self._run_id}-{int(attempt_id.rpartition('-')[2]) + 1}", job)
+
+    def _keeper_for(self, attempt_id: str) -> Keeper:
+        if self._standby and self._standby.attempt_id == attempt_id and self._standby.is_alive():
+            keeper, self._standby = self._standby, None
+            return keeper
+        self._dismiss_standby()
+        return Keeper(self._bundle, attempt_id)
+
+    def _dismiss_standby(self) -> None:
+        if self._standby:
+            self._standby.dismiss()
+        self._standby = None
 
 
 def _free_port() -> int:

@@ -10,18 +10,70 @@ import threading
 from contextlib import suppress
 
 from ..._common import processes, state
+from ..._common.findings import FleetError, Json
+from . import standby
 from .files import NodeFiles
 from .shared_memory import SharedMemory
 
 _LOOK_EVERY = 0.2
 
 
+class Keeper:
+    """The agent's end of one. With a `job`, it stands by until it is launched or dismissed."""
+
+    def __init__(self, bundle: str, attempt_id: str, job: Json | None = None) -> None:
+        self.attempt_id = attempt_id
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", bundle, "keep"],
+            env={**os.environ, processes.MARK: attempt_id},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        self._send(job)
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def launch(self, launch: Json) -> None:
+        self._send(launch)
+        complaint = self._hang_up()
+        threading.Thread(target=self._process.wait, daemon=True).start()
+        if complaint:
+            message = f"The attempt could not start: {complaint.splitlines()[-1]}"
+            raise FleetError("launch_failed", message, "Check the node's disk and permissions.")
+
+    def dismiss(self) -> None:
+        self._hang_up()
+        self._process.wait()
+
+    def _send(self, message: Json | None) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(json.dumps(message).encode() + b"\n")
+        self._process.stdin.flush()
+
+    def _hang_up(self) -> str:
+        assert self._process.stdin
+        assert self._process.stdout
+        with self._process.stdout:
+            self._process.stdin.close()
+            return self._process.stdout.read().decode(errors="replace").strip()
+
+
 def keep() -> int:
-    """Reads the launch from stdin, and closes stdout once the attempt is on record.
+    """Reads from stdin the job for which to stand by, if any, then the launch. Closes stdout once that is on record.
 
     The lock is held until the attempt's last process is gone, and with it whatever held a GPU.
     """
-    launch = json.load(sys.stdin)
+    job = json.loads(sys.stdin.readline())
+    warm = standby.warm_up(job) if job else None
+    launch = json.loads(sys.stdin.readline() or "null")
+    if not launch:  # the agent has gone, or has no use for this keeper
+        if warm:
+            warm.kill()
+            warm.wait()
+        return 0
     files, memory = NodeFiles(launch["run"]), SharedMemory(launch["id"])
     # Orphans then come to this process, and stay findable even if they cleared their environment.
     processes.adopt_orphans()
@@ -33,7 +85,7 @@ def keep() -> int:
         ended = threading.Event()
         watcher = threading.Thread(target=_watch, args=(memory, ended))
         watcher.start()
-        exit_code = _run(launch["command"], {**os.environ, **launch["env"]}, launch["chdir"])
+        exit_code = _run(launch, warm if warm and standby.set_off(warm, launch, log.name) else None)
         with suppress(OSError):  # on a full disk, the release of the lock tells of the end
             files.record({**attempt, "exit_code": exit_code})
         ended.set()
@@ -52,9 +104,10 @@ def _watch(memory: SharedMemory, ended: threading.Event) -> None:
         memory.look()
 
 
-def _run(command: list[str], environment: dict[str, str], folder: str | None) -> int:
+def _run(launch: Json, warm: subprocess.Popen[bytes] | None) -> int:
+    env = {**os.environ, **launch["env"]}
     try:
-        torchrun = subprocess.Popen(command, env=environment, cwd=folder, stdin=subprocess.DEVNULL)
+        torchrun = warm or subprocess.Popen(launch["command"], env=env, cwd=launch["chdir"], stdin=subprocess.DEVNULL)
     except (OSError, ValueError) as error:
         os.write(2, f"{type(error).__name__}: {error}\n".encode())
         return 127

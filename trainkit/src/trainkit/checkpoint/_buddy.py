@@ -26,8 +26,9 @@ _PATIENCE = timedelta(minutes=5)
 class Buddy:
     def __init__(self, ranks: Ranks) -> None:
         self._me = ranks.me
-        self.exists = ranks.count > ranks.on_node and "MASTER_ADDR" in os.environ
-        self.holder, self.ward = (ranks.me + ranks.on_node) % ranks.count, (ranks.me - ranks.on_node) % ranks.count
+        apart = max(ranks.gather(ranks.on_node))  # nodes may differ, and all must pair up alike
+        self.exists = ranks.count > apart and "MASTER_ADDR" in os.environ
+        self.holder, self.ward = (ranks.me + apart) % ranks.count, (ranks.me - apart) % ranks.count
         self._store: Any = None
 
     def exchange(self, key: Key, topic: str, snapshot: Snapshot | None, checksums: list[int]) -> bytes | None:

@@ -87,7 +87,7 @@ class Checkpointer:
     def restore(self, step: int | None = None) -> int:
         """Load the newest checkpoint that is whole on every rank, or that of `step`. Returns its step, or 0 if none."""
         search = Search(self._tiers, self._ranks, self._launch)
-        found = search.newest(step)
+        found = search.newest(step, first_save=self._every)
         self._tiers.memory.keep_only(found.key if found else None)
         if not found:
             return 0

@@ -37,12 +37,14 @@ def next_branch(offers: list[Offer]) -> int:
     return 1 + max((key[0] for offer in offers for tier in ("memory", "disk", "s3") for key in offer[tier]), default=0)
 
 
-def require_fresh_start(offers: list[Offer], step: int | None, where: object) -> None:
+def require_fresh_start(offers: list[Offer], step: int | None, first_save: int, where: object) -> None:
     """Nothing could be loaded. Starting over would throw away the run, unless there has hardly been one."""
     stored = sorted({key[1] for offer in offers for key in (*offer["disk"], *offer["s3"])})
     if step is not None:
         raise CheckpointError(f"Step {step} is not whole in {where}, which has parts of the steps {stored}")
     if any(offer["s3_failed"] for offer in offers):
         raise CheckpointError(f"{where} has no whole checkpoint, and S3 could not be asked for one")
-    if len(stored) > 1:  # one is a first save that a crash cut short
+    if (elsewhere := offers[0]["step_elsewhere"]) > 2 * first_save:
+        raise CheckpointError(f"The run reached step {elsewhere} on other hosts, and {where} has nothing whole of that")
+    if len(stored) > 1 or any(each > first_save for each in stored):  # else a crash cut the first save short
         raise CheckpointError(f"None of the steps {stored} in {where} is whole on all {len(offers)} ranks")

@@ -24,7 +24,7 @@ class Disk:
 
     def identity(self) -> str:
         """Names the folder's copies in memory, so that those of a deleted folder are never resumed from."""
-        marker = self.folder / ".trainkit"
+        marker = self.folder / "trainkit.id"
         with suppress(FileExistsError):
             marker.touch(exist_ok=False)
         return f"{marker.stat().st_ino}-{marker.stat().st_mtime_ns}"

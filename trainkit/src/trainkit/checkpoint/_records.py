@@ -65,10 +65,12 @@ def is_checkpoint(folder: str) -> bool:
 
 
 def obsolete(folders: Iterable[str], whole: Iterable[Key], keep: int) -> list[str]:
-    """The folders that are older than a checkpoint known to be whole, and not among the last `keep` such."""
+    """The folders that `keep` whole ones have overtaken. A branch overtakes only the steps that it has reached."""
     kept = sorted({key[:2] for key in whole})[-keep:]
     places = {name: (int(found[2] or 0), int(found[1])) for name in folders if (found := _FOLDER.fullmatch(name))}
-    return [name for name, place in places.items() if kept and place < kept[-1] and place not in kept]
+    if len(kept) < keep:
+        return []
+    return [name for name, at in places.items() if at < kept[-1] and at[1] <= kept[-1][1] and at not in kept]
 
 
 def warn(message: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,12 +39,12 @@ class Search:
         if problems := [offer["problem"] for offer in self.offers if offer["problem"]]:
             raise CheckpointError(problems[0])
 
-    def newest(self, step: int | None) -> Found | None:
+    def newest(self, step: int | None, first_save: int) -> Found | None:
         to_carry_on, to_branch = _choice.candidates(self.offers, step)
         for key in dict.fromkeys([*to_carry_on, *to_branch]):
             if found := self._load(key, key not in to_carry_on):
                 return found
-        _choice.require_fresh_start(self.offers, step, self._tiers.disk.folder)
+        _choice.require_fresh_start(self.offers, step, first_save, self._tiers.disk.folder)
         return None
 
     def _offer(self, launch: str | None) -> _choice.Offer:
@@ -69,6 +70,7 @@ class Search:
             "ward": buddy.ward,
             "this_launch": [record.key for record in records if launch and record.launch == launch],
             "s3_failed": s3_failed,
+            "step_elsewhere": int(os.environ.get("GPUFLEET_STEP_ELSEWHERE", 0)),
             "problem": None,
         }
 

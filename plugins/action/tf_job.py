@@ -1,0 +1,7 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from ansible_collections.gpufleet.ops.plugins.action.train_job import ActionModule
+
+__all__ = ["ActionModule"]

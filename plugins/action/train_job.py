@@ -1,0 +1,13 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible_collections.gpufleet.ops.plugins.action._cluster import ActionModule as ClusterAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._bundle import trainkit_archive
+
+
+class ActionModule(ClusterAction):
+    def arguments(self) -> dict[str, Any]:
+        return {**super().arguments(), "trainkit_archive": trainkit_archive()}

@@ -1,0 +1,28 @@
+"""A JSON merge patch that can also reach into lists."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def merged(base: Any, patch: Any) -> Any:
+    """null removes a key. Lists whose items all have a name are merged by it; any other list replaces."""
+    if isinstance(patch, dict):
+        result = dict(base) if isinstance(base, dict) else {}
+        for key, value in patch.items():
+            if value is None:
+                result.pop(key, None)
+            else:
+                result[key] = merged(result.get(key), value)
+        return result
+    if _is_named(base) and _is_named(patch):
+        items = {item["name"]: item for item in base}
+        items.update({item["name"]: merged(items.get(item["name"]), item) for item in patch})
+        return list(items.values())
+    return patch
+
+
+def _is_named(items: Any) -> bool:
+    if not items or not isinstance(items, list) or not all(isinstance(each, dict) and "name" in each for each in items):
+        return False
+    return len({each["name"] for each in items}) == len(items)
