@@ -3,6 +3,8 @@ requires_ansible: ">=2.19.0"
 action_groups:
   kubernetes:
     - dataset_stage
+    - fleet_report
+    - gpu_capacity_info
     - job_status_info
     - mig_config
     - nccl_check
@@ -16,6 +18,8 @@ action_groups:
     - volcano_topology
 plugin_routing:
   modules:
+    gpu_capacity_info:
+      action_plugin: gpufleet.ops._cluster
     job_status_info:
       action_plugin: gpufleet.ops._cluster
     mig_config:

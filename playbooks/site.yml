@@ -25,18 +25,22 @@
   ansible.builtin.import_playbook: validate.yml
   tags: validate
 
-# Not train.yml: a play in which every host fails is the last, and the summary is wanted then too.
+# Not train.yml: a play in which every host fails is the last, and the report is wanted then too.
 - name: Train
   hosts: ~^gpu_(nodes|spares)$
   gather_facts: false
   tasks:
-    - name: Train, then summarise
+    - name: Train, then report
       block:
         - name: Train
           ansible.builtin.import_role:
             name: gpufleet.ops.training
           tags: train
       always:
+        - name: Audit
+          ansible.builtin.import_role:
+            name: gpufleet.ops.audit
+          tags: audit
         - name: Summary
           ansible.builtin.debug:
             msg: "{{ ansible_play_hosts_all | gpufleet.ops.fleet_summary(hostvars, ansible_play_hosts) }}"

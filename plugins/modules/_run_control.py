@@ -35,7 +35,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import co
 
 def main() -> None:
     module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True)
-    serve(module, control.start, control.stop, control.await_news, status.info)
+    serve(module, control.start, control.stop, control.await_news, status.info, status.all_runs)
 
 
 if __name__ == "__main__":

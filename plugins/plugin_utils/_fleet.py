@@ -37,6 +37,10 @@ class Fleet:
         """The play's hosts that have failed or were unreachable, in this play or an earlier one."""
         return set(self._variables["ansible_play_hosts_all"]) - set(self._variables["ansible_play_hosts"])
 
+    def play_hosts(self) -> dict[str, Mapping[str, Any]]:
+        """With their variables, failed or not."""
+        return {str(host): self._variables["hostvars"][host] for host in self._variables["ansible_play_hosts_all"]}
+
     def outside_limit(self, hosts: list[str]) -> list[str]:
         return [host for host in hosts if host not in self.task.within_limit]
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, Json, as_dicts
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, Json, as_dicts, worst_first
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import some
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.odd_ones import odd_ones
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_name
@@ -28,7 +28,7 @@ def health_of_fleet(hosts: Mapping[str, Mapping[str, Any]], registered: str) -> 
             if result["hardware"]["gpus"]:
                 pools[str(variables.get("gpu_pool") or "default")][host] = result["hardware"]
     findings += odd_ones(pools)
-    lines = [tally(by_health), *_lines(findings)]
+    lines = [tally(by_health), *finding_lines(findings)]
     return {"hosts": by_health, "findings": as_dicts(findings), "labels": labels, "lines": lines}
 
 
@@ -40,9 +40,9 @@ def tally(by_health: Mapping[str, list[str]]) -> str:
     )
 
 
-def _lines(findings: list[Finding]) -> Iterator[str]:
+def finding_lines(findings: list[Finding]) -> Iterator[str]:
     by_code = defaultdict(list)
-    for finding in sorted(findings, key=lambda finding: ("error", "warning", "info").index(finding.severity)):
+    for finding in worst_first(findings):
         by_code[finding.severity, finding.code].append(finding)
     for (severity, code), alike in by_code.items():
         for finding in alike[:_HOSTS_SHOWN]:

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.benchmarks import datasets, labels, nccl, training
+from tests.benchmarks import capacity, datasets, labels, nccl, training
 
 BENCHMARKS = {
     "labels": labels.measure,
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "relaunch": training.measure_relaunch,
     "survival": training.measure_survival,
     "checkpoint": training.measure_checkpoint,
+    "capacity": capacity.measure,
 }
 
 

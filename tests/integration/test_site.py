@@ -99,7 +99,16 @@ def test_the_labels_follow_hardware_and_inventory(lab):
 def test_the_nodes_say_which_datasets_they_have_and_the_run_read_one_version(lab):
     digest = lab.shell("ansible-inventory --host node1 | grep -o 'sha256:[0-9a-f]*'").partition(":")[2]
     assert lab.labels("node4")["dataset.gpufleet.ops/dataset"] == digest[:32]
-    assert "gpufleet/versions/" in lab.on("node1", "cat .local/state/gpufleet/ranks/cifar10/datasets.json")
+    journal = json.loads((lab.state / "home/.local/state/gpufleet/runs/cifar10/journal.json").read_text())
+    assert list(journal["datasets"].values()) == [lab.labels("node1")["dataset.gpufleet.ops/cifar-10-batches-py"][:16]]
+
+
+def test_it_ended_by_writing_the_report(lab):
+    report = json.loads((lab.state / "home/.local/state/gpufleet/audit/report.json").read_text())
+    assert [(run["name"], run["failures"], run["lost_gpu_hours"] > 0) for run in report["runs"]] == [
+        ("cifar10", 1, True)
+    ]
+    assert (report["nccl"]["overall"], len(report["datasets"]), report["cost"]["num_gpus"]) == ("pass", 2, 26)
 
 
 def test_a_second_run_changes_nothing_and_shows_no_key(lab):
@@ -154,13 +163,13 @@ def test_a_dataset_for_some_hosts_comes_and_goes_with_its_label(lab):
 
 
 def test_the_example_inventory_is_accepted_by_the_real_crds(lab):
-    ran = lab.site("-i", "inventories/example", "--tags=schedule", "--check").succeeded()
+    ran = lab.site("-i", "inventories/example", "--tags=schedule", "--check", gpufleet_volcano={}).succeeded()
     runtimes = [each["runtime"] for each in ran.task("Apply the runtimes")["gpu01"]["results"]]
     assert [each["metadata"]["name"] for each in runtimes] == [
         "tensorflow-distributed-volcano",
         "torch-distributed-volcano",
     ]
-    assert "has no HyperNodes" in " ".join(ran.output.split())
+    assert [each["metadata"]["name"] for each in ran.task("racks")["gpu01"]["hypernodes"]][-1] == "fabric"
 
 
 def test_an_inventory_that_would_be_half_ignored_is_refused(lab):

@@ -14,9 +14,11 @@ CNI_PLUGINS = "/usr/lib/cni"
 
 # Judged by program, since Docker's own packages provide containerd and runc too and conflict with Debian's.
 PROGRAM_OF_PACKAGE = {
+    "chromium": "chromium",  # for the tests of the report
     "containerd": "containerd",
     "containernetworking-plugins": f"{CNI_PLUGINS}/bridge",
     "iproute2": "tc",
+    "jq": "jq",  # a benchmark's peer
     "openssh-client": "ssh",
     "openssh-server": "sshd",
     "runc": "runc",

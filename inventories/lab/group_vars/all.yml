@@ -60,6 +60,9 @@ gpufleet_nccl:
   max_message_mib: 1
   timeout: "{{ lab_nccl_timeout | default(120) }}"
 
+gpufleet_audit:
+  fit: [{nodes: 2, gpus_per_node: 8, pool: train}]
+
 gpufleet_training:
   require_cuda: false
   placeholder:

@@ -19,9 +19,10 @@ def node_name(host: str, variables: Mapping[str, Any]) -> str:
 
 
 def has_gpus(node: Json) -> bool:
-    labels = node["metadata"].get("labels", {})
+    labels, status = node["metadata"].get("labels", {}), node.get("status", {})
+    offered = {**status.get("allocatable", {}), **status.get("capacity", {})}
     return (
-        any(is_gpu(name) and amount != "0" for name, amount in node.get("status", {}).get("capacity", {}).items())
+        any(is_gpu(name) and amount != "0" for name, amount in offered.items())
         or labels.get("gpu.vendor") == "nvidia"
         or any(
             value == "true" and (key == "nvidia.com/gpu.present" or _DISCOVERED.fullmatch(key))

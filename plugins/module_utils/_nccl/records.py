@@ -54,6 +54,9 @@ class Records:
         link.replace(self.folder.with_name("latest"))
         return {"report": str(self.folder / "report.json"), "junit": str(self.folder / "junit.xml")}
 
+    def latest_report(self) -> Json | None:
+        return state.load(self.folder.with_name("latest") / "report.json", FORMAT)
+
     def history(self) -> Json:
         """`passes` has each machine's last pass, `failures` the time for each host that has not passed since."""
         return state.load(self._home / "history.json", FORMAT) or {"passes": {}, "failures": {}}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import socket
 import time
 
-from .._common.findings import Finding, FleetError, Json, Severity
+from .._common import state
+from .._common.findings import Finding, FleetError, Json, Severity, as_dicts
 from .journal import EXIT_CODES, Journal, RunFolder
 from .timeline import accounted
 
@@ -16,6 +17,17 @@ def info(name: str) -> Json:
     if journal is None:
         raise unknown(folder)
     return describe(folder, journal, "warning")
+
+
+def all_runs() -> Json:
+    runs, findings = [], []
+    for journal in sorted((state.state_home() / "runs").glob("*/journal.json")):
+        try:
+            run = info(journal.parent.name)
+            runs.append({**run, "findings": as_dicts(run["findings"])})
+        except FleetError as error:
+            findings.append(error.finding.as_warning())
+    return {"changed": False, "runs": runs, "findings": findings}
 
 
 def unknown(folder: RunFolder) -> FleetError:

@@ -17,10 +17,12 @@ def accounted(attempts: list[Attempt], now: float) -> Json:
     measured = any(attempt.first_progress for attempt in attempts)
     for position, attempt in enumerate(attempts):
         later = [each for each in attempts[position + 1 :] if each.launch == attempt.launch]
-        elapsed += (later[0].started if later else attempt.ended or now) - attempt.started
+        seconds = (later[0].started if later else attempt.ended or now) - attempt.started  # until the next begins
+        elapsed += seconds
         resumed_at = next((each.first_step for each in later if each.first_step is not None), None)
         downtime = _downtime(attempt, later[0], now, measured) if later else None
-        rows.append({**asdict(attempt), "downtime": downtime, "useful_seconds": _useful(attempt, resumed_at)})
+        figures = {"seconds": round(seconds, 1), "downtime": downtime, "useful_seconds": _useful(attempt, resumed_at)}
+        rows.append({**asdict(attempt), **figures})
     useful = sum(row["useful_seconds"] for row in rows)
     return {
         "attempts": rows,

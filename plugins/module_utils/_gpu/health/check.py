@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..._common.findings import Finding, Json, as_dicts
+from ..._common.findings import Finding, Json, as_dicts, worst_first
 from ..facts import gather
 from .evidence import Evidence, collect
 from .gpu_rules import gpu_findings
 from .host_rules import fabric_findings, host_findings
 from .kernel_log import xid_findings
-
-_WORST_FIRST = ("error", "warning", "info")
 
 
 def check(options: Json) -> Json:
@@ -20,8 +18,7 @@ def check(options: Json) -> Json:
     for gpu in hardware.facts["gpus"] or []:
         gpu["nvlinks"] = (evidence.nvlinks or {}).get(gpu["index"], {}).get("active", 0)
     findings = [*hardware.findings, *judge(hardware.facts, evidence, options)]
-    findings = [finding for finding in findings if finding.code not in options["ignore"]]
-    findings.sort(key=lambda finding: _WORST_FIRST.index(finding.severity))
+    findings = worst_first(finding for finding in findings if finding.code not in options["ignore"])
     result = {"health": health_of(findings), "findings": as_dicts(findings), "hardware": hardware.facts}
     return {**result, "ansible_facts": {"gpufleet": hardware.facts}} if options["set_facts"] else result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._common.findings import Finding, Json, Severity
+from ..._common.findings import Finding, Json, Severity, worst_first
 from ..._common.text import some
 from ..._kube.placement import labels_of
 from ..._kube.pods import GPU
@@ -57,7 +57,7 @@ def queue_findings(gang: Gang, queues: dict[str, Json], *, admitted: bool = Fals
         message = f"The queue {gang.queue} is the parent of {some(children)}, and only a leaf runs jobs."
         yield Finding("queue_not_leaf", message, "Use one of those.")
     limits = [finding for queue in _lineage(gang.queue, queues) for finding in _limits(gang, queue)]
-    yield from sorted(limits, key=lambda finding: finding.severity != "error")[:1]
+    yield from worst_first(limits)[:1]
 
 
 def _lineage(name: str, queues: dict[str, Json]) -> list[Json]:

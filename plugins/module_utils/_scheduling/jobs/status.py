@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 
-from ..._common.findings import Finding, FleetError, Json
+from ..._common.findings import Finding, FleetError, Json, worst_first
 from ..._common.text import count
 from ..._kube.api import Api
 from ..._kube.kinds import EVENT, POD, POD_GROUP, TF_JOB, TRAIN_JOB, Kind
@@ -128,7 +128,7 @@ def _why_pending(api: Api, job: Json, pods: list[Json], options: Json) -> Iterab
             *node_findings(gang, cluster),
             *reference_findings(gang, cluster),
         ]
-        yield from sorted(found, key=lambda finding: finding.severity != "error")
+        yield from worst_first(found)
         if not found:
             said = explain.schedulers_word(unplaced, group, events)
             message = (

@@ -1,0 +1,151 @@
+"""Does a job of this shape fit, and if not, what would have to move."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+
+from .._common.findings import FleetError, Json
+from .._common.text import count, some
+from .._kube.placement import ONE_POD, selector_holds, selects, untolerated
+from .._kube.pods import GPU
+from .._kube.quantity import amount, in_milli
+from .._scheduling.workload import label_values
+from .search import Item, Plan, Search
+from .snapshot import GPU_TOLERATION, Node, Pod, Snapshot
+
+SHAPE_OPTIONS: Json = {
+    "name": {"type": "str"},
+    "nodes": {"type": "int", "default": 1},
+    "gpus_per_node": {"type": "int", "required": True},
+    "resource": {"type": "str", "default": GPU},
+    "unit": {"type": "str", "choices": ["whole", "mig", "time_sliced"]},
+    "cpu": {"type": "str", "default": "0"},
+    "memory": {"type": "str", "default": "0"},
+    "pool": {"type": "str"},
+    "node_selector": {"type": "dict", "default": {}},
+    "tolerations": {"type": "list", "elements": "dict", "default": []},
+}
+
+
+class Planner:
+    def __init__(
+        self, snapshot: Snapshot, budgets: list[Json], gang_sizes: dict[str, int], tolerations: list[Json]
+    ) -> None:
+        """`gang_sizes` has each PodGroup's minMember."""
+        self._nodes = {node.name: node for node in snapshot.nodes if node.state in ("available", "tainted")}
+        self._tolerations = [GPU_TOLERATION, *tolerations]
+        self._budgets = {_title(each): each.get("status", {}).get("disruptionsAllowed", 0) for each in budgets}
+        members = Counter(pod.gang for node in snapshot.nodes for pod in node.pods)
+        self._pods: dict[Item, Pod] = {}
+        self._held: dict[Pod, str] = {}  # those that stay, and why
+        for pod in (pod for node in self._nodes.values() for pod in node.pods):
+            covering = [_title(each) for each in budgets if _covers(each, pod)]
+            if pod.gang and gang_sizes.get(pod.gang, members[pod.gang]) > 1:
+                self._held[pod] = "is part of a gang"
+            elif pod.pinned or pod.unmodelled:
+                self._held[pod] = pod.pinned or f"has {pod.unmodelled}"
+            elif len(covering) > 1 or (covering and not self._budgets[covering[0]]):
+                self._held[pod] = f"is protected by the disruption budget {covering[0]}"
+            else:
+                self._pods[Item(pod.title, pod.request, self._allowing(pod), next(iter(covering), None))] = pod
+
+    def answer(self, shape: Json) -> Json:
+        job, title = self._job_pod(shape), shape["name"] or _title_of_shape(shape)
+        movable: dict[str, list[Item]] = {name: [] for name in self._nodes}
+        for item, pod in self._pods.items():
+            movable[str(pod.node)].append(item)
+        plan = Search({name: node.free() for name, node in self._nodes.items()}, movable, self._budgets).plan(
+            job, shape["nodes"]
+        )
+        eligible = [node for name, node in self._nodes.items() if job.may_use(name)]
+        caveats, is_exact = self._caveats(plan, eligible)
+        answer = ("after_moves" if plan.moves else "yes") if plan.nodes else "no" if is_exact else "unknown"
+        moves = [
+            {"pod": pod.title, "from": pod.node, "to": node, "gpus": pod.gpus, "has_controller": pod.has_controller}
+            for pod, node in ((self._pods[item], node) for item, node in plan.moves.items())
+        ]
+        result = {"name": title, "answer": answer, "fits": answer == "yes", "nodes": sorted(plan.nodes or [])}
+        summary = f"{title}: {self._summary(plan, job, shape, eligible)}"
+        return {**result, "moves": moves, "minimal": is_exact, "caveats": caveats, "summary": summary}
+
+    def _job_pod(self, shape: Json) -> Item:
+        if min(shape["nodes"], shape["gpus_per_node"]) < 1:
+            raise FleetError("bad_option", "A shape has nodes or gpus_per_node below 1.", "Give 1 or more of each.")
+        resource = shape["resource"]
+        for name in ("cpu", "memory"):
+            amount(shape[name], name)
+        request = in_milli({resource: shape["gpus_per_node"], "cpu": shape["cpu"], "memory": shape["memory"]})
+        unit = shape["unit"] or (
+            "time_sliced" if resource.endswith(".shared") else "mig" if "/mig-" in resource else "whole"
+        )
+        selector = label_values({**shape["node_selector"], **({"gpu.pool": shape["pool"]} if shape["pool"] else {})})
+        spec = {"nodeSelector": selector, "tolerations": [*self._tolerations, *shape["tolerations"]]}
+        request = {name: number for name, number in {**request, **ONE_POD}.items() if number}
+        return Item("", request, self._allowed(spec, {resource: unit}))
+
+    def _allowing(self, pod: Pod) -> Callable[[str], bool]:
+        units = self._nodes[str(pod.node)].units
+        return self._allowed(pod.placing, {name: units.get(name) for name in pod.gpus})
+
+    def _allowed(self, spec: Json, units: Json) -> Callable[[str], bool]:
+        """A slice or a share is no substitute for a GPU, although it may go by the same name."""
+
+        def may_use(name: str) -> bool:
+            node = self._nodes[name]
+            alike = all(node.units.get(resource) == unit for resource, unit in units.items())
+            return alike and selects(spec, node.manifest) and not untolerated(spec, node.manifest)
+
+        return may_use
+
+    def _caveats(self, plan: Plan, eligible: list[Node]) -> tuple[list[str], bool]:
+        caveats, is_exact = [], plan.is_exact
+        if not is_exact:
+            caveats.append("The search was cut short, so there may be a plan with fewer moves.")
+        beyond = [pod for node in eligible for pod in node.pods if pod.unmodelled and not pod.pinned and not pod.gang]
+        if beyond and (plan.moves or not plan.nodes):
+            is_exact = False
+            listed = some((f"{pod.title} ({pod.unmodelled})" for pod in beyond), 3)
+            caveats.append(f"The planner cannot tell where these could go, and left them in place: {listed}.")
+        if plan.nodes and (
+            repelling := [pod.title for node in self._nodes.values() for pod in node.pods if pod.repels]
+        ):
+            caveats.append(f"The anti-affinity of {some(repelling, 3)} was not followed, and may keep pods off a node.")
+        if lost := [self._pods[item].title for item in plan.moves if not self._pods[item].has_controller]:
+            caveats.append(f"Nothing would start {some(lost, 3)} again.")
+        return caveats, is_exact
+
+    def _summary(self, plan: Plan, job: Item, shape: Json, eligible: list[Node]) -> str:
+        if plan.nodes:
+            after = f" after moving {count(len(plan.moves), 'pod')}" if plan.moves else ""
+            return f"fits on {some(sorted(plan.nodes), 4)}{after}."
+        large = [node for node in eligible if all(node.allocatable.get(key, 0) >= n for key, n in job.request.items())]
+        if len(large) < shape["nodes"]:
+            return f"does not fit; {count(len(large), 'available node')} could hold such a pod, even if empty."
+        free = sum(max(node.free().get(shape["resource"], 0), 0) for node in eligible) // 1000
+        held = [
+            f"{pod.title} {self._held[pod]}" for node in large for pod in node.pods if pod in self._held and pod.gpus
+        ]
+        return f"no way was found to make room; its nodes have {free} free{f', and {some(held, 2)}' if held else ''}."
+
+
+def _covers(budget: Json, pod: Pod) -> bool:
+    selector = budget["spec"].get("selector")
+    return (
+        budget["metadata"]["namespace"] == pod.namespace
+        and selector is not None
+        and selector_holds(selector, pod.labels)
+    )
+
+
+def _title(thing: Json) -> str:
+    return "{namespace}/{name}".format(**thing["metadata"])
+
+
+def _title_of_shape(shape: Json) -> str:
+    what = (
+        count(shape["gpus_per_node"], "GPU")
+        if shape["resource"] == GPU
+        else "{gpus_per_node} {resource}".format(**shape)
+    )
+    return f"{count(shape['nodes'], 'node')} x {what}" + (f" in {shape['pool']}" if shape["pool"] else "")

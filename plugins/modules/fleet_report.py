@@ -1,0 +1,81 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: fleet_report
+short_description: Write the state of the fleet as JSON and as one HTML page
+version_added: 0.1.0
+description:
+  - Gathers the cluster's capacity, the last NCCL check, the datasets, the supervised runs and the cost.
+  - The hosts' health and power come from the role C(gpu_node) or C(audit), earlier in the playbook.
+  - Writing the report is no change. In check mode nothing is written.
+author: The gpufleet.ops maintainers (!UNKNOWN)
+extends_documentation_fragment:
+  - gpufleet.ops.attributes
+  - gpufleet.ops.kubernetes
+  - gpufleet.ops.capacity
+options:
+  output_dir:
+    description: The folder on the controller. By default C(~/.local/state/gpufleet/audit).
+    type: path
+  title:
+    description: The page's title.
+    type: str
+    default: GPU fleet
+  cost:
+    description:
+      - The inputs of P(gpufleet.ops.cooling_comparison#filter). The fleet supplies C(num_gpus) and C(gpu_tdp_watts).
+    type: dict
+    default: {}
+  power:
+    description: Whether to count each GPU at its power limit, or at what it draws now.
+    type: str
+    choices: [limit, draw]
+    default: limit
+  gpu_hour_price:
+    description: What a stranded or lost GPU-hour is worth. By default what it costs to power and cool.
+    type: float
+  checkpoint_seconds:
+    description: For how long a checkpoint holds up training, from which the best interval follows.
+    type: float
+    default: 5
+  free_count_label:
+    description: Label each Node with C(gpu.nvidia.com/free-count). It is a snapshot, as old as the last report.
+    type: bool
+    default: false
+  adopt:
+    description: Take that label over from whoever else sets it.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Write the report
+  gpufleet.ops.fleet_report:
+    fit: [{nodes: 2, gpus_per_node: 8, pool: train}]
+    cost: {electricity_price_per_kwh: 0.21, currency: CHF}
+  run_once: true
+"""
+
+RETURN = r"""
+lines:
+  description: The report in short, for a terminal.
+  returned: success
+  type: list
+  elements: str
+html:
+  description: The page's path.
+  returned: unless in check mode
+  type: str
+json:
+  description: The path of the whole report.
+  returned: unless in check mode
+  type: str
+gaps:
+  description: What could not be read, as findings. The report has them too.
+  returned: success
+  type: list
+  elements: dict
+"""

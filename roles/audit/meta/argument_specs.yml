@@ -1,0 +1,15 @@
+---
+argument_specs:
+  main:
+    short_description: Report the fleet's health, capacity and cost
+    options:
+      audit_options:
+        description:
+          - The options of M(gpufleet.ops.fleet_report).
+          - By default C(gpufleet_audit).
+        type: dict
+      audit_health:
+        description:
+          - The options of M(gpufleet.ops.gpu_health_info).
+          - By default C(gpufleet_health), with C(gpu_nvidia_smi) and C(gpu_fabric_ports).
+        type: dict

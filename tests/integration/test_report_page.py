@@ -1,0 +1,49 @@
+"""The page, in a real browser."""
+
+import pytest
+
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.page import render
+from tests.lab import debian
+from tests.support.browser import evaluated
+from tests.support.reports import invented_report
+
+MARKUP = """"><img src=x onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}"""
+LOOK = """{
+  ran: window.ran || 0,
+  active: document.querySelectorAll('img, a, link, iframe, [src], [href], [onerror]').length,
+  text: document.body.textContent,
+  sections: [...document.querySelectorAll('section')].map(each => each.id),
+  tiles: document.querySelectorAll('.node').length,
+  overflow: document.documentElement.scrollWidth - innerWidth,
+  height: document.documentElement.scrollHeight,
+  cells: ['used', 'free', 'stranded'].map(kind => getComputedStyle(document.querySelector('.cells .' + kind)))
+    .map(style => [style.borderTopStyle, style.backgroundImage.slice(0, 4)].join()),
+  colours: [...new Set([...document.querySelectorAll('section, section *')].map(each => getComputedStyle(each).color))],
+  card: getComputedStyle(document.querySelector('section')).backgroundColor,
+}"""
+
+pytestmark = pytest.mark.skipif("chromium" in debian.missing_packages(), reason="Chromium is not installed")
+
+
+def luminance(colour):
+    channels = [int(part) / 255 for part in colour[4:-1].split(",")]
+    linear = [each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in channels]
+    return 0.05 + sum(weight * each for weight, each in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+
+
+def test_markup_stays_text(tmp_path):
+    seen = evaluated(tmp_path, render(invented_report(4, MARKUP, title=MARKUP, cost={"currency": MARKUP})), LOOK)
+    assert (seen["ran"], seen["active"]) == (0, 0)
+    assert f"default/{MARKUP}-waits" in seen["text"]
+    assert f"{MARKUP}: uncorrectable ECC error" in seen["text"]
+
+
+@pytest.mark.parametrize(("nodes", "width", "dark"), [(4, 500, False), (4, 1280, True), (1000, 1280, False)])
+def test_it_is_readable(tmp_path, nodes, width, dark):
+    seen = evaluated(tmp_path, render(invented_report(nodes)), LOOK, dark=dark, size=(width, 900))
+    assert seen["sections"] == ["findings", "nodes", "nccl", "datasets", "runs", "cost"]
+    assert (seen["tiles"], seen["overflow"] <= 0, seen["height"] < 6000) == (nodes, True, True)
+    assert len(set(seen["cells"])) == 3  # they differ in more than colour
+    card = luminance(seen["card"])
+    assert (card < 0.5) == dark
+    assert all(max(card, luminance(each)) / min(card, luminance(each)) >= 4.5 for each in seen["colours"])
