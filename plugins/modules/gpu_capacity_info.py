@@ -62,7 +62,7 @@ pending:
   type: list
   elements: dict
 pending_gangs:
-  description: The PodGroups that wait for GPUs, each with C(name), C(queue), C(pods), C(gpus) and C(reason).
+  description: The gangs that wait for GPUs, each with C(name), C(queue), C(pods), C(gpus) and C(reason).
   returned: success
   type: list
   elements: dict

@@ -93,7 +93,7 @@ options:
         type: str
         required: true
       secret:
-        description: The Secret with the AWS variables. It is created from the following options, if any is given.
+        description: The Secret with the AWS variables. It is created from the following options if they include keys.
         type: str
       access_key:
         description: The access key.

@@ -8,7 +8,7 @@ module: training_runtime
 short_description: Manage a Kubeflow Trainer runtime that Volcano schedules as a gang
 version_added: 0.1.0
 description:
-  - Creates, updates or removes a runtime for PyTorch or TensorFlow. Jobs that are running keep the old one.
+  - Creates, updates or removes a runtime for PyTorch or TensorFlow. Running jobs keep the old one, but for O(scripts).
   - When one pod fails, the whole gang restarts.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:

@@ -18,7 +18,7 @@ extends_documentation_fragment:
   - gpufleet.ops.scheduling
 options:
   state:
-    description: V(present) leaves it open or closed as it is. A closed queue takes no new job, and lets its own finish.
+    description: V(present) leaves it open or closed as it is. In a closed queue pods run on, but none starts.
     type: str
     choices: [present, open, closed, absent]
     default: present

@@ -38,7 +38,8 @@ def lab(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_jobs(lab):
     yield
-    lab.kubectl("delete", "trainjobs,tfjobs", "--all", "--cascade=foreground")
+    lab.kubectl("delete", "trainjobs,tfjobs", "--all")
+    wait_until(lambda: not lab.get("pods,podgroups")["items"], "pods are left")
 
 
 def submit(lab, name, runtime="torch", **options):
@@ -187,3 +188,7 @@ def test_the_tfjob_completes_and_its_output_is_in_s3(lab):
     wait_until(
         lambda: not lab.get("pods", "--field-selector=status.phase=Running")["items"], "workers hold their slices"
     )
+    assert lab.get("podgroups")["items"] == []
+
+    crashing = {"command": ["sh", "-c", "echo NaN detected; exit 1"], "workers": 0, "backoff_limit": 2, "replace": True}
+    assert "exited with 1: NaN detected" in lab.module("localhost", "tf_job", **job | crashing).result["msg"]

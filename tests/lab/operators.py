@@ -141,7 +141,7 @@ def _start_trainer() -> None:
 def _start_training_operator() -> None:
     port = _WEBHOOK_PORTS["training-operator"]
     flags = ("--enable-scheme=tfjob", "--metrics-bind-address=0", "--health-probe-bind-address=0")
-    _start("training-operator", *flags, "--gang-scheduler-name=volcano", f"--webhook-server-port={port}", port=port)
+    _start("training-operator", *flags, f"--webhook-server-port={port}", port=port)
 
 
 def _mirror_scheduler_config() -> None:

@@ -75,4 +75,10 @@ def _waiting_gangs(groups: dict[str, Json], pending: list[Pod]) -> list[Json]:
         if gpus and (name in asked or group.get("status", {}).get("phase", "Pending") in ("Pending", "Inqueue")):
             row = {"name": name, "queue": spec.get("queue", "default"), "pods": spec.get("minMember", 1), "gpus": gpus}
             gangs.append({**row, "reason": schedulers_word([], group, [])})
+    members = Counter(pod.gang for pod in pending)
+    reasons = {pod.gang: pod.waits_because for pod in pending}
+    for name in (name for name in asked if name and name not in groups):
+        gangs.append(
+            {"name": name, "queue": None, "pods": members[name], "gpus": dict(asked[name]), "reason": reasons[name]}
+        )
     return gangs

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from .._common.findings import FleetError, Json
 from .._common.text import count, some
 from .._kube.placement import ONE_POD, selector_holds, selects, untolerated
 from .._kube.pods import GPU
 from .._kube.quantity import amount, in_milli
+from .._kube.requests import Amounts
 from .._scheduling.workload import label_values
 from .search import Item, Plan, Search
-from .snapshot import GPU_TOLERATION, Node, Pod, Snapshot
+from .snapshot import GPU_TOLERATION, LEAVING, Node, Pod, Snapshot
 
 SHAPE_OPTIONS: Json = {
     "name": {"type": "str"},
@@ -36,12 +36,11 @@ class Planner:
         self._nodes = {node.name: node for node in snapshot.nodes if node.state in ("available", "tainted")}
         self._tolerations = [GPU_TOLERATION, *tolerations]
         self._budgets = {_title(each): each.get("status", {}).get("disruptionsAllowed", 0) for each in budgets}
-        members = Counter(pod.gang for node in snapshot.nodes for pod in node.pods)
         self._pods: dict[Item, Pod] = {}
         self._held: dict[Pod, str] = {}  # those that stay, and why
         for pod in (pod for node in self._nodes.values() for pod in node.pods):
             covering = [_title(each) for each in budgets if _covers(each, pod)]
-            if pod.gang and gang_sizes.get(pod.gang, members[pod.gang]) > 1:
+            if pod.gang and gang_sizes.get(pod.gang, snapshot.gang_sizes[pod.gang]) > 1:
                 self._held[pod] = "is part of a gang"
             elif pod.pinned or pod.unmodelled:
                 self._held[pod] = pod.pinned or f"has {pod.unmodelled}"
@@ -59,14 +58,17 @@ class Planner:
             job, shape["nodes"]
         )
         eligible = [node for name, node in self._nodes.items() if job.may_use(name)]
-        caveats, is_exact = self._caveats(plan, eligible)
+        large = [node for node in eligible if not _lacks(node.allocatable, job)]
+        could_be_better = plan.moves or (not plan.nodes and len(large) >= shape["nodes"])
+        doubts = list(self._doubts(plan, job, large)) if could_be_better else []
+        caveats, is_exact = [*doubts, *self._cautions(plan)], not doubts
         answer = ("after_moves" if plan.moves else "yes") if plan.nodes else "no" if is_exact else "unknown"
         moves = [
             {"pod": pod.title, "from": pod.node, "to": node, "gpus": pod.gpus, "has_controller": pod.has_controller}
             for pod, node in ((self._pods[item], node) for item, node in plan.moves.items())
         ]
         result = {"name": title, "answer": answer, "fits": answer == "yes", "nodes": sorted(plan.nodes or [])}
-        summary = f"{title}: {self._summary(plan, job, shape, eligible)}"
+        summary = f"{title}: {self._summary(plan, shape, large)}"
         return {**result, "moves": moves, "minimal": is_exact, "caveats": caveats, "summary": summary}
 
     def _job_pod(self, shape: Json) -> Item:
@@ -98,35 +100,57 @@ class Planner:
 
         return may_use
 
-    def _caveats(self, plan: Plan, eligible: list[Node]) -> tuple[list[str], bool]:
-        caveats, is_exact = [], plan.is_exact
-        if not is_exact:
-            caveats.append("The search was cut short, so there may be a plan with fewer moves.")
-        beyond = [pod for node in eligible for pod in node.pods if pod.unmodelled and not pod.pinned and not pod.gang]
-        if beyond and (plan.moves or not plan.nodes):
-            is_exact = False
-            listed = some((f"{pod.title} ({pod.unmodelled})" for pod in beyond), 3)
-            caveats.append(f"The planner cannot tell where these could go, and left them in place: {listed}.")
+    def _doubts(self, plan: Plan, job: Item, large: list[Node]) -> Iterator[str]:
+        """Why there may be a better plan."""
+        if not plan.is_exact:
+            yield "The search was cut short, so there may be a plan with fewer moves."
+        in_the_way = {
+            pod
+            for node in large
+            if (short := _lacks(node.free(), job))
+            for pod in node.pods
+            if short & set(pod.request)
+        }
+        # A pod on another node matters only to a plan of two moves or more.
+        far_matters = len(plan.moves) not in (1, 2) and any(pod not in self._held for pod in in_the_way)
+        beyond = [
+            f"{pod.title} ({pod.unmodelled})"
+            for pod, why in self._held.items()
+            if why == f"has {pod.unmodelled}" and (pod in in_the_way or (far_matters and pod.gpus))
+        ]
+        if beyond:
+            yield f"The planner cannot tell where these could go, and left them in place: {some(beyond, 3)}."
+        if leaving := sorted(pod.title for pod in in_the_way if pod.pinned == LEAVING):
+            yield f"Room will come free when {some(leaving, 3)} has ended."
+        gpuless = sorted(pod.title for pod in in_the_way if not pod.gpus and pod not in self._held)
+        if gpuless and not plan.nodes:
+            yield f"{some(gpuless, 3)} might move to a node without GPUs, which the planner does not consider."
+
+    def _cautions(self, plan: Plan) -> list[str]:
+        caveats = []
         if plan.nodes and (
             repelling := [pod.title for node in self._nodes.values() for pod in node.pods if pod.repels]
         ):
             caveats.append(f"The anti-affinity of {some(repelling, 3)} was not followed, and may keep pods off a node.")
         if lost := [self._pods[item].title for item in plan.moves if not self._pods[item].has_controller]:
             caveats.append(f"Nothing would start {some(lost, 3)} again.")
-        return caveats, is_exact
+        return caveats
 
-    def _summary(self, plan: Plan, job: Item, shape: Json, eligible: list[Node]) -> str:
+    def _summary(self, plan: Plan, shape: Json, large: list[Node]) -> str:
         if plan.nodes:
             after = f" after moving {count(len(plan.moves), 'pod')}" if plan.moves else ""
             return f"fits on {some(sorted(plan.nodes), 4)}{after}."
-        large = [node for node in eligible if all(node.allocatable.get(key, 0) >= n for key, n in job.request.items())]
         if len(large) < shape["nodes"]:
             return f"does not fit; {count(len(large), 'available node')} could hold such a pod, even if empty."
-        free = sum(max(node.free().get(shape["resource"], 0), 0) for node in eligible) // 1000
+        free = sum(max(node.free().get(shape["resource"], 0), 0) for node in large) // 1000
         held = [
             f"{pod.title} {self._held[pod]}" for node in large for pod in node.pods if pod in self._held and pod.gpus
         ]
         return f"no way was found to make room; its nodes have {free} free{f', and {some(held, 2)}' if held else ''}."
+
+
+def _lacks(room: Amounts, job: Item) -> set[str]:
+    return {name for name, number in job.request.items() if room.get(name, 0) < number}
 
 
 def _covers(budget: Json, pod: Pod) -> bool:

@@ -6,6 +6,7 @@ turn. The search is depth first, the cheapest choice first, and drops a branch t
 
 from __future__ import annotations
 
+import heapq
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from typing import NamedTuple
 from .._kube.requests import Amounts
 
 _EFFORT = 300_000  # looks at a node or a pod, beyond those that one straight plan takes
+_EFFORT_A_NODE = 2000
 _MOST_SETS = 300  # ways to make room on one node
 
 
@@ -46,7 +48,10 @@ class Search:
         self._is_exact = True
 
     def plan(self, pod: Item, count: int) -> Plan:
-        costs = {node: len(ways[0]) for node in self._room if pod.may_use(node) and (ways := self._ways(pod, node))}
+        usable = list(filter(pod.may_use, self._room))
+        if len(roomy := [node for node in usable if not self._shortfall(pod, node)]) >= count:
+            usable = roomy
+        costs = {node: len(ways[0]) for node in usable if (ways := self._ways(pod, node))}
         order = sorted(costs, key=lambda node: (costs[node], self._slack(pod, node), node))
         floors = [0, *itertools.accumulate(costs[node] for node in order)]
         position = {node: index for index, node in enumerate(order)}
@@ -125,23 +130,26 @@ class Search:
             return [()]
         useful = [each for each in self._staying[node] if any(name in each.request for name in shortfall)]
         useful.sort(key=lambda each: -sum(min(each.request.get(name, 0) / n, 1) for name, n in shortfall.items()))
-        ways = list(itertools.islice(self._covers(shortfall, useful, ()), _MOST_SETS))
+        ways = list(itertools.islice(self._covers(shortfall, useful, (), self._effort + _EFFORT_A_NODE), _MOST_SETS))
         self._is_exact &= len(ways) < _MOST_SETS
         return sorted(ways, key=len)
 
-    def _covers(self, shortfall: Amounts, pods: list[Item], chosen: tuple[Item, ...]) -> Iterator[tuple[Item, ...]]:
+    def _covers(
+        self, shortfall: Amounts, pods: list[Item], chosen: tuple[Item, ...], until: int
+    ) -> Iterator[tuple[Item, ...]]:
         if not shortfall:
             yield chosen
-        for index, pod in enumerate(pods if shortfall else []):
+            return
+        allowed = Counter({pod.budget: self._budgets[pod.budget] for pod in pods if pod.budget})
+        allowed.subtract(each.budget for each in chosen if each.budget)
+        for index, pod in enumerate(pods):
             self._effort += 1
-            if any(sum(each.request.get(name, 0) for each in pods[index:]) < n for name, n in shortfall.items()):
+            self._is_exact &= self._effort < until
+            if self._effort >= until or any(_most(name, pods[index:], allowed) < n for name, n in shortfall.items()):
                 return
-            allowed = not pod.budget or sum(each.budget == pod.budget for each in chosen) < self._budgets[pod.budget]
-            if allowed and any(name in pod.request for name in shortfall):
-                left = {name: n - pod.request.get(name, 0) for name, n in shortfall.items()}
-                yield from self._covers(
-                    {name: n for name, n in left.items() if n > 0}, pods[index + 1 :], (*chosen, pod)
-                )
+            if (not pod.budget or allowed[pod.budget] > 0) and any(name in pod.request for name in shortfall):
+                left = {name: rest for name, n in shortfall.items() if (rest := n - pod.request.get(name, 0)) > 0}
+                yield from self._covers(left, pods[index + 1 :], (*chosen, pod), until)
 
     def _shortfall(self, item: Item, node: str) -> Amounts:
         room = self._room[node]
@@ -156,6 +164,14 @@ class Search:
         """Moving pods frees nothing overall, unless a node is overcommitted, which only makes it worse."""
         rooms = self._room.values()
         return all(sum(max(room.get(name, 0), 0) for room in rooms) >= n * count for name, n in pod.request.items())
+
+
+def _most(resource: str, pods: list[Item], allowed: Counter[str]) -> int:
+    """What these pods could free, with no more from a budget than it allows."""
+    freed = sum(pod.request.get(resource, 0) for pod in pods if not pod.budget)
+    for budget, number in allowed.items():
+        freed += sum(heapq.nlargest(number, (pod.request.get(resource, 0) for pod in pods if pod.budget == budget)))
+    return freed
 
 
 def _changed(room: Amounts, freed: list[Amounts], taken: Amounts) -> Amounts:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -15,8 +16,15 @@ from .._scheduling.gang import GROUP_NAME
 from .._supervisor.placeholder import LABEL as PLACEHOLDER
 
 GPU_TOLERATION = {"key": GPU, "operator": "Exists"}
+LEAVING = "is being deleted"
 
-_GANG_LABELS = ("jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name", "scheduling.x-k8s.io/pod-group")
+_GANG_LABELS = (
+    "jobset.sigs.k8s.io/jobset-name",
+    "training.kubeflow.org/job-name",
+    "scheduling.x-k8s.io/pod-group",
+    "kueue.x-k8s.io/pod-group-name",
+    "leaderworkerset.sigs.k8s.io/group-key",
+)
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -47,7 +55,6 @@ class Pod:
     def of(cls, pod: Json) -> Pod:
         metadata, spec, labels = pod["metadata"], pod["spec"], labels_of(pod)
         annotations, affinity = metadata.get("annotations") or {}, spec.get("affinity") or {}
-        group = next(filter(None, (annotations.get(GROUP_NAME), *map(labels.get, _GANG_LABELS))), None)
         placing = {key: spec[key] for key in ("nodeSelector", "tolerations") if key in spec}
         placing["affinity"] = {"nodeAffinity": {_REQUIRED: affinity.get("nodeAffinity", {}).get(_REQUIRED)}}
         conditions = [] if spec.get("nodeName") else pod.get("status", {}).get("conditions") or []
@@ -58,7 +65,7 @@ class Pod:
             request={**requests_of(spec), **ONE_POD},
             placing=placing,
             labels=labels,
-            gang=group and f"{metadata['namespace']}/{group}",
+            gang=_gang_of(metadata),
             pinned=_pinned(metadata, annotations),
             unmodelled=_unmodelled(spec, affinity),
             repels=bool(affinity.get("podAntiAffinity", {}).get(_REQUIRED)),
@@ -115,26 +122,38 @@ class Node:
 class Snapshot:
     nodes: list[Node]
     pending: list[Pod]  # those that want GPUs
+    gang_sizes: Counter[str]  # with the members that are on other nodes
 
     @classmethod
     def of(cls, nodes: Iterable[Json], pods: Iterable[Json], tolerations: list[Json]) -> Snapshot:
         """Both are read once, as they come."""
         by_name = {node["metadata"]["name"]: Node.of(node, tolerations) for node in nodes if has_gpus(node)}
-        pending = []
+        pending, gang_sizes = [], Counter[str]()
         for each in pods:
             name = each["spec"].get("nodeName")
-            if each.get("status", {}).get("phase") in ("Succeeded", "Failed") or (name and name not in by_name):
+            if each.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+                continue
+            gang_sizes[_gang_of(each["metadata"]) or ""] += 1
+            if name and name not in by_name:
                 continue
             pod = Pod.of(each)
             if name:
                 by_name[name].pods.append(pod)
             elif pod.gpus and not each["metadata"].get("deletionTimestamp"):
                 pending.append(pod)
-        return cls(list(by_name.values()), pending)
+        return cls(list(by_name.values()), pending, gang_sizes)
 
 
 def whole_gpus(amounts: Amounts) -> dict[str, int]:
     return {name: number // 1000 for name, number in amounts.items() if is_gpu(name)}
+
+
+def _gang_of(metadata: Json) -> str | None:
+    names = (
+        (metadata.get("annotations") or {}).get(GROUP_NAME),
+        *map((metadata.get("labels") or {}).get, _GANG_LABELS),
+    )
+    return next((f"{metadata['namespace']}/{name}" for name in names if name), None)
 
 
 def _pinned(metadata: Json, annotations: Json) -> str | None:
@@ -142,7 +161,7 @@ def _pinned(metadata: Json, annotations: Json) -> str | None:
     reasons = {
         "belongs to its node": "DaemonSet" in owners or "kubernetes.io/config.mirror" in annotations,
         "holds a supervised run's GPUs": PLACEHOLDER in (metadata.get("labels") or {}),
-        "is being deleted": metadata.get("deletionTimestamp"),
+        LEAVING: metadata.get("deletionTimestamp"),
         "is marked as not safe to evict": annotations.get("cluster-autoscaler.kubernetes.io/safe-to-evict") == "false",
     }
     return next((reason for reason, applies in reasons.items() if applies), None)

@@ -103,19 +103,9 @@ class Api:
         headers = {"Content-Type": "application/merge-patch+json"}
         return self._json("PATCH", kind, kind.path(namespace, name), {"fieldManager": MANAGER}, patch, headers)
 
-    def delete(
-        self,
-        kind: Kind,
-        name: str,
-        namespace: str | None = None,
-        *,
-        grace: int | None = None,
-        owned_first: bool = False,
-    ) -> None:
+    def delete(self, kind: Kind, name: str, namespace: str | None = None, *, grace: int | None = None) -> None:
         """Delete an object and what it owns. It is no fault if it is gone already."""
-        query: Json = {"propagationPolicy": "Foreground" if owned_first else "Background"}
-        if grace is not None:
-            query["gracePeriodSeconds"] = grace
+        query: Json = {"propagationPolicy": "Background", **({} if grace is None else {"gracePeriodSeconds": grace})}
         try:
             self._json("DELETE", kind, kind.path(namespace, name), query)
         except ApiError as error:
@@ -199,7 +189,9 @@ def refusal(kind: Kind, status: int, body: str) -> FleetError:
         404: ("api_not_found", "Create it, or correct the name."),
         409: ("api_conflict", "Someone else changed it. Run again, with adopt: true if your values should win."),
     }.get(status, ("api_refused", "Correct what the message names."))
-    if status == 429 or (status >= 500 and "failed to create typed patch" not in said):
+    if "denied the request" in said:  # a webhook's verdict, whatever its status
+        code, fix = "api_refused", "Correct what the message names."
+    elif status == 429 or (status >= 500 and "failed to create typed patch" not in said):
         code, fix = "api_failing", "Check the API server and its admission webhooks, then run again."
     return ApiError(status, code, f"Kubernetes refused a request for {kind.resource} ({status}): {said}.", fix)
 

@@ -65,6 +65,7 @@ HYPERNODE = Kind("HyperNode", "topology.volcano.sh/v1alpha1", "hypernodes", _VOL
 CLUSTER_RUNTIME = Kind("ClusterTrainingRuntime", "trainer.kubeflow.org/v1alpha1", "clustertrainingruntimes", _TRAINER)
 RUNTIME = Kind("TrainingRuntime", "trainer.kubeflow.org/v1alpha1", "trainingruntimes", _TRAINER)
 TRAIN_JOB = Kind("TrainJob", "trainer.kubeflow.org/v1alpha1", "trainjobs", _TRAINER)
+JOB_SET = Kind("JobSet", "jobset.x-k8s.io/v1alpha2", "jobsets", _TRAINER)
 TF_JOB = Kind("TFJob", "kubeflow.org/v1", "tfjobs", _TRAINING_OPERATOR)
 COMMAND = Kind("Command", "bus.volcano.sh/v1alpha1", "commands", _VOLCANO)
 NETWORK_ATTACHMENT = Kind(

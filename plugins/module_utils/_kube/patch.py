@@ -6,7 +6,7 @@ from typing import Any
 
 
 def merged(base: Any, patch: Any) -> Any:
-    """null removes a key. Lists whose items all have a name are merged by it; any other list replaces."""
+    """null removes a key. Lists whose items all have a name or a manager are merged by it; any other list replaces."""
     if isinstance(patch, dict):
         result = dict(base) if isinstance(base, dict) else {}
         for key, value in patch.items():
@@ -15,14 +15,15 @@ def merged(base: Any, patch: Any) -> Any:
             else:
                 result[key] = merged(result.get(key), value)
         return result
-    if _is_named(base) and _is_named(patch):
-        items = {item["name"]: item for item in base}
-        items.update({item["name"]: merged(items.get(item["name"]), item) for item in patch})
-        return list(items.values())
+    for key in ("name", "manager"):
+        if _is_keyed(base, key) and _is_keyed(patch, key):
+            items = {item[key]: item for item in base}
+            items.update({item[key]: merged(items.get(item[key]), item) for item in patch})
+            return list(items.values())
     return patch
 
 
-def _is_named(items: Any) -> bool:
-    if not items or not isinstance(items, list) or not all(isinstance(each, dict) and "name" in each for each in items):
+def _is_keyed(items: Any, key: str) -> bool:
+    if not items or not isinstance(items, list) or not all(isinstance(each, dict) and key in each for each in items):
         return False
-    return len({each["name"] for each in items}) == len(items)
+    return len({each[key] for each in items}) == len(items)

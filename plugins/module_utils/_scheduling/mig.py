@@ -21,7 +21,7 @@ def offers(node: Json) -> dict[str, str]:
     in_product = _IN_PRODUCT.search(labels.get(PRODUCT, ""))
     by_our_label = labels.get("gpu.mig.profile") if labels.get("nvidia.com/mig.strategy") == "single" else None
     if profile := (in_product[1] if in_product else by_our_label):
-        found.update((profile, name) for name in present if name.startswith(GPU))
+        found[profile] = f"{GPU}.shared" if f"{GPU}.shared" in present else GPU  # also while its device plugin is down
     return found
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 from functools import partial
 
-from .._common.findings import Json
+from .._common.findings import Finding, FleetError, Json
+from .._common.text import some
 from .._kube.api import Api
-from .._kube.kinds import CLUSTER_RUNTIME, CONFIG_MAP, RUNTIME, Kind
+from .._kube.kinds import CLUSTER_RUNTIME, CONFIG_MAP, RUNTIME, TRAIN_JOB, Kind
 from .._kube.patch import merged
 from .._kube.placement import labels_of
 from .._kube.pods import mount, without_empty
@@ -15,6 +16,7 @@ from .._kube.reconcile import combined, is_ours, reconcile, remove
 from .checks.volcano import volcano_findings
 from .cluster import Cluster
 from .gang import QUEUE_NAME, Gang, Role
+from .jobs.status import ENDED, phase_of
 from .workload import require_at_least, require_given, script_files, training_pod
 
 NODE = "node"  # Trainer looks for a replicated job and a container of this name
@@ -33,6 +35,9 @@ def ensure_runtime(api: Api, options: Json, *, check_mode: bool) -> Json:
     )
     stored = api.get(CONFIG_MAP, **scripts["metadata"]) if options["scripts"] or options["state"] == "absent" else None
     if options["state"] == "absent":
+        if live and (users := _jobs_using(api, live)):
+            message = f"The runtime {options['name']} is in use by {some(users, 4)}."
+            raise FleetError("runtime_busy", message, "Wait for them to end, or remove them.")
         ours = stored if stored and is_ours(stored) and not options["scripts_config_map"] else None
         return combined([remove(api, kind, live, **how), remove(api, CONFIG_MAP, ours, **how)])
     cluster = Cluster(api, options)
@@ -42,6 +47,13 @@ def ensure_runtime(api: Api, options: Json, *, check_mode: bool) -> Json:
     # A runtime is only a template, and what it lacks may come before the first job does.
     findings = volcano_findings(gang_of_runtime(wanted), cluster, f"the runtime {options['name']}")
     findings = [each.as_warning() if each.severity == "error" else each for each in findings]
+    if live and options["scripts"] and results[0]["changed"] and (users := _jobs_using(api, live)):
+        message = (
+            f"The runtime's scripts have changed under {some(users, 4)}, which run the new ones when they restart."
+        )
+        findings.append(
+            Finding("scripts_in_use", message, "Give a job scripts of its own to keep them fixed.", "warning")
+        )
     return {**combined(results), "runtime": results[-1]["object"], "findings": findings}
 
 
@@ -91,6 +103,16 @@ def job_set_of(runtime: Json) -> Json:
 
 def is_trainer(replicated_job: Json) -> bool:
     return labels_of(replicated_job["template"]).get(_STEP) == "trainer"
+
+
+def _jobs_using(api: Api, runtime: Json) -> list[str]:
+    wanted = runtime["kind"], runtime["metadata"]["name"]
+    return [
+        "{namespace}/{name}".format(**job["metadata"])
+        for job in api.each(TRAIN_JOB, runtime["metadata"].get("namespace"))
+        if (job["spec"]["runtimeRef"].get("kind", CLUSTER_RUNTIME.name), job["spec"]["runtimeRef"]["name"]) == wanted
+        and phase_of(job) not in ENDED
+    ]
 
 
 def _kind(options: Json) -> Kind:

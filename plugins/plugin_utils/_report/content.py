@@ -113,7 +113,7 @@ def _of_capacity(capacity: Json) -> Iterator[Finding]:
         yield Finding("jobs_waiting", message, "Ask job_status_info why, or test the shape with fit.", "warning")
     if stranded := capacity["fragmentation"]["stranded_gpus"]:
         message = (
-            f"{stranded} of the {count(capacity['fragmentation']['free_gpus'], 'free GPU')} lie on partly used nodes."
+            f"{stranded:,} of the {count(capacity['fragmentation']['free_gpus'], 'free GPU')} lie on partly used nodes."
         )
         fix = "Turn on gpu_packing in gpufleet_volcano; fit names the pods to move."
         yield Finding("gpus_stranded", message, fix, "warning" if waiting else "info")
@@ -177,7 +177,9 @@ def _cost(hosts: list[Json], capacity: Json | None, options: Json) -> Json | Non
     inputs = {**measured, **given}
     if None in (inputs.get("num_gpus"), inputs.get("gpu_tdp_watts")):
         return None
-    current, numbers = cost.power_cost(inputs), cost.checked(inputs)
+    comparison, numbers = cost.cooling_comparison(inputs), cost.checked(inputs)
+    current = comparison[numbers["cooling_type"]]
+    nodes = {*(host["node"] for host in hosts), *(node["name"] for node in (capacity or {}).get("nodes", []))}
     hours, gpus, price = float(numbers["hours_per_month"]), int(numbers["num_gpus"]), options["gpu_hour_price"]
     if price is None:
         price = current["total_monthly"] / (hours * gpus) if hours * gpus else 0
@@ -187,8 +189,8 @@ def _cost(hosts: list[Json], capacity: Json | None, options: Json) -> Json | Non
         "num_gpus": gpus,
         "watts_per_gpu": round(float(numbers["gpu_tdp_watts"]), 1),
         "power": "given" if "gpu_tdp_watts" in given else options["power"],
-        "not_counted": [] if "num_gpus" in given else sorted({h["name"] for h in hosts} - {h["name"] for h in counted}),
-        "comparison": cost.cooling_comparison(inputs),
+        "not_counted": [] if "num_gpus" in given else sorted(nodes - {host["node"] for host in counted}),
+        "comparison": comparison,
         "gpu_hour_price": price,
         "stranded_monthly": None if stranded is None else cost.cents(stranded * hours * price),
     }

@@ -93,12 +93,20 @@ def _tiles(report: Json) -> list[Json]:
         counts = {"total": host["gpus"], "used": host["busy_gpus"], "free": host["gpus"] - host["busy_gpus"]}
         state = "available" if not report["capacity"] else "not_in_cluster"
         tiles.append({**host, **counts, "state": state, "stranded": 0, "pods": [], "what": "GPUs"})
+    shared = _shared_start([tile["name"] for tile in tiles])
     for tile in tiles:
+        tile["short_name"] = tile["name"][len(shared) :].partition(".")[0]  # a small tile has room for what differs
         faults = [each for each in (tile["state"], tile["health"]) if each not in ("available", "healthy", None)]
         tile["faults"] = ["health unknown" if each == "unknown" else each.replace("_", " ") for each in faults]
     return sorted(
         tiles, key=lambda tile: (tile["pool"] is None, *(_natural(tile[key]) for key in ("pool", "rack", "name")))
     )
+
+
+def _shared_start(names: list[str]) -> str:
+    """Such as gpu-prod-, up to a dash."""
+    starts = (names[0][: dash.end()] for dash in re.finditer("-", names[0])) if names else ()
+    return max((start for start in starts if all(name.startswith(start) for name in names)), default="")
 
 
 def _grouped(rows: list[Json], *keys: str) -> list[list[Json]]:

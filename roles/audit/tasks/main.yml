@@ -4,7 +4,6 @@
   gpufleet.ops.gpu_health_info:
   module_defaults:
     gpufleet.ops.gpu_health_info: "{{ audit_health }}"
-  when: gpu_node_checked is not defined
   register: audit_checked
   ignore_unreachable: true
   ignore_errors: true

@@ -150,3 +150,24 @@ def test_a_search_that_is_cut_short_says_so(monkeypatch):
     monkeypatch.setattr(search, "_EFFORT", 1000)
     pods = [pod(f"p{number}", f"n{number}", 5) for number in range(30)]
     assert answer(pods, [node(f"n{number}") for number in range(30)])["answer"] == "unknown"
+
+
+def test_a_budget_that_allows_too_few_is_no_long_search():
+    items = [Item(str(number), {GPU: 1}, bool, "pdb") for number in range(56)]
+    plan = Search({"a": {GPU: 0}, "b": {GPU: 6}, "c": {GPU: 6}}, {"a": items}, {"pdb": 6}).plan(
+        Item("", {GPU: 7}, bool), 1
+    )
+    assert plan == (None, {}, True)
+
+
+def test_a_gang_counts_its_members_on_other_nodes():
+    member = {"labels": {"jobset.sigs.k8s.io/jobset-name": "j"}}
+    launcher = pod("launcher", "cpu-node", 0, **member)
+    assert answer([small(member), launcher, *LARGE])["nodes"] == ["b"]
+
+
+def test_no_is_said_only_when_it_is_sure():
+    claimed = small(volumes=[{"persistentVolumeClaim": {}}])
+    assert answer([claimed], gpus_per_node=16)["answer"] == "no"
+    assert answer([pod("web", "a", 0, cpu=40)], [node("a")], cpu=96)["answer"] == "unknown"
+    assert answer([small({"deletionTimestamp": "now"})], [node("a")])["answer"] == "unknown"

@@ -25,3 +25,8 @@ def test_a_timeline_accounts_for_all_of_a_runs_time():
 def test_a_large_matrix_keeps_the_worst_pair():
     grid = page.matrix(invented_report(1000)["nccl"])
     assert (len(grid["names"]), grid["cells"][0, 0]["passed"], grid["names"][0]) == (24, False, "gpu01 to gpu42")
+
+
+def test_the_headline_is_the_column_of_the_sites_cooling():
+    cost = invented_report(12, cost={"cooling_type": "liquid"})["cost"]
+    assert cost["total_monthly"] == cost["comparison"]["liquid"]["total_monthly"] == 26857.48

@@ -4,7 +4,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.subm
     fingerprints,
     name_findings,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.tf_job import tf_job
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.tf_job import lasting_objects, tf_job
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.train_job import train_job
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import runtime_manifest
 from tests.support.clusters import GPU, cluster, node
@@ -91,3 +91,29 @@ def test_a_queue_makes_a_gang_whatever_the_operators_flags():
 def test_new_keys_are_no_new_job():
     assert fingerprints(tf_options()) == fingerprints(tf_options(upload={**UPLOAD, "secret_key": "c"}, wait=True))
     assert fingerprints(tf_options()) != fingerprints(tf_options(workers=5))
+
+
+def test_a_users_runtime_patch_goes_beside_ours():
+    job = train(queue="q", patch={"spec": {"runtimePatches": [{"manager": "example.com/me"}]}})
+    assert (len(job.manifest["spec"]["runtimePatches"]), job.gang.queue) == (2, "q")
+
+
+def test_a_jobs_scripts_do_not_displace_the_runtimes():
+    volumes = train({"scripts": {"a": ""}}, scripts={"b": ""}, scripts_path="/b").gang.roles[0].spec["volumes"]
+    assert [each["configMap"]["name"] for each in volumes if "configMap" in each] == ["r-scripts", "job-job-scripts"]
+
+
+def test_a_queue_on_a_runtime_without_volcano_is_an_error():
+    (finding,) = train({"patch": {"spec": {"podGroupPolicy": None}}}, queue="q", num_nodes=1).findings
+    assert (finding.code, finding.severity) == ("no_gang", "error")
+
+
+def test_a_device_plugin_that_is_down_does_not_change_the_resource():
+    down = node("single", SINGLE["metadata"]["labels"], gpus=0)
+    assert GPU in tf_pods([down])[1]["containers"][0]["resources"]["limits"]
+
+
+def test_an_endpoint_alone_leaves_the_secret_alone():
+    upload = {"destination": "s3://b", "secret": "shared", "endpoint": "https://s3"}
+    assert lasting_objects(tf_options(upload=upload)) == []
+    assert {"name": "AWS_ENDPOINT_URL", "value": "https://s3"} in tf_pods(upload=upload)[0]["containers"][1]["env"]

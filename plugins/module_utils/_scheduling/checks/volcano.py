@@ -41,15 +41,14 @@ def volcano_findings(gang: Gang, cluster: Cluster, subject: str) -> list[Finding
     return findings + scheduler_config.lacking(cluster.volcano, needs, subject, resource)
 
 
-def queue_findings(gang: Gang, queues: dict[str, Json], *, admitted: bool = False) -> Iterator[Finding]:
-    """A gang that Volcano has `admitted` runs on in a queue that is closing."""
+def queue_findings(gang: Gang, queues: dict[str, Json]) -> Iterator[Finding]:
     if gang.queue is None:
         return
     if gang.queue not in queues:
         message = f"There is no queue {gang.queue}; the queues are {some(queues) or 'none'}."
         yield Finding("queue_missing", message, "Declare it in gpufleet_queues, or correct the name.")
         return
-    if (state := queues[gang.queue].get("status", {}).get("state", "Open")) != "Open" and not admitted:
+    if (state := queues[gang.queue].get("status", {}).get("state", "Open")) != "Open":
         yield Finding(
             "queue_closed", f"The queue {gang.queue} is {state}.", "Open it with state: open, or use another."
         )

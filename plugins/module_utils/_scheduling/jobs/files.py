@@ -20,7 +20,13 @@ def add_files(template: Json, options: Json) -> list[tuple[Kind, Json]]:
     config_maps = []
     for part, path, content in parts:
         metadata = {"name": f"{options['name']}-job-{part}", "namespace": options["namespace"]}
-        mount(template, part, {"configMap": {"name": metadata["name"], "defaultMode": 0o755}}, path, read_only=True)
+        mount(
+            template,
+            f"job-{part}",
+            {"configMap": {"name": metadata["name"], "defaultMode": 0o755}},
+            path,
+            read_only=True,
+        )
         config_maps.append((CONFIG_MAP, CONFIG_MAP.manifest(metadata, **content)))
     return config_maps
 

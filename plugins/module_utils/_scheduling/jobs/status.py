@@ -31,6 +31,10 @@ def is_pod_of(kind: Kind, name: str, namespace: str, pod: Json) -> bool:
     return bool(pod["metadata"].get("namespace") == namespace and labels_of(pod).get(_POD_LABEL[kind]) == name)
 
 
+def pods_of(api: Api, kind: Kind, name: str, namespace: str) -> list[Json]:
+    return list(api.each(POD, namespace, labelSelector=f"{_POD_LABEL[kind]}={name}"))
+
+
 def phase_of(job: Json, pods: list[Json] | None = None) -> str:
     """A TrainJob has no condition for running, and a TFJob's says so as soon as one pod does."""
     true = _conditions(job)
@@ -46,7 +50,7 @@ def phase_of(job: Json, pods: list[Json] | None = None) -> str:
 def job_status(api: Api, kind: Kind, options: Json) -> Json:
     """Its findings are warnings: they are about the job, and the question was answered."""
     job = _existing(api, kind, options)
-    pods = list(api.each(POD, options["namespace"], labelSelector=f"{_POD_LABEL[kind]}={options['name']}"))
+    pods = pods_of(api, kind, options["name"], options["namespace"])
     phase = phase_of(job, pods)
     findings = [each.as_warning() for each in _first_of_each(_reasons(api, job, phase, pods, options))]
     listed = [
@@ -60,12 +64,22 @@ def job_status(api: Api, kind: Kind, options: Json) -> Json:
 def awaited(api: Api, kind: Kind, options: Json) -> Json:
     """Anything but success is an error."""
     deadline = time.monotonic() + (options["wait_timeout"] or float("inf"))
+    crashed: list[explain.Crash] = []
+    last_fault: list[Finding] = []  # a failed job's pods may be deleted, and their logs with them
     while phase_of(_existing(api, kind, options)) not in ENDED and time.monotonic() < deadline:
+        before, crashed = (
+            crashed,
+            explain.crashes(pods_of(api, kind, options["name"], options["namespace"]))[:_LOGS_READ],
+        )
+        if crashed and [each.ending for each in crashed] != [each.ending for each in before]:
+            last_fault = [explain.first_fault([(crash, _log_of(api, crash)) for crash in crashed]).as_warning()]
         time.sleep(_POLL)
     status = {**job_status(api, kind, options), "job": without_bookkeeping(_existing(api, kind, options))}
     if status["phase"] == "Succeeded":
         return status
     reasons = status["findings"]
+    if reasons and reasons[0].code == "job_failed":
+        reasons = [*last_fault, *reasons]
     code, verdict = (
         ("job_failed", "failed") if status["phase"] == "Failed" else ("job_timeout", f"is still {status['phase']}")
     )
@@ -98,7 +112,8 @@ def _reasons(api: Api, job: Json, phase: str, pods: list[Json], options: Json) -
     if phase == "Failed":
         said = _conditions(job)["Failed"]
         message = f"Its controller says: {(said.get('message') or said.get('reason', 'nothing')).rstrip('.')}."
-        yield Finding("job_failed", message, "Mend the cause, then submit it again with restart: true.")
+        keep = " and clean_pod_policy: None, which keeps the logs" if job["kind"] == "TFJob" and not crashed else ""
+        yield Finding("job_failed", message, f"Mend the cause, or submit it again with restart: true{keep}.")
     elif phase == "Pending":
         yield from _why_pending(api, job, pods, options)
 
@@ -122,9 +137,8 @@ def _why_pending(api: Api, job: Json, pods: list[Json], options: Json) -> Iterab
         yield Finding("no_pods", message, "Correct what it says, or check that the operator is running.")
     else:
         gang, cluster = Gang.of_pods(name, namespace, unplaced, group), Cluster(api, options)
-        admitted = (group or {}).get("status", {}).get("phase") in ("Inqueue", "Running")
         found = [
-            *queue_findings(gang, cluster.queues if gang.queue else {}, admitted=admitted),
+            *queue_findings(gang, cluster.queues if gang.queue else {}),
             *node_findings(gang, cluster),
             *reference_findings(gang, cluster),
         ]

@@ -12,8 +12,17 @@ from dataclasses import dataclass, field
 from ..._common.findings import Finding, FleetError, Json, errors
 from ..._common.text import some
 from ..._kube.api import Api
-from ..._kube.kinds import CONFIG_MAP, NAMESPACE, Kind
-from ..._kube.reconcile import OBJECT_OPTIONS, combined, difference, labelled, require_ours, without_bookkeeping
+from ..._kube.kinds import JOB_SET, NAMESPACE, POD_GROUP, Kind
+from ..._kube.reconcile import (
+    OBJECT_OPTIONS,
+    combined,
+    difference,
+    is_ours,
+    labelled,
+    remove,
+    require_ours,
+    without_bookkeeping,
+)
 from ..checks.nodes import node_findings
 from ..checks.references import Reference, reference_findings
 from ..checks.volcano import queue_findings, volcano_findings
@@ -21,7 +30,7 @@ from ..cluster import Cluster
 from ..gang import Gang
 from ..scheduler_config import VOLCANO_OPTIONS
 from ..workload import SCRIPT_OPTIONS
-from .status import ENDED, awaited, is_pod_of, phase_of
+from .status import ENDED, awaited, is_pod_of, phase_of, pods_of
 
 _CONTROL_OPTIONS: Json = {
     **OBJECT_OPTIONS,
@@ -88,6 +97,8 @@ def ensure_job(
         results = lasting.ensure(check_mode)
         if phase_of(live) not in ENDED and _FINGERPRINTS in (live["metadata"].get("annotations") or {}):
             results += _make_owned(api, kind, live, plan(cluster).owned, check_mode)  # an interrupted task's rest
+        elif phase_of(live) in ENDED:
+            results += _free_the_queue(api, kind, live, check_mode)
         result = {**combined(results), "job": without_bookkeeping(live), "findings": []}
     else:
         job = plan(cluster)
@@ -97,6 +108,8 @@ def ensure_job(
         result = {**_submit(api, kind, job, live, lasting, options, check_mode), "findings": findings}
     if options["wait"] and not check_mode:
         status = awaited(api, kind, options)
+        if status["phase"] in ENDED and _free_the_queue(api, kind, status["job"], check_mode):
+            result["changed"] = True
         return {**result, **status, "findings": [*result["findings"], *status["findings"]]}
     return {**result, "phase": phase_of(result["job"])}
 
@@ -174,8 +187,10 @@ def _submit(
     annotations = {**wanted["metadata"].get("annotations", {}), _FINGERPRINTS: json.dumps(fingerprints(options))}
     wanted["metadata"]["annotations"] = annotations
     for owned_kind, each in job.owned:
-        if owned_kind == CONFIG_MAP and (taken := api.get(CONFIG_MAP, **each["metadata"])):
-            require_ours(CONFIG_MAP, taken, adopt=False)
+        taken = api.get(owned_kind, **each["metadata"])
+        if taken and not _is_owned_by(taken, kind, options["name"]):
+            message = f"The {owned_kind.name} {each['metadata']['name']} exists, and is not this job's."
+            raise FleetError("not_ours", message, "Give the job another name.")
     if job.gang or not check_mode:  # the server judges the new job and its companions before the old one goes
         api.create(kind, wanted, dry_run=True)
         for owned_kind, each in job.owned if live else []:
@@ -202,8 +217,7 @@ def _make_owned(api: Api, kind: Kind, job: Json, owned: list[tuple[Kind, Json]],
     for each_kind, each in owned:
         name, namespace = each["metadata"]["name"], each["metadata"]["namespace"]
         live = api.get(each_kind, name, namespace)
-        owners = [one["uid"] for one in (live or {}).get("metadata", {}).get("ownerReferences", [])]
-        if live and (owner["uid"] in owners or not owners):
+        if live and (not _is_owned_by(live, kind, owner["name"]) or owner["uid"] in str(live["metadata"])):
             continue
         if not check_mode:
             if live:  # an earlier job's, which the garbage collector has yet to take
@@ -222,13 +236,36 @@ def _remove(api: Api, kind: Kind, live: Json | None, options: Json, check_mode: 
     return {"changed": True, "diff": difference(kind, live, None)}
 
 
+def _is_owned_by(thing: Json, kind: Kind, name: str) -> bool:
+    return any(
+        (each["kind"], each["name"]) == (kind.name, name) for each in thing["metadata"].get("ownerReferences", [])
+    )
+
+
+def _free_the_queue(api: Api, kind: Kind, job: Json, check_mode: bool) -> list[Json]:
+    """A PodGroup that we made would keep its queue busy after the job, as no operator looks after it."""
+    group = api.get(POD_GROUP, job["metadata"]["name"], job["metadata"]["namespace"])
+    if group and is_ours(group) and _is_owned_by(group, kind, job["metadata"]["name"]):
+        return [remove(api, POD_GROUP, group, adopt=False, check_mode=check_mode)]
+    return []
+
+
 def _delete(api: Api, kind: Kind, live: Json) -> None:
-    """Returns when its pods are gone too, as the next job's would have their names."""
+    """Returns when what it owned is gone too, as the next job's would have those names.
+
+    Deleting in the foreground would never end: Trainer makes the JobSet again for as long as the TrainJob exists.
+    """
     name, namespace = live["metadata"]["name"], live["metadata"]["namespace"]
-    api.delete(kind, name, namespace, owned_first=True)
+    api.delete(kind, name, namespace)
     deadline = time.monotonic() + _DELETION_PATIENCE
-    while api.get(kind, name, namespace):
+    while api.get(kind, name, namespace) or _has_remains(api, kind, name, namespace):
         if time.monotonic() > deadline:
             message = f"The {kind.name} {name} is still being deleted after {_DELETION_PATIENCE} s."
             raise FleetError("job_lingers", message, "Look for its pods on a node that is down, then run again.")
         time.sleep(0.5)
+
+
+def _has_remains(api: Api, kind: Kind, name: str, namespace: str) -> bool:
+    named = [api.get(each, name, namespace) for each in (JOB_SET, POD_GROUP)]
+    owned_pods = (pod for pod in pods_of(api, kind, name, namespace) if pod["metadata"].get("ownerReferences"))
+    return any(each and _is_owned_by(each, kind, name) for each in named) or any(owned_pods)

@@ -9,22 +9,16 @@ from ..._kube.api import Api
 from ..._kube.kinds import CLAIM, POD_GROUP, SECRET, TF_JOB, Kind
 from ..._kube.patch import merged
 from ..._kube.pods import literal, mount, without_empty
-from ..._kube.quantity import checked, shown
+from ..._kube.quantity import checked
 from ..._kube.reconcile import difference, labelled, reconcile
 from ..cluster import Cluster
 from ..gang import GROUP_NAME, QUEUE_NAME, Gang, Role
 from ..workload import require_at_least, require_given, training_pod
 from .files import add_files, with_trainkit
 from .submission import Job, Lasting, ensure_job
-from .uploader import add_uploader
+from .uploader import AWS_VARIABLES, add_uploader
 
 _CONTAINER = "tensorflow"  # the only one to which the operator gives TF_CONFIG
-_SECRET_KEYS = {
-    "access_key": "AWS_ACCESS_KEY_ID",
-    "secret_key": "AWS_SECRET_ACCESS_KEY",
-    "endpoint": "AWS_ENDPOINT_URL",
-    "region": "AWS_DEFAULT_REGION",
-}
 
 
 def ensure_tf_job(api: Api, options: Json, *, check_mode: bool) -> Json:
@@ -78,10 +72,11 @@ def lasting_objects(options: Json) -> list[tuple[Kind, Json]]:
             **({} if output["storage_class"] is None else {"storageClassName": output["storage_class"]}),
         }
         objects.append((CLAIM, CLAIM.manifest({"name": output["claim"], "namespace": options["namespace"]}, spec=spec)))
-    if values := {variable: upload[key] for key, variable in _SECRET_KEYS.items() if upload.get(key)}:
-        if not upload["secret"] or bool(upload["access_key"]) != bool(upload["secret_key"]):
-            message = "The upload's settings need the name of a Secret to go into, and both keys or neither."
+    if upload.get("access_key") or upload.get("secret_key"):
+        if not all(upload[key] for key in ("secret", "access_key", "secret_key")):
+            message = "The upload has one key without the other, or no Secret to put them in."
             raise FleetError("bad_option", message, "Give secret, access_key and secret_key.")
+        values = {variable: upload[key] for key, variable in AWS_VARIABLES.items() if upload[key]}
         data = {name: base64.b64encode(value.encode()).decode() for name, value in values.items()}
         objects.append(
             (SECRET, SECRET.manifest({"name": upload["secret"], "namespace": options["namespace"]}, data=data))
@@ -126,7 +121,6 @@ def _pod(options: Json, role: str, cluster: Cluster) -> tuple[Json, list[tuple[K
 def _pod_group(gang: Gang, options: Json) -> Json:
     spec = {
         "minMember": gang.size,
-        "minResources": {name: shown(number) for name, number in gang.request.items()},
         "queue": gang.queue,
         "priorityClassName": options["priority_class"],
     }

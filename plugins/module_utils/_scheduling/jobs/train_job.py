@@ -59,7 +59,7 @@ def train_job(options: Json, runtime: Json | None) -> Job:
         "metadata": {"annotations": {QUEUE_NAME: options["queue"]}} if options["queue"] else None,
         "spec": spec and {"replicatedJobs": [{"name": job_name, "template": {"spec": {"template": {"spec": spec}}}}]},
     }
-    patches = [{"manager": MANAGER, "trainingRuntimeSpec": {"template": without_empty(template)}}]
+    patches = [{"manager": f"{MANAGER}/train-job", "trainingRuntimeSpec": {"template": without_empty(template)}}]
     body = {
         "runtimeRef": {"name": options["runtime"], "kind": (runtime or {}).get("kind", CLUSTER_RUNTIME.name)},
         "runtimePatches": patches if without_empty(template) else None,
@@ -71,7 +71,9 @@ def train_job(options: Json, runtime: Json | None) -> Job:
     manifest = merged(manifest, options["patch"])
     gang = gang_of(manifest, runtime) if runtime else None
     nodes = manifest["spec"].get("trainer", {}).get("numNodes") or _nodes_of(runtime or {})
-    return Job(manifest, gang, len(f"-{job_name}-0-{nodes - 1}-abcde"), owned, _doubts(gang, runtime or {}))
+    return Job(
+        manifest, gang, len(f"-{job_name}-0-{nodes - 1}-abcde"), owned, _doubts(gang, runtime or {}, options["queue"])
+    )
 
 
 def gang_of(job: Json, runtime: Json) -> Gang:
@@ -116,14 +118,16 @@ def _resource_changes(options: Json, gpu: str) -> Json:
     return without_empty({"cpu": options["cpu"], "memory": options["memory"], gpu: options["gpus_per_node"]})
 
 
-def _doubts(gang: Gang | None, runtime: Json) -> list[Finding]:
-    if not gang or gang.size < 2:
-        return []
-    if gang.queue is None:
+def _doubts(gang: Gang | None, runtime: Json, queue: str | None) -> list[Finding]:
+    if gang and gang.queue is None and (queue or gang.size > 1):
         message = (
             f"The runtime {runtime['metadata']['name']} does not use Volcano, so the job has no gang and no queue."
         )
-        return [Finding("no_gang", message, "Use a runtime that training_runtime made.", "warning")]
+        return [
+            Finding("no_gang", message, "Use a runtime that training_runtime made.", "error" if queue else "warning")
+        ]
+    if not gang or gang.size < 2:
+        return []
     if labels_of(runtime).get(FRAMEWORK) == "torch" and any("/mig-" in name for name in gang.request):
         return [Finding("nccl_on_mig", "NCCL does not run on MIG slices.", "Use the gloo backend.", "warning")]
     return []

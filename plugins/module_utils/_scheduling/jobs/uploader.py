@@ -5,6 +5,13 @@ from __future__ import annotations
 from ..._common.findings import FleetError, Json
 from ..._kube.pods import literal
 
+AWS_VARIABLES = {
+    "access_key": "AWS_ACCESS_KEY_ID",
+    "secret_key": "AWS_SECRET_ACCESS_KEY",
+    "endpoint": "AWS_ENDPOINT_URL",
+    "region": "AWS_DEFAULT_REGION",
+}
+
 _SIGNALS = "/run/gpufleet"
 
 # An init container runs once for a pod, so whatever DONE appears later is this pod's.
@@ -74,6 +81,8 @@ def add_uploader(template: Json, options: Json) -> None:
         {"name": "SILENCE", "value": "900" if restarts else "60"},  # the kubelet waits up to 300 s to restart
         {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"},
     ]
+    if not upload["access_key"]:  # else they are in the Secret
+        env += [{"name": name, "value": literal(upload[key])} for key, name in AWS_VARIABLES.items() if upload[key]]
     secret = [{"secretRef": {"name": upload["secret"]}}] if upload["secret"] else []
     uploader = {"name": "uploader", "command": ["sh", "-c", literal(_UPLOAD)], "env": env, **common}
     spec["containers"].append({**uploader, **({"envFrom": secret} if secret else {})})
