@@ -25,6 +25,7 @@ build_ignore:
   - bin
   - inventories/lab
   - molecule
+  - "*/__pycache__"
   - pyproject.toml
   - site.yml
   - tests

@@ -10,6 +10,7 @@ action_groups:
     - nccl_check
     - node_labels
     - supervised_run
+    - teardown
     - tf_job
     - train_job
     - training_runtime

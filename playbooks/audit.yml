@@ -2,5 +2,9 @@
 - name: Audit
   hosts: ~^gpu_(nodes|spares)$
   gather_facts: false
+  tags: audit
+  pre_tasks:
+    - name: Check the inventory
+      ansible.builtin.import_tasks: tasks/check_inventory.yml
   roles:
     - gpufleet.ops.audit

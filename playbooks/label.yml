@@ -2,5 +2,9 @@
 - name: Label the nodes
   hosts: ~^gpu_(nodes|spares)$
   gather_facts: false
+  tags: label
+  pre_tasks:
+    - name: Check the inventory
+      ansible.builtin.import_tasks: tasks/check_inventory.yml
   roles:
     - gpufleet.ops.gpu_node

@@ -2,5 +2,9 @@
 - name: Apply the queues and runtimes
   hosts: ~^gpu_(nodes|spares)$
   gather_facts: false
+  tags: schedule
+  pre_tasks:
+    - name: Check the inventory
+      ansible.builtin.import_tasks: tasks/check_inventory.yml
   roles:
     - gpufleet.ops.scheduling

@@ -11,19 +11,15 @@
 
 - name: Label the nodes
   ansible.builtin.import_playbook: label.yml
-  tags: label
 
 - name: Stage the datasets
   ansible.builtin.import_playbook: stage.yml
-  tags: stage
 
 - name: Apply the queues and runtimes
   ansible.builtin.import_playbook: schedule.yml
-  tags: schedule
 
 - name: Prove the network
   ansible.builtin.import_playbook: validate.yml
-  tags: validate
 
 # Not train.yml: a play in which every host fails is the last, and the report is wanted then too.
 - name: Train

@@ -2,5 +2,9 @@
 - name: Stage the datasets
   hosts: ~^gpu_(nodes|spares)$
   gather_facts: false
+  tags: stage
+  pre_tasks:
+    - name: Check the inventory
+      ansible.builtin.import_tasks: tasks/check_inventory.yml
   roles:
     - gpufleet.ops.datasets

@@ -2,5 +2,9 @@
 - name: Prove the network
   hosts: ~^gpu_(nodes|spares)$
   gather_facts: false
+  tags: validate
+  pre_tasks:
+    - name: Check the inventory
+      ansible.builtin.import_tasks: tasks/check_inventory.yml
   roles:
     - gpufleet.ops.nccl_validate

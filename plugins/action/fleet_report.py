@@ -12,7 +12,11 @@ class ActionModule(FleetAction):
     MODULE = "fleet_report"
 
     def defaults(self, fleet: Fleet) -> Json:
-        return {**fleet.cluster(), "tolerations": fleet.settings("gpufleet_pod").get("tolerations", [])}
+        return {
+            **fleet.cluster(),
+            **fleet.output_dir("audit"),
+            "tolerations": fleet.settings("gpufleet_pod").get("tolerations", []),
+        }
 
     def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
         return dict.fromkeys(fleet.batch, Audit(options, fleet, check_mode=bool(self._task.check_mode)).run())

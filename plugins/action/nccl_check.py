@@ -15,7 +15,8 @@ class ActionModule(FleetAction):
 
     def defaults(self, fleet: Fleet) -> Json:
         launcher = {} if fleet.has_kubernetes() else {"launcher": "ssh"}
-        return {**launcher, **fleet.cluster(), **fleet.settings("gpufleet_pod"), **fleet.settings("gpufleet_nccl")}
+        shared = {**fleet.cluster(), **fleet.output_dir("nccl")}
+        return {**launcher, **shared, **fleet.settings("gpufleet_pod"), **fleet.settings("gpufleet_nccl")}
 
     def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
         if options["logs"] is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -82,6 +83,11 @@ class Fleet:
         variables = self.task.variables_of(self.me)
         options = {name: variables.get(f"gpufleet_{name}") for name in ("kubeconfig", "context")}
         return {name: value for name, value in options.items() if value}
+
+    def output_dir(self, name: str) -> Json:
+        """The option that puts a report into its own folder under gpufleet_output_dir, if that is set."""
+        folder = self.task.variables_of(self.me).get("gpufleet_output_dir")
+        return {"output_dir": os.path.join(folder, name)} if folder else {}
 
     def identity(self, host: str) -> str:
         """With its address, as two inventories may use one name."""

@@ -26,6 +26,10 @@ class Variables:
     def __init__(self, templar: Any) -> None:
         self.templar = templar
 
+    @cached_property
+    def names(self) -> set[str]:
+        return set(self.templar.available_variables)
+
     def get(self, name: str, default: Any = None) -> Any:
         return self.templar.template(self.templar.available_variables.get(name, default))
 

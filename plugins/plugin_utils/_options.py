@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import difflib
 import json
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
-from ansible.module_utils.errors import UnsupportedError
 from ansible.plugins.loader import fragment_loader
 from ansible.utils.plugin_docs import get_docstring
 
@@ -20,13 +21,23 @@ def validated(module: str, options: Json) -> Json:
     """The options, converted to their types and with the defaults filled in, as plain data."""
     outcome = ArgumentSpecValidator(documented_spec(module)).validate(options)
     if outcome.error_messages:
-        problem = outcome.errors.msg.rstrip(".")
-        if isinstance(outcome.errors[0], UnsupportedError):
-            problem = f"there is no option {problem}"
-        fix = f"See `ansible-doc gpufleet.ops.{module}`."
+        problem, fix = outcome.errors.msg.rstrip("."), f"See `ansible-doc gpufleet.ops.{module}`."
+        if misspelt := next(_misspelt(documented_spec(module), options), None):
+            problem = f"there is no option {misspelt[0]}"
+            fix = f"Did you mean {misspelt[1][0]}? {fix}" if misspelt[1] else fix
         raise FleetError("bad_option", f"The options of {module} are wrong: {problem}.", fix)
     plain: Json = json.loads(json.dumps(outcome.validated_parameters, default=str))
     return plain
+
+
+def _misspelt(spec: Json, options: object) -> Iterator[tuple[str, list[str]]]:
+    """Each unknown option, with the one that it resembles."""
+    for each in options if isinstance(options, list) else [options]:
+        for name, value in each.items() if isinstance(each, Mapping) else ():
+            if name not in spec:
+                yield name, difflib.get_close_matches(str(name), spec, 1)
+            elif "options" in spec[name]:
+                yield from _misspelt(spec[name]["options"], value)
 
 
 @cache

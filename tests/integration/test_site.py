@@ -3,6 +3,8 @@
 import json
 import re
 
+import yaml
+
 from tests.lab import demo
 from tests.support.lab import codes
 
@@ -177,3 +179,30 @@ def test_an_inventory_that_would_be_half_ignored_is_refused(lab):
     assert (ungrouped.status, "no host in the group gpu_nodes" in ungrouped.output) == (2, True)
     per_host = lab.scratch("[gpu_nodes]\na\nb gpufleet_runs=\"[{'name': 'x'}]\"\n", ".ini")
     assert "gpufleet_runs differs between hosts" in lab.site("-i", per_host, "--tags=train").output
+
+
+def test_a_misspelt_key_is_refused_before_anything_changes(lab):
+    lab.kubectl("label", "node", "node1", "gpu.count-")
+    writes = len(lab.writes())
+    ran = lab.site(gpufleet_runs=[{"name": "late", "comand": ["train.py"]}])
+    assert (ran.status, ran.changed(), len(lab.writes())) == (2, [], writes)
+    assert "no option comand. Fix: Did you mean command?" in " ".join(ran.output.split())
+    lab.site("--tags=label").succeeded()
+
+
+def test_an_ini_inventory_as_people_write_it_gives_the_same(lab):
+    known = yaml.safe_load((lab.state / "inventory/hosts.yml").read_text())["all"]
+    nodes = known["children"]["gpu_nodes"]
+    lines = [
+        "[gpu_nodes]",
+        *(f"{name}  " + " ".join(map("=".join, own.items())) for name, own in nodes["hosts"].items()),
+    ]
+    lines += ["", "[gpu_nodes:vars]", *map(" = ".join, nodes["vars"].items()), "gpufleet_kubernetes=yes"]
+    lines += [
+        "gpufleet_health={'expected_ports': '8', 'min_memlock_mib': '0', 'min_shm_mib': 0, 'max_nvme_percent': 100}"
+    ]
+    lines += ["gpufleet_staging={'min_free_percent': '0'}", "gpufleet_topology=no"]
+    archive = {"src": known["vars"]["lab_cifar10_url"], "checksum": known["vars"]["lab_cifar10_checksum"].upper()}
+    lines += [f"gpufleet_datasets={[{**archive, 'dest': '/home/ubuntu/cifar-10-batches-py/'}]}"]
+    inventory = lab.scratch("\r\n".join(lines), ".ini")
+    assert lab.site("-i", inventory, "--tags=label,stage,schedule").succeeded().changed() == []

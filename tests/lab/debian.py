@@ -22,6 +22,7 @@ PROGRAM_OF_PACKAGE = {
     "openssh-client": "ssh",
     "openssh-server": "sshd",
     "runc": "runc",
+    "sudo": "sudo",
 }
 UNITS_OF_PACKAGE = {"containerd": ["containerd.service"], "openssh-server": ["ssh.service", "ssh.socket"]}
 

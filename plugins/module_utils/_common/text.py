@@ -35,6 +35,11 @@ def last_line(text: str, most: int = 300) -> str:
     return lines[-1].strip()[:most] if lines else ""
 
 
+def is_one_line(command: Sequence[str]) -> bool:
+    """What `-a "command='train.py --epochs 3'"` gives, as Ansible splits a list only at commas."""
+    return len(command) == 1 and " -" in command[0]
+
+
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]

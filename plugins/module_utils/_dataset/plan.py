@@ -15,6 +15,8 @@ from .manifest import Manifest, tree_digest
 
 _FILE_COST = 64 << 10  # a request costs about as much as this many bytes
 
+MOST_FILES = 5_000_000  # each takes some 2 kB of the node's memory
+
 
 class Item(NamedTuple):
     size: int
@@ -41,6 +43,9 @@ class Plan:
     def of_listing(cls, items: dict[str, Item], origin: str) -> Plan:
         if not items:
             raise FleetError("origin_empty", f"{origin} holds no files.", "Check src; it must name a whole folder.")
+        if len(items) > MOST_FILES:
+            message = f"{origin} holds {len(items):,} files, and a dataset may have {MOST_FILES:,}."
+            raise FleetError("too_large", message, "Pack it into shards, or stage its folders as several datasets.")
         listing = hashlib.sha256()
         for path in sorted(items):
             listing.update(json.dumps([path, items[path].size, items[path].tag]).encode())

@@ -9,6 +9,8 @@ from .api import MANAGED_BY, MANAGER, Api, ApiError
 from .config import CONNECTION_OPTIONS
 from .kinds import SECRET, Kind
 
+ADOPTED = "gpufleet.ops/adopted"  # someone else made it, so a teardown leaves it
+
 OBJECT_OPTIONS: Json = {
     **CONNECTION_OPTIONS,
     "name": {"type": "str", "required": True},
@@ -26,6 +28,8 @@ def reconcile(
         if _content(api.apply(kind, wanted, force=True, dry_run=True)) == _content(live):
             return {"changed": False, "object": without_bookkeeping(live)}
         require_ours(kind, live, adopt=adopt)
+        if not is_ours(live) or ADOPTED in live["metadata"]["labels"]:
+            wanted["metadata"]["labels"][ADOPTED] = "true"
     try:
         applied = api.apply(kind, wanted, force=adopt, dry_run=check_mode)
     except ApiError as error:
@@ -90,7 +94,7 @@ def without_bookkeeping(manifest: Json) -> Json:
 
 def _content(manifest: Json) -> Json:
     metadata = manifest["metadata"]
-    labels = {key: value for key, value in metadata.get("labels", {}).items() if key != MANAGED_BY}
+    labels = {key: value for key, value in metadata.get("labels", {}).items() if key not in (MANAGED_BY, ADOPTED)}
     content = {"labels": labels, "annotations": metadata.get("annotations")}
     content.update({part: manifest.get(part) for part in ("spec", "data")})
     return {key: value for key, value in content.items() if value}

@@ -15,7 +15,7 @@ _STRICTNESS = {"any": 0, "rdma": 1, "gdrdma": 2}
 _TRIES = 5
 
 
-def _failed_requirement(node: Json) -> str | None:
+def failed_requirement(node: Json) -> str | None:
     return next(
         (taint.get("value", "") for taint in node.get("spec", {}).get("taints", []) if taint["key"] == TAINT), None
     )
@@ -25,7 +25,7 @@ def plan(
     nodes: dict[str, Json], bad: list[str], good: list[str], most_percent: float, require: str
 ) -> tuple[dict[str, bool], Finding | None]:
     """Whether each Node that must change goes in or comes out, and the reason if none may go in."""
-    inside = {name: failed for name, node in nodes.items() if (failed := _failed_requirement(node)) is not None}
+    inside = {name: failed for name, node in nodes.items() if (failed := failed_requirement(node)) is not None}
     changes = {
         name: False for name in good if name in inside and _STRICTNESS[require] >= _STRICTNESS.get(inside[name], 0)
     }

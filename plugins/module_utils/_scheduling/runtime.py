@@ -35,7 +35,7 @@ def ensure_runtime(api: Api, options: Json, *, check_mode: bool) -> Json:
     )
     stored = api.get(CONFIG_MAP, **scripts["metadata"]) if options["scripts"] or options["state"] == "absent" else None
     if options["state"] == "absent":
-        if live and (users := _jobs_using(api, live)):
+        if live and (users := jobs_using(api, live)):
             message = f"The runtime {options['name']} is in use by {some(users, 4)}."
             raise FleetError("runtime_busy", message, "Wait for them to end, or remove them.")
         ours = stored if stored and is_ours(stored) and not options["scripts_config_map"] else None
@@ -47,7 +47,7 @@ def ensure_runtime(api: Api, options: Json, *, check_mode: bool) -> Json:
     # A runtime is only a template, and what it lacks may come before the first job does.
     findings = volcano_findings(gang_of_runtime(wanted), cluster, f"the runtime {options['name']}")
     findings = [each.as_warning() if each.severity == "error" else each for each in findings]
-    if live and options["scripts"] and results[0]["changed"] and (users := _jobs_using(api, live)):
+    if live and options["scripts"] and results[0]["changed"] and (users := jobs_using(api, live)):
         message = (
             f"The runtime's scripts have changed under {some(users, 4)}, which run the new ones when they restart."
         )
@@ -105,7 +105,7 @@ def is_trainer(replicated_job: Json) -> bool:
     return labels_of(replicated_job["template"]).get(_STEP) == "trainer"
 
 
-def _jobs_using(api: Api, runtime: Json) -> list[str]:
+def jobs_using(api: Api, runtime: Json) -> list[str]:
     wanted = runtime["kind"], runtime["metadata"]["name"]
     return [
         "{namespace}/{name}".format(**job["metadata"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable
+from itertools import permutations
 
 from .._common.findings import Finding, FleetError, Json, Severity
 from .._kube.api import Api
@@ -102,6 +103,28 @@ def ensure_features(api: Api, options: Json, *, check_mode: bool) -> Json:
     if not check_mode:
         api.merge(CONFIG_MAP, name, {"metadata": metadata, "data": {_KEY: new}}, namespace)
     return {"changed": True, "configuration": after, "diff": {"before": old, "after": new, "after_header": name}}
+
+
+def restore(api: Api, options: Json, *, check_mode: bool) -> Json:
+    """Puts back the site's own text, unless the site has changed it since."""
+    name, namespace = options["volcano_config_map"], options["volcano_namespace"]
+    live = api.get(CONFIG_MAP, name, namespace)
+    original = ((live or {}).get("metadata", {}).get("annotations") or {}).get(ORIGINAL)
+    if not live or original is None:
+        return {"changed": False, "findings": []}
+    now, before = _parsed(live, options), _parsed({"data": {_KEY: original}}, options)
+    packed = _words((_plugins(now).get("binpack", {}).get("arguments") or {}).get("binpack.resources"))
+    features = [each for each in _FEATURES if each == "gpu_packing" or has(now, each)]
+    if not any(with_features(before, order, packed) == now for order in permutations(features)):
+        message = f"{namespace}/{name} was edited after gpufleet.ops changed it, so it stays as it is."
+        return {
+            "changed": False,
+            "findings": [Finding("left_in_place", message, f"Its first text is in {ORIGINAL}.", "warning")],
+        }
+    if not check_mode:
+        metadata = {"resourceVersion": live["metadata"]["resourceVersion"], "annotations": {ORIGINAL: None}}
+        api.merge(CONFIG_MAP, name, {"metadata": metadata, "data": {_KEY: original}}, namespace)
+    return {"changed": True, "findings": []}
 
 
 def _parsed(config_map: Json | None, options: Json) -> Json:

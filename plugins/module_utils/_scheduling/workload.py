@@ -73,6 +73,8 @@ def script_files(scripts: Json) -> dict[str, str]:
         raise FleetError("bad_option", f"A script is named {bad[0]!r}.", "Use a plain file name, without folders.")
     if bad := [name for name, content in scripts.items() if not isinstance(content, str)]:
         raise FleetError("bad_option", f"The script {bad[0]} is no text.", "Give each file's content as a string.")
+    if (size := sum(len(content.encode()) for content in scripts.values())) > 1 << 20:
+        raise FleetError("too_large", f"The scripts have {size:,} bytes, and may have 1 MiB.", "Put them in the image.")
     return dict(scripts)
 
 

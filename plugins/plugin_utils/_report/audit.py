@@ -35,11 +35,12 @@ class Audit:
 
     def run(self) -> Json:
         in_cluster, labels = self._tried(self._cluster) or (None, {})
+        nccl = {**self._fleet.output_dir("nccl"), **self._fleet.settings("gpufleet_nccl")}
         evidence = Evidence(
             hosts=self._fleet.play_hosts(),
             capacity=in_cluster,
             labels=labels,
-            nccl=self._tried(Records(self._fleet.settings("gpufleet_nccl").get("output_dir")).latest_report),
+            nccl=self._tried(Records(nccl.get("output_dir")).latest_report),
             runs=self._tried(self._runs) or [],
             gaps=self._gaps,
         )

@@ -24,9 +24,11 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.settings import
 _REPORT_EVERY = 60  # seconds, while waiting for a run
 
 
-def on_orchestrator(fleet: Fleet, function: Callable[..., Json], **arguments: object) -> Json:
+def on_orchestrator(
+    fleet: Fleet, function: Callable[..., Json], *, module: str = "gpufleet.ops._run_control", **arguments: object
+) -> Json:
     host = next(iter(fleet.group("orchestrator")), "localhost")
-    results = fleet.task.run_module("gpufleet.ops._run_control", {host: request(function, **arguments)}, as_task=False)
+    results = fleet.task.run_module(module, {host: request(function, **arguments)}, as_task=False)
     result = results[host]
     result.pop("ansible_facts", None)  # the orchestrator's, not the task's host's
     return result if "findings" in result else failure(findings_of(host, result))

@@ -6,7 +6,7 @@ import re
 from urllib.parse import urlsplit
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError, Json
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import some
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import is_one_line, some
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._bundle import bundle
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import validated
@@ -39,6 +39,8 @@ def problem_with(options: Json) -> str | None:
     hosts = options["hosts"]
     if not hosts or not options["command"]:
         return "needs hosts and a command"
+    if is_one_line(options["command"]):
+        return "has its command as one string, and needs a list of words (with -a, commas between them)"
     if len(set(hosts)) < len(hosts):
         return "names a host twice"
     if not re.fullmatch(r"[1-9]\d*|gpu|cpu|auto", options["nproc_per_node"]):

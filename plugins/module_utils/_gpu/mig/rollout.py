@@ -17,7 +17,7 @@ from .layouts import DISABLED, Goal, advertised, goal_for
 from .progress import CONFIG, STATE, Change, is_reached, state_of
 
 _POLL = 1
-_SCOPE = "gpu-mig"
+SCOPE = "gpu-mig"
 
 
 class Rollout:
@@ -78,7 +78,7 @@ class Rollout:
             raise FleetError("mig_manager_missing", f"No MIG manager runs on {name}.", fix)
         # The operator sets all-disabled by itself, so that is nobody's choice.
         adopt = self._options["adopt"] or self._layout(name) == DISABLED
-        for finding in plan_labels(metadata, {CONFIG: goal.layout}, _SCOPE, adopt=adopt).findings:
+        for finding in plan_labels(metadata, {CONFIG: goal.layout}, SCOPE, adopt=adopt).findings:
             raise FleetError(finding.code, finding.message, finding.fix)
 
     def _roll(self, goals: dict[str, Goal], width: int) -> None:
@@ -114,7 +114,7 @@ class Rollout:
             if not self._idle([name]):
                 return None
             metadata = {"name": name, "uid": node["metadata"]["uid"], "labels": {CONFIG: goal.layout}}
-            self._api.apply(NODE, NODE.manifest(metadata), manager=manager_of(_SCOPE), force=True)
+            self._api.apply(NODE, NODE.manifest(metadata), manager=manager_of(SCOPE), force=True)
         except FleetError as error:
             self._fail(name, error.finding)
             return None

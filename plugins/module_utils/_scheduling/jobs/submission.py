@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..._common.findings import Finding, FleetError, Json, errors
-from ..._common.text import some
+from ..._common.text import is_one_line, some
 from ..._kube.api import Api
 from ..._kube.kinds import JOB_SET, NAMESPACE, POD_GROUP, Kind
 from ..._kube.reconcile import (
@@ -86,6 +86,8 @@ def ensure_job(
     lasting: Lasting | None = None,
 ) -> Json:
     name, namespace = options["name"], options["namespace"]
+    if is_one_line(options["command"] or []):
+        raise FleetError("bad_option", f"The command of {name} is one string.", "Give a list of words.")
     lasting = lasting or Lasting([], lambda _: [])
     live = api.get(kind, name, namespace)
     if options["state"] == "absent":
@@ -199,7 +201,7 @@ def _submit(
     if check_mode:
         return {**combined(results), "job": wanted}
     if live:
-        _delete(api, kind, live)
+        delete_job(api, kind, live)
     made = api.create(kind, wanted)
     if made is None:
         raise FleetError("api_conflict", f"Someone else has just made the {kind.name} {options['name']}.", "Run again.")
@@ -232,7 +234,7 @@ def _remove(api: Api, kind: Kind, live: Json | None, options: Json, check_mode: 
         return {"changed": False}
     require_ours(kind, live, adopt=options["adopt"])
     if not check_mode:
-        _delete(api, kind, live)
+        delete_job(api, kind, live)
     return {"changed": True, "diff": difference(kind, live, None)}
 
 
@@ -250,7 +252,7 @@ def _free_the_queue(api: Api, kind: Kind, job: Json, check_mode: bool) -> list[J
     return []
 
 
-def _delete(api: Api, kind: Kind, live: Json) -> None:
+def delete_job(api: Api, kind: Kind, live: Json) -> None:
     """Returns when what it owned is gone too, as the next job's would have those names.
 
     Deleting in the foreground would never end: Trainer makes the JobSet again for as long as the TrainJob exists.

@@ -1,0 +1,97 @@
+# What each playbook needs. Bind those that the account is to run; site.yml needs all but the last.
+# Server-side apply needs patch, and create for what does not exist yet.
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpufleet-label
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  # Before repartitioning.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpufleet-stage
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpufleet-schedule
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
+  # Volcano's configuration, and runtimes' scripts.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list]}
+  - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [get, create, delete]}
+  - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, create, patch, delete]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [clustertrainingruntimes, trainingruntimes], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpufleet-validate
+rules:
+  # get and patch only for quarantine.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [pods, events], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [services], verbs: [create, patch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, patch, delete]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, create, patch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpufleet-train
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  # A supervised run's placeholders. The rest is for jobs.
+  - {apiGroups: [""], resources: [pods], verbs: [list, create, patch, delete]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [namespaces, pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, delete]}
+  - {apiGroups: [""], resources: [secrets, persistentvolumeclaims], verbs: [get, create, patch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
+  - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, create, delete]}
+  - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [clustertrainingruntimes, trainingruntimes], verbs: [get, list]}
+  - {apiGroups: [trainer.kubeflow.org, kubeflow.org], resources: [trainjobs, tfjobs], verbs: [get, list, create, delete]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpufleet-audit
+rules:
+  # free_count_label also needs gpufleet-stage.
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpufleet-teardown
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [pods, services, secrets, persistentvolumeclaims], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, patch, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, delete]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, delete]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues, podgroups], verbs: [get, list, delete]}
+  - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [list, delete]}
+  - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, delete]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [clustertrainingruntimes, trainingruntimes], verbs: [list, delete]}
+  - {apiGroups: [trainer.kubeflow.org, kubeflow.org], resources: [trainjobs, tfjobs], verbs: [get, list, delete]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}

@@ -1,0 +1,44 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ansible.errors import AnsibleUndefinedVariable
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, Json
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import outcome
+from ansible_collections.gpufleet.ops.plugins.plugin_utils import _declarations
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
+
+_BY_HOST = ("gpufleet_datasets", "gpufleet_health", "gpufleet_staging")
+
+
+class ActionModule(FleetAction):
+    MODULE = "inventory_check"
+
+    def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
+        result = outcome(lambda: {"changed": False, "findings": list(dict.fromkeys(_faults(fleet)))})
+        return dict.fromkeys(fleet.batch, result)
+
+
+def _faults(fleet: Fleet) -> Iterator[Finding]:
+    if len(fleet.batch) > _declarations.MOST_HOSTS:
+        message = f"The play has {len(fleet.batch):,} hosts, and may have {_declarations.MOST_HOSTS:,}."
+        yield Finding("too_large", message, "Use --limit, or an inventory for each cluster.")
+        return
+    judged, names = set(), set[str]()
+    for host in fleet.batch:
+        variables = fleet.task.variables_of(host)
+        names.update(variables.names)
+        wanted = {*_declarations.LISTS, *_declarations.MAPPINGS} if host == fleet.me else set(_BY_HOST)
+        for name in sorted(wanted & variables.names):
+            try:
+                value = variables.get(name)
+            except AnsibleUndefinedVariable:
+                continue
+            if (key := (name, repr(value))) not in judged:
+                judged.add(key)
+                yield from _declarations.faults_in(name, value)
+    yield from _declarations.likely_misspelt(names)

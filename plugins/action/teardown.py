@@ -1,0 +1,18 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._teardown import tear_down
+
+
+class ActionModule(FleetAction):
+    MODULE = "teardown"
+
+    def defaults(self, fleet: Fleet) -> Json:
+        return {**fleet.cluster(), **fleet.settings("gpufleet_volcano_location")}
+
+    def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
+        return tear_down(options, fleet, check_mode=bool(self._task.check_mode))

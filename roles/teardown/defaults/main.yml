@@ -1,0 +1,3 @@
+---
+teardown_datasets: false
+teardown_checkpoints: false
