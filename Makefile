@@ -6,7 +6,7 @@ LINK := .collections/ansible_collections/gpufleet/ops
 export AWS_EC2_METADATA_DISABLED := true
 
 .NOTPARALLEL:
-.PHONY: help install checks setup demo bench test lint test-unit test-trainkit test-integration molecule
+.PHONY: help install checks setup demo bench test lint test-unit test-trainkit test-integration molecule docs galaxy sanity
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' Makefile
@@ -27,7 +27,7 @@ test: lint test-unit test-trainkit test-integration molecule ## Set up, then run
 lint: checks ## Run ruff, mypy and ansible-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/python -m mypy -p ansible_collections.gpufleet.ops.plugins -p trainkit -p tests.lab -p tests.benchmarks
+	$(BIN)/python -m mypy -p ansible_collections.gpufleet.ops.plugins -p trainkit -p tests.lab -p tests.benchmarks -p tests.manual
 	PATH="$$PWD/$(BIN):$$PATH" ansible-lint
 
 test-unit: checks ## Run the tests that need no lab
@@ -43,6 +43,20 @@ molecule: export LAB_DIR := .lab/molecule
 molecule: setup ## Run the roles on a fresh lab, twice
 	bin/lab down
 	bin/lab up --nodes 2 && bin/lab exec -- molecule test; status=$$?; bin/lab down; exit $$status
+
+docs: checks ## Write the manual's reference and finding codes from the code
+	$(BIN)/python -m tests.manual
+
+galaxy: .lab/packaging/.installed ## Run galaxy-importer and the antsibull-docs lint on the built tarball
+	PATH="$$PWD/.lab/packaging/bin:$$PATH" tests/packaging/check galaxy
+
+sanity: install ## Run ansible-test sanity, which needs the internet
+	PATH="$$PWD/$(BIN):$$PATH" tests/packaging/check sanity
+
+.lab/packaging/.installed: tests/packaging/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	@touch $@
 
 bench: setup .lab/peers/.installed ## Check the speed targets against their peers; ONLY=NAME picks one
 	$(BIN)/python -m tests.benchmarks $(ONLY)

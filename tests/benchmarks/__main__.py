@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.benchmarks import capacity, datasets, labels, nccl, training
+from tests.benchmarks import capacity, datasets, labels, nccl, site, training
 
 BENCHMARKS = {
     "labels": labels.measure,
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "survival": training.measure_survival,
     "checkpoint": training.measure_checkpoint,
     "capacity": capacity.measure,
+    "site": site.measure,
 }
 
 

@@ -145,7 +145,7 @@ def test_the_example_inventory_passes_the_real_crds(lab):
         "dataset_missing",
         "topology_missing",
     ]
-    ignored = [*too_small, "network_attachment_missing"]
+    ignored = [*too_small, "network_attachment_missing", "secret_missing"]
     lab.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ml"}})
     tasks = [
         {
@@ -159,9 +159,8 @@ def test_the_example_inventory_passes_the_real_crds(lab):
             ("tf_job", "tf_jobs", "gpufleet_pod", {"wait": False, "ignore_checks": ignored}),
         )
     ]
-    keys = {"vault_s3_access_key": "key", "vault_s3_secret_key": "s3cr3t"}
-    lab.play("localhost", *tasks, flags=files, **keys).succeeded()
-    assert lab.play("localhost", *tasks, flags=files, **keys).succeeded().changed() == []
+    lab.play("localhost", *tasks, flags=files).succeeded()
+    assert lab.play("localhost", *tasks, flags=files).succeeded().changed() == []
     lab.kubectl("delete", "trainjobs,tfjobs,clustertrainingruntimes", "--all", "--all-namespaces")
 
 

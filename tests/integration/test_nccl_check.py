@@ -162,3 +162,13 @@ def test_a_users_own_program_can_stand_in_for_the_probe(lab):
 
 def test_a_misspelt_option_is_refused(lab):
     assert "there is no option timeuot" in lab.module("node1", "nccl_check", timeuot=3).result["msg"]
+
+
+def test_one_dead_node_among_six_stops_no_other(lab):
+    with lab.fault("node5", "cut"):
+        ran = lab.site("--skip-tags=train")
+    (summary,) = ran.task("Summary").values()
+    assert ran.status != 0
+    assert "Failed    node5; see the messages above" in summary["msg"]
+    assert sum("verified on 5 nodes" in line for line in summary["msg"]) == 2
+    assert any("pass over socket on node1, node2, node3, node6" in line for line in summary["msg"])

@@ -165,7 +165,7 @@ def test_a_dataset_for_some_hosts_comes_and_goes_with_its_label(lab):
 
 
 def test_the_example_inventory_is_accepted_by_the_real_crds(lab):
-    ran = lab.site("-i", "inventories/example", "--tags=schedule", "--check", gpufleet_volcano={}).succeeded()
+    ran = lab.site("-i", "inventories/example", "--tags=schedule", "--check", gpufleet_topology=True).succeeded()
     runtimes = [each["runtime"] for each in ran.task("Apply the runtimes")["gpu01"]["results"]]
     assert [each["metadata"]["name"] for each in runtimes] == [
         "tensorflow-distributed-volcano",

@@ -9,13 +9,14 @@ from tests.lab.errors import LabError, say
 from tests.lab.paths import OPT, PARTS, STORE, write
 
 CHANNEL = "conda-forge"
+OLDEST_PYTHON = "python 3.9.*"  # all that the collection may expect of a node
 CACHE = STORE / "cache"
 # Written last, so that an interrupted installation does not count.
 INSTALLED_SPECS = PARTS / "installed-specs"
 
 
 def wanted_specs() -> list[str]:
-    return [*_lines("parts.txt"), *_lines("wheels.txt")]
+    return [*_lines("parts.txt"), OLDEST_PYTHON, *_lines("wheels.txt")]
 
 
 def _lines(name: str) -> list[str]:
@@ -35,7 +36,8 @@ def install() -> None:
     INSTALLED_SPECS.unlink(missing_ok=True)
     shutil.rmtree(PARTS, ignore_errors=True)
     try:
-        _solve_and_link(specs)
+        _solve_and_link(specs, ".")
+        _solve_and_link([OLDEST_PYTHON], "oldest")
     except Exception as error:  # rattler's exceptions share no base class
         raise LabError(f"installing from {CHANNEL} failed; run the set-up again to resume: {error}") from error
     _add_wheels()
@@ -44,7 +46,7 @@ def install() -> None:
     write(INSTALLED_SPECS, "\n".join(wanted_specs()))
 
 
-def _solve_and_link(specs: list[str]) -> None:
+def _solve_and_link(specs: list[str], folder: str) -> None:
     import asyncio  # these two are slow to import, and needed once
 
     import rattler
@@ -57,7 +59,11 @@ def _solve_and_link(specs: list[str]) -> None:
     )
     records = asyncio.run(solving)
     linking = rattler.install(
-        records, PARTS, cache_dir=CACHE / "packages", alternative_target_prefix=OPT, show_progress=False
+        records,
+        PARTS / folder,
+        cache_dir=CACHE / "packages",
+        alternative_target_prefix=OPT / folder,
+        show_progress=False,
     )
     asyncio.run(linking)
 
@@ -73,8 +79,7 @@ def _add_wheels() -> None:
 def _precompile() -> None:
     """Nodes mount the parts read-only, so Python would otherwise compile PyTorch at every import."""
     say("precompiling PyTorch and TensorFlow")
-    libraries = {folder.resolve() for folder in PARTS.glob("lib/python3.*")}
-    # Some packages ship files for other versions of Python, so failures are expected.
-    subprocess.run(
-        [PARTS / "bin/python3", "-I", "-W", "ignore", "-m", "compileall", "-qq", "-j0", *libraries], check=False
-    )
+    for prefix in (PARTS, PARTS / "oldest"):
+        libraries = {folder.resolve() for folder in prefix.glob("lib/python3.*")}
+        # Some packages ship files for other versions of Python, so failures are expected.
+        subprocess.run([prefix / "bin/python3", "-I", "-W", "ignore", "-m", "compileall", "-qq", "-j0", *libraries])

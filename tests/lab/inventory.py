@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from tests.lab import images, ssh
-from tests.lab.paths import CHECKOUT, INVENTORY, SSH_KEY, write
+from tests.lab.paths import CHECKOUT, INVENTORY, OPT, SSH_KEY, write
 from tests.lab.shape import Node, Shape
 
 
@@ -15,7 +15,7 @@ def describe(shape: Shape, datasets: Mapping[str, str]) -> dict[str, Any]:
         "ansible_user": "root",
         "ansible_ssh_private_key_file": str(SSH_KEY),
         "ansible_ssh_common_args": " ".join(ssh.CLIENT_OPTIONS),
-        "ansible_python_interpreter": "/usr/local/bin/python3",
+        "ansible_python_interpreter": f"{OPT}/oldest/bin/python3",
     }
     variables = {
         "lab_kubernetes": shape.kubernetes,

@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Report the fleet's health, capacity and cost
+    description: Reads each host's health, writes the JSON report and the page, and prints a summary.
     options:
       audit_options:
         description:

@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Read each node's hardware and label its Kubernetes Node
+    description: Reads and checks each host's hardware, applies MIG layouts, and labels the Nodes.
     options:
       gpu_node_kubernetes:
         description:

@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Prove the path between the nodes, and fail those that cannot train
+    description: Runs the NCCL check across the play's hosts, and stops those that fail it.
     options:
       nccl_validate_enabled:
         description:

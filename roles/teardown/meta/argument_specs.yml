@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Remove what the collection made
+    description: Stops the runs, and removes the collection's files, objects and labels.
     options:
       teardown_datasets:
         description: Also remove the declared datasets.

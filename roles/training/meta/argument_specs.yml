@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Launch the declared runs and jobs
+    description: Launches supervised runs, submits TrainJobs and TFJobs, and waits for those that ask for it.
     options:
       training_runs:
         description:

@@ -29,6 +29,7 @@ gpufleet_tf_jobs:
     upload:
       destination: s3://tf-result-bucket/job-{pod}
       secret: objstore-cred
-      endpoint: https://s3.example.com
-      access_key: "{{ vault_s3_access_key }}"
-      secret_key: "{{ vault_s3_secret_key }}"
+      # With these, the Secret is made for you:
+      # endpoint: https://s3.example.com
+      # access_key: "{{ vault_s3_access_key }}"
+      # secret_key: "{{ vault_s3_secret_key }}"

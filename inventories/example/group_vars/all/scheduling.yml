@@ -1,7 +1,8 @@
 ---
-# These two change the whole cluster's scheduling, so they are off unless you set them.
-gpufleet_volcano: {gpu_packing: true, reclaim: true, topology: true}  # the options of volcano_scheduler
-gpufleet_topology: true  # HyperNodes from gpu_rack
+# These two change how the whole cluster schedules, so they are off unless you set them.
+# The hard topology of the runtimes below needs both.
+# gpufleet_volcano: {gpu_packing: true, reclaim: true, topology: true}  # the options of volcano_scheduler
+# gpufleet_topology: true  # HyperNodes from gpu_rack
 
 # Each entry holds the options of volcano_queue.
 gpufleet_queues:
