@@ -33,12 +33,12 @@
             name: gpufleet.ops.training
           tags: train
       always:
-        - name: Audit
-          ansible.builtin.import_role:
-            name: gpufleet.ops.audit
-          tags: audit
         - name: Summary
           ansible.builtin.debug:
             msg: "{{ ansible_play_hosts_all | gpufleet.ops.fleet_summary(hostvars, ansible_play_hosts) }}"
           run_once: true
           tags: always
+        - name: Audit
+          ansible.builtin.import_role:
+            name: gpufleet.ops.audit
+          tags: audit
