@@ -13,13 +13,15 @@ import pytest
 from tests.lab import ssh
 from tests.lab.paths import CHECKOUT, INVENTORY, SSH_KEY
 from tests.support.jobs import POD, upload_to
-from tests.support.lab import running_lab
+from tests.support.lab import needs_root, running_lab
 
 BIN = CHECKOUT / ".venv/bin"
 PLAYBOOKS = ("label", "stage", "schedule", "validate", "train", "audit")
 SMALL = {"lab_training_steps": 25, "gpufleet_topology": True, "gpufleet_volcano": {"reclaim": True}}
 THEIR_CONFIG = "# ours\nactions: enqueue, allocate\ntiers: [{plugins: [{name: gang}]}]\n"
 LEFT = "find /home/ubuntu /mnt/nvme /root/.local -mindepth 1 -not -type d 2>/dev/null; true"
+
+pytestmark = needs_root
 
 
 @pytest.fixture(scope="module")

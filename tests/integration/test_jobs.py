@@ -6,7 +6,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._kube.patch import me
 from tests.lab.paths import CHECKOUT
 from tests.lab.processes import wait_until
 from tests.support.jobs import CIFAR10, POD, UNTHROTTLED, in_s3, offer_volume, upload_to
-from tests.support.lab import codes
+from tests.support.lab import codes, needs_root
 
 GPU = "nvidia.com/gpu"
 
@@ -67,6 +67,7 @@ def test_a_job_is_checked_submitted_once_and_replaced_only_when_asked(lab, runti
     ]
 
 
+@needs_root
 def test_two_tensorflow_workers_train_through_the_helper(lab, runtime):
     command = ["python3", "-m", "trainkit.examples.cifar10_tensorflow"]
     options = {"name": "tf", "runtime": "jobs", "num_nodes": 2, "command": command, "env": {"EPOCHS": 3}}
@@ -101,6 +102,7 @@ UPLOADS = {
 }
 
 
+@needs_root
 def test_the_uploader(lab):
     lab.on("node4", "mkdir -p /mnt/nvme/stale-done; touch /mnt/nvme/stale-done/DONE")
     calls = [

@@ -21,7 +21,9 @@ from tests.lab.processes import wait_until
 from tests.support import lab as support
 from tests.support.lab import LAB
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the lab needs root")
+pytestmark = pytest.mark.skipif(
+    os.geteuid() != 0, reason="these look at cgroups, kubelets and other users, which need root"
+)
 
 DETACH = "setsid sleep 1000 </dev/null >/dev/null 2>&1 &"
 SYSCTLS = ("vm/overcommit_memory", "kernel/panic", "kernel/panic_on_oops", "kernel/hostname", "net/ipv4/ip_forward")
@@ -288,3 +290,14 @@ def test_a_folder_with_other_files_is_left_alone(idle):
     assert "new or empty folder" in idle.refusal("up")
     idle("down")
     assert os.listdir(idle.state) == ["thesis.tex"]
+
+
+def test_where_kubelets_cannot_start_it_does_without(idle):
+    containerd = idle.state / "nodes/node1/upper/etc/containerd/config.toml"
+    with subprocess.Popen([LAB, "up", "--nodes", "1"], env=idle.variables, stderr=subprocess.PIPE, text=True) as up:
+        wait_until(containerd.exists, "the node is not installed")
+        containerd.write_text("broken")
+        said = up.stderr.read()
+    assert (up.returncode, "the kubelets cannot start" in said, "no pod runs" in said) == (0, True, True)
+    assert idle.get("node", "node1")["status"]["allocatable"]["nvidia.com/gpu"] == "8"
+    assert "kubelet" not in idle.processes().values()

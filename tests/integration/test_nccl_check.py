@@ -10,7 +10,7 @@ import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common import processes
 from tests.lab.processes import wait_until
-from tests.support.lab import codes, running_lab
+from tests.support.lab import codes, needs_root, running_lab
 
 PROBE_PROCESSES = "grep -lsz ^GPUFLEET_PROBE_SETTINGS /proc/[0-9]*/environ || true"
 # Python imports this in every process of a probe whose PYTHONPATH has it.
@@ -23,6 +23,8 @@ if os.environ.get("RANK") == "1":
     real = dist.all_reduce
     dist.all_reduce = lambda tensor, *op: real(tensor if op else tensor.add_(1), *op)
 """
+
+pytestmark = needs_root
 
 
 @pytest.fixture(scope="module")

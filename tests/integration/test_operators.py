@@ -6,12 +6,14 @@ import pytest
 
 from tests.lab.processes import wait_until
 from tests.support.jobs import CIFAR10, POD, UNTHROTTLED, in_s3, offer_volume, upload_to
-from tests.support.lab import codes, running_lab
+from tests.support.lab import codes, needs_root, running_lab
 
 GPU = "nvidia.com/gpu"
 RUNTIME = {**POD, "queue": "real", "num_nodes": 2, "datasets": CIFAR10, "pod_patch": UNTHROTTLED}
 OUTPUT = {"host_path": "/mnt/nvme", "mount_path": "/output", "read_only": False}
 SLEEP = {"command": ["sh", "-c", "trap exit TERM; sleep 3000 & wait"]}
+
+pytestmark = needs_root
 
 
 @pytest.fixture(scope="module")

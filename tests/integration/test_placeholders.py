@@ -1,7 +1,7 @@
 """The pods that hold a supervised run's GPUs, on the real kubelets."""
 
 from tests.lab.processes import wait_until
-from tests.support.lab import codes
+from tests.support.lab import codes, needs_root
 from tests.support.runs import Run
 
 UNTIL_TOLD = """
@@ -20,6 +20,7 @@ def await_phases(lab, *phases):
     wait_until(lambda: [pod["status"]["phase"] for pod in placeholders(lab)] == list(phases), f"no pods in {phases}")
 
 
+@needs_root
 def test_the_gpus_are_held_across_restarts_and_freed_without_a_playbook(lab):
     with Run(lab) as run, Run(lab) as other:
         assert codes(run.start(UNTIL_TOLD)) == codes(other.start(UNTIL_TOLD)) == []

@@ -1,9 +1,10 @@
 """The page, in a real browser."""
 
+import shutil
+
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.page import render
-from tests.lab import debian
 from tests.support.browser import evaluated
 from tests.support.reports import invented_report
 
@@ -22,7 +23,7 @@ LOOK = """{
   card: getComputedStyle(document.querySelector('section')).backgroundColor,
 }"""
 
-pytestmark = pytest.mark.skipif("chromium" in debian.missing_packages(), reason="Chromium is not installed")
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 
 
 def luminance(colour):

@@ -6,7 +6,7 @@ import re
 import yaml
 
 from tests.lab import demo
-from tests.support.lab import codes
+from tests.support.lab import codes, needs_root
 
 NODES = ["node1", "node2", "node3", "node4"]
 EVERYTHING_WRITTEN = "find /home /mnt/nvme /root/.local -mindepth 1 2>/dev/null | sort"
@@ -29,11 +29,12 @@ def test_check_mode_shows_the_changes_and_makes_none(lab):
 
 
 def test_a_host_without_a_driver_gets_one_message_and_no_run(lab):
-    lab.on("node2", "mv /usr/bin/nvidia-smi /root/")
+    program = lab.on("node2", "command -v nvidia-smi").strip()
+    lab.on("node2", f"mv {program} /root/")
     try:
         ran = lab.site("--tags=label,train")
     finally:
-        lab.on("node2", "mv /root/nvidia-smi /usr/bin/")
+        lab.on("node2", f"mv /root/nvidia-smi {program}")
     assert ran.status == 2
     assert ran.output.count("[ERROR]") == 1
     assert "No NVIDIA driver was found" in ran.output
@@ -43,6 +44,7 @@ def test_a_host_without_a_driver_gets_one_message_and_no_run(lab):
     assert re.search("Failed +node2", summary(ran))
 
 
+@needs_root
 def test_no_run_is_launched_on_a_host_that_failed_the_nccl_check(lab):
     lab.kubectl("taint", "node", "node2", "example.com/broken=yes:NoSchedule")
     try:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.lab import linux
-from tests.lab.errors import LabError
+from tests.lab.errors import KubeletError, LabError
 from tests.lab.paths import write
 
 ROOT = Path("/sys/fs/cgroup")
@@ -111,8 +111,8 @@ def delegating_ancestor(folder: Path, top: Path) -> Path:
             enabled = (candidate / "cgroup.subtree_control").read_text().split()
             if KUBELET_CONTROLLERS.issubset(enabled):
                 return candidate
-    raise LabError(
-        "kubelets need the cpu, memory and pids cgroup controllers; use --ssh-only, or enable them with: "
+    raise KubeletError(
+        "they need the cpu, memory and pids cgroup controllers; enable those with: "
         f"echo +cpu +memory +pids > {top}/cgroup.subtree_control"
     )
 

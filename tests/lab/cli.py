@@ -27,6 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     up = commands.add_parser("up", help="start the lab, or find it running")
     up.add_argument("--nodes", type=int, default=Shape.node_count, metavar="N", help="default: %(default)s")
     up.add_argument("--ssh-only", action="store_true", help="leave Kubernetes out")
+    up.add_argument("--no-kubelets", action="store_true", help="run no pods, as without root")
     execute = commands.add_parser("exec", help="run a command in the lab's network, with its variables set")
     execute.add_argument("command", nargs=argparse.REMAINDER)
     login = commands.add_parser("ssh", help="open a shell or run a command on a node")
@@ -43,14 +44,14 @@ def _dispatch(options: argparse.Namespace) -> int | None:
     if options.action == "setup":
         setup.install()
         return None
-    if os.geteuid() != 0:
-        raise LabError("the lab needs root, for its namespaces and cgroups; run this with sudo")
     state = state_folder()
     os.environ["LAB_DIR"] = str(state)
     if options.action == "up":
         if not 1 <= options.nodes <= MAX_NODES:
             raise LabError(f"--nodes must be from 1 to {MAX_NODES}, not {options.nodes}")
-        return lifecycle.up(state, Shape(options.nodes, kubernetes=not options.ssh_only))
+        rootless = os.geteuid() != 0
+        kubelets = not (rootless or options.ssh_only or options.no_kubelets)
+        return lifecycle.up(state, Shape(options.nodes, not options.ssh_only, kubelets, rootless))
     if options.action == "down":
         lifecycle.down(state)
         return None

@@ -1,5 +1,6 @@
 """Fills an empty hub with a cluster."""
 
+import json
 import os
 import sys
 from functools import partial
@@ -19,6 +20,7 @@ from tests.lab import (
     ssh,
 )
 from tests.lab.control_plane import Api, has_condition
+from tests.lab.errors import KubeletError, LabError
 from tests.lab.operators import Operators
 from tests.lab.paths import CHECKOUT, HOME, OPT, TOOLS, state_folder
 from tests.lab.pki import Authority
@@ -64,14 +66,16 @@ def _start_kubernetes(shape: Shape, crd_manifests: dict[str, bytes], operators: 
     authority = Authority()
     api = Api(authority)
     in_parallel(
-        partial(control_plane.start_api, authority, api), partial(_install_nodes, shape, authority), images.build
+        partial(control_plane.start_api, authority, api),
+        partial(_install_nodes, shape, authority if shape.kubelets else None),
+        *([images.build] if shape.kubelets else []),
     )
     # Kubelets start after the API server, or they would back off for seconds before registering.
     in_parallel(
-        partial(control_plane.start_controllers, authority, api),
+        partial(control_plane.start_controllers, authority, api, watches_nodes=shape.kubelets),
         control_plane.start_dns,
         partial(_establish_crds, api, crd_manifests),
-        *(partial(_join, api, node) for node in shape.nodes),
+        *(partial(_join if shape.kubelets else _register, api, node) for node in shape.nodes),
     )
     authority.write_kubeconfig(mig_manager.KUBECONFIG, control_plane.LAB_USER)
     hub.start_server("mig-manager", ["-m", mig_manager.__name__], {"PYTHONPATH": str(CHECKOUT)}, sys.executable)
@@ -98,7 +102,23 @@ def _join(api: Api, node: Node) -> None:
         found = api.get(path)
         return has_condition(found, "Ready") and found["spec"].get("taints") == [kubelet.GPU_TAINT]
 
-    power.on(node)
-    wait_until(lambda: api.answers(path) and takes_pods(), f"{node.name} is not Ready; see {log}")
+    try:
+        power.on(node)
+        wait_until(lambda: api.answers(path) and takes_pods(), f"{node.name} is not Ready; see {log}")
+    except LabError as error:
+        raise KubeletError(str(error)) from error
     resources = hardware.resources(hardware.gpus_of(node))
     api.merge(f"{path}/status", {"status": {"capacity": resources, "allocatable": resources}})
+
+
+def _register(api: Api, node: Node) -> None:
+    """What a kubelet would have said, once."""
+    path, resources = f"/api/v1/nodes/{node.name}", hardware.resources(hardware.gpus_of(node))
+    power.on(node)
+    metadata = {"name": node.name, "labels": {**hardware.operator_labels(node), "kubernetes.io/hostname": node.name}}
+    api.apply(path, json.dumps({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).encode())
+    api.merge(path, {"spec": {"taints": [kubelet.GPU_TAINT]}})
+    resources |= {"cpu": "128", "memory": "1Ti", "pods": "110"}
+    addresses = [{"type": "InternalIP", "address": node.ip}]
+    status = {"capacity": resources, "allocatable": resources, "addresses": addresses}
+    api.merge(f"{path}/status", {"status": {**status, "conditions": [{"type": "Ready", "status": "True"}]}})

@@ -133,7 +133,7 @@ def start_api(authority: pki.Authority, api: Api) -> None:
     server.wait_until(lambda: api.answers("/readyz"))
 
 
-def start_controllers(authority: pki.Authority, api: Api) -> None:
+def start_controllers(authority: pki.Authority, api: Api, *, watches_nodes: bool) -> None:
     def arguments(name: str) -> list[str]:
         kubeconfig = authority.write_kubeconfig(_FOLDER / f"{name}.kubeconfig", f"system:{name}")
         return [f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0"]
@@ -143,6 +143,7 @@ def start_controllers(authority: pki.Authority, api: Api) -> None:
         "kube-controller-manager",
         [
             *arguments("kube-controller-manager"),
+            f"--controllers=*{'' if watches_nodes else ',-node-lifecycle-controller'}",
             f"--flex-volume-plugin-dir={_FOLDER}/volume-plugins",
             f"--root-ca-file={_CA}",
             f"--service-account-private-key-file={_TOKEN_KEY}",

@@ -24,6 +24,7 @@ PROGRAM_OF_PACKAGE = {
     "runc": "runc",
     "sudo": "sudo",
 }
+_WITHOUT_ROOT = ("iproute2", "openssh-client", "openssh-server")
 UNITS_OF_PACKAGE = {"containerd": ["containerd.service"], "openssh-server": ["ssh.service", "ssh.socket"]}
 
 POLICY = Path("/usr/sbin/policy-rc.d")
@@ -31,7 +32,8 @@ DENY_ALL = "#!/bin/sh\n# Present only while `bin/lab setup` installs packages.\n
 
 
 def missing_packages() -> list[str]:
-    return [package for package, program in PROGRAM_OF_PACKAGE.items() if not shutil.which(program, path=SYSTEM_PATH)]
+    wanted = PROGRAM_OF_PACKAGE if os.geteuid() == 0 else _WITHOUT_ROOT
+    return [package for package in wanted if not shutil.which(PROGRAM_OF_PACKAGE[package], path=SYSTEM_PATH)]
 
 
 def install() -> None:

@@ -8,6 +8,10 @@ class LabError(Exception):
     """A fault that is shown as one message, without a traceback."""
 
 
+class KubeletError(LabError):
+    """The lab can do without them."""
+
+
 def say(message: str) -> None:
     print(f"lab: {message}", file=sys.stderr, flush=True)
 

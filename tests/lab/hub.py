@@ -44,13 +44,16 @@ def call(state: Path, action: Callable[[], int | None]) -> int:
         raise LabError("the lab has stopped; start it with 'bin/lab up'")
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
     pids, *others = (os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for kind in ("pid", "net", "mnt"))
+    if rootless := os.geteuid() != 0:
+        linux.setns(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY))
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_FORWARDED})
     try:
         linux.setns(pids)  # moves only the children to come
         if not (child := os.fork()):
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             _finish_with(lambda: _enter_and_run(others, action))
-        linux.setns(own_pids)
+        if not rootless:  # a user namespace has no way back, and is only ever entered once
+            linux.setns(own_pids)
         return _wait_forwarding_signals(child)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -41,6 +41,8 @@ def start(cgroup: Cgroup, pid_file: PidFile, boot: Callable[[], None]) -> None:
     os.umask(0o022)
     # Joining comes first, so that there is never a lasting process that `down` cannot find.
     cgroup.join()
+    if os.geteuid():
+        linux.become_root()
     linux.unshare(linux.CLONE_NEWPID)
     wait_for_parent, parent_alive = os.pipe()
     if pid := os.fork():

@@ -17,7 +17,10 @@ def describe(shape: Shape, datasets: Mapping[str, str]) -> dict[str, Any]:
         "ansible_ssh_common_args": " ".join(ssh.CLIENT_OPTIONS),
         "ansible_python_interpreter": f"{OPT}/oldest/bin/python3",
     }
+    if shape.rootless:
+        connection["ansible_ssh_use_tty"] = "false"  # an sshd that is not root cannot hand over a terminal
     variables = {
+        "lab_kubelets": shape.kubelets,
         "lab_kubernetes": shape.kubernetes,
         "lab_pytorch_image": images.PYTORCH,
         "lab_image_mounts": images.PYTORCH_MOUNTS,

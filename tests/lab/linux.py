@@ -10,6 +10,7 @@ CLONE_NEWNS = 0x00020000
 CLONE_NEWCGROUP = 0x02000000
 CLONE_NEWUTS = 0x04000000
 CLONE_NEWIPC = 0x08000000
+CLONE_NEWUSER = 0x10000000
 CLONE_NEWPID = 0x20000000
 CLONE_NEWNET = 0x40000000
 
@@ -34,6 +35,14 @@ def _check(result: int, action: str) -> None:
 
 def unshare(flags: int) -> None:
     _check(_libc.unshare(flags), "create namespaces")
+
+
+def become_root() -> None:
+    """In a new user namespace."""
+    user, group = os.geteuid(), os.getegid()
+    unshare(CLONE_NEWUSER)
+    for name, text in (("setgroups", "deny"), ("uid_map", f"0 {user} 1"), ("gid_map", f"0 {group} 1")):
+        Path("/proc/self", name).write_text(text)
 
 
 def setns(descriptor: int) -> None:
@@ -68,7 +77,8 @@ def bind(source: Path, target: Path, *, read_only: bool = False) -> None:
 
 
 def make_read_only(target: Path) -> None:
-    _mount("none", target, flags=MS_BIND | MS_REMOUNT | MS_RDONLY)
+    locked = os.statvfs(target).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)  # a user namespace must keep these
+    _mount("none", target, flags=MS_BIND | MS_REMOUNT | MS_RDONLY | locked)
 
 
 def set_propagation(flag: int) -> None:

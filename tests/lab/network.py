@@ -33,6 +33,8 @@ def configure_node(node: Node, shape: Shape) -> None:
         *(f"route add {other.pod_network} via {other.ip}" for other in shape.nodes if other != node),
     )
     run("nsenter", f"--net={_HUB_NETWORK}", "ip", "link", "set", node.name, "master", "br0", "up")
+    if shape.rootless:  # for sshd
+        Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("22")
     _enable_forwarding()
 
 

@@ -6,15 +6,15 @@ import stat
 import uuid
 from pathlib import Path
 
-from tests.lab import hardware, kubelet, nvidia_smi, ssh
+from tests.lab import hardware, kubelet, nvidia_smi, rootless, ssh
 from tests.lab.paths import OPT, RUN, write
 from tests.lab.pki import Authority
+from tests.lab.rootless import HIDDEN_PROGRAMS
 from tests.lab.shape import Node, Shape
 
 # Folders that start empty instead of showing the machine's own content.
 _EMPTY = ("etc/cni", "etc/containerd", "etc/kubernetes", "etc/ssh", "home", "mnt", "opt", "usr/local", "var/log")
 _EMPTY_WITH_MODE = {"root": 0o700, "tmp": 0o1777, "var/tmp": 0o1777}
-_HIDDEN_PROGRAMS = ("usr/bin/nvidia-smi", "usr/bin/rclone")
 
 
 def folder(node: Node) -> Path:
@@ -26,7 +26,10 @@ def install(node: Node, shape: Shape, authority: Authority | None) -> None:
     for name, mode in (dict.fromkeys(_EMPTY, 0o755) | _EMPTY_WITH_MODE).items():
         (root / name).mkdir(parents=True)
         (root / name).chmod(mode)
-        os.setxattr(root / name, "trusted.overlay.opaque", b"y")
+        if not shape.rootless:
+            os.setxattr(root / name, "trusted.overlay.opaque", b"y")
+    if shape.rootless:
+        rootless.install_settings(root)
     folder(node).chmod(0o700)
 
     write(root / "etc/hostname", f"{node.name}\n")
@@ -34,7 +37,7 @@ def install(node: Node, shape: Shape, authority: Authority | None) -> None:
     write(root / "etc/machine-id", f"{uuid.uuid4().hex}\n")
     write(root / "etc/resolv.conf", "")
     (root / "home/ubuntu").mkdir()
-    _install_programs(root, node)
+    _install_programs(root, node, shape)
 
     write(root / nvidia_smi.DESCRIPTION.lstrip("/"), json.dumps(hardware.gpus_of(node), indent=2))
     for path, value in hardware.sysfs_classes().items():
@@ -47,14 +50,15 @@ def install(node: Node, shape: Shape, authority: Authority | None) -> None:
         kubelet.install(root, node, authority)
 
 
-def _install_programs(root: Path, node: Node) -> None:
+def _install_programs(root: Path, node: Node, shape: Shape) -> None:
     programs = root / "usr/local/bin"
     programs.mkdir()
     for name in ("python3", "torchrun"):
         (programs / name).symlink_to(OPT / "bin" / name)
     driver = folder(node) / "driver" if node.has_driver_container else root
-    write(driver / "usr/bin/nvidia-smi", f"#!{OPT}/bin/python3 -IS\n{Path(nvidia_smi.__file__).read_text()}", 0o755)
-    for name in _HIDDEN_PROGRAMS:
+    place = "usr/local/bin" if shape.rootless and driver == root else "usr/bin"
+    write(driver / place / "nvidia-smi", f"#!{OPT}/bin/python3 -IS\n{Path(nvidia_smi.__file__).read_text()}", 0o755)
+    for name in () if shape.rootless else HIDDEN_PROGRAMS:
         if Path("/", name).exists() and not (root / name).exists():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             os.mknod(root / name, stat.S_IFCHR, os.makedev(0, 0))  # overlayfs's mark for a deleted file

@@ -8,7 +8,7 @@ import sys
 import uuid
 from pathlib import Path
 
-from tests.lab import init, kubelet, linux, network, node_disk, power, ssh
+from tests.lab import init, kubelet, linux, network, node_disk, power, rootless, ssh
 from tests.lab.paths import IMAGES, OPT, RUN, state_folder, write
 from tests.lab.processes import Daemon, accepts_connections, run
 from tests.lab.shape import Node, Shape
@@ -43,13 +43,13 @@ def boot(node: Node, shape: Shape) -> None:
     socket.sethostname(node.name)
     network.configure_node(node, shape)
 
-    root = _mount_root(node)
-    _mount_dev(root / "dev")
+    root = _mount_root(node, shape)
+    _mount_dev(root / "dev", shape)
     _mount_proc(root)
     _mount_sys(root / "sys", node)
     if node.has_driver_container:
         _mount_driver_container(root, node)
-    if shape.kubernetes:
+    if shape.kubelets:
         linux.bind(IMAGES, root / _IMAGES.relative_to("/"), read_only=True)
     power.cgroup(node).become_root(root)
     linux.pivot_root(root)
@@ -57,11 +57,14 @@ def boot(node: Node, shape: Shape) -> None:
     os.environ["HOME"] = "/root"
 
     def start(name: str, *arguments: str) -> Daemon:
-        return Daemon([shutil.which(name) or name, *arguments], _LOGS / f"{name}.log", shown_logs / f"{name}.log")
+        wrapper = ["unshare", *rootless.AS_LOGIN_USER] if shape.rootless else []
+        return Daemon(
+            [*wrapper, shutil.which(name) or name, *arguments], _LOGS / f"{name}.log", shown_logs / f"{name}.log"
+        )
 
     ssh.PRIVILEGE_SEPARATION_FOLDER.mkdir()
     sshd = start("sshd", "-D", "-e")
-    if shape.kubernetes:
+    if shape.kubelets:
         start("containerd").wait_until(lambda: accepts_connections(kubelet.CONTAINERD_SOCKET))
         for image in sorted(_IMAGES.iterdir()):
             run("ctr", "--namespace", "k8s.io", "images", "import", image)
@@ -69,13 +72,16 @@ def boot(node: Node, shape: Shape) -> None:
     sshd.wait_until(lambda: accepts_connections((node.ip, 22)))
 
 
-def _mount_root(node: Node) -> Path:
+def _mount_root(node: Node, shape: Shape) -> Path:
     disk = node_disk.folder(node)
     root, work = disk / "root", disk / "work"
-    # Without `volatile`, every power-off would sync the machine's whole disk. It wants a new work folder each time.
-    shutil.rmtree(work, ignore_errors=True)
-    work.mkdir()
-    linux.mount("overlay", root, f"lowerdir=/,upperdir={disk}/upper,workdir={work},index=off,volatile")
+    if shape.rootless:
+        rootless.mount_root(disk / "upper", root)
+    else:
+        # Without `volatile`, every power-off would sync the machine's whole disk. It wants a new work folder each time.
+        shutil.rmtree(work, ignore_errors=True)
+        work.mkdir()
+        linux.mount("overlay", root, f"lowerdir=/,upperdir={disk}/upper,workdir={work},index=off,volatile")
     for volume in _VOLUMES:
         source = disk / Path(volume).name
         source.mkdir(exist_ok=True)
@@ -86,13 +92,16 @@ def _mount_root(node: Node) -> Path:
     return root
 
 
-def _mount_dev(dev: Path) -> None:
+def _mount_dev(dev: Path, shape: Shape) -> None:
     linux.mount("tmpfs", dev, "mode=755")
     linux.mount("tmpfs", dev / "shm", "mode=1777")
-    linux.mount("devpts", dev / "pts", "newinstance,ptmxmode=666,mode=620,gid=5")
+    linux.mount("devpts", dev / "pts", "newinstance,ptmxmode=666,mode=620" + ("" if shape.rootless else ",gid=5"))
     for name, numbers in _DEVICES.items():
-        os.mknod(dev / name, stat.S_IFCHR, os.makedev(*numbers))
-        (dev / name).chmod(0o666)
+        if shape.rootless:
+            linux.bind(Path("/dev", name), dev / name)
+        else:
+            os.mknod(dev / name, stat.S_IFCHR, os.makedev(*numbers))
+            (dev / name).chmod(0o666)
     for name, target in _DEVICE_LINKS.items():
         (dev / name).symlink_to(target)
 

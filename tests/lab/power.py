@@ -4,7 +4,7 @@ from tests.lab import init, network
 from tests.lab.cgroups import Cgroup
 from tests.lab.errors import LabError
 from tests.lab.paths import RUN, locked, state_folder
-from tests.lab.processes import PidFile
+from tests.lab.processes import PidFile, wait_until
 from tests.lab.shape import Node
 
 FAULTS = ("off", "on", "cut", "slow", "heal")
@@ -29,6 +29,8 @@ def on(node: Node) -> None:
 def off(node: Node) -> None:
     network.unplug(node)  # first, so that peers hear silence and not a reset
     cgroup(node).destroy()
+    pid_file(node).kill()  # without root there is no cgroup
+    wait_until(lambda: not pid_file(node).living(), f"{node.name} is still on")
 
 
 def apply(node: Node, fault: str) -> None:

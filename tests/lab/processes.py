@@ -1,11 +1,13 @@
 """Starting processes, waiting for them to serve, and finding them again."""
 
 import os
+import signal
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,6 +54,11 @@ class PidFile:
 
     def record(self, pid: int) -> None:
         write(self.path, f"{pid} {_start_time(pid)}")
+
+    def kill(self) -> None:
+        if pid := self.living():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def living(self) -> int | None:
         try:

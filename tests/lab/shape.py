@@ -1,7 +1,7 @@
 """Which nodes a lab has, and their addresses."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from tests.lab.errors import LabError
@@ -46,6 +46,9 @@ class Node:
 class Shape:
     node_count: int = 4
     kubernetes: bool = True
+    # What the machine allows, and so no part of what was asked for.
+    kubelets: bool = field(default=True, compare=False)
+    rootless: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return f"--nodes {self.node_count}" + ("" if self.kubernetes else " --ssh-only")

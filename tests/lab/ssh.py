@@ -20,6 +20,7 @@ Compression no
 KexAlgorithms curve25519-sha256
 MaxSessions 100
 MaxStartups 200
+PidFile none
 PrintLastLog no
 PrintMotd no
 SetEnv LANG=C.UTF-8

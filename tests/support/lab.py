@@ -14,6 +14,8 @@ from tests.lab.paths import CHECKOUT
 
 LAB = str(CHECKOUT / "bin/lab")
 
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="without root the lab has no kubelets, mounts or other users")
+
 
 @dataclass
 class Ran:
@@ -165,8 +167,6 @@ class Lab:
 
 def running_lab(tmp_path_factory, *shape, operators=""):
     """The body of a fixture."""
-    if os.geteuid() != 0:
-        pytest.skip("the lab needs root")
     lab = Lab(tmp_path_factory.mktemp("lab"), operators)
     try:
         lab("up", *shape)

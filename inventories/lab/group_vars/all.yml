@@ -54,6 +54,7 @@ gpufleet_runtimes:
 # There is no GPU and no RDMA here, so the probe runs one CPU rank on each node over TCP.
 gpufleet_nccl:
   image: "{{ lab_pytorch_image }}"
+  launcher: "{{ 'kubernetes' if lab_kubelets else 'ssh' }}"
   backend: gloo
   require: any
   ranks_per_node: 1

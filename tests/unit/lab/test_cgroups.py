@@ -30,5 +30,5 @@ def test_v2_uses_the_nearest_cgroup_that_passes_the_controllers_on(tmp_path):
         (tmp_path / folder).mkdir(exist_ok=True)
         (tmp_path / folder / "cgroup.subtree_control").write_text(controllers)
     assert delegating_ancestor(tmp_path / "a/b", tmp_path) == tmp_path
-    with pytest.raises(LabError, match="use --ssh-only"):
+    with pytest.raises(LabError, match="enable those with"):
         delegating_ancestor(tmp_path / "a/b", tmp_path / "a")
