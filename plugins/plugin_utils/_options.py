@@ -42,7 +42,7 @@ def _misspelt(spec: Json, options: object) -> Iterator[tuple[str, list[str]]]:
 
 @cache
 def documented_spec(module: str) -> Json:
-    documentation = get_docstring(str(_MODULES / f"{module}.py"), fragment_loader, is_module=True)[0]
+    documentation = get_docstring(str(_MODULES / f"{module}.py"), fragment_loader, plugin_type="module")[0]
     return _spec(documentation["options"])
 
 

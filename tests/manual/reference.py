@@ -19,7 +19,9 @@ def pages() -> dict[str, str]:
     for folder, title in _KINDS.items():
         index += ["", f"## {title}", ""]
         for path in sorted((CHECKOUT / "plugins" / folder).glob("[a-z]*.py")):
-            about, examples, returned, _ = get_docstring(str(path), fragment_loader, is_module=folder == "modules")
+            about, examples, returned, _ = get_docstring(
+                str(path), fragment_loader, plugin_type=folder.removesuffix("s")
+            )
             index.append(f"- [{path.stem}]({path.stem}.md): {about['short_description']}")
             lines = [f"# {path.stem}", "", _text(about["description"])]
             lines += _table("Options", about.get("options")) + _table("Results", returned)
