@@ -21,7 +21,7 @@ def measure() -> Iterator[Ratio]:
         lab(*_SITE)
         began, output = time.monotonic(), lab(*_SITE)
         seconds = time.monotonic() - began
-        few = lab(*_SITE, "--limit=node1,node2").count("\nTASK [")
+        few = lab(*_SITE, "--limit=localhost,node1,node2").count("\nTASK [")
     if output.count(" changed=0 ") < 16:
         raise SystemExit(f"bench: the second run changed something:\n{output[-3000:]}")
     tasks = output.count("\nTASK [")
