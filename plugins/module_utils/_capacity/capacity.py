@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
-from .._common.findings import FleetError, Json
-from .._kube.api import Api
+from .._common.findings import Json
+from .._kube.api import Api, all_if_installed
 from .._kube.config import CONNECTION_OPTIONS
-from .._kube.kinds import DISRUPTION_BUDGET, NODE, POD, POD_GROUP
+from .._kube.kinds import DISRUPTION_BUDGET, NODE, POD, POD_GROUP, title_of
 from .._kube.quantity import in_milli
 from .._kube.requests import UNFINISHED
 from .._scheduling.jobs.explain import schedulers_word
@@ -27,7 +27,8 @@ def read_snapshot(api: Api, options: Json) -> Snapshot:
 
 
 def capacity(api: Api, snapshot: Snapshot, options: Json) -> Json:
-    groups, rows = _pod_groups(api), [counts.node_row(node) for node in snapshot.nodes]
+    groups = {title_of(group): group for group in all_if_installed(api, POD_GROUP)}
+    rows = [counts.node_row(node) for node in snapshot.nodes]
     answers = []
     if options["fit"]:
         sizes = {name: group.get("spec", {}).get("minMember", 1) for name, group in groups.items()}
@@ -52,15 +53,6 @@ def capacity(api: Api, snapshot: Snapshot, options: Json) -> Json:
         "pending_gangs": _waiting_gangs(groups, snapshot.pending),
         "fit": answers,
     }
-
-
-def _pod_groups(api: Api) -> dict[str, Json]:
-    try:
-        return {"{namespace}/{name}".format(**group["metadata"]): group for group in api.each(POD_GROUP)}
-    except FleetError as error:
-        if error.finding.code != "crd_missing":
-            raise
-        return {}
 
 
 def _waiting_gangs(groups: dict[str, Json], pending: list[Pod]) -> list[Json]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from .._common.findings import FleetError, Json
 from .._common.text import count, some
+from .._kube.kinds import title_of
 from .._kube.placement import ONE_POD, selector_holds, selects, untolerated
 from .._kube.pods import GPU
 from .._kube.quantity import amount, in_milli
@@ -35,11 +36,11 @@ class Planner:
         """`gang_sizes` has each PodGroup's minMember."""
         self._nodes = {node.name: node for node in snapshot.nodes if node.state in ("available", "tainted")}
         self._tolerations = [GPU_TOLERATION, *tolerations]
-        self._budgets = {_title(each): each.get("status", {}).get("disruptionsAllowed", 0) for each in budgets}
+        self._budgets = {title_of(each): each.get("status", {}).get("disruptionsAllowed", 0) for each in budgets}
         self._pods: dict[Item, Pod] = {}
         self._held: dict[Pod, str] = {}  # those that stay, and why
         for pod in (pod for node in self._nodes.values() for pod in node.pods):
-            covering = [_title(each) for each in budgets if _covers(each, pod)]
+            covering = [title_of(each) for each in budgets if _covers(each, pod)]
             if pod.gang and gang_sizes.get(pod.gang, snapshot.gang_sizes[pod.gang]) > 1:
                 self._held[pod] = "is part of a gang"
             elif pod.pinned or pod.unmodelled:
@@ -160,10 +161,6 @@ def _covers(budget: Json, pod: Pod) -> bool:
         and selector is not None
         and selector_holds(selector, pod.labels)
     )
-
-
-def _title(thing: Json) -> str:
-    return "{namespace}/{name}".format(**thing["metadata"])
 
 
 def _title_of_shape(shape: Json) -> str:

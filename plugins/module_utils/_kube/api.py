@@ -168,6 +168,16 @@ class Api:
         )
 
 
+def all_if_installed(api: Api, kind: Kind, **query: Any) -> list[Json]:
+    """A cluster without the kind's CRD has none."""
+    try:
+        return list(api.each(kind, **query))
+    except FleetError as error:
+        if error.finding.code != "crd_missing":
+            raise
+        return []
+
+
 def in_parallel(request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     with ThreadPoolExecutor(_CONNECTIONS) as threads:
         return list(threads.map(request, items))

@@ -47,6 +47,11 @@ class Kind:
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **body}
 
 
+def title_of(thing: Json) -> str:
+    """namespace/name, or the name alone for what has no namespace."""
+    return "/".join(filter(None, (thing["metadata"].get("namespace"), thing["metadata"]["name"])))
+
+
 NODE = Kind("Node", "v1", "nodes")
 POD = Kind("Pod", "v1", "pods")
 EVENT = Kind("Event", "v1", "events")

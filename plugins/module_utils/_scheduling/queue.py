@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._common.findings import Finding, FleetError, Json, Severity
 from .._common.text import some
 from .._kube.api import Api
-from .._kube.kinds import POD_GROUP, QUEUE
+from .._kube.kinds import POD_GROUP, QUEUE, title_of
 from .._kube.pods import without_empty
 from .._kube.quantity import amount, in_milli, milli, shown
 from .._kube.reconcile import reconcile, remove
@@ -70,7 +70,7 @@ def queue_manifest(options: Json, live_spec: Json) -> Json:
 
 def gangs_in(api: Api, queue: str) -> list[str]:
     return [
-        "{namespace}/{name}".format(**group["metadata"])
+        title_of(group)
         for group in api.each(POD_GROUP)
         if group.get("spec", {}).get("queue", "default") == queue
         and group.get("status", {}).get("phase") != "Completed"

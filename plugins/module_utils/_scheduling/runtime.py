@@ -8,7 +8,7 @@ from functools import partial
 from .._common.findings import Finding, FleetError, Json
 from .._common.text import some
 from .._kube.api import Api
-from .._kube.kinds import CLUSTER_RUNTIME, CONFIG_MAP, RUNTIME, TRAIN_JOB, Kind
+from .._kube.kinds import CLUSTER_RUNTIME, CONFIG_MAP, RUNTIME, TRAIN_JOB, Kind, title_of
 from .._kube.patch import merged
 from .._kube.placement import labels_of
 from .._kube.pods import mount, without_empty
@@ -108,7 +108,7 @@ def is_trainer(replicated_job: Json) -> bool:
 def jobs_using(api: Api, runtime: Json) -> list[str]:
     wanted = runtime["kind"], runtime["metadata"]["name"]
     return [
-        "{namespace}/{name}".format(**job["metadata"])
+        title_of(job)
         for job in api.each(TRAIN_JOB, runtime["metadata"].get("namespace"))
         if (job["spec"]["runtimeRef"].get("kind", CLUSTER_RUNTIME.name), job["spec"]["runtimeRef"]["name"]) == wanted
         and phase_of(job) not in ENDED

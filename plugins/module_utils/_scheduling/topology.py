@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from .._common.findings import Finding, FleetError, Json
 from .._common.text import count, some
-from .._kube.api import Api
+from .._kube.api import Api, all_if_installed
 from .._kube.kinds import CLUSTER_RUNTIME, HYPERNODE, POD, POD_GROUP, RUNTIME
 from .._kube.nodes import node_not_found
 from .._kube.placement import labels_of
@@ -114,11 +114,5 @@ def _bound_gangs(api: Api) -> Iterator[tuple[str, Gang, set[str]]]:
             bound_to = {pod["spec"]["nodeName"] for pod in own if pod["spec"].get("nodeName")}
             yield f"the gang {namespace}/{name}", Gang.of_pods(name, namespace, own, group), bound_to
     for kind in (CLUSTER_RUNTIME, RUNTIME):
-        try:
-            runtimes = list(api.each(kind))
-        except FleetError as error:
-            if error.finding.code != "crd_missing":
-                raise
-            continue
-        for runtime in runtimes:
+        for runtime in all_if_installed(api, kind):
             yield f"the runtime {runtime['metadata']['name']}", gang_of_runtime(runtime), set()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from .._common.findings import Finding, FleetError, Json
+from .._common.findings import Finding, Json
 from .._common.text import some
 from .._gpu.mig import rollout
 from .._kube import kinds
-from .._kube.api import MANAGED_BY, MANAGER, Api, in_parallel
-from .._kube.kinds import Kind
+from .._kube.api import MANAGED_BY, MANAGER, Api, all_if_installed, in_parallel
+from .._kube.kinds import Kind, title_of
 from .._kube.label_plan import manager_of
 from .._kube.labels import label_nodes
 from .._kube.reconcile import ADOPTED
@@ -36,7 +36,7 @@ class ClusterTeardown:
         for kind in KINDS.values():
             for job in self._ours(kind):
                 self._note(kind, job)
-                self._gone.add(_title(job))
+                self._gone.add(title_of(job))
                 if not self._check_mode:
                     delete_job(self._api, kind, job)
         mounted = ""
@@ -94,7 +94,7 @@ class ClusterTeardown:
 
     def _remove_unless_used(self, kind: Kind, thing: Json, users: list[str]) -> bool:
         if others := [user for user in users if user not in self._gone]:
-            message = f"The {kind.name} {_title(thing)} stays, as {some(others, 3)} uses it."
+            message = f"The {kind.name} {title_of(thing)} stays, as {some(others, 3)} uses it."
             self.findings.append(Finding("left_in_place", message, "Run again when that has ended.", "warning"))
         else:
             self._remove(kind, thing)
@@ -107,18 +107,8 @@ class ClusterTeardown:
                 self._api.delete(kind, thing["metadata"]["name"], thing["metadata"].get("namespace"))
 
     def _note(self, kind: Kind, thing: Json) -> None:
-        self.removed.append(f"{kind.name} {_title(thing)}")
+        self.removed.append(f"{kind.name} {title_of(thing)}")
 
     def _ours(self, kind: Kind) -> list[Json]:
-        try:
-            return list(
-                self._api.each(kind, labelSelector=_OURS, metadata_only=kind in (kinds.SECRET, kinds.CONFIG_MAP))
-            )
-        except FleetError as error:
-            if error.finding.code != "crd_missing":
-                raise
-            return []
-
-
-def _title(thing: Json) -> str:
-    return "/".join(filter(None, (thing["metadata"].get("namespace"), thing["metadata"]["name"])))
+        metadata_only = kind in (kinds.SECRET, kinds.CONFIG_MAP)
+        return all_if_installed(self._api, kind, labelSelector=_OURS, metadata_only=metadata_only)
