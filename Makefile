@@ -1,5 +1,6 @@
 # Every path is relative, so the checkout may live in a folder of any name.
 PYTHON ?= python3
+LABS ?= 2
 BIN := .venv/bin
 LINK := .collections/ansible_collections/gpufleet/ops
 
@@ -36,8 +37,8 @@ test-unit: checks ## Run the tests that need no lab
 test-trainkit: setup ## Run trainkit's tests, in the Python that has PyTorch
 	bin/lab python -m pytest tests/trainkit --confcutdir tests/trainkit
 
-test-integration: setup ## Run the tests on labs of their own
-	$(BIN)/python -m pytest tests/integration
+test-integration: setup ## Run the tests on labs of their own, LABS at a time
+	$(BIN)/python -m pytest tests/integration --numprocesses=$(LABS) --dist=loadgroup --no-loadscope-reorder
 
 molecule: export LAB_DIR := .lab/molecule
 molecule: setup ## Run the roles on a fresh lab, twice

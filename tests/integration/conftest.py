@@ -2,11 +2,21 @@ import pytest
 
 from tests.support.lab import running_lab
 
+# The files of one lab run in this order, and the tests of site.yml need theirs fresh.
+SHARING_A_LAB = ("site", "jobs", "kubernetes_objects", "nodes", "placeholders")
+# The longest first, so that the workers end together. Files that are not named come last.
+ORDER = ("nccl_check", "supervised_run", *SHARING_A_LAB, "dataset_stage", "as_a_stranger", "lab")
 
+
+def file_of(item):
+    return item.path.stem.removeprefix("test_")
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
 def pytest_collection_modifyitems(items):
-    """Files with labs of their own come before the shared one starts, and the tests of site.yml need that fresh."""
-    order = {"test_lab.py": 0, "test_site.py": 1}
-    items.sort(key=lambda item: order.get(item.path.name, 0 if hasattr(item.module, "running_lab") else 2))
+    items.sort(key=lambda item: ORDER.index(file_of(item)) if file_of(item) in ORDER else len(ORDER))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("shared" if file_of(item) in SHARING_A_LAB else file_of(item)))
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.preflight import CI_VARIABLES
 from tests.lab.paths import CHECKOUT
 
 LAB = str(CHECKOUT / "bin/lab")
@@ -53,7 +54,9 @@ def codes(result):
 class Lab:
     def __init__(self, state, operators=""):
         self.state = state
-        self.variables = os.environ | {"LAB_DIR": str(state), "LAB_OPERATORS": operators}
+        # In CI the collection gives other advice, and the tests are to see the same everywhere.
+        inherited = {name: value for name, value in os.environ.items() if name not in CI_VARIABLES}
+        self.variables = inherited | {"LAB_DIR": str(state), "LAB_OPERATORS": operators}
 
     def run(self, *arguments, stdin="", env=None, cwd=CHECKOUT):
         variables = self.variables | (env or {})

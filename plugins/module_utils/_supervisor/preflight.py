@@ -15,7 +15,7 @@ from .journal import Journal
 from .node import logind
 from .placement import unfitness
 
-_CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "GITLAB_CI", "JENKINS_URL", "BUILDKITE", "TF_BUILD", "AWX_PRIVATE_DATA_DIR")
+CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "GITLAB_CI", "JENKINS_URL", "BUILDKITE", "TF_BUILD", "AWX_PRIVATE_DATA_DIR")
 _OUTPUT = re.compile(r"(?<![a-z])(out(put)?s?|ckpts?|checkpoints?|save|logs?|cache|results?|resume)(?![a-z])", re.I)
 _LOGIND = {
     "KillUserProcesses": ("logind_kills", "ends a user's processes", "Add the user to KillExcludeUsers"),
@@ -58,7 +58,7 @@ def record_baseline(journal: Journal, settings: Json, surveys: list[Json]) -> No
 def on_orchestrator(*, waits: bool, environment: Mapping[str, str] = os.environ) -> Iterator[Finding]:
     if waits:
         return
-    if signs := [name for name in _CI_VARIABLES if environment.get(name, "").lower() not in ("", "0", "false")]:
+    if signs := [name for name in CI_VARIABLES if environment.get(name, "").lower() not in ("", "0", "false")]:
         message = f"This looks like a CI job ({signs[0]} is set), whose end would end the run's supervisor too."
         fix = "Set wait: true, or name a lasting host in the group orchestrator."
         yield Finding("controller_short_lived", message, fix, "warning")
