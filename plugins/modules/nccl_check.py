@@ -126,7 +126,7 @@ options:
     type: str
     default: default
   ranks_per_node:
-    description: The ranks on each node. By default one for each GPU.
+    description: The ranks on each node. By default, and with NCCL at most, one for each GPU.
     type: int
   rdma_per_node:
     description: How many of O(rdma_resource) each pod requests. By default what its Node offers.

@@ -1,4 +1,4 @@
-"""Prints for how long each way of saving 1 GiB holds up the caller. It runs in the Python that has PyTorch."""
+"""Prints for how long each way of saving 1 GiB holds up the caller, from a GPU if this PyTorch has one."""
 
 import json
 import os
@@ -30,7 +30,8 @@ def stall(save: Callable[[int], object], settle: Callable[[], object]) -> float:
 
 
 def main(folder: Path, width: int) -> None:
-    model = torch.nn.Sequential(*(torch.nn.Linear(width, width, bias=False) for _ in range(2**28 // width**2)))
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        model = torch.nn.Sequential(*(torch.nn.Linear(width, width, bias=False) for _ in range(2**28 // width**2)))
     checkpoints = Checkpointer({"model": model}, folder / "ours", every=1, keep=1)
     seconds = {"ours": stall(checkpoints.step, checkpoints.wait)}
     checkpoints.close()

@@ -47,7 +47,7 @@ def target_of(host: str, node: str, facts: Json, variables: Json, options: Json)
         host=host,
         node=node,
         gpus=gpus,
-        ranks=options["ranks_per_node"] or gpus,
+        ranks=_ranks(gpus, options),
         rack=str(variables["gpu_rack"]) if variables["gpu_rack"] else None,
         address=variables["gpu_address"] or facts["address"],
         model=hardware_labels(facts).get("gpu.model", ""),
@@ -65,7 +65,13 @@ def as_pod(target: Target, node: Json, options: Json) -> Target:
     if rdma is None:
         # A plugin that shares adapters among many pods advertises hundreds.
         rdma = min(_allocatable(node, options["rdma_resource"]), max(gpus, len(target.ports)))
-    return replace(target, gpus=gpus, ranks=options["ranks_per_node"] or gpus, rdma=rdma)
+    return replace(target, gpus=gpus, ranks=_ranks(gpus, options), rdma=rdma)
+
+
+def _ranks(gpus: int, options: Json) -> int:
+    """A rank without a GPU of its own would crash, and a good host would take the blame."""
+    asked = int(options["ranks_per_node"] or gpus)
+    return min(asked, gpus) if options["backend"] == "nccl" else asked
 
 
 def _allocatable(node: Json, resource: str) -> int:

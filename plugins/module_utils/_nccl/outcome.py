@@ -87,8 +87,9 @@ class Reading:
 
     @property
     def peaks(self) -> dict[str, float]:
-        """The best bus bandwidth of each collective."""
-        return {row["collective"]: row["busbw_gbs"] for row in sorted(self.rows, key=lambda row: row["busbw_gbs"])}
+        """The best bus bandwidth of each collective. A lone rank sends nothing, so it has none."""
+        rows = sorted(self.rows, key=lambda row: row["busbw_gbs"])
+        return {row["collective"]: row["busbw_gbs"] for row in rows if row["busbw_gbs"]}
 
     @property
     def busbw_gbs(self) -> float | None:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from trainkit._machine import memory_bytes
+from trainkit.checkpoint._page_lock import PageLock
 from trainkit.checkpoint._records import Key, Record, file_name, warn
 from trainkit.checkpoint._tree import Flat, filled, unpacked
 
@@ -27,7 +28,9 @@ class Snapshot:
         self.layout, self.slot, self._buffer = layout, slot, buffer
         self.flat = live._replace(tensors=_views(buffer, layout))
         for copy, tensor in zip(self.flat.tensors, live.tensors):
-            copy.copy_(tensor)
+            copy.copy_(tensor, non_blocking=tensor.is_cuda)
+        for device in _gpus_of(live):
+            torch.cuda.current_stream(device).synchronize()
 
     def checksums(self) -> list[int]:
         return _checksums(self._buffer, self.layout)
@@ -39,6 +42,7 @@ class Memory:
         self._folder, self._budget = folder, budget * memory_bytes()
         self._slots = [folder / file_name(rank, slot) for slot in "ab"] if folder else []
         self._buffers: dict[Path | None, mmap.mmap] = {}
+        self._locks: dict[Path | None, PageLock] = {}
 
     @property
     def is_on(self) -> bool:
@@ -49,7 +53,10 @@ class Memory:
         layout, size = _layout_of(live.tensors)
         slot = self._next_slot(size)
         if slot is None and len(self._buffers.get(None, b"")) < size:
+            self._release(None)
             self._buffers[None] = mmap.mmap(-1, size)
+        if slot not in self._locks and (gpus := _gpus_of(live)):
+            self._locks[slot] = PageLock(self._buffers[slot], gpus[0])
         return Snapshot(live, layout, self._buffers[slot], slot)
 
     def commit(self, snapshot: Snapshot, record: Record, skeleton: bytes, checksums: list[int]) -> None:
@@ -88,14 +95,19 @@ class Memory:
                 os.unlink(f"{slot}.json")
 
     def turn_off(self) -> None:
+        self._release(None)
         for slot in self._slots:
-            self._buffers.pop(slot, None)
+            self._release(slot)
             for suffix in (".json", ".partial", ".skeleton", ""):
                 Path(f"{slot}{suffix}").unlink(missing_ok=True)
         if self._folder:
             with suppress(OSError):  # other ranks' files are still in it
                 self._folder.rmdir()
         self._slots = []
+
+    def _release(self, slot: Path | None) -> None:
+        self._locks.pop(slot, None)
+        self._buffers.pop(slot, None)
 
     def _next_slot(self, size: int) -> Path | None:
         if not self._slots:
@@ -107,12 +119,17 @@ class Memory:
                 raise OSError(f"two copies need {2 * size >> 20} MiB, and max_memory allows {int(self._budget) >> 20}")
             Path(f"{slot}.json").unlink(missing_ok=True)
             if len(self._buffers.get(slot, b"")) < size or not slot.exists():
+                self._release(slot)
                 self._buffers[slot] = _mapped_file(slot, size)
         except OSError as error:
             warn(f"Checkpoints in memory are off: {error}")
             self.turn_off()
             return None
         return slot
+
+
+def _gpus_of(flat: Flat) -> list[Any]:
+    return list(dict.fromkeys(tensor.device for tensor in flat.tensors if tensor.is_cuda))
 
 
 def _mapped_file(path: Path, size: int) -> mmap.mmap:
