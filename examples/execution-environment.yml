@@ -5,6 +5,8 @@ images:
   base_image:
     name: python:3.12-slim
 dependencies:
+  python_interpreter:
+    python_path: /usr/local/bin/python3
   ansible_core:
     package_pip: ansible-core>=2.19
   ansible_runner:

@@ -1,6 +1,7 @@
 ---
 - name: Audit
-  hosts: ~^gpu_(nodes|spares)$
+  # Without GPU nodes it is the controller that says so, or the play would pass for having done nothing.
+  hosts: "{{ groups.gpu_nodes | default([]) | ternary('~^gpu_(nodes|spares)$', 'localhost') }}"
   gather_facts: false
   tags: audit
   pre_tasks:

@@ -1,14 +1,4 @@
 ---
-- name: Check the inventory
-  hosts: localhost
-  gather_facts: false
-  tags: always
-  tasks:
-    - name: Refuse an inventory without GPU nodes
-      ansible.builtin.fail:
-        msg: "The inventory has no host in the group gpu_nodes. Fix: Put the GPU hosts in it, and name the inventory with -i."
-      when: groups.gpu_nodes | default([]) | length == 0
-
 - name: Label the nodes
   ansible.builtin.import_playbook: label.yml
 

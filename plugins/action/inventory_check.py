@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ansible.errors import AnsibleUndefinedVariable
-
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import outcome
 from ansible_collections.gpufleet.ops.plugins.plugin_utils import _declarations
@@ -24,6 +22,10 @@ class ActionModule(FleetAction):
 
 
 def _faults(fleet: Fleet) -> Iterator[Finding]:
+    if not fleet.group("gpu_nodes"):
+        fix = "Put the GPU hosts in it, and name the inventory with -i."
+        yield Finding("no_gpu_nodes", "The inventory has no host in the group gpu_nodes.", fix)
+        return
     if len(fleet.batch) > _declarations.MOST_HOSTS:
         message = f"The play has {len(fleet.batch):,} hosts, and may have {_declarations.MOST_HOSTS:,}."
         yield Finding("too_large", message, "Use --limit, or an inventory for each cluster.")
@@ -32,13 +34,9 @@ def _faults(fleet: Fleet) -> Iterator[Finding]:
     for host in fleet.batch:
         variables = fleet.task.variables_of(host)
         names.update(variables.names)
-        wanted = {*_declarations.LISTS, *_declarations.MAPPINGS} if host == fleet.me else set(_BY_HOST)
-        for name in sorted(wanted & variables.names):
-            try:
-                value = variables.get(name)
-            except AnsibleUndefinedVariable:
-                continue
-            if (key := (name, repr(value))) not in judged:
-                judged.add(key)
-                yield from _declarations.faults_in(name, value)
+        wanted = _declarations.JUDGED if host == fleet.me else _BY_HOST
+        declared = {name: variables.get_partly(name) for name in wanted if name in variables.names}
+        if (key := repr(declared)) not in judged:
+            judged.add(key)
+            yield from _declarations.faults_in(declared, fleet.unknown)
     yield from _declarations.likely_misspelt(names)

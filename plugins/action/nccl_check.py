@@ -8,6 +8,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.report import h
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.check import Check
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import those_of
 
 
 class ActionModule(FleetAction):
@@ -16,7 +17,8 @@ class ActionModule(FleetAction):
     def defaults(self, fleet: Fleet) -> Json:
         launcher = {} if fleet.has_kubernetes() else {"launcher": "ssh"}
         shared = {**fleet.cluster(), **fleet.output_dir("nccl")}
-        return {**launcher, **shared, **fleet.settings("gpufleet_pod"), **fleet.settings("gpufleet_nccl")}
+        pod = those_of(self.MODULE, fleet.settings("gpufleet_pod"))
+        return {**launcher, **shared, **pod, **fleet.settings("gpufleet_nccl")}
 
     def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
         if options["logs"] is not None:

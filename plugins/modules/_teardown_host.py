@@ -30,12 +30,12 @@ RETURN = r"""
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
-from ansible_collections.gpufleet.ops.plugins.module_utils._teardown import host
+from ansible_collections.gpufleet.ops.plugins.module_utils._teardown import host, runs
 
 
 def main() -> None:
     module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True)
-    serve(module, host.clear, host.forget_runs)
+    serve(module, host.clear, runs.runs_on, runs.forget)
 
 
 if __name__ == "__main__":

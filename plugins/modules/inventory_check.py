@@ -9,7 +9,7 @@ short_description: Refuse an inventory with a mistake in it, before anything cha
 version_added: 0.1.0
 description:
   - Judges the C(gpufleet_) variables of the play's hosts by the options of the modules that will get them.
-  - A variable that refers to something undefined is left to the task that uses it.
+  - Of an entry that refers to something undefined, only the keys are judged.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes.read_only

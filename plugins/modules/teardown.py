@@ -11,7 +11,7 @@ description:
   - Stops the supervised runs that lie on the play's hosts, and removes their journals and logs.
   - Removes the collection's jobs, runtimes, queues, HyperNodes, Secrets, labels and taints from the cluster, and puts
     Volcano's configuration back. With C(--limit), only what belongs to those hosts goes.
-  - Objects that were adopted stay, and so do queues and runtimes that others' jobs use, MIG layouts, and reports.
+  - Objects that were adopted stay, and so does what others' jobs and runtimes use, MIG layouts, and reports.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
@@ -24,8 +24,8 @@ options:
     default: false
   checkpoints:
     description:
-      - Also remove trainkit's checkpoints from the folders that C(gpufleet_runs) names, and the claims that were made
-        for TFJobs. Nothing is removed from S3.
+      - Also remove the checkpoints that the runs of C(gpufleet_runs) saved with trainkit, and the claims that were made
+        for TFJobs. A folder in which another run has saved too stays whole, and nothing is removed from S3.
     type: bool
     default: false
 """

@@ -3,87 +3,149 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, FleetError
+from ansible.module_utils.parsing.convert_bool import boolean
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, FleetError, Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import some
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import documented_spec, validated
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.spec import spec_of
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.queue import require_legal_weight
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import documented_spec, require_known, validated
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.audit import require_sound_prices
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.settings import require_launchable
 
 MOST_HOSTS = 5000  # as many Nodes as Kubernetes supports
 MOST_ENTRIES = 1000
 
-# Each list's module, and the option that no two of its entries may share.
-LISTS = {
-    "gpufleet_datasets": ("dataset_stage", "dest"),
-    "gpufleet_queues": ("volcano_queue", "name"),
-    "gpufleet_runtimes": ("training_runtime", "name"),
-    "gpufleet_runs": ("supervised_run", "name"),
-    "gpufleet_train_jobs": ("train_job", "name"),
-    "gpufleet_tf_jobs": ("tf_job", "name"),
+# Each list's module, the option that no two of its entries may share, and the variable that has their defaults.
+_LISTS = {
+    "gpufleet_datasets": ("dataset_stage", "dest", "gpufleet_staging"),
+    "gpufleet_queues": ("volcano_queue", "name", ""),
+    "gpufleet_runtimes": ("training_runtime", "name", ""),
+    "gpufleet_runs": ("supervised_run", "name", "gpufleet_training"),
+    "gpufleet_train_jobs": ("train_job", "name", ""),
+    "gpufleet_tf_jobs": ("tf_job", "name", ""),
 }
-MAPPINGS = {
-    "gpufleet_audit": "fleet_report",
-    "gpufleet_health": "gpu_health_info",
-    "gpufleet_mig": "mig_config",
-    "gpufleet_nccl": "nccl_check",
-    "gpufleet_pod": "training_runtime",
-    "gpufleet_staging": "dataset_stage",
-    "gpufleet_training": "supervised_run",
-    "gpufleet_volcano": "volcano_scheduler",
-    "gpufleet_volcano_location": "volcano_scheduler",
+_MAPPINGS = {
+    "gpufleet_audit": ["fleet_report"],
+    "gpufleet_health": ["gpu_health_info"],
+    "gpufleet_mig": ["mig_config"],
+    "gpufleet_nccl": ["nccl_check"],
+    "gpufleet_pod": ["training_runtime", "tf_job"],
+    "gpufleet_staging": ["dataset_stage"],
+    "gpufleet_training": ["supervised_run"],
+    "gpufleet_volcano": ["volcano_scheduler"],
+    "gpufleet_volcano_location": ["volcano_scheduler"],
 }
-_OTHERS = ("adopt", "context", "kubeconfig", "kubernetes", "output_dir", "restart", "stop_unhealthy", "topology")
-_OF_HOSTS = ("address", "fabric_ports", "mig_config", "nvidia_smi", "pool", "rack", "role")
-_KNOWN = {*LISTS, *MAPPINGS, *(f"gpufleet_{name}" for name in _OTHERS), *(f"gpu_{name}" for name in _OF_HOSTS)}
+_SWITCHES = ("gpufleet_adopt", "gpufleet_kubernetes", "gpufleet_stop_unhealthy", "gpufleet_topology")
+JUDGED = (*_LISTS, *_MAPPINGS, *_SWITCHES)
+
+_OTHERS = ("context", "inventory_checked", "kubeconfig", "output_dir", "restart")
+_KNOWN = {
+    "gpufleet": [*(name.partition("_")[2] for name in JUDGED), *_OTHERS],
+    "gpu": ["address", "fabric_ports", "mig_config", "nvidia_smi", "pool", "rack", "role"],
+}
+
+Judge = Callable[[Json], None]  # raises FleetError
+Unknown = Callable[[Iterable[str]], list[str]]  # those of these hosts that the inventory lacks
 
 
-def faults_in(variable: str, value: Any) -> Iterator[Finding]:
-    wanted = "a list" if variable in LISTS else "a mapping"
-    if not isinstance(value, list if variable in LISTS else Mapping):
-        seen = "text" if isinstance(value, str) else "empty" if value is None else "something else"
-        fix = "Write it as YAML, in group_vars; an INI inventory holds only simple values well."
-        yield Finding("bad_option", f"{variable} is {seen}, and must be {wanted}.", fix)
-    elif isinstance(value, Mapping):
-        needed = {
-            name: {} if spec["type"] == "dict" else "-"
-            for name, spec in documented_spec(MAPPINGS[variable]).items()
-            if spec.get("required")
-        }
-        yield from _faults_in_options(variable, MAPPINGS[variable], {**needed, **value})
-    else:
-        yield from _faults_in_list(variable, list(value))
+def faults_in(declared: Json, unknown: Unknown) -> Iterator[Finding]:
+    """`declared` has some of JUDGED, with `...` for what cannot be known yet."""
+    for variable, value in declared.items():
+        if value is ...:
+            continue
+        if variable in _SWITCHES:
+            yield from _faults_in_switch(variable, value)
+        elif not isinstance(value, list if variable in _LISTS else Mapping):
+            seen = "text" if isinstance(value, str) else "empty" if value is None else "something else"
+            fix = "Write it as YAML, in group_vars; an INI inventory holds only simple values well."
+            wanted = "a list" if variable in _LISTS else "a mapping"
+            yield Finding("bad_option", f"{variable} is {seen}, and must be {wanted}.", fix)
+        elif variable in _LISTS:
+            yield from _faults_in_list(variable, list(value), declared.get(_LISTS[variable][2], {}), unknown)
+        else:
+            faults = (_fault_in_mapping(variable, module, dict(value)) for module in _MAPPINGS[variable])
+            yield from list(filter(None, faults))[:1]
 
 
 def likely_misspelt(names: Iterable[str]) -> Iterator[Finding]:
-    for name in sorted(name for name in names if name.startswith("gpu") and name not in _KNOWN):
-        if nearest := difflib.get_close_matches(name, _KNOWN, 1, 0.9):
-            yield Finding(
-                "variable_unknown", f"Nothing reads the variable {name}.", f"Did you mean {nearest[0]}?", "warning"
-            )
+    """A slip in one of our own variables could aim a playbook at the wrong cluster. Others use gpu_ too."""
+    for name in sorted(names):
+        prefix, _, rest = name.partition("_")
+        if not rest or rest in _KNOWN.get(prefix, [rest]):
+            continue
+        message, spellings = f"Nothing reads the variable {name}.", (rest, re.sub("^(kube|k8s)_?", "", rest))
+        if near := [each for word in spellings for each in difflib.get_close_matches(word, _KNOWN[prefix], 1, 0.82)]:
+            finding = Finding("variable_unknown", message, f"Did you mean {prefix}_{near[0]}?")
+            yield finding if prefix == "gpufleet" else finding.as_warning()
+        elif prefix == "gpufleet":
+            yield Finding("variable_unknown", message, "If it is your own, give it another prefix.", "warning")
 
 
-def _faults_in_list(variable: str, entries: list[Any]) -> Iterator[Finding]:
-    module, key = LISTS[variable]
+def _faults_in_switch(variable: str, value: Any) -> Iterator[Finding]:
+    try:
+        boolean(value)
+    except TypeError:
+        yield Finding("bad_option", f"{variable} is {value!r}.", "Give true or false.")
+
+
+def _fault_in_mapping(variable: str, module: str, value: Json) -> Finding | None:
+    required = {name: spec for name, spec in documented_spec(module).items() if spec.get("required")}
+    options = {**{name: {} if spec["type"] == "dict" else "-" for name, spec in required.items()}, **value}
+    return _fault(variable, module, options, require_sound_prices if module == "fleet_report" else None)
+
+
+def _faults_in_list(variable: str, entries: list[Any], defaults: Any, unknown: Unknown) -> Iterator[Finding]:
+    module, key, _ = _LISTS[variable]
     if len(entries) > MOST_ENTRIES:
-        yield Finding(
-            "too_large", f"{variable} has {len(entries):,} entries, and may have {MOST_ENTRIES:,}.", "Split it."
-        )
+        message = f"{variable} has {len(entries):,} entries, and may have {MOST_ENTRIES:,}."
+        yield Finding("too_large", message, "Split it.")
         return
+    judge: Judge | None = partial(_require_sense, module, unknown)
+    if not isinstance(defaults, Mapping) or _fault_in_mapping("", module, dict(defaults)):
+        defaults, judge = {}, None  # their fault is named once, and an entry may make no sense without them
     for number, entry in enumerate(entries, 1):
+        where = f"Entry {number} of {variable}"
         if isinstance(entry, Mapping):
-            yield from _faults_in_options(f"Entry {number} of {variable}", module, dict(entry))
-        else:
-            yield Finding("bad_option", f"Entry {number} of {variable} is no mapping.", f"Write it as {{{key}: ...}}.")
-    named = [entry for entry in entries if isinstance(entry, Mapping) and entry.get(key)]
-    times = Counter((entry.get("namespace"), str(entry[key]).rstrip("/")) for entry in named)
+            yield from filter(None, [_fault(where, module, {**defaults, **entry}, judge)])
+        elif entry is not ...:
+            yield Finding("bad_option", f"{where} is no mapping.", f"Write it as {{{key}: ...}}.")
+    named = [entry for entry in entries if isinstance(entry, Mapping) and entry.get(key) not in (None, ...)]
+    times = Counter((str(entry.get("namespace")), str(entry[key]).rstrip("/")) for entry in named)
     if twice := [name for (_, name), number in times.items() if number > 1]:
         yield Finding("bad_option", f"{variable} declares {some(twice)} twice.", "Keep one entry.")
 
 
-def _faults_in_options(where: str, module: str, options: dict[str, Any]) -> Iterator[Finding]:
+def _fault(where: str, module: str, options: Json, judge: Judge | None) -> Finding | None:
     try:
-        validated(module, options)
+        require_known(module, options)
+        if _is_whole(options):
+            typed = validated(module, options)
+            if judge:
+                judge(typed)
     except FleetError as error:
-        yield Finding("bad_option", f"{where}: {error.finding.message}", error.finding.fix)
+        return Finding("bad_option", f"{where}: {error.finding.message}", error.finding.fix)
+    return None
+
+
+def _require_sense(module: str, unknown: Unknown, options: Json) -> None:
+    """What the module itself would refuse, as far as that shows without asking a host or the cluster."""
+    if absent := unknown([*(options.get("hosts") or []), *(options.get("spares") or [])]):
+        raise FleetError("bad_option", f"The inventory has no host {some(absent)}.", "Name hosts as it does.")
+    if module == "dataset_stage" and options["state"] == "present":
+        spec_of(options)
+    elif module == "supervised_run" and options["state"] == "started":
+        require_launchable(options)
+    elif module == "volcano_queue":
+        require_legal_weight(options)
+
+
+def _is_whole(value: Any) -> bool:
+    parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
+    return value is not ... and all(map(_is_whole, parts))

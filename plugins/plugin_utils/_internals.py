@@ -5,10 +5,12 @@ from __future__ import annotations
 import copy
 import json
 import signal
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from ansible import context
+from ansible.errors import AnsibleUndefinedVariable
 from ansible.executor.task_queue_manager import TaskQueueManager
 from ansible.playbook.play import Play
 from ansible.plugins.callback import CallbackBase
@@ -32,6 +34,19 @@ class Variables:
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.templar.template(self.templar.available_variables.get(name, default))
+
+    def get_partly(self, name: str) -> Any:
+        """With `...` in the place of whatever refers to something undefined."""
+
+        def resolved(value: Any) -> Any:
+            try:
+                return self.templar.template(value)
+            except AnsibleUndefinedVariable:
+                if isinstance(value, Mapping):
+                    return {key: resolved(each) for key, each in value.items()}
+                return list(map(resolved, value)) if isinstance(value, list) else ...
+
+        return resolved(self.templar.available_variables[name])
 
 
 class RunningTask:

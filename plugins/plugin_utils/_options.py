@@ -15,19 +15,32 @@ from ansible.utils.plugin_docs import get_docstring
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError, Json
 
 _MODULES = Path(__file__).parent.parent / "modules"
+_TOLERATION: Json = {name: {} for name in ("key", "operator", "value", "effect", "tolerationSeconds")}
 
 
 def validated(module: str, options: Json) -> Json:
     """The options, converted to their types and with the defaults filled in, as plain data."""
+    require_known(module, options)
     outcome = ArgumentSpecValidator(documented_spec(module)).validate(options)
     if outcome.error_messages:
-        problem, fix = outcome.errors.msg.rstrip("."), f"See `ansible-doc gpufleet.ops.{module}`."
-        if misspelt := next(_misspelt(documented_spec(module), options), None):
-            problem = f"there is no option {misspelt[0]}"
-            fix = f"Did you mean {misspelt[1][0]}? {fix}" if misspelt[1] else fix
-        raise FleetError("bad_option", f"The options of {module} are wrong: {problem}.", fix)
+        raise _refusal(module, outcome.errors.msg.rstrip("."))
     plain: Json = json.loads(json.dumps(outcome.validated_parameters, default=str))
     return plain
+
+
+def require_known(module: str, options: Json) -> None:
+    for name, nearest in _misspelt(documented_spec(module), options):
+        raise _refusal(module, f"there is no option {name}", f"Did you mean {nearest[0]}? " if nearest else "")
+
+
+def those_of(module: str, options: Json) -> Json:
+    """The part of some shared options that this module has."""
+    return {name: value for name, value in options.items() if name in documented_spec(module)}
+
+
+def _refusal(module: str, problem: str, hint: str = "") -> FleetError:
+    fix = f"{hint}See `ansible-doc gpufleet.ops.{module}`."
+    return FleetError("bad_option", f"The options of {module} are wrong: {problem}.", fix)
 
 
 def _misspelt(spec: Json, options: object) -> Iterator[tuple[str, list[str]]]:
@@ -36,6 +49,8 @@ def _misspelt(spec: Json, options: object) -> Iterator[tuple[str, list[str]]]:
         for name, value in each.items() if isinstance(each, Mapping) else ():
             if name not in spec:
                 yield name, difflib.get_close_matches(str(name), spec, 1)
+            elif name == "tolerations":
+                yield from _misspelt(_TOLERATION, value)
             elif "options" in spec[name]:
                 yield from _misspelt(spec[name]["options"], value)
 

@@ -8,19 +8,25 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings impo
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import outcome, request
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.pinning import paths_in
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.spec import checked_dest
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control, status
-from ansible_collections.gpufleet.ops.plugins.module_utils._teardown import host
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control
+from ansible_collections.gpufleet.ops.plugins.module_utils._teardown import host, runs
 from ansible_collections.gpufleet.ops.plugins.module_utils._teardown.cluster import ClusterTeardown
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet, findings_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import validated
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.run import on_orchestrator
 
 _MODULE = "gpufleet.ops._teardown_host"
 
 
 def tear_down(options: Json, fleet: Fleet, *, check_mode: bool) -> dict[str, Json]:
-    names, api = fleet.taking_part(None), fleet.optional_cluster(options)
-    elsewhere = _end_runs(fleet, set(names), check_mode)
-    asked = {name: request(host.clear, **_declared(options, fleet, name), check_mode=check_mode) for name in names}
+    names, api = fleet.taking_part(None), Api.of(options) if fleet.has_kubernetes() else None
+    stopped, elsewhere = _end_runs(fleet, names, check_mode)
+    shared = {"outputs": _outputs(fleet, names) if options["checkpoints"] else {}, "stopped": stopped}
+    asked = {
+        name: request(host.clear, datasets=_datasets(options, fleet, name), **shared, check_mode=check_mode)
+        for name in names
+    }
     answers = fleet.task.run_module(_MODULE, asked)
     removed = {name: list(answer.get("removed", [])) for name, answer in answers.items()}
     findings = {name: findings_of(name, answer) for name, answer in answers.items()}
@@ -39,32 +45,31 @@ def tear_down(options: Json, fleet: Fleet, *, check_mode: bool) -> dict[str, Jso
     return {name: _result(removed[name], findings[name]) for name in names}
 
 
-def _end_runs(fleet: Fleet, names: set[str], check_mode: bool) -> list[str]:
-    """A run that also has other hosts goes on."""
-    runs = _succeeded(on_orchestrator(fleet, status.all_runs))["runs"]
-    declared = {
-        run.get("name"): run.get("hosts")
-        for run in fleet.host_variables(fleet.me, "gpufleet_runs")["gpufleet_runs"] or []
-    }
-    ours = [run for run in runs if (hosts := run["hosts"] or declared.get(run["name"])) and set(hosts) <= names]
-    for run in (run for run in ours if run["status"] == "running"):
-        _succeeded(on_orchestrator(fleet, control.stop, name=run["name"], check_mode=check_mode))
-    ended = [run["name"] for run in ours]
-    forgotten = on_orchestrator(fleet, host.forget_runs, module=_MODULE, names=ended, check_mode=check_mode)
-    return list(_succeeded(forgotten)["removed"])
+def _end_runs(fleet: Fleet, names: list[str], check_mode: bool) -> tuple[list[str], list[str]]:
+    """Those that were running, and what was removed. A run that also has other hosts goes on."""
+    addresses = {name: fleet.identity(name) for name in names}
+    ours = _succeeded(on_orchestrator(fleet, runs.runs_on, module=_MODULE, addresses=addresses))["runs"]
+    running = [name for name, status in ours.items() if status == "running"]
+    for name in running:
+        _succeeded(on_orchestrator(fleet, control.stop, name=name, check_mode=check_mode))
+    forgotten = on_orchestrator(fleet, runs.forget, module=_MODULE, names=list(ours), check_mode=check_mode)
+    return running, _succeeded(forgotten)["removed"]
 
 
-def _declared(options: Json, fleet: Fleet, name: str) -> Json:
-    datasets, outputs = [], []
-    if options["datasets"]:
-        datasets = [
-            checked_dest(each["dest"])
-            for each in fleet.host_variables(name, "gpufleet_datasets")["gpufleet_datasets"] or []
-        ]
-    for run in (fleet.host_variables(name, "gpufleet_runs")["gpufleet_runs"] or []) if options["checkpoints"] else []:
-        words = [*run.get("command", []), *run.get("env", {}).values(), posixpath.dirname(run.get("done_file") or "")]
-        outputs += [path for word in words for path in paths_in(str(word))]
-    return {"datasets": datasets, "outputs": list(dict.fromkeys(outputs))}
+def _datasets(options: Json, fleet: Fleet, name: str) -> list[str]:
+    declared = fleet.host_variables(name, "gpufleet_datasets")["gpufleet_datasets"] if options["datasets"] else None
+    return [checked_dest(each["dest"]) for each in declared or []]
+
+
+def _outputs(fleet: Fleet, names: list[str]) -> dict[str, list[str]]:
+    """The paths that each run names, if all of its hosts are torn down."""
+    outputs = {}
+    for declared in fleet.host_variables(fleet.me, "gpufleet_runs")["gpufleet_runs"] or []:
+        run = validated("supervised_run", {**fleet.settings("gpufleet_training"), **declared})
+        if run["hosts"] and set(run["hosts"]) <= set(names):
+            words = [*(run["command"] or []), *run["env"].values(), posixpath.dirname(run["done_file"] or "")]
+            outputs[run["name"]] = [path for word in words for path in paths_in(str(word))]
+    return outputs
 
 
 def _succeeded(result: Json) -> Json:

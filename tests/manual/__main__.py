@@ -3,8 +3,10 @@
 from ansible.plugins.loader import init_plugin_loader
 
 from tests.lab.paths import CHECKOUT, write
-from tests.manual.pages import generated
 
 init_plugin_loader([str(CHECKOUT / ".collections")])
+
+from tests.manual.pages import generated  # noqa: E402 - it imports the collection
+
 for name, text in generated().items():
     write(CHECKOUT / "docs" / name, text)

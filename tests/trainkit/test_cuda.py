@@ -2,6 +2,9 @@
 
 import gc
 import mmap
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -49,6 +52,20 @@ def test_a_step_holds_what_the_gpu_had_yet_to_compute_and_nothing_later(tmp_path
     assert [each.unique().tolist() for each in saved] == [[1], [2], [3]]
     with pytest.raises(NonFiniteError):
         checkpoints.save(4)
+
+
+def test_a_crash_leaves_no_loader_worker_for_pytorch_to_wait_for():
+    script = """if True:
+        import multiprocessing, torch
+        from trainkit.data import Loader
+        terminate = multiprocessing.process.BaseProcess.terminate
+        multiprocessing.process.BaseProcess.terminate = lambda worker: (print(worker), terminate(worker))
+        batches = Loader(torch.rand(64), 4, workers=2).forever()
+        raise ValueError(next(batches).is_pinned())
+    """
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, env=env)
+    assert (ended.stdout, ended.stderr.splitlines()[-1]) == ("", "ValueError: True")
 
 
 def test_a_lock_ends_with_its_object_and_a_refused_one_harms_no_kernel(capsys):

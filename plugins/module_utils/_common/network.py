@@ -1,8 +1,9 @@
-"""How other hosts reach this one."""
+"""Which machine this is, and how others reach it."""
 
 from __future__ import annotations
 
 import socket
+from pathlib import Path
 
 SPARE_PORTS = range(20000, 29400)  # below torchrun's own and the kernel's ephemeral ones
 
@@ -15,3 +16,10 @@ def own_address() -> str:
             return str(probe.getsockname()[0])
     except OSError:
         return socket.getfqdn()
+
+
+def machine_id() -> str | None:
+    try:
+        return Path("/etc/machine-id").read_text().strip() or None
+    except OSError:
+        return None

@@ -15,6 +15,13 @@ FORMAT = 1
 LEASE = 60  # seconds without a word from the controller, after which it is taken for dead
 
 
+def is_any_under_way() -> bool:
+    """A worker reports every second until it has its outcome."""
+    reports = (state.state_home() / "staging").glob("*/*.status")
+    recent = (state.load(path, FORMAT) or {} for path in reports if time.time() - path.stat().st_mtime < 10)
+    return any(not {"result", "failure"} & status.keys() for status in recent)
+
+
 class Job:
     def __init__(self, dest: str) -> None:
         self.folder = state.state_home() / "staging" / hashlib.sha256(dest.encode(errors="replace")).hexdigest()[:16]

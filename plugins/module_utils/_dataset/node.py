@@ -5,17 +5,15 @@ from __future__ import annotations
 import base64
 import fcntl
 import json
-import os
 import platform
 import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from .._common import state
 from .._common.findings import Finding, FleetError, Json
-from .._common.network import own_address
+from .._common.network import machine_id, own_address
 from .._common.text import last_line, some
 from . import disk, rclone
 from .holding import Holding
@@ -49,7 +47,7 @@ def inspect(spec: Json, *, look_at_origin: bool, check_mode: bool) -> Json:
         "has_rclone": spec["kind"] != "s3" or rclone.find() is not None,
         "processor": platform.machine(),
         "address": own_address(),
-        "machine_id": _machine_id(),
+        "machine_id": machine_id() or "",
     }
     if look_at_origin and found["has_rclone"]:
         try:
@@ -159,8 +157,3 @@ def _await(store: Store, job: Job, transfer: str, seconds: float, *, until_exit:
         )
         raise FleetError("transfer_died", message, "Run again; it resumes.")
     return {**status, "running": running}
-
-
-def _machine_id() -> str:
-    path = Path("/etc/machine-id")
-    return path.read_text().strip() if os.path.isfile(path) else ""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._common.findings import Finding, FleetError, Json
-from .._common.network import own_address
+from .._common.network import machine_id, own_address
 from .._common.text import last_line, some
 from . import smi_output
 from .fabric import fabric_ports, is_named
@@ -14,7 +14,7 @@ from .smi import Smi, candidates
 from .smi_errors import NO_GPUS_FIX, known_error
 from .smi_links import parse_topology
 from .smi_text import text_tree
-from .sysfs import nvme_drives, rdma_ports, read
+from .sysfs import nvme_drives, rdma_ports
 
 HARDWARE_OPTIONS: Json = {
     "nvidia_smi": {"type": "path"},
@@ -51,7 +51,7 @@ def gather(options: Json) -> Hardware:
         nics=[{**port, "fabric": port in fabric} for port in ports],
         nvme=nvme_drives(sysfs),
         address=own_address(),
-        machine_id=read(Path("/etc/machine-id")),
+        machine_id=machine_id(),
     )
     return hardware
 

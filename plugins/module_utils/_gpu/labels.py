@@ -14,35 +14,7 @@ MIXED = "mixed"
 _BRANDS = {"NVIDIA", "Tesla", "GeForce", "Quadro", "GRID", "Generation", "Edition"}
 _DATA_CENTRE_MODEL = re.compile(r"[A-Z]{1,2}\d{1,3}[A-Z]?")
 # Cards report less than they are sold as: ECC and firmware keep up to a tenth.
-_NOMINAL_GB = (
-    1,
-    2,
-    3,
-    4,
-    5,
-    6,
-    8,
-    10,
-    11,
-    12,
-    16,
-    20,
-    24,
-    32,
-    40,
-    48,
-    64,
-    72,
-    80,
-    94,
-    96,
-    141,
-    144,
-    180,
-    186,
-    192,
-    288,
-)
+_NOMINAL_GB = (*range(1, 7), 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 141, 144, 180, 186, 192, 288)
 
 
 def hardware_labels(facts: Json) -> dict[str, str]:

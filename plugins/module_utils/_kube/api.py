@@ -20,6 +20,14 @@ _CONNECTIONS = 8
 _PAGE = 500
 _RETRY_PAUSES = (0.2, 0.5, 1, 2, 4)
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_REFUSALS = {
+    400: ("api_refused", "Correct what the message names."),
+    401: ("api_unauthorized", "Renew the credentials in the kubeconfig."),
+    403: ("api_forbidden", "Grant what the message names, or use an account that has it."),
+    404: ("api_not_found", "Create it, or correct the name."),
+    409: ("api_conflict", "Someone else changed it. Run again, with adopt: true if your values should win."),
+    500: ("api_failing", "Check the API server and its admission webhooks, then run again."),
+}
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -178,6 +186,15 @@ def all_if_installed(api: Api, kind: Kind, **query: Any) -> list[Json]:
         return []
 
 
+def get_if_installed(api: Api, kind: Kind, name: str, namespace: str | None) -> Json | None:
+    try:
+        return api.get(kind, name, namespace)
+    except FleetError as error:
+        if error.finding.code != "crd_missing":
+            raise
+        return None
+
+
 def in_parallel(request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     with ThreadPoolExecutor(_CONNECTIONS) as threads:
         return list(threads.map(request, items))
@@ -193,16 +210,12 @@ def refusal(kind: Kind, status: int, body: str) -> FleetError:
     if status == 404 and kind.install and not names_an_object:
         message = f"The cluster has no CRD {kind.resource} that serves {kind.api_version}."
         return FleetError("crd_missing", message, kind.install)
-    code, fix = {
-        401: ("api_unauthorized", "Renew the credentials in the kubeconfig."),
-        403: ("api_forbidden", "Grant what the message names, or use an account that has it."),
-        404: ("api_not_found", "Create it, or correct the name."),
-        409: ("api_conflict", "Someone else changed it. Run again, with adopt: true if your values should win."),
-    }.get(status, ("api_refused", "Correct what the message names."))
-    if "denied the request" in said:  # a webhook's verdict, whatever its status
-        code, fix = "api_refused", "Correct what the message names."
-    elif status == 429 or (status >= 500 and "failed to create typed patch" not in said):
-        code, fix = "api_failing", "Check the API server and its admission webhooks, then run again."
+    reason = status
+    if "denied the request" in said or "failed to create typed patch" in said:  # a verdict, whatever its status
+        reason = 400
+    elif status == 429 or status >= 500:
+        reason = 500
+    code, fix = _REFUSALS.get(reason, _REFUSALS[400])
     return ApiError(status, code, f"Kubernetes refused a request for {kind.resource} ({status}): {said}.", fix)
 
 

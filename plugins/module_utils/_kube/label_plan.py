@@ -36,7 +36,7 @@ def manager_of(scope: str) -> str:
 def plan_labels(metadata: Json, labels: Json, scope: str, *, adopt: bool) -> LabelPlan:
     node, live = metadata["name"], metadata.get("labels") or {}
     ours, theirs = _owners(metadata, manager_of(scope))
-    wanted = {str(key): _as_text(value) for key, value in labels.items() if value is not None}
+    wanted = {str(key): label_text(value) for key, value in labels.items() if value is not None}
     before = {key: value for key, value in live.items() if key in wanted or (key in ours and key not in theirs)}
     after, claimed, findings = {}, {}, []
     for key, value in wanted.items():
@@ -70,7 +70,7 @@ def _owners(metadata: Json, manager: str) -> tuple[set[str], dict[str, str]]:
     return ours, theirs
 
 
-def _as_text(value: object) -> str:
+def label_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

@@ -9,6 +9,7 @@ from .._common.findings import Json
 from .._kube.api import MANAGED_BY, MANAGER
 from .._kube.kinds import JOB, POD_GROUP, SERVICE
 from .._kube.pods import GPU, pod_template
+from .._scheduling.gang import GROUP_NAME
 from . import quarantine
 from .outcome import Target, Trial
 from .probe.main import SETTINGS
@@ -58,7 +59,7 @@ class Probe:
         )
         if options["queue"]:
             template["spec"]["schedulerName"] = "volcano"
-            template["metadata"]["annotations"]["scheduling.k8s.io/group-name"] = self.name
+            template["metadata"]["annotations"][GROUP_NAME] = self.name
         spec = {"backoffLimit": 0, "ttlSecondsAfterFinished": options["timeout"], "template": template}
         return JOB.manifest({"name": name, "namespace": options["namespace"], "labels": self._labels()}, spec=spec)
 

@@ -40,13 +40,7 @@ def apply_coverage(conclusions: dict[str, Conclusion], least_percent: float) -> 
 
 def overall(conclusions: dict[str, Conclusion]) -> str:
     verdicts = {each.verdict for each in conclusions.values()}
-    return (
-        "fail"
-        if "fail" in verdicts
-        else "pass"
-        if "pass" in verdicts and "inconclusive" not in verdicts
-        else "inconclusive"
-    )
+    return next((verdict for verdict in ("fail", "inconclusive", "pass") if verdict in verdicts), "inconclusive")
 
 
 def trial_record(judged: Judged) -> Json:

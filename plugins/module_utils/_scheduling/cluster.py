@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 
-from .._common.findings import FleetError, Json
-from .._kube.api import Api
+from .._common.findings import Json
+from .._kube.api import Api, get_if_installed
 from .._kube.kinds import HYPERNODE, NODE, POD, QUEUE, Kind
 from .._kube.placement import ONE_POD, allocatable_of, is_open
 from .._kube.requests import UNFINISHED, Amounts, requests_of
@@ -51,9 +51,4 @@ class Cluster:
         return scheduler_config.read(self._api, self._options)
 
     def has(self, kind: Kind, name: str, namespace: str | None) -> bool:
-        try:
-            return self._api.get(kind, name, namespace) is not None
-        except FleetError as error:
-            if error.finding.code == "crd_missing":
-                return False
-            raise
+        return get_if_installed(self._api, kind, name, namespace) is not None

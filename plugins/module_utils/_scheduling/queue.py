@@ -11,9 +11,8 @@ from .._kube.quantity import amount, in_milli, milli, shown
 from .._kube.reconcile import reconcile, remove
 from . import scheduler_config
 from .queue_gate import set_gate
-from .shares import with_shares_resolved
+from .shares import LIMITS, with_shares_resolved
 
-_LIMITS = ("guarantee", "deserved", "capability")  # each is at most the next
 _AFFINITIES = {
     "required": ("nodeGroupAffinity", "requiredDuringSchedulingIgnoredDuringExecution"),
     "preferred": ("nodeGroupAffinity", "preferredDuringSchedulingIgnoredDuringExecution"),
@@ -46,11 +45,15 @@ def ensure_queue(api: Api, options: Json, *, check_mode: bool) -> Json:
     return set_gate(api, result, options, check_mode=check_mode) if options["state"] != "present" else result
 
 
-def queue_manifest(options: Json, live_spec: Json) -> Json:
+def require_legal_weight(options: Json) -> None:
     if not 1 <= options["weight"] <= 65535:
         raise FleetError("bad_option", f"The queue's weight is {options['weight']}.", "Give one from 1 to 65535.")
+
+
+def queue_manifest(options: Json, live_spec: Json) -> Json:
+    require_legal_weight(options)
     stored = {**live_spec, "guarantee": live_spec.get("guarantee", {}).get("resource")}
-    limits = {name: _spelt_as_stored(options[name], stored.get(name) or {}) for name in _LIMITS}
+    limits = {name: _spelt_as_stored(options[name], stored.get(name) or {}) for name in LIMITS}
     _require_order(limits)
     affinity: Json = {}
     for name, groups in without_empty(options["affinity"] or {}).items():
@@ -88,7 +91,7 @@ def _spelt_as_stored(wanted: Json, stored: Json) -> Json:
 
 def _require_order(limits: Json) -> None:
     fix = "For each resource, keep guarantee <= deserved <= capability."
-    for lower, upper in zip(_LIMITS, _LIMITS[1:]):
+    for lower, upper in zip(LIMITS, LIMITS[1:]):
         for name, value in limits[lower].items():
             bound = limits[upper].get(name, 0 if upper == "deserved" else value)
             if milli(value) > milli(bound):

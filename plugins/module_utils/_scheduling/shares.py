@@ -16,12 +16,12 @@ from .._kube.quantity import shown
 from .._kube.requests import Amounts, is_gpu, total
 
 _POOL_SIZE = "gpufleet.ops/pool-size"
-_LIMITS = ("capability", "deserved", "guarantee")
+LIMITS = ("guarantee", "deserved", "capability")  # each is at most the next
 
 
 def with_shares_resolved(api: Api, options: Json, live: Json | None) -> tuple[Json, Json]:
     """The options with quantities for shares, and the annotations that the queue is to have."""
-    names = sorted({name for limit in _LIMITS for name, value in options[limit].items() if _is_share(value)})
+    names = sorted({name for limit in LIMITS for name, value in options[limit].items() if _is_share(value)})
     if not names:
         return options, {}
     pool, nodes = options["pool"], list(api.each(NODE))
@@ -36,7 +36,7 @@ def with_shares_resolved(api: Api, options: Json, live: Json | None) -> tuple[Js
         limit: {
             name: share_of(name, value, size) if _is_share(value) else value for name, value in options[limit].items()
         }
-        for limit in _LIMITS
+        for limit in LIMITS
     }
     return {**options, **resolved}, {_POOL_SIZE: json.dumps({"pool": pool, "size": size})}
 

@@ -7,12 +7,14 @@ import re
 
 from .._common.findings import FleetError, Json
 from .._gpu.labels import legal_value
+from .._kube.label_plan import label_text
 from .._kube.placement import selects
 from .._kube.pods import GPU, POD_OPTIONS, mount, pod_template, without_empty
 from . import mig
 from .cluster import Cluster
 
 DATASET_LABEL = "dataset.gpufleet.ops/"
+DATASET_SCOPE = "gpu-dataset-"  # with its name, whose labels a dataset's are
 FREE_COUNT = "gpu.nvidia.com/free-count"
 PACKED = "gpufleet.ops/packed"
 
@@ -65,7 +67,7 @@ def training_pod(options: Json, container: Json, gpus: int, env: Json, cluster: 
 
 
 def label_values(selector: Json) -> dict[str, str]:
-    return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in selector.items()}
+    return {key: label_text(value) for key, value in selector.items()}
 
 
 def script_files(scripts: Json) -> dict[str, str]:

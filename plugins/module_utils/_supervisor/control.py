@@ -25,7 +25,7 @@ _DERIVED = ("bundle", "routes", "health", "holds", "usable_spares", "ignore_pref
 
 
 def start(settings: Json, request: Json, *, check_mode: bool) -> Json:
-    """`request` has `restart`, `waits`, the GPU `pods` by host, and a finding if a launch is to be `withheld`."""
+    """`request` has `restart`, `waits`, `addresses` and GPU `pods` by host, and any finding that `withheld` it."""
     folder = RunFolder(settings["name"])
     if "ssh_key_missing" not in settings["ignore_preflight"]:
         os.environ.pop("SSH_AUTH_SOCK", None)
@@ -111,7 +111,7 @@ def _leave(folder: RunFolder, journal: Journal, differing: list[str]) -> Json:
 
 def _launch(folder: RunFolder, earlier: Journal | None, settings: Json, request: Json) -> Json:
     run_id = earlier.id if earlier else secrets.token_hex(4)
-    journal = Journal(folder.name, run_id, identity_of(run_id, settings))
+    journal = Journal(folder.name, run_id, identity_of(run_id, settings), addresses=request["addresses"])
     surveys, findings = asyncio.run(admission.examine(settings, journal, request))
     if not request["restart"] and any(survey["finished"] for survey in surveys.values()):
         journal.status, journal.reason = "done", "The nodes show that it had finished before."

@@ -47,6 +47,7 @@ class Journal:
     first_attempt: int = 1  # of those that count against max_restarts
     attempts: list[Attempt] = field(default_factory=list)
     gpus: int = 0  # that the run uses
+    addresses: dict[str, str] = field(default_factory=dict)  # of its declared hosts, as two inventories may share names
     # What the hosts had at the start, and a stand-in must have too.
     gpus_per_node: int = 0
     inputs: list[str] = field(default_factory=list)

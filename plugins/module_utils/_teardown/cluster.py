@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection
 
 from .._common.findings import Finding, Json
@@ -15,14 +16,18 @@ from .._kube.labels import label_nodes
 from .._kube.reconcile import ADOPTED
 from .._nccl import quarantine
 from .._scheduling import scheduler_config
+from .._scheduling.checks.references import references
 from .._scheduling.jobs.status import KINDS
 from .._scheduling.jobs.submission import delete_job
 from .._scheduling.queue import gangs_in
-from .._scheduling.runtime import jobs_using
+from .._scheduling.runtime import gang_of_runtime, jobs_using
+from .._scheduling.workload import DATASET_SCOPE
 from .._supervisor.placeholder import LABEL as PLACEHOLDER
 
 _OURS = f"{MANAGED_BY}={MANAGER},!{ADOPTED}"
 _PLAIN = (kinds.JOB, kinds.SERVICE, kinds.POD_GROUP, kinds.COMMAND, kinds.HYPERNODE, kinds.SECRET, kinds.PRIORITY_CLASS)
+
+_Needs = dict[tuple[Kind, str], list[str]]  # who uses the object of this kind and name
 
 
 class ClusterTeardown:
@@ -39,18 +44,14 @@ class ClusterTeardown:
                 self._gone.add(title_of(job))
                 if not self._check_mode:
                     delete_job(self._api, kind, job)
-        mounted = ""
-        for kind in (kinds.CLUSTER_RUNTIME, kinds.RUNTIME):
-            for runtime in self._ours(kind):
-                if not self._remove_unless_used(kind, runtime, jobs_using(self._api, runtime)):
-                    mounted += str(runtime["spec"])
+        needed = self._remove_runtimes()
         for config_map in self._ours(kinds.CONFIG_MAP):
-            if repr(config_map["metadata"]["name"]) not in mounted:
-                self._remove(kinds.CONFIG_MAP, config_map)
+            users = needed[kinds.CONFIG_MAP, config_map["metadata"]["name"]]
+            self._remove_unless_used(kinds.CONFIG_MAP, config_map, users)
         for kind in (*_PLAIN, *([kinds.CLAIM] if self._options["checkpoints"] else [])):
             for each in self._ours(kind):
                 self._remove(kind, each)
-        self._remove_queues()
+        self._remove_queues(needed)
         restored = scheduler_config.restore(self._api, self._options, check_mode=self._check_mode)
         self.removed += ["the changes to Volcano's configuration"] * restored["changed"]
         self.findings += restored["findings"]
@@ -67,7 +68,7 @@ class ClusterTeardown:
                 if entry["manager"].startswith(manager_of("")):
                     by_scope.setdefault(entry["manager"][len(manager_of("")) :], {})[node["metadata"]["name"]] = {}
         for scope, own in sorted(by_scope.items()):
-            if scope != rollout.SCOPE and (self._options["datasets"] or not scope.startswith("gpu-dataset-")):
+            if scope != rollout.SCOPE and (self._options["datasets"] or not scope.startswith(DATASET_SCOPE)):
                 done = label_nodes(self._api, own, scope, adopt=False, check_mode=self._check_mode)
                 self.removed += [f"the {scope} labels of {some(done['changed_nodes'], 4)}"] * done["changed"]
                 self.findings += done["findings"]
@@ -79,7 +80,23 @@ class ClusterTeardown:
             message = f"{some(held)} failed an NCCL check, and will take pods again."
             self.findings.append(Finding("quarantine_lifted", message, "Cordon them if they should not.", "warning"))
 
-    def _remove_queues(self) -> None:
+    def _remove_runtimes(self) -> _Needs:
+        """Returns what those that stay still need."""
+        needed: _Needs = defaultdict(list)
+        for kind in (kinds.CLUSTER_RUNTIME, kinds.RUNTIME):
+            ours = set(map(title_of, self._ours(kind)))
+            for runtime in all_if_installed(self._api, kind):
+                if title_of(runtime) in ours and self._remove_unless_used(
+                    kind, runtime, jobs_using(self._api, runtime)
+                ):
+                    continue
+                gang = gang_of_runtime(runtime)
+                named = {each[:2] for role in gang.roles for each in references(role.template, gang.namespace)}
+                for thing in (*named, (kinds.QUEUE, gang.queue or "")):
+                    needed[thing].append(f"the runtime {gang.name}")
+        return needed
+
+    def _remove_queues(self, needed: _Needs) -> None:
         ours = {queue["metadata"]["name"]: queue for queue in self._ours(kinds.QUEUE)}
         parents = (
             {each["metadata"]["name"]: each["spec"].get("parent") for each in self._api.each(kinds.QUEUE)}
@@ -88,14 +105,15 @@ class ClusterTeardown:
         )
         while ours:  # the children first
             name = next((each for each in ours if each not in map(parents.get, ours)), next(iter(ours)))
-            users = [*gangs_in(self._api, name), *(child for child, parent in parents.items() if parent == name)]
+            children = [child for child, parent in parents.items() if parent == name]
+            users = [*gangs_in(self._api, name), *children, *needed[kinds.QUEUE, name]]
             if self._remove_unless_used(kinds.QUEUE, ours.pop(name), users):
                 del parents[name]
 
     def _remove_unless_used(self, kind: Kind, thing: Json, users: list[str]) -> bool:
         if others := [user for user in users if user not in self._gone]:
             message = f"The {kind.name} {title_of(thing)} stays, as {some(others, 3)} uses it."
-            self.findings.append(Finding("left_in_place", message, "Run again when that has ended.", "warning"))
+            self.findings.append(Finding("left_in_place", message, "Run again when that is gone.", "warning"))
         else:
             self._remove(kind, thing)
         return not others

@@ -11,31 +11,44 @@ from pathlib import Path
 from .._common import state
 from .._common.findings import FleetError, Json
 from .._common.text import some
-from .._dataset import node
+from .._dataset import job, node
 from .._dataset.rclone import SHIPPED
-from .._supervisor.journal import RunFolder
+from .._dataset.store import Store
+from .._supervisor.node.files import NodeFiles
 
 _ON_NODES = ("bundles", "holds", "ranks", "staging")
+_WRITER = "trainkit.run-"  # and the name of a run that has saved in this folder
 _STEP = re.compile(r"step-\d+(-branch-\d+)?")
 _PART = re.compile(r"rank-\d+\.(pt|json|patch)(\.partial)?")
 
 
-def clear(datasets: list[str], outputs: list[str], *, check_mode: bool) -> Json:
-    """`outputs` are folders in which trainkit's checkpoints are to go."""
+def clear(datasets: list[str], outputs: dict[str, list[str]], stopped: list[str], *, check_mode: bool) -> Json:
+    """`outputs` has the folders in which each run's checkpoints are to go. In check mode, `stopped` runs go on."""
     home = state.state_home()
-    if running := [lock.parent.name for lock in home.glob("ranks/*/lock") if state.is_locked(lock)]:
-        if not check_mode:
-            message = f"The run {some(running)} is still training here, so the host was left as it is."
-            raise FleetError("host_in_use", message, "Stop it, or tear down all of its hosts together.")
-        datasets = []
+    runs = [NodeFiles(folder.name) for folder in sorted(home.glob("ranks/*/"))]
+    training = {each.run for each in runs if each.is_kept()}
+    others = {*training, *(each.run for each in runs if each.is_claimed())} - set(stopped)
+    if running := sorted(others if check_mode else others | training):
+        message = f"The run {some(running)} is still training here, so the host was left as it is."
+        raise FleetError("host_in_use", message, "Stop it, or tear down all of its hosts together.")
+    if job.is_any_under_way():
+        raise FleetError("host_in_use", "A dataset is being staged here.", "Run again when that has ended.")
     removed, findings = [], []
     for dest in datasets:
+        if training and Store(dest).current():  # its reader would have ended by now
+            removed.append(dest)
+            continue
         result = node.remove(dest, check_mode=check_mode)
         if result.get("busy"):
             raise FleetError("host_in_use", f"{dest} is being staged.", "Run again when that has ended.")
         removed += [dest] * result["changed"]
         findings += result["findings"]
-    removed += [folder for folder in outputs if _remove_checkpoints(Path(folder), check_mode)]
+    for folder in dict.fromkeys(Path(each) for named in outputs.values() for each in named):
+        writers = {mark.name[len(_WRITER) :] for mark in folder.glob(f"{_WRITER}*")}
+        if writers and writers <= outputs.keys():
+            removed.append(str(folder))
+            if not check_mode:
+                _remove_checkpoints(folder)
     rclone = Path(os.path.expanduser(SHIPPED))
     for folder in (*(home / name for name in _ON_NODES), rclone.parent):
         if folder.is_dir():
@@ -46,29 +59,15 @@ def clear(datasets: list[str], outputs: list[str], *, check_mode: bool) -> Json:
     return {"changed": bool(removed), "removed": removed, "findings": findings}
 
 
-def forget_runs(names: list[str], *, check_mode: bool) -> Json:
-    """On the orchestrator."""
-    folders = [folder for folder in map(RunFolder, names) if folder.path.is_dir()]
-    for folder in [] if check_mode else folders:
-        if folder.is_supervised():
-            raise FleetError("host_in_use", f"The run {folder.name} was started again meanwhile.", "Run again.")
-        shutil.rmtree(folder.path)
-    return {"changed": bool(folders), "removed": [f"the run {folder.name}" for folder in folders], "findings": []}
-
-
-def _remove_checkpoints(folder: Path, check_mode: bool) -> bool:
-    """Only trainkit's own files, so a final model stays."""
-    marker = folder / "trainkit.id"
-    if not os.path.isfile(marker):
-        return False
-    for step in [] if check_mode else [each for each in folder.iterdir() if _STEP.fullmatch(each.name)]:
-        for part in [each for each in step.iterdir() if _PART.fullmatch(each.name)]:
-            part.unlink(missing_ok=True)  # on a shared folder, another host may be faster
+def _remove_checkpoints(folder: Path) -> None:
+    """Only trainkit's own files, so a final model stays. On a shared folder, another host may be faster."""
+    for step in [each for each in folder.glob("step-*") if _STEP.fullmatch(each.name)]:
+        for part in [each for each in step.glob("rank-*") if _PART.fullmatch(each.name)]:
+            part.unlink(missing_ok=True)
         _remove_if_empty(step)
-    if not check_mode:
-        marker.unlink(missing_ok=True)
-        _remove_if_empty(folder)
-    return True
+    for mark in (folder / "trainkit.id", *folder.glob(f"{_WRITER}*")):
+        mark.unlink(missing_ok=True)
+    _remove_if_empty(folder)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -112,9 +112,8 @@ class Check:
         last = {host: passes.get(machine) for host, machine in found.machines.items()}
         for host, conclusion in conclusions.items():
             if conclusion.verdict == "skipped":
-                when = "It last passed at {time}, over {transport}.".format(**seen) if (seen := last.get(host)) else ""
                 reason = conclusion.findings[0]
-                conclusion.findings[0] = replace(reason, message=f"{reason.message} {when or 'No pass is on record.'}")
+                conclusion.findings[0] = replace(reason, message=f"{reason.message} {_told(last.get(host))}")
         return last
 
     def _quarantine(self, conclusions: dict[str, Conclusion]) -> dict[str, Json]:
@@ -142,6 +141,13 @@ class Check:
                 self._say(f"{node} is {'now in' if inside else 'out of'} quarantine.")
                 moved[host_of[node]] = {"changed": True, "quarantined": inside}
         return moved
+
+
+def _told(last_pass: Json | None) -> str:
+    if not last_pass:
+        return "No pass is on record."
+    path = "" if last_pass["transport"] == "unknown" else f", over {last_pass['transport']}"
+    return f"It last passed at {last_pass['time']}{path}."
 
 
 def _would_probe(host: str) -> Conclusion:

@@ -24,11 +24,15 @@ FORMAT = 1
 Result = TypeVar("Result")
 
 
+def require_sound_prices(options: Json) -> None:
+    cost.checked({"num_gpus": 0, "gpu_tdp_watts": 0, **options["cost"]})
+    if negative := [name for name in ("gpu_hour_price", "checkpoint_seconds") if (options[name] or 0) < 0]:
+        raise FleetError("bad_option", f"{negative[0]} is {options[negative[0]]}.", "Give 0 or more.")
+
+
 class Audit:
     def __init__(self, options: Json, fleet: Fleet, *, check_mode: bool) -> None:
-        cost.checked({"num_gpus": 0, "gpu_tdp_watts": 0, **options["cost"]})
-        if negative := [name for name in ("gpu_hour_price", "checkpoint_seconds") if (options[name] or 0) < 0]:
-            raise FleetError("bad_option", f"{negative[0]} is {options[negative[0]]}.", "Give 0 or more.")
+        require_sound_prices(options)
         self._options, self._fleet, self._check_mode = options, fleet, check_mode
         self._gaps: list[Finding] = []
         self._labelled: Json = {"changed": False}

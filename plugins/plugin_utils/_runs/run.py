@@ -62,6 +62,7 @@ class Run:
         self._in_cluster(lambda: pods.update(self._gpu_pods(list(settings["routes"]))))
         withheld = self._reason_to_withhold(nccl_failures)
         asked = {"restart": self._options["restart"], "waits": self._options["wait"], "pods": pods}
+        asked["addresses"] = {host: self._fleet.identity(host) for host in settings["hosts"]}
         asked["withheld"] = withheld and asdict(withheld)
         run = on_orchestrator(self._fleet, control.start, settings=settings, request=asked, check_mode=self._check_mode)
         holds = run.pop("holds", {})

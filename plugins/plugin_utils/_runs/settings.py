@@ -18,8 +18,7 @@ _SOURCES = ("_supervisor/**/*.py", "_dataset/*.py", "_gpu/**/*.py", "_common/*.p
 
 
 def settings_of(options: Json, fleet: Fleet) -> Json:
-    if problem := problem_with(options):
-        raise FleetError("bad_option", f"The run {options['name']} {problem}.", "See `ansible-doc supervised_run`.")
+    require_launchable(options)
     named = fleet.group("gpu_spares") if options["spares"] is None else options["spares"]
     if unknown := fleet.unknown(named):
         raise FleetError("bad_option", f"The inventory has no host {some(unknown)}.", "Correct the run's spares.")
@@ -33,6 +32,12 @@ def settings_of(options: Json, fleet: Fleet) -> Json:
         "health": {host: validated("gpu_health_info", fleet.health_options(host)) for host in hosts},
         "bundle": bundle("_supervisor.main", *_SOURCES, trainkit=True),
     }
+
+
+def require_launchable(options: Json) -> None:
+    if problem := problem_with(options):
+        fix = "See `ansible-doc gpufleet.ops.supervised_run`."
+        raise FleetError("bad_option", f"The run {options['name']} {problem}.", fix)
 
 
 def problem_with(options: Json) -> str | None:

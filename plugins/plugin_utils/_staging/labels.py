@@ -14,6 +14,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings impo
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import legal_value
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.labels import label_nodes
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.workload import DATASET_LABEL, DATASET_SCOPE
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
 
 _DIGITS = 32
@@ -31,7 +32,7 @@ def label_hosts(
     wanted = {node: _labels(name, results[host], found.get(host)) for node, host in host_of.items()}
     try:
         nodes = {node: labels for node, labels in wanted.items() if labels is not None}
-        outcome = label_nodes(api, nodes, f"gpu-dataset-{name}", adopt=False, check_mode=check_mode)
+        outcome = label_nodes(api, nodes, DATASET_SCOPE + name, adopt=False, check_mode=check_mode)
     except FleetError as error:
         outcome = {"changed_nodes": [], "findings": [error.finding.on(node) for node in nodes]}
     for node in outcome["changed_nodes"]:
@@ -53,7 +54,7 @@ def _labels(name: str, result: Json, found: Json | None) -> dict[str, str] | Non
     if "digest" in result and found:
         digest = result["digest"].partition(":")[2][:_DIGITS]
         # The second shows when a machine has been swapped under its Node's name.
-        return {f"dataset.gpufleet.ops/{name}": digest, f"machine.dataset.gpufleet.ops/{name}": found["machine_id"]}
+        return {DATASET_LABEL + name: digest, f"machine.{DATASET_LABEL}{name}": found["machine_id"]}
     if found is None:
         return None if result.get("failed") or "msg" in result else {}
     return None if found["held"] and not found["held"]["damaged"] else {}

@@ -6,6 +6,10 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._declarations import 
 from tests.support.options import options_of
 
 
+def unknown(hosts):
+    return [host for host in hosts if host != "gpu01"]
+
+
 @pytest.mark.parametrize(
     ("variable", "value", "words"),
     [
@@ -16,19 +20,36 @@ from tests.support.options import options_of
         ),
         ("gpufleet_queues", [{"nmae": "a"}], "no option nmae"),
         ("gpufleet_datasets", [{"dest": "/a", "s3": {"secret": "s3cr3t"}}], "no option secret.*mean secret_key"),
-        ("gpufleet_datasets", [{"dest": "/a"}, {"dest": "/a/"}], "declares /a twice"),
+        ("gpufleet_datasets", [{"dest": "/a", "src": "/b"}, {"dest": "/a/", "src": "/c"}], "declares /a twice"),
         ("gpufleet_runs", '[{"name": "a", "wait": true}]', "is text, and must be a list"),
         ("gpufleet_runs", ["cifar10"], "is no mapping"),
         ("gpufleet_runs", [{"name": "a", "max_restarts": "many"}], "max_restarts"),
         ("gpufleet_runtimes", [{"name": "a", "framework": "Torch"}], "torch, tensorflow"),
         ("gpufleet_pod", {"tolerance": []}, "mean tolerations"),
         ("gpufleet_queues", [{"name": str(n)} for n in range(1001)], "may have 1,000"),
+        ("gpufleet_pod", {"tolerations": [{"key": "a", "efect": "NoSchedule"}]}, "no option efect.*mean effect"),
+        ("gpufleet_pod", {"num_nodes": 2}, "tf_job.*no option num_nodes"),
+        ("gpufleet_audit", {"cost": {"electricty_price_per_kwh": 1}}, "nearest is electricity_price_per_kwh"),
+        ("gpufleet_topology", "ture", "true or false"),
+        ("gpufleet_datasets", [{"src": "/a", "dest": "data"}], "absolute path"),
+        ("gpufleet_datasets", [{"src": ..., "dest": "/a", "chekcsum": "x"}, ..., {"dest": ...}], "mean checksum"),
+        ("gpufleet_queues", [{"name": "a", "weight": 0}], "weight is 0"),
+        ("gpufleet_runs", [{"name": "a", "hosts": ["nope"], "command": ["x"]}], "no host nope"),
+        ("gpufleet_runs", [{"name": "a", "hosts": ["gpu01"], "command": "x --fast"}], "one string"),
     ],
 )
 def test_a_mistake_is_named(variable, value, words):
-    (finding,) = faults_in(variable, value)
+    (finding,) = faults_in({variable: value}, unknown)
     assert re.search(words, str(finding))
     assert "s3cr3t" not in str(finding)
+
+
+@pytest.mark.parametrize(
+    ("defaults", "faults"), [({"hosts": "gpu01"}, 0), ({"hosts": ...}, 0), (..., 0), ({"host": "gpu01"}, 1), ({}, 2)]
+)
+def test_entries_are_judged_with_their_defaults(defaults, faults):
+    runs = [{"name": name, "command": ["x"]} for name in "ab"]
+    assert len(list(faults_in({"gpufleet_runs": runs, "gpufleet_training": defaults}, unknown))) == faults
 
 
 def test_options_as_people_write_them():
@@ -39,6 +60,16 @@ def test_options_as_people_write_them():
     )
 
 
-def test_a_variable_that_is_nearly_ours():
-    findings = likely_misspelt(["gpufleet_queue", "gpu_racks", "gpufleet_queues", "gpu_node_checked", "gpus"])
-    assert [finding.fix for finding in findings] == ["Did you mean gpu_rack?", "Did you mean gpufleet_queues?"]
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("gpufleet_queue", [("error", "Did you mean gpufleet_queues?")]),
+        ("gpufleet_kube_config", [("error", "Did you mean gpufleet_kubeconfig?")]),
+        ("gpufleet_kube_context", [("error", "Did you mean gpufleet_context?")]),
+        ("gpufleet_runs_base", [("warning", "If it is your own, give it another prefix.")]),
+        ("gpu_racks", [("warning", "Did you mean gpu_rack?")]),
+        *((name, []) for name in ("gpufleet_queues", "gpufleet", "gpu_node_checked", "gpus", "my_queue")),
+    ],
+)
+def test_a_variable_that_is_nearly_ours(name, expected):
+    assert [(finding.severity, finding.fix) for finding in likely_misspelt([name])] == expected

@@ -3,7 +3,7 @@ import re
 import pytest
 import yaml
 
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._declarations import LISTS, MAPPINGS, faults_in
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._declarations import JUDGED, faults_in
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import validated
 from tests.lab.paths import CHECKOUT
 from tests.manual.pages import NOTICE, generated
@@ -36,9 +36,9 @@ def test_links_lead_somewhere():
 
 def test_the_variables_in_the_examples_would_be_accepted():
     shown = [each for page in PAGES for block in blocks(page) if isinstance(block, dict) for each in block.items()]
-    ours = [(name, value) for name, value in shown if name in {*LISTS, *MAPPINGS}]
+    ours = [(name, value) for name, value in shown if name in JUDGED]
     assert len(ours) > 5
-    assert [str(finding) for name, value in ours for finding in faults_in(name, value)] == []
+    assert [str(finding) for name, value in ours for finding in faults_in({name: value}, lambda _: [])] == []
 
 
 @pytest.mark.parametrize("module", sorted(path.stem for path in CHECKOUT.glob("plugins/modules/[a-z]*.py")))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import random
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -48,6 +50,7 @@ class Loader:
         self.epoch = 0
         self._position = 0  # batches handed out, whatever the workers have fetched ahead
         self._plan: list[tuple[int, list[int]]] = []
+        self._ends_at_exit = False
         self.workers = workers_for_this_rank() if workers is None else workers
         self._loader = data.DataLoader(
             _Batches(dataset, collate_fn),
@@ -71,7 +74,11 @@ class Loader:
         seeds = random.Random(f"{self._seed} {self.epoch} {self._rank}")
         batches = [(seeds.getrandbits(32), samples[at * size : (at + 1) * size]) for at in range(len(self))]
         self._plan[:] = batches[self._position :]
-        for batch in self._loader:
+        fetching = iter(self._loader)
+        if self.workers and not self._ends_at_exit:
+            self._ends_at_exit = True
+            atexit.register(_end_workers, weakref.ref(fetching))
+        for batch in fetching:
             self._position += 1
             yield batch
         self.epoch, self._position = self.epoch + 1, 0
@@ -122,6 +129,12 @@ def _generators_put_back() -> Iterator[None]:
         torch.set_rng_state(before[1])
         if numpy:
             numpy.random.set_state(before[2])
+
+
+def _end_workers(fetching: weakref.ref[Any]) -> None:
+    """With pinned memory, PyTorch 2.11 waits 5 s for each worker of a rank that has crashed, and so does the resume."""
+    if shut_down := getattr(fetching(), "_shutdown_workers", None):
+        shut_down()
 
 
 def _unchanged(batch: Any) -> Any:

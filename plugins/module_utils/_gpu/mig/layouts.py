@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from ..._common.findings import FleetError, Json
 from ..._common.text import some
+from ..._kube.pods import GPU
 
 DISABLED = "all-disabled"
-_GPU = "nvidia.com/gpu"
 
 
 def _seven_slice_card(eighth: int, quarter: int, half: int, whole: int) -> dict[str, dict[str, int]]:
@@ -55,7 +55,7 @@ def goal_for(node: Json, layout: str, custom: dict[str, dict[str, int]]) -> Goal
     name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
     layout = layout.replace("+", ".")
     if layout == DISABLED:
-        return Goal(layout, {_GPU: _cards(node)})
+        return Goal(layout, {GPU: _cards(node)})
     per_card = (
         {} if layout == "all-enabled" else _custom(custom, layout) if layout in custom else _built_in(node, layout)
     )
@@ -64,7 +64,7 @@ def goal_for(node: Json, layout: str, custom: dict[str, dict[str, int]]) -> Goal
     if strategy == "mixed":
         return Goal(layout, {f"nvidia.com/mig-{profile}": number for profile, number in slices.items()})
     if strategy == "single" and len(slices) == 1:
-        return Goal(layout, {_GPU: sum(slices.values())}, next(iter(slices)))
+        return Goal(layout, {GPU: sum(slices.values())}, next(iter(slices)))
     message = f"{name} has the MIG strategy {strategy}, under which {layout} would leave it without usable GPUs."
     raise FleetError("mig_strategy", message, "Set the GPU Operator's mig.strategy to mixed, or choose one profile.")
 

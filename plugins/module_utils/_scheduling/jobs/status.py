@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from ..._common.findings import Finding, FleetError, Json, worst_first
 from ..._common.text import count
-from ..._kube.api import Api
+from ..._kube.api import Api, get_if_installed
 from ..._kube.kinds import EVENT, POD, POD_GROUP, TF_JOB, TRAIN_JOB, Kind
 from ..._kube.placement import labels_of
 from ..._kube.reconcile import without_bookkeeping
@@ -127,7 +127,7 @@ def _why_pending(api: Api, job: Json, pods: list[Json], options: Json) -> Iterab
     if stuck := list(explain.stuck_pods(pods, events)):
         yield from stuck
         return
-    group = api.get(POD_GROUP, name, namespace)
+    group = get_if_installed(api, POD_GROUP, name, namespace)
     unplaced = [pod for pod in pods if not pod["spec"].get("nodeName")]
     if pods and not unplaced:
         yield Finding("pods_starting", "Its pods have their nodes, and are pulling images or starting.", "Wait.")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from ..._common.findings import Finding, FleetError, Json, errors
 from ..._common.text import is_one_line, some
-from ..._kube.api import Api
+from ..._kube.api import Api, get_if_installed
 from ..._kube.kinds import JOB_SET, NAMESPACE, POD_GROUP, Kind
 from ..._kube.reconcile import (
     OBJECT_OPTIONS,
@@ -91,7 +91,10 @@ def ensure_job(
     lasting = lasting or Lasting([], lambda _: [])
     live = api.get(kind, name, namespace)
     if options["state"] == "absent":
-        return _remove(api, kind, live, options, check_mode)
+        result = remove(api, kind, live, adopt=options["adopt"], check_mode=check_mode)
+        if live and not check_mode:
+            _await_removal(api, kind, name, namespace)
+        return result
     if live is None:
         next(api.each(kind, namespace, metadata_only=True), None)  # names a missing operator before anything else
     cluster = Cluster(api, options, leaving=lambda pod: is_pod_of(kind, name, namespace, pod))
@@ -219,7 +222,7 @@ def _make_owned(api: Api, kind: Kind, job: Json, owned: list[tuple[Kind, Json]],
     for each_kind, each in owned:
         name, namespace = each["metadata"]["name"], each["metadata"]["namespace"]
         live = api.get(each_kind, name, namespace)
-        if live and (not _is_owned_by(live, kind, owner["name"]) or owner["uid"] in str(live["metadata"])):
+        if live and (not _is_owned_by(live, kind, owner["name"]) or owner["uid"] in (o["uid"] for o in _owners(live))):
             continue
         if not check_mode:
             if live:  # an earlier job's, which the garbage collector has yet to take
@@ -229,36 +232,33 @@ def _make_owned(api: Api, kind: Kind, job: Json, owned: list[tuple[Kind, Json]],
     return results
 
 
-def _remove(api: Api, kind: Kind, live: Json | None, options: Json, check_mode: bool) -> Json:
-    if live is None:
-        return {"changed": False}
-    require_ours(kind, live, adopt=options["adopt"])
-    if not check_mode:
-        delete_job(api, kind, live)
-    return {"changed": True, "diff": difference(kind, live, None)}
-
-
 def _is_owned_by(thing: Json, kind: Kind, name: str) -> bool:
-    return any(
-        (each["kind"], each["name"]) == (kind.name, name) for each in thing["metadata"].get("ownerReferences", [])
-    )
+    return any((each["kind"], each["name"]) == (kind.name, name) for each in _owners(thing))
+
+
+def _owners(thing: Json) -> list[Json]:
+    return list(thing["metadata"].get("ownerReferences", []))
 
 
 def _free_the_queue(api: Api, kind: Kind, job: Json, check_mode: bool) -> list[Json]:
     """A PodGroup that we made would keep its queue busy after the job, as no operator looks after it."""
-    group = api.get(POD_GROUP, job["metadata"]["name"], job["metadata"]["namespace"])
+    group = get_if_installed(api, POD_GROUP, job["metadata"]["name"], job["metadata"]["namespace"])
     if group and is_ours(group) and _is_owned_by(group, kind, job["metadata"]["name"]):
         return [remove(api, POD_GROUP, group, adopt=False, check_mode=check_mode)]
     return []
 
 
 def delete_job(api: Api, kind: Kind, live: Json) -> None:
-    """Returns when what it owned is gone too, as the next job's would have those names.
+    name, namespace = live["metadata"]["name"], live["metadata"]["namespace"]
+    api.delete(kind, name, namespace)
+    _await_removal(api, kind, name, namespace)
+
+
+def _await_removal(api: Api, kind: Kind, name: str, namespace: str) -> None:
+    """Of what it owned too, as the next job's would have those names.
 
     Deleting in the foreground would never end: Trainer makes the JobSet again for as long as the TrainJob exists.
     """
-    name, namespace = live["metadata"]["name"], live["metadata"]["namespace"]
-    api.delete(kind, name, namespace)
     deadline = time.monotonic() + _DELETION_PATIENCE
     while api.get(kind, name, namespace) or _has_remains(api, kind, name, namespace):
         if time.monotonic() > deadline:
@@ -268,6 +268,6 @@ def delete_job(api: Api, kind: Kind, live: Json) -> None:
 
 
 def _has_remains(api: Api, kind: Kind, name: str, namespace: str) -> bool:
-    named = [api.get(each, name, namespace) for each in (JOB_SET, POD_GROUP)]
-    owned_pods = (pod for pod in pods_of(api, kind, name, namespace) if pod["metadata"].get("ownerReferences"))
+    named = [get_if_installed(api, each, name, namespace) for each in (JOB_SET, POD_GROUP)]
+    owned_pods = filter(_owners, pods_of(api, kind, name, namespace))
     return any(each and _is_owned_by(each, kind, name) for each in named) or any(owned_pods)

@@ -33,6 +33,10 @@ class NodeFiles:
     def is_kept(self) -> bool:
         return state.is_locked(self.lock)
 
+    def is_claimed(self) -> bool:
+        """By a supervisor, which may be between two attempts."""
+        return any(map(state.is_locked, self.folder.glob("claim-*")))
+
     def other_runs(self) -> list[str]:
         """Those that are training on this node."""
         locks = self.folder.parent.glob("*/lock")

@@ -34,7 +34,6 @@ def of_gpus(health_options: Json, our_pids: Collection[int]) -> Json:
     users = [each for gpu in gpus for each in gpu["processes"] if each["pid"] not in our_pids]
     return {
         "gpus": len(gpus),
-        "mig": any(gpu["mig_enabled"] for gpu in gpus),
         "gpu_users": sorted({f"{each['name']} (pid {each['pid']})" for each in users}),
         "faults": {each["code"]: each["message"] for each in health["findings"] if each["severity"] == "error"},
     }

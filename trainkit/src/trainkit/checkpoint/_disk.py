@@ -33,6 +33,8 @@ class Disk:
         return self.folder / key.folder / file_name(self._rank, suffix)
 
     def write(self, record: Record, tree: Any) -> None:
+        if run := os.environ.get("GPUFLEET_RUN"):  # a teardown tells by this whose checkpoints these are
+            (self.folder / f"trainkit.run-{run}").touch()
         self.path(record.key, "json").unlink(missing_ok=True)
         digest = hashlib.sha256()
         _write_atomically(self.path(record.key, "pt"), lambda file: torch.save(tree, _Hashing(file, digest)))

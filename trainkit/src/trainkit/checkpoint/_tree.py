@@ -76,13 +76,9 @@ def require_loadable(skeleton: Any) -> bytes:
 def _mapped(node: Any, change: Callable[[Any, Any], Any]) -> Any:
     if not isinstance(node, dict):
         children = [change(key, child) for key, child in enumerate(node)]
-        return (
-            children
-            if isinstance(node, list)
-            else torch.Size(children)
-            if type(node) is torch.Size
-            else tuple(children)
-        )
+        if isinstance(node, list):
+            return children
+        return torch.Size(children) if type(node) is torch.Size else tuple(children)
     kind = type(node) if type(node) in (OrderedDict, Counter) else dict
     result: Any = kind({key: change(key, child) for key, child in node.items()})
     if kind is OrderedDict and hasattr(node, "_metadata"):  # the versions of a model's layers
