@@ -4,6 +4,8 @@ The tests of this file build on each other, in order.
 """
 
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import tarfile
@@ -132,7 +134,7 @@ def test_each_playbook_runs_with_its_own_role_alone(lab, as_account):
     )
     upload, output = upload_to(lab, "s3://datasets/x"), {"claim": "out", "size": "1Gi"}
     jobs = {
-        "gpufleet_train_jobs": [{"name": "one", "runtime": "torch-distributed-volcano", "scripts": {"a": ""}}],
+        "gpufleet_train_jobs": [{"name": "cifar10", "runtime": "torch-distributed-volcano", "scripts": {"a": ""}}],
         "gpufleet_tf_jobs": [
             {**POD, "name": "two", "command": ["true"], "queue": "training-queue", "upload": upload, "output": output}
         ],
@@ -145,6 +147,28 @@ def test_each_playbook_runs_with_its_own_role_alone(lab, as_account):
         assert "(403)" not in ran.output
     assert "cifar10 is done" in ran.output
     assert lab.on("node1", "stat -c %U /mnt/nvme/checkpoints/cifar10/model.pt") == "root\n"
+
+
+def test_the_manuals_commands_work_as_written(lab, home):
+    """Those that would probe or train do a dry run, as other tests do that for real."""
+    blocks = (
+        block for page in CHECKOUT.glob("docs/*.md") for block in re.findall(r"(?s)```sh\n(.*?)```", page.read_text())
+    )
+    commands = sorted(line for block in blocks for line in block.splitlines() if re.match("ansible(-playbook)? ", line))
+    assert len(commands) > 10
+    (folder := home / "reader").mkdir()
+    (folder / "my-cluster").symlink_to(INVENTORY)
+    (folder / "job.log").write_text("a:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/IB/0/GDRDMA\n")
+    environment = (
+        "env",
+        "--unset=ANSIBLE_INVENTORY",
+        f"ANSIBLE_COLLECTIONS_PATH={home}/from-git",
+        "ANSIBLE_PIPELINING=1",
+    )
+    for command in commands:
+        words = shlex.split(command.replace("gpu01", "node1").replace("/var/log/job-4711", "job.log"), comments=True)
+        dry = ["--check"] if re.search(r"nccl_check|ops\.(site|train)", command) else []
+        assert lab.ansible(*environment, *words, *dry, cwd=folder, **SMALL).succeeded().records, command
 
 
 def test_ansible_runner_leaves_reports_and_no_secret(lab, home):
@@ -175,6 +199,12 @@ def test_a_teardown_removes_what_is_ours_and_data_only_when_asked(lab, as_accoun
         )
     lab.module("localhost", "volcano_queue", name="adopted", weight=2, adopt=True).succeeded()
     lab.kubectl("label", "node", "node1", "gpu.owner=them")
+    runtime = {**POD, "name": "kept", "framework": "torch", "queue": "needed", "scripts": {"a": ""}}
+    lab.play(
+        "localhost", {"gpufleet.ops.volcano_queue": {"name": "needed"}}, {"gpufleet.ops.training_runtime": runtime}
+    )
+    lab.kubectl("label", "clustertrainingruntime", "kept", "app.kubernetes.io/managed-by-")
+    lab.kubectl("delete", "crd", "jobsets.jobset.x-k8s.io")  # as where only the Training Operator is installed
     before = lab.kubectl("get", kinds, "--output=name"), lab.on("node1", LEFT)
     assert as_account("teardown", "--check").succeeded().changed()
     assert (lab.kubectl("get", kinds, "--output=name"), lab.on("node1", LEFT)) == before
@@ -183,9 +213,9 @@ def test_a_teardown_removes_what_is_ours_and_data_only_when_asked(lab, as_accoun
 
     as_account("teardown").succeeded()
     assert [name.rpartition("/")[2] for name in lab.kubectl("get", kinds, "--output=name").split()] == [
-        "adopted",
-        "theirs",
+        *("adopted", "needed", "theirs", "kept"),
     ]
+    assert lab.get("configmap", "kept-scripts")["data"] == {"a": ""}
     assert [key for key in lab.labels("node1") if key.startswith("gpu.")] == ["gpu.owner"]
     config = lab.get("configmap", "volcano-scheduler-configmap", "--namespace=volcano-system")
     assert config["data"]["volcano-scheduler.conf"] == THEIR_CONFIG

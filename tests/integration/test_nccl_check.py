@@ -163,7 +163,10 @@ def test_a_users_own_program_can_stand_in_for_the_probe(lab):
 
 
 def test_a_misspelt_option_is_refused(lab):
-    assert "there is no option timeuot" in lab.module("node1", "nccl_check", timeuot=3).result["msg"]
+    for_training = json.dumps({"gpufleet_pod": {"node_selector": {"a": "b"}}})
+    assert (
+        "there is no option timeuot" in lab.module("node1", "nccl_check", "-e", for_training, timeuot=3).result["msg"]
+    )
 
 
 def test_one_dead_node_among_six_stops_no_other(lab):

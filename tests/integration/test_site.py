@@ -177,8 +177,9 @@ def test_the_example_inventory_is_accepted_by_the_real_crds(lab):
 
 
 def test_an_inventory_that_would_be_half_ignored_is_refused(lab):
-    ungrouped = lab.site("-i", lab.scratch("[gpu]\nnode1\n", ".ini"))
-    assert (ungrouped.status, "no host in the group gpu_nodes" in ungrouped.output) == (2, True)
+    for playbook in ("site.yml", "gpufleet.ops.validate"):
+        ungrouped = lab.ansible("ansible-playbook", playbook, "-i", lab.scratch("[gpu]\nnode1\n", ".ini"))
+        assert (ungrouped.status, "no host in the group gpu_nodes" in ungrouped.output) == (2, True)
     per_host = lab.scratch("[gpu_nodes]\na\nb gpufleet_runs=\"[{'name': 'x'}]\"\n", ".ini")
     assert "gpufleet_runs differs between hosts" in lab.site("-i", per_host, "--tags=train").output
 
@@ -186,7 +187,7 @@ def test_an_inventory_that_would_be_half_ignored_is_refused(lab):
 def test_a_misspelt_key_is_refused_before_anything_changes(lab):
     lab.kubectl("label", "node", "node1", "gpu.count-")
     writes = len(lab.writes())
-    ran = lab.site(gpufleet_runs=[{"name": "late", "comand": ["train.py"]}])
+    ran = lab.site(gpufleet_runs=[{"name": "late", "comand": ["train.py"], "chdir": "{{ known_later }}"}])
     assert (ran.status, ran.changed(), len(lab.writes())) == (2, [], writes)
     assert "no option comand. Fix: Did you mean command?" in " ".join(ran.output.split())
     lab.site("--tags=label").succeeded()
