@@ -1,12 +1,11 @@
 # Every path is relative, so the checkout may live in a folder of any name.
 PYTHON ?= python3
-LABS ?= 2
+JOBS ?= 2
 BIN := .venv/bin
 LINK := .collections/ansible_collections/gpufleet/ops
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.NOTPARALLEL:
 .PHONY: help install checks setup demo bench test lint test-unit test-trainkit test-integration molecule docs galaxy sanity
 
 help: ## List these targets
@@ -23,7 +22,9 @@ demo: setup ## Run site.yml on the lab, with a crash and a resume
 	bin/lab up
 	bin/lab exec -- python3 -m tests.lab.demo
 
-test: lint test-unit test-trainkit test-integration molecule ## Set up, then run every check
+test: checks ## Set up, then run every check
+	$(MAKE) --jobs=$(JOBS) --output-sync=target --no-print-directory test-trainkit lint test-unit molecule
+	$(MAKE) --no-print-directory test-integration
 
 lint: checks ## Run ruff, mypy and ansible-lint
 	$(BIN)/ruff check .
@@ -37,8 +38,8 @@ test-unit: checks ## Run the tests that need no lab
 test-trainkit: setup ## Run trainkit's tests, in the Python that has PyTorch
 	bin/lab python -m pytest tests/trainkit --confcutdir tests/trainkit
 
-test-integration: setup ## Run the tests on labs of their own, LABS at a time
-	$(BIN)/python -m pytest tests/integration --numprocesses=$(LABS) --dist=loadgroup --no-loadscope-reorder
+test-integration: setup ## Run the tests on labs of their own, JOBS at a time
+	$(BIN)/python -m pytest tests/integration --numprocesses=$(JOBS) --dist=loadgroup --no-loadscope-reorder
 
 molecule: export LAB_DIR := .lab/molecule
 molecule: setup ## Run the roles on a fresh lab, twice

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+from contextlib import suppress
 from typing import Any
 
 from ansible.plugins.action import ActionBase
@@ -11,6 +12,10 @@ from ansible.plugins.action import ActionBase
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import warnings_of
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import outcome
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import validated
+
+# Ansible loads this file before it forks, so a playbook pays the client's half second once, and not in every task.
+with suppress(ImportError):
+    importlib.import_module("kubernetes.client.rest")
 
 
 class ActionModule(ActionBase):

@@ -28,7 +28,7 @@ pytestmark = needs_root
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    yield from running_lab(tmp_path_factory, "--nodes", "3")
+    yield from running_lab(tmp_path_factory, "--nodes", "2")
 
 
 @pytest.fixture(scope="module")
@@ -64,10 +64,10 @@ def home(lab):
 @pytest.fixture(scope="module")
 def as_account(lab, home):
     """Runs a playbook as a user with sudo, through a jump host, with a ServiceAccount's token from a plugin."""
-    for node in ("node1", "node2", "node3"):
+    for node in ("node1", "node2"):
         lab.on(node, "useradd -m -p '*' operator1; cp -r .ssh ~operator1; chown -R operator1 ~operator1")
         lab.on(node, "echo 'operator1 ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/operator1")
-    jump = f"ssh {' '.join(ssh.CLIENT_OPTIONS)} -i {SSH_KEY} -W %h:%p operator1@node3"
+    jump = f"ssh {' '.join(ssh.CLIENT_OPTIONS)} -i {SSH_KEY} -W %h:%p operator1@node2"
     login = {"ansible_user": "operator1", "ansible_become": True}
     login["ansible_ssh_common_args"] = f"{' '.join(ssh.CLIENT_OPTIONS)} -o ProxyCommand='{jump}'"
     inventory = lab.scratch(json.dumps({"gpu_nodes": {"vars": login}}), ".yml")
@@ -141,7 +141,7 @@ def test_each_playbook_runs_with_its_own_role_alone(lab, as_account):
     }
     for playbook in PLAYBOOKS:
         writes = len(lab.writes())
-        as_account(playbook, "--check", "--limit=node1,node2", f"--tags={playbook}", **jobs).succeeded()
+        as_account(playbook, "--check", "--limit=node1", f"--tags={playbook}", **jobs).succeeded()
         assert len(lab.writes()) == writes + 1  # the token
         ran = as_account(playbook, **jobs).succeeded()
         assert "(403)" not in ran.output
@@ -208,8 +208,8 @@ def test_a_teardown_removes_what_is_ours_and_data_only_when_asked(lab, as_accoun
     before = lab.kubectl("get", kinds, "--output=name"), lab.on("node1", LEFT)
     assert as_account("teardown", "--check").succeeded().changed()
     assert (lab.kubectl("get", kinds, "--output=name"), lab.on("node1", LEFT)) == before
-    as_account("teardown", "--limit=node3").succeeded()
-    assert (lab.kubectl("get", kinds, "--output=name"), "gpu.model" in lab.labels("node3")) == (before[0], False)
+    as_account("teardown", "--limit=node2").succeeded()
+    assert (lab.kubectl("get", kinds, "--output=name"), "gpu.model" in lab.labels("node2")) == (before[0], False)
 
     as_account("teardown").succeeded()
     assert [name.rpartition("/")[2] for name in lab.kubectl("get", kinds, "--output=name").split()] == [

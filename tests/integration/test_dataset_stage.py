@@ -175,9 +175,10 @@ def test_an_origin_that_changes_mid_copy_leaves_nothing(dataset, background):
 
 
 def test_two_runs_at_once_and_a_dropped_connection(lab, dataset, background):
-    runs = [background(dataset.publish(blobs(100)).stage, "node1,node2", **SLOW) for _ in range(2)]
-    dataset.await_files("node1")
+    runs = [background(dataset.publish(blobs(100)).stage, "node1,node2", **SLOW)]
+    dataset.await_files("node1", 15)  # it is the transfer that outlasts its connection, not a first look at a host
     lab.on("node1", "kill $(grep -las '^sshd.*root@notty' /proc/[0-9]*/cmdline | cut -d/ -f3 | grep -vx $PPID); true")
+    runs.append(background(dataset.stage, "node1,node2", **SLOW))
     assert [running.result().status for running in runs] == [0, 0], [running.result().output for running in runs]
     assert [dataset.digest_on(node) for node in ("node1", "node2")] == [dataset.digest()] * 2
     assert len(list(dataset.store("node1").glob("versions/*.json"))) == 1
