@@ -1,4 +1,4 @@
-"""Our counts and plans against the real kube-scheduler. The random Nodes have no kubelet, which it does not mind."""
+"""Our counts and plans against the real kube-scheduler. The Nodes have no kubelet, which it does not mind."""
 
 import json
 import random
@@ -14,7 +14,7 @@ HOST = "kubernetes.io/hostname"
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    yield from running_lab(tmp_path_factory, "--nodes", "2")
+    yield from running_lab(tmp_path_factory, "--nodes", "2", "--no-kubelets")
 
 
 def container(name, gpus, cpu=0, **more):
@@ -71,7 +71,7 @@ def test_what_we_say_fits_it_places(lab, seed):
     nodes, pods = random_cluster(random.Random(seed), pool)
     create(lab, [*nodes, *pods.values(), pod("finished", [container("main", 3)], nodeName=f"{pool}-0")])
     lab.kubectl("patch", "pod", "finished", "--subresource=status", "--patch", '{"status": {"phase": "Succeeded"}}')
-    wait_until(lambda: "not-ready" not in json.dumps(lab.get("nodes")), "the Nodes stay tainted")
+    lab.kubectl("taint", "nodes", f"--selector=gpu.pool={pool}", "node.kubernetes.io/not-ready-")
     shapes = [{"nodes": 2, "gpus_per_node": gpus, "cpu": cpu, "pool": pool} for gpus, cpu in ((3, 1), (4, 20), (7, 8))]
     found = lab.module("localhost", "gpu_capacity_info", fit=shapes).result
     rows = [row for row in found["nodes"] if row["pool"] == pool]

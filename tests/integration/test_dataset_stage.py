@@ -11,7 +11,7 @@ from tests.lab.pki import Authority
 from tests.lab.processes import wait_until
 from tests.lab.shape import HUB_IP
 from tests.support.hosts import write_tree
-from tests.support.lab import codes, running_lab
+from tests.support.lab import codes, needs_root, running_lab
 
 DIGEST = "find . -type f -printf '%P\\0' | LC_ALL=C sort -z | xargs -0 sha256sum -- | sha256sum"
 WORKERS = "grep -las 'staging/[0-9a-f]*/worker[.]pyz' /proc/[0-9]*/cmdline | cut -d/ -f3"
@@ -111,6 +111,7 @@ def test_odd_names_arrive_intact_and_are_fetched_once(lab, dataset):
     assert (total(ran, "bytes_from_origin"), dataset.digest_on("node3")) == (0, dataset.digest())
 
 
+@needs_root
 def test_an_update_fetches_what_changed_and_spares_a_version_in_use(lab, dataset):
     first = dataset.publish(blobs(10)).stage().succeeded().result["path"]
     reader = lab.on("node1", f"cd {dataset.dest}; setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $!")
@@ -184,6 +185,7 @@ def test_two_runs_at_once_and_a_dropped_connection(lab, dataset, background):
     assert len(list(dataset.store("node1").glob("versions/*.json"))) == 1
 
 
+@needs_root
 def test_a_disk_that_is_too_small_or_fills_up(lab, dataset, background):
     lab.on("node1", "mkdir /small && mount -t tmpfs -o size=16m,nr_inodes=150 none /small")
     dataset.dest = "/small/data"

@@ -8,7 +8,7 @@ from tests.benchmarks.ordeal import FAULTS, Ordeal, kill_supervisor, processes_w
 from tests.lab.paths import INVENTORY, KNOWN_HOSTS, RUN, SSH_KEY
 from tests.lab.processes import wait_until
 from tests.lab.shape import HUB_IP
-from tests.support.lab import codes, running_lab
+from tests.support.lab import codes, needs_root, running_lab
 from tests.support.runs import SLEEP, Run, causes
 
 FIRST = "import os, sys, time; first = os.environ['GPUFLEET_ATTEMPT'] == '1'; rank = int(os.environ['RANK'])\n"
@@ -149,6 +149,7 @@ def test_a_stop_lets_the_job_save(run):
     assert run.lab.on("node1", f"cat /tmp/{run.name}") == "saved"
 
 
+@needs_root
 def test_an_orchestrator_host_comes_back_by_its_unit_and_a_second_one_is_refused(run):
     lab, options = run.lab, run.options(SLEEP, systemd=True)
     inventories = ["-i", INVENTORY, "-i", lab.scratch("[orchestrator]\nnode3\n", ".ini")]

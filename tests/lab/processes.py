@@ -34,7 +34,10 @@ def in_parallel(*actions: Callable[[], object]) -> None:
 
 def wait_until(condition: Callable[[], object], failure: str) -> None:
     deadline = time.monotonic() + START_SECONDS
-    while (asked := time.monotonic()) and not condition():
+    while True:
+        asked = time.monotonic()
+        if condition():
+            return
         if time.monotonic() > deadline:
             raise LabError(f"after {START_SECONDS} s, {failure}")
         time.sleep(min(max(time.monotonic() - asked, 0.1), 1))  # a costly look must leave time for what it waits for

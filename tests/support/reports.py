@@ -46,39 +46,12 @@ def invented_report(size, text="train", **options):
     ]
     verdicts = {name: {"verdict": "pass", "transport": "gdrdma", "findings": []} for name in names}
     began = 1_790_000_000
+    fault = {"cause": "gpu_fault", "host": names[1], "evidence": f"{text}: uncorrectable ECC error"}
+    first = {"first_step": 0, "last_step": 9000, "first_progress": began + 400, "last_progress": began + 30_000}
+    then = {"first_step": 8000, "last_step": 21_000, "first_progress": began + 31_400, "last_progress": began + 74_000}
     attempts = [
-        Attempt(
-            1,
-            names[:2],
-            began,
-            began + 30_100,
-            "gpu_fault",
-            names[1],
-            f"{text}: uncorrectable ECC error",
-            {},
-            1,
-            0,
-            9000,
-            False,
-            began + 400,
-            began + 30_000,
-        ),
-        Attempt(
-            2,
-            names[:2],
-            began + 31_000,
-            None,
-            None,
-            None,
-            None,
-            {},
-            1,
-            8000,
-            21_000,
-            False,
-            began + 31_400,
-            began + 74_000,
-        ),
+        Attempt(1, names[:2], began, began + 30_100, **fault, **first),
+        Attempt(2, names[:2], began + 31_000, **then),
     ]
     run = {
         "name": text,
