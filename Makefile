@@ -52,8 +52,8 @@ docs: checks ## Write the manual's reference and finding codes from the code
 galaxy: .lab/packaging/.installed ## Run galaxy-importer and the antsibull-docs lint on the built tarball
 	PATH="$$PWD/.lab/packaging/bin:$$PATH" tests/packaging/check galaxy
 
-sanity: install ## Run ansible-test sanity, which needs the internet
-	PATH="$$PWD/$(BIN):$$PATH" tests/packaging/check sanity
+sanity: .lab/packaging/.installed ## Run ansible-test sanity, which needs the internet
+	PATH="$$PWD/.lab/packaging/bin:$$PATH" tests/packaging/check sanity
 
 .lab/packaging/.installed: tests/packaging/requirements.txt
 	$(PYTHON) -m venv $(@D)

@@ -77,7 +77,7 @@ def faults_in(declared: Json, unknown: Unknown) -> Iterator[Finding]:
 def likely_misspelt(names: Iterable[str]) -> Iterator[Finding]:
     """A slip in one of our own variables could aim a playbook at the wrong cluster. Others use gpu_ too."""
     for name in sorted(names):
-        prefix, _, rest = name.partition("_")
+        prefix, _underscore, rest = name.partition("_")
         if not rest or rest in _KNOWN.get(prefix, [rest]):
             continue
         message, spellings = f"Nothing reads the variable {name}.", (rest, re.sub("^(kube|k8s)_?", "", rest))
@@ -102,7 +102,7 @@ def _fault_in_mapping(variable: str, module: str, value: Json) -> Finding | None
 
 
 def _faults_in_list(variable: str, entries: list[Any], defaults: Any, unknown: Unknown) -> Iterator[Finding]:
-    module, key, _ = _LISTS[variable]
+    module, key, _defaults = _LISTS[variable]
     if len(entries) > MOST_ENTRIES:
         message = f"{variable} has {len(entries):,} entries, and may have {MOST_ENTRIES:,}."
         yield Finding("too_large", message, "Split it.")
@@ -118,7 +118,7 @@ def _faults_in_list(variable: str, entries: list[Any], defaults: Any, unknown: U
             yield Finding("bad_option", f"{where} is no mapping.", f"Write it as {{{key}: ...}}.")
     named = [entry for entry in entries if isinstance(entry, Mapping) and entry.get(key) not in (None, ...)]
     times = Counter((str(entry.get("namespace")), str(entry[key]).rstrip("/")) for entry in named)
-    if twice := [name for (_, name), number in times.items() if number > 1]:
+    if twice := [name for (_namespace, name), number in times.items() if number > 1]:
         yield Finding("bad_option", f"{variable} declares {some(twice)} twice.", "Keep one entry.")
 
 

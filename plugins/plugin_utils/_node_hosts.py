@@ -35,7 +35,7 @@ def groups_of(variables: Json) -> list[str]:
 
 def _from_operator(labels: Json, allocatable: Json) -> dict[str, str]:
     """What the GPU Operator says of a Node that we have not labelled yet."""
-    product, _, profile = labels.get("nvidia.com/gpu.product", "").removesuffix("-SHARED").partition("-MIG-")
+    product, _mig, profile = labels.get("nvidia.com/gpu.product", "").removesuffix("-SHARED").partition("-MIG-")
     offered = {"mig-" in name for name, amount in allocatable.items() if is_gpu(name) and amount != "0"}
     known = {"model": model(product)} if product else {}
     if offered:

@@ -80,8 +80,10 @@ def _nccl(hosts: Hosts) -> Iterator[str]:
             why = f"over {result['transport']}" if result["verdict"] == "pass" else f"({_codes(result)})"
             alike[f"{result['verdict']} {why}"].append((host, result["busbw_gbs"]))
     for verdict, members in alike.items():
-        rates = [rate for _, rate in members if rate]
-        yield f"{verdict} on {some((host for host, _ in members), 4)}" + (f", {min(rates):.3g} GB/s" if rates else "")
+        rates = [rate for _host, rate in members if rate]
+        yield f"{verdict} on {some((host for host, _rate in members), 4)}" + (
+            f", {min(rates):.3g} GB/s" if rates else ""
+        )
 
 
 def _runs(hosts: Hosts) -> Iterator[str]:

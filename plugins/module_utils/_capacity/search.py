@@ -86,7 +86,7 @@ class Search:
                 item, home = self._displaced[len(self._targets) - count]
                 stack.append(self._tried(item, self._for_displaced(item, home, limit)))
             elif len(self._displaced) < limit():
-                moves = {item: node for (item, _), node in zip(self._displaced, self._targets[count:])}
+                moves = {item: node for (item, _home), node in zip(self._displaced, self._targets[count:])}
                 best = Plan(self._targets[:count], moves, is_exact=True)
         if best and len(best.moves) == floors[count] and floors_are_sure:
             return best

@@ -86,7 +86,7 @@ def access_of(spec: Json) -> list[int]:
 def set_access(root: Path, access: list[int]) -> None:
     uid, gid, mode = access
     folder_mode = mode | (mode & 0o444) >> 2 | 0o200  # entered by whoever may read; writable, so that it can be pruned
-    for folder, _, files, descriptor in os.fwalk(root):
+    for folder, _subfolders, files, descriptor in os.fwalk(root):
         for name in (".", *files):
             if (uid, gid) != (-1, -1):
                 os.chown(name, uid, gid, dir_fd=descriptor, follow_symlinks=False)

@@ -62,7 +62,7 @@ def _fetch_rest(
 
 def _request(url: str) -> urllib.request.Request:
     parts = urlsplit(url)
-    login, _, host = parts.netloc.rpartition("@")
+    login, _at, host = parts.netloc.rpartition("@")
     request = urllib.request.Request(quote(parts._replace(netloc=host).geturl(), safe="%/:?&=+,;@[]~!$'()*"))
     if login:
         request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(unquote(login).encode()).decode()}")

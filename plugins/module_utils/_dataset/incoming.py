@@ -137,7 +137,7 @@ class Incoming:
         return tree_digest({path: entry.sha256 for path, entry in self.have.items()})
 
     def finish(self, access: list[int]) -> Manifest:
-        for path, _ in list(walk(self.root)):
+        for path, _status in list(walk(self.root)):
             if path not in self.have:  # a partial file, or one that came to the origin after it was listed
                 (self.root / path).unlink()
         _remove_empty_folders(self.root)
@@ -177,7 +177,7 @@ def _copy(source: Path, place: Path) -> None:
 
 
 def _remove_empty_folders(root: Path) -> None:
-    for folder, _, files in os.walk(root, topdown=False):
+    for folder, _subfolders, files in os.walk(root, topdown=False):
         if not files and folder != str(root) and not os.listdir(folder):
             os.rmdir(folder)
 

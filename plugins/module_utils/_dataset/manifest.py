@@ -44,7 +44,7 @@ class Checksum(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Checksum:
-        algorithm, _, value = text.strip().lower().rpartition(":")
+        algorithm, _colon, value = text.strip().lower().rpartition(":")
         algorithm = algorithm or next((name for name, digits in _HEX_DIGITS.items() if digits == len(value)), "")
         if len(value) != _HEX_DIGITS.get(algorithm) or not re.fullmatch("[0-9a-f]+", value):
             fix = f"Write it as ALGORITHM:HEX, with one of {', '.join(_HEX_DIGITS)}."

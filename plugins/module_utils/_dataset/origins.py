@@ -56,7 +56,7 @@ def _items_in(folder: Path) -> Iterator[tuple[str, Item]]:
     """Links to files count as files."""
     if not folder.is_dir():
         raise FleetError("origin_failed", f"There is no file or folder {folder}.", "Check src, and that it is mounted.")
-    for path, _ in walk(folder):
+    for path, _status in walk(folder):
         if not (folder / path).is_file():
             raise FleetError(
                 "unsafe_name", f"{folder / path} is neither a file nor a link to one.", "Remove or replace it."
@@ -209,7 +209,7 @@ class Archive:
         faults = []
         for url in self._spec["urls"]:
             # What an earlier try left may be what is wrong, so that earns a second one.
-            for _ in range(2 if archive.exists() and archive.stat().st_size else 1):
+            for _attempt in range(2 if archive.exists() and archive.stat().st_size else 1):
                 try:
                     download(url, archive, self._meter, self._spec["stall_timeout"], self._require_room)
                     self._check(archive, shown(url))

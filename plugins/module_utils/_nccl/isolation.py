@@ -30,7 +30,7 @@ def all_pairs(hosts: Sequence[str]) -> list[list[Pair]]:
     """Every pair once, in N-1 rounds (N for an odd count): one host stays put while the others rotate."""
     seats: list[str | None] = [*hosts, None] if len(hosts) % 2 else [*hosts]
     rounds = []
-    for _ in range(len(seats) - 1):
+    for _round in range(len(seats) - 1):
         facing = zip(seats[: len(seats) // 2], reversed(seats))
         rounds.append([(one, other) for one, other in facing if one is not None and other is not None])
         seats.insert(1, seats.pop())

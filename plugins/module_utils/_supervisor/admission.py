@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 
 from .._common.findings import Finding, Json
 from . import preflight
@@ -25,7 +26,7 @@ async def examine(settings: Json, journal: Journal, request: Json) -> Answers:
     if problems:
         return {}, [preflight.explained(problem) for problem in problems]
     preflight.record_baseline(journal, settings, list(surveys.values()))
-    findings: list[Finding] = list(preflight.on_orchestrator(waits=request["waits"]))
+    findings: list[Finding] = list(preflight.on_orchestrator(waits=request["waits"], environment=os.environ))
     for host, survey in surveys.items():
         findings += preflight.on_host(host, survey, pods.get(host, []), settings, journal)
     for host, survey in spares.items():
@@ -40,7 +41,7 @@ async def with_holds(settings: Json, journal: Journal, pods: Json, held: dict[st
     nodes = Nodes(settings, journal.id)
     wanted = [host for host in (*settings["hosts"], *spares) if host not in held]
     try:
-        answers, _ = await nodes.each(wanted, lambda host: nodes.call_if_there(host, "hold"))
+        answers, _problems = await nodes.each(wanted, lambda host: nodes.call_if_there(host, "hold"))
     finally:
         await nodes.close()
     holds = {**held, **{host: answer["folder"] for host, answer in answers.items()}}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -55,7 +54,7 @@ def record_baseline(journal: Journal, settings: Json, surveys: list[Json]) -> No
     journal.tolerated_faults = sorted({code for each in surveys for code in each["faults"]})
 
 
-def on_orchestrator(*, waits: bool, environment: Mapping[str, str] = os.environ) -> Iterator[Finding]:
+def on_orchestrator(*, waits: bool, environment: Mapping[str, str]) -> Iterator[Finding]:
     if waits:
         return
     if signs := [name for name in CI_VARIABLES if environment.get(name, "").lower() not in ("", "0", "false")]:

@@ -151,7 +151,7 @@ class Supervisor:
         """Returns the hosts that answered."""
         grace = self._settings["stop_timeout"]
         arguments = {"attempt_id": self._journal.attempt_id(attempt), "signal_name": self._settings["stop_signal"]}
-        answers, _ = await self._nodes.each(
+        answers, _problems = await self._nodes.each(
             hosts,
             lambda host: self._nodes.call_if_there(host, "ask_to_stop", extra_time=grace, grace=grace, **arguments),
         )
@@ -159,7 +159,7 @@ class Supervisor:
 
     async def _clear(self, attempt: Attempt, hosts: list[str]) -> None:
         attempt_id, patience = self._journal.attempt_id(attempt), self._settings["node_timeout"]
-        _, problems = await self._nodes.each(
+        _answers, problems = await self._nodes.each(
             hosts,
             lambda host: self._nodes.call_if_there(
                 host, "clear", extra_time=patience, attempt_id=attempt_id, patience=patience
@@ -177,7 +177,7 @@ class Supervisor:
         stale = {host: each for each in journal.counted for host in each.hosts if host in journal.suspects}
         stale = {host: each for host, each in stale.items() if host not in current.hosts}
         while stale:
-            cleared, _ = await self._nodes.each(
+            cleared, _problems = await self._nodes.each(
                 stale,
                 lambda host: self._nodes.call_if_there(
                     host,
@@ -195,7 +195,7 @@ class Supervisor:
         """The status is stored last: whoever sees it finds the hosts released, and a new supervisor would redo this."""
         journal, settings = self._journal, self._settings
         used = [host for attempt in journal.counted for host in attempt.hosts]
-        _, problems = await self._nodes.each(
+        _answers, problems = await self._nodes.each(
             dict.fromkeys([*settings["hosts"], *used, *settings["holds"]]),
             lambda host: self._nodes.call_if_there(
                 host, "release", extra_time=_ASK_AGAIN, finished=status == "done", patience=_ASK_AGAIN

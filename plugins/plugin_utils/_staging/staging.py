@@ -108,8 +108,8 @@ class Staging:
                 each for each in self._hosts.results.get(host, {}).get("findings", []) if each["code"] != "unreachable"
             ]
             if len(failed) >= _MOST_LOOKERS:
-                for other in [found.popitem()[0] for _ in list(found)]:
-                    self._hosts.fail(other, [Finding(**failed[-1])])
+                while found:
+                    self._hosts.fail(found.popitem()[0], [Finding(**failed[-1])])
         return None
 
     def _wanted_without_looking(self) -> Json | None:

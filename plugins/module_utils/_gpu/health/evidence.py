@@ -75,7 +75,7 @@ def collect(smi: Smi | None, sysfs: Path, nvme_paths: list[str], proc: Path = Pa
 def _nvme_mounts(proc: Path, named: list[str]) -> list[str]:
     """One mount point for each NVMe file system; a RAID or LVM volume is known only by being named."""
     by_device: dict[str, str] = {}
-    for device, path, *_ in map(str.split, (read(proc / "mounts") or "").splitlines()):
+    for device, path, *_rest in map(str.split, (read(proc / "mounts") or "").splitlines()):
         if device.startswith("/dev/nvme") and not path.startswith("/boot"):
             by_device.setdefault(device, re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path))
     return [path for path in dict.fromkeys([*named, *by_device.values()]) if os.path.isdir(path)]

@@ -44,7 +44,7 @@ def acs_redirects(config: bytes) -> bool:
     offset, seen = _EXTENDED_SPACE, set()
     while _EXTENDED_SPACE <= offset <= len(config) - 8 and offset not in seen:
         seen.add(offset)
-        header, _, control = struct.unpack_from("<IHH", config, offset)
+        header, _capabilities, control = struct.unpack_from("<IHH", config, offset)
         if header & 0xFFFF == _ACS:
             return bool(control & _ACS_REDIRECTS)
         offset = header >> 20 & 0xFFC

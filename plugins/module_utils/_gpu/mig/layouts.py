@@ -112,7 +112,7 @@ def _layouts_of(product: str) -> dict[str, dict[str, int]]:
 def _product(node: Json) -> tuple[str, str | None]:
     """The card, and the profile that the single strategy appends to it."""
     label = node["metadata"].get("labels", {}).get("nvidia.com/gpu.product", "unknown card")
-    product, _, profile = label.removesuffix("-SHARED").partition("-MIG-")
+    product, _mig, profile = label.removesuffix("-SHARED").partition("-MIG-")
     return product, profile or None
 
 

@@ -45,7 +45,7 @@ def _measure(collective: str, size: int, device: torch.device, iterations: int) 
     share = max(size // 4 // ranks, 1)
     operation, expected = _prepare(collective, share, device)
     wrong = int((operation() != expected).sum())  # also the warm-up
-    best = torch.tensor([min(_time(operation, device, iterations) for _ in range(_REPEATS))], device=device)
+    best = torch.tensor([min(_time(operation, device, iterations) for _repeat in range(_REPEATS))], device=device)
     dist.all_reduce(best, dist.ReduceOp.MAX)
     size = share * ranks * 4
     return {
@@ -92,7 +92,7 @@ def _time(operation: Operation, device: torch.device, iterations: int) -> float:
     dist.all_reduce(torch.zeros(1, device=device))  # a barrier, without NCCL's guess at the device
     _settle(device)
     start = time.perf_counter()
-    for _ in range(iterations):
+    for _iteration in range(iterations):
         operation()
     _settle(device)
     return (time.perf_counter() - start) / iterations

@@ -76,4 +76,4 @@ def _networks(annotation: str) -> list[tuple[str, str]]:
                 "bad_option", f"The network attachment {annotation} is unreadable.", "Correct it."
             ) from None
     parts = [word.strip().partition("@")[0].rpartition("/") for word in annotation.split(",") if word.strip()]
-    return [(name, namespace) for namespace, _, name in parts]
+    return [(name, namespace) for namespace, _slash, name in parts]

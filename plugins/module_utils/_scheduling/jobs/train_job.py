@@ -26,7 +26,7 @@ _RESERVED = ("PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_AD
 def ensure_train_job(api: Api, options: Json, *, check_mode: bool) -> Json:
     require_given(options, "runtime")
 
-    def plan(_: object) -> Job:
+    def plan(_cluster: object) -> Job:
         runtime = api.get(RUNTIME, options["runtime"], options["namespace"]) or api.get(
             CLUSTER_RUNTIME, options["runtime"]
         )

@@ -33,7 +33,7 @@ class SharedMemory:
     def remove_ours(self) -> None:
         if left := self._ours & self._files():
             used = self._used_by(int(each.name) for each in Path("/proc").glob("[0-9]*"))
-            for name, _ in left:
+            for name, _inode in left:
                 if name not in used:
                     (self._folder / name).unlink(missing_ok=True)
 

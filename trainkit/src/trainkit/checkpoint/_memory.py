@@ -160,4 +160,4 @@ def _views(buffer: mmap.mmap, layout: Layout) -> list[Any]:
 
 
 def _checksums(buffer: mmap.mmap, layout: Layout) -> list[int]:
-    return [zlib.crc32(memoryview(buffer)[offset : offset + size]) for _, _, offset, size in layout]
+    return [zlib.crc32(memoryview(buffer)[offset : offset + size]) for _type, _shape, offset, size in layout]

@@ -35,7 +35,7 @@ class Ranks:
         longest = torch.tensor([len(text)], device=self._device)
         dist.all_reduce(longest, dist.ReduceOp.MAX)
         mine = self._tensor(text.ljust(int(longest)))
-        everyones = [torch.empty_like(mine) for _ in range(self.count)]
+        everyones = [torch.empty_like(mine) for _rank in range(self.count)]
         dist.all_gather(everyones, mine)
         return [json.loads(_bytes(each)) for each in everyones]
 

@@ -17,7 +17,7 @@ _PAUSES = (0, 1, 4, 15)
 
 class Bucket:
     def __init__(self, url: str, rank: int) -> None:
-        self._name, _, prefix = url.removeprefix("s3://").partition("/")
+        self._name, _slash, prefix = url.removeprefix("s3://").partition("/")
         if not url.startswith("s3://") or not self._name:
             raise ValueError(f"s3 is {url!r}; write it as s3://bucket/prefix")
         try:

@@ -33,7 +33,7 @@ def main() -> None:
         model = small_cnn((32, 32, 3))
     callbacks = [tf.keras.callbacks.BackupAndRestore(arguments.backup)] if arguments.backup else []
     model.fit(dataset(train=True), epochs=arguments.epochs, callbacks=callbacks, verbose=2 if task.is_chief else 0)
-    _, accuracy = model.evaluate(dataset(train=False), verbose=0)  # a collective, so every worker takes part
+    _loss, accuracy = model.evaluate(dataset(train=False), verbose=0)  # a collective, so every worker takes part
     if task.is_chief:
         print(f"test accuracy {accuracy:.3f} on {task.workers} workers", flush=True)
 
