@@ -19,7 +19,5 @@ additional_build_files:
 additional_build_steps:
   prepend_base:
     - RUN apt-get update && apt-get install --yes --no-install-recommends openssh-client
-  prepend_galaxy:
-    - COPY _build/collection /build/collection
 options:
   package_manager_path: /usr/bin/apt-get

@@ -81,9 +81,8 @@ def _nccl(hosts: Hosts) -> Iterator[str]:
             alike[f"{result['verdict']} {why}"].append((host, result["busbw_gbs"]))
     for verdict, members in alike.items():
         rates = [rate for _host, rate in members if rate]
-        yield f"{verdict} on {some((host for host, _rate in members), 4)}" + (
-            f", {min(rates):.3g} GB/s" if rates else ""
-        )
+        names = some((host for host, _rate in members), 4)
+        yield f"{verdict} on {names}" + (f", {min(rates):.3g} GB/s" if rates else "")
 
 
 def _runs(hosts: Hosts) -> Iterator[str]:
