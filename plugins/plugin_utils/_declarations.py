@@ -50,6 +50,7 @@ _KNOWN = {
     "gpufleet": [*(name.partition("_")[2] for name in JUDGED), *_OTHERS],
     "gpu": ["address", "fabric_ports", "mig_config", "nvidia_smi", "pool", "rack", "role"],
 }
+_ROLE_PREFIX = "gpu_node_"
 
 Judge = Callable[[Json], None]  # raises FleetError
 Unknown = Callable[[Iterable[str]], list[str]]  # those of these hosts that the inventory lacks
@@ -78,7 +79,7 @@ def likely_misspelt(names: Iterable[str]) -> Iterator[Finding]:
     """A slip in one of our own variables could aim a playbook at the wrong cluster. Others use gpu_ too."""
     for name in sorted(names):
         prefix, _underscore, rest = name.partition("_")
-        if not rest or rest in _KNOWN.get(prefix, [rest]):
+        if not rest or rest in _KNOWN.get(prefix, [rest]) or name.startswith(_ROLE_PREFIX):
             continue
         message, spellings = f"Nothing reads the variable {name}.", (rest, re.sub("^(kube|k8s)_?", "", rest))
         if near := [each for word in spellings for each in difflib.get_close_matches(word, _KNOWN[prefix], 1, 0.82)]:

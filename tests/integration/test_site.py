@@ -23,6 +23,7 @@ def test_check_mode_shows_the_changes_and_makes_none(lab):
     for expected in ("gpu.model: A100", "/mnt/nvme/dataset", "nvidia.com/gpu: '24'", "schedulerName: volcano"):
         assert re.search(rf"(?m)^\+.*{expected}", ran.output), expected
     assert "cifar10 would be launched" in summary(ran)
+    assert "Nothing reads the variable" not in ran.output
     assert lab.writes() == []
     assert [lab.on(node, EVERYTHING_WRITTEN) for node in NODES] == before
     assert not (lab.state / "home/.local/state/gpufleet").exists()
@@ -129,7 +130,8 @@ def test_an_unreachable_api_server_gets_one_message(lab):
     ran = lab.site(gpufleet_kubeconfig=str(lab.scratch(elsewhere)))
     assert ran.status == 2
     assert ran.output.count("[ERROR]") == 1
-    assert "https://127.0.0.1:1 cannot be reached: Connection refused. Fix: Check that `kubectl" in ran.output
+    unwrapped = " ".join(ran.output.split())
+    assert "https://127.0.0.1:1 cannot be reached: Connection refused. Fix: Check that `kubectl" in unwrapped
 
 
 def test_a_missing_crd_gets_one_message(lab):

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._declarations import faults_in, likely_misspelt
+from tests.lab.paths import CHECKOUT
 from tests.support.options import options_of
 
 
@@ -73,3 +74,10 @@ def test_options_as_people_write_them():
 )
 def test_a_variable_that_is_nearly_ours(name, expected):
     assert [(finding.severity, finding.fix) for finding in likely_misspelt([name])] == expected
+
+
+def test_no_variable_of_our_own_roles_is_taken_for_a_slip():
+    texts = [path.read_text() for folder in ("roles", "playbooks") for path in (CHECKOUT / folder).rglob("*.yml")]
+    names = set(re.findall(r"(?m)(?:^ *|register: )(gpu(?:fleet)?_\w+)(?::|$)", "\n".join(texts)))
+    assert "gpu_node_fabric_ports" in names
+    assert list(likely_misspelt(names)) == []
