@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import uuid
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.preflight
 from tests.lab.paths import CHECKOUT
 
 LAB = str(CHECKOUT / "bin/lab")
+# Not one that torchrun logs, after `file.py:LINE] `. Now and then it does as a job ends well, and -vvv shows that.
+_TRACEBACK = re.compile(r"(?<!\d\] )Traceback \(most recent")
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="without root the lab has no kubelets, mounts or other users")
 
@@ -118,7 +121,7 @@ class Lab:
         extra = ["--extra-vars", json.dumps(variables)] if variables else []
         done = self.run("exec", "--", *command, *extra, env=env, cwd=cwd)
         output = done.stdout + done.stderr
-        assert "Traceback (most recent" not in output, output
+        assert not _TRACEBACK.search(output), output
         return Ran(done.returncode, output, [json.loads(line) for line in record.read_text().splitlines()])
 
     def site(self, *arguments, **variables):
