@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import model
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import card_and_profile, model
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import is_ready
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.requests import is_gpu
 
@@ -35,7 +35,7 @@ def groups_of(variables: Json) -> list[str]:
 
 def _from_operator(labels: Json, allocatable: Json) -> dict[str, str]:
     """What the GPU Operator says of a Node that we have not labelled yet."""
-    product, _mig, profile = labels.get("nvidia.com/gpu.product", "").removesuffix("-SHARED").partition("-MIG-")
+    product, profile = card_and_profile(labels.get("nvidia.com/gpu.product", ""))
     offered = {"mig-" in name for name, amount in allocatable.items() if is_gpu(name) and amount != "0"}
     known = {"model": model(product)} if product else {}
     if offered:

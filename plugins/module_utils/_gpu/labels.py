@@ -69,6 +69,12 @@ def model(product_name: str) -> str:
     return "-".join(words)
 
 
+def card_and_profile(operator_product: str) -> tuple[str, str | None]:
+    """From nvidia.com/gpu.product: the card, and the MIG profile that the single strategy appends to it."""
+    card, _mig, profile = operator_product.removesuffix("-SHARED").partition("-MIG-")
+    return card, profile or None
+
+
 def nominal_gb(memory_mib: int) -> int:
     reported = memory_mib / 1024
     return next((size for size in _NOMINAL_GB if 0.9 * size <= reported <= size), math.ceil(reported))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ..._common.findings import FleetError, Json
 from ..._common.text import some
 from ..._kube.pods import GPU
+from ..labels import card_and_profile
 
 DISABLED = "all-disabled"
 
@@ -110,10 +111,7 @@ def _layouts_of(product: str) -> dict[str, dict[str, int]]:
 
 
 def _product(node: Json) -> tuple[str, str | None]:
-    """The card, and the profile that the single strategy appends to it."""
-    label = node["metadata"].get("labels", {}).get("nvidia.com/gpu.product", "unknown card")
-    product, _mig, profile = label.removesuffix("-SHARED").partition("-MIG-")
-    return product, profile or None
+    return card_and_profile(node["metadata"].get("labels", {}).get("nvidia.com/gpu.product", "unknown card"))
 
 
 def _cards(node: Json) -> int:
