@@ -69,7 +69,7 @@ def _solve_and_link(specs: list[str], folder: str) -> None:
 
 
 def _add_wheels() -> None:
-    say("installing TensorFlow")
+    say("installing TensorFlow, Transformers and Lightning")
     pip = [sys.executable, "-m", "pip", "--python", str(PARTS / "bin/python3"), "install", "--quiet", "--no-compile"]
     for line in _lines("wheels.txt"):
         if subprocess.run([*pip, "--root-user-action=ignore", "--no-warn-script-location", *line.split()]).returncode:
