@@ -37,7 +37,7 @@ _value:
 
 from typing import Any
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.crash_log import CrashLog
+from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import CrashLog
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._filters import lines_of
 
 

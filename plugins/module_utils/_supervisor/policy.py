@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .._common.findings import Json
 from .._common.text import count
-from .crash_log import precedence
+from .._training_log.crash_log import precedence
 from .journal import Attempt, Journal
 
 # Causes that lie with the host, and those among them after which a spare is better even if the host looks well.

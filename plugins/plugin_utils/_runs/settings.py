@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._ssh import route_to
 
 _FOR_THE_CONTROLLER = ("state", "restart", "wait", "ignore_nccl_check", "placeholder", "kubeconfig", "context")
 _COUNTS = ("max_restarts", "max_stuck_attempts", "node_wait", "stall_timeout", "startup_timeout", "stop_timeout")
-_SOURCES = ("_supervisor/**/*.py", "_dataset/*.py", "_gpu/**/*.py", "_common/*.py")
+_SOURCES = ("_supervisor/**/*.py", "_training_log/*.py", "_dataset/*.py", "_gpu/**/*.py", "_common/*.py")
 
 
 def settings_of(options: Json, fleet: Fleet) -> Json:

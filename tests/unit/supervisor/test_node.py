@@ -7,11 +7,11 @@ import uuid
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.processes import MARK
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.crash_log import CrashLog
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import logind
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.files import NodeFiles
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.log_follower import LogFollower
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.shared_memory import SharedMemory
+from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import CrashLog
 from tests.support.hosts import write_tree
 from tests.support.options import refusal
 

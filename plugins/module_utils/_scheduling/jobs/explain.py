@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..._common.findings import Finding, Json
 from ..._common.text import last_line
-from ..._supervisor.crash_log import CrashLog, precedence
+from ..._training_log.crash_log import CrashLog, precedence
 
 _WAITING = {
     "ErrImagePull": ("image_pull", "Check the image's name, and set image_pull_secrets."),

@@ -20,7 +20,7 @@ from ..._common import processes
 from ..._common.findings import Finding, FleetError, Json
 from ..._common.network import own_address
 from ..._dataset.pinning import local_pins, pinned
-from ..crash_log import CrashLog
+from ..._training_log.crash_log import CrashLog
 from ..torchrun import wrapped
 from . import logind, survey
 from .files import NodeFiles, memory_folder

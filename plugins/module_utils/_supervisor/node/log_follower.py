@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from ..crash_log import CrashLog
+from ..._training_log.crash_log import CrashLog
 
 _BLOCK = 1 << 20
 _MOST_AT_ONCE = 8 << 20  # a log that grows faster than it can be read must not make its node look silent

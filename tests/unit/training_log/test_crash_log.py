@@ -1,7 +1,7 @@
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.filter.crash_cause import crash_cause
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.crash_log import CrashLog
+from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import CrashLog
 from tests.support import samples
 
 ECHO = "[rank0]: RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:4242"

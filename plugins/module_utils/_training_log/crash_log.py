@@ -68,6 +68,9 @@ _STEPS_TO_FORGET = 3
 class CrashLog:
     def __init__(self, nan_pattern: str | None = None, progress_pattern: str | None = None) -> None:
         self.step: int | None = None
+        self.first_step: int | None = None
+        self.resumed_step: int | None = None
+        self.loss: float | None = None
         self.progress: str | None = None  # changes whenever training moves on
         self.advances = 0
         self.reports_nan = False
@@ -104,6 +107,8 @@ class CrashLog:
         if self.advances == 1 and _RESUMING.search(line):  # still the start, however many lines tell of it
             self.step = step
             return
+        if self.first_step is None:
+            self.first_step = step
         self.advances += 1
         self.step, self.progress = step, f"line {self.advances}" if step is None else f"step {step}"
         self._steps_since += 1
