@@ -10,6 +10,8 @@ description:
   - Reads what C(all_reduce_perf) and its siblings print, in the old format or the new, also with NCCL's debug lines
     in the middle of its rows.
   - A single rank reports OK at no bandwidth, so look at C(ranks) too.
+  - Colours, carriage returns and the line prefixes of kubectl, journalctl, srun and mpirun change
+    nothing.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 options:
   _input:

@@ -9,6 +9,8 @@ version_added: 0.1.0
 description:
   - Reads the output of a job run with C(NCCL_DEBUG=INFO), from NCCL 2.8 on.
   - Only channel lines count. C(Using network IB) says what NCCL chose, not what it used.
+  - Colours, carriage returns and the line prefixes of kubectl, journalctl, srun and mpirun change
+    nothing.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 options:
   _input:
@@ -28,7 +30,9 @@ _value:
   contains:
     transport:
       description:
-        - The worst path of any channel between nodes; V(gdrdma), V(rdma) (through host memory) or V(socket).
+        - The worst path of any channel between nodes; V(nvlink), V(gdrdma), V(rdma) (through host
+          memory) or V(socket).
+        - V(nvlink) is multi-node NVLink. No adapter carried it, so it proves nothing of RDMA.
         - V(intra_node) if no channel left its node, and V(unknown) if the log shows none.
       type: str
     error:

@@ -32,3 +32,19 @@ def logs(kind):
             for case in published(f"{kind}/")
         ),
     ]
+
+
+def field(kind):
+    """Cases of (text, the answers accepted for each key), from other frameworks and newer hardware."""
+    if not FOLDER.is_dir():
+        return _ABSENT
+    cases = []
+    for case in json.loads((FOLDER / "field/cases.json").read_text()):
+        if case["kind"] != kind:
+            continue
+        accepted = {}
+        for key, answer in case["expect"].items():
+            accepted[key] = [answer, *case.get("also_right", {}).get(key, [])]
+        cases.append(pytest.param(case["text"], accepted, id=case["name"]))
+    assert cases
+    return cases

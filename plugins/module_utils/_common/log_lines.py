@@ -4,9 +4,63 @@ from __future__ import annotations
 
 import re
 
-_ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_ESCAPE = re.compile(
+    r"(?:\x1b|#033)\[[0-?]*[ -/]*[@-~]"  # colours and cursor movements; syslog writes ESC as #033
+    r"|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # links and window titles
+    r"|\x1b\(B"  # part of the reset that tput sends
+)
+
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
+_ISO_TIME = rf"\d{{4}}-\d\d-\d\dT{_CLOCK}(?:Z|[+-]\d\d:?\d\d)"
+_JOURNAL_TIMES = (
+    rf"[A-Z][a-z]{{2}} [ \d]\d {_CLOCK}",  # short
+    _ISO_TIME,  # short-iso
+    rf"[A-Z][a-z]{{2}} \d{{4}}-\d\d-\d\d {_CLOCK} \S+",  # short-full
+    r"\[ *\d+\.\d+\]",  # short-monotonic
+    r"\d{10}\.\d{6}",  # short-unix
+)
+_PREFIXES = (
+    r"\[[A-Za-z_]+\d+\]: ?",  # PyTorch's [rank3]: and torchrun's [default3]:
+    r" *\d+:(?: |$)",  # srun --label
+    r"\[pod/[^\]\s]+\] ?",  # kubectl logs --prefix
+    rf"(?:{'|'.join(_JOURNAL_TIMES)}) [\w.-]+ (?:[^\s\[]+\[\d+\]|kernel):(?: |$)",  # journalctl
+    rf"{_ISO_TIME}(?: std(?:out|err) [FP])?(?: |$)",  # kubectl logs --timestamps, /var/log/pods
+    rf"(?:\w{{3}} \w{{3}} [ \d]\d {_CLOCK} \d{{4}})?(?:\[[^\]\s]+\])*<std\w+>: ?",  # Open MPI
+    r"\[\d+\] ",  # MPICH and Intel MPI
+    r"\([^\s()]+(?:\([^()]*\))? pid=\d+(?:, ip=[\d.]+)?\) ",  # Ray
+    r"(?=\S+\d: )(?!python)(?:(?:[a-z\d]+[.-])+[a-z]*|node|worker|gpu)\d+: ",  # pdsh
+    r"[\w.-]+/\d+ (?=\[rank)",  # NeMo-Run
+)
+# Launchers nest: kubectl shows what mpirun made of what PyTorch printed.
+_PREFIX = re.compile(f"(?:{'|'.join(_PREFIXES)})*")
 
 
 def without_colour(text: str) -> str:
     """Drops colours and cursor movements."""
-    return _ESCAPE.sub("", text)
+    if "\x1b" in text or "#033" in text:
+        return _ESCAPE.sub("", text)
+    return text
+
+
+def is_plain(line: str) -> bool:
+    """A cheap test that a line has no colours and is not redrawn."""
+    return "\x1b" not in line and "\r" not in line and "#033" not in line
+
+
+def split_prefix(line: str) -> tuple[str, str]:
+    """What launchers put before a line without colour, and the line with its own indent."""
+    prefix = _PREFIX.match(line)
+    end = prefix.end() if prefix else 0
+    return line[:end], line[end:]
+
+
+def redrawn_lines(text: str) -> list[str]:
+    """The lines without colour, with each redrawing of a progress bar as a line of its own."""
+    text = without_colour(text).lstrip("\ufeff")
+    text = text.replace("\b", "")  # Keras rubs its bar out with backspaces
+    return text.splitlines()
+
+
+def clean_lines(text: str) -> list[str]:
+    """The lines as the program wrote them."""
+    return [split_prefix(line)[1] for line in redrawn_lines(text)]

@@ -7,26 +7,33 @@ from collections import Counter
 from collections.abc import Iterable
 
 from .._common.findings import Finding, Json, Severity, as_dicts, errors
+from .._common.log_lines import is_plain, redrawn_lines, split_prefix
 from .._common.text import some
 
-TRANSPORTS = ("socket", "rdma", "gdrdma")  # between nodes, worst first
+TRANSPORTS = ("socket", "rdma", "gdrdma", "nvlink")  # between nodes, worst first
 
 _VERSION = re.compile(r"NCCL version (\d+\.\d+\.\d+)")
-_HOST = re.compile(r"([\w.-]+):\d+:\d+ \[\d+\]")
-_PEERS = r"\d+\[[0-9a-f]+\] -> \d+\[[0-9a-f]+\]"
-# Up to the end of the line: one that another writer tore may have lost its /GDRDMA, and proves nothing.
+_HOST = re.compile(r"(?<![\w.-])([\w.-]+):\d+:\d+ \[\d+\]")
+_PEERS = r"\] -> \d+\[[0-9a-f]+\]"
+# Up to the end of the line: one that another writer tore may have lost its /GDRDMA.
 _NET_CHANNEL = re.compile(
     rf"{_PEERS} \[(?:send|receive)\] via NET/(?P<network>[^/]+)/\d+(?:\(\d+\))?"
     r"(?P<flags>(?:/(?:GDRDMA(?:\(\w+\))?|Shared|flush=\w+))*)(?: comm \S+ nRanks \d+)?\s*$"
 )
 _LOCAL_CHANNEL = re.compile(rf"{_PEERS} via (P2P/MNNVL|P2P|SHM|direct shared memory)")
+# Libfabric's channels read the same whichever provider carries them.
+_PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (\w+)")
+_SOCKET_PROVIDERS = ("tcp", "sockets", "udp", "net")
+_SOCKET_NETWORKS = ("socket", "fastsocket")
 
 # What NCCL warns of and then lives with.
 _HARMLESS = re.compile(
-    r"Failed to open libibverbs|Got non-fatal async|Got async event ?: (?:port active|client reregistration|.*GID)"
+    r"Failed to open libibverbs|Got non-fatal async"
+    r"|Got async event ?: (?:port active|client reregistration|.*GID)"
     r"|Only EFA provider|aws-ofi-nccl initialization failed|No .* providers? found"
-    r"|Unable to find a protocol|Could not (?:find real path|open|get speed)|Failed to find ncclCollNet|TUNER/|RAS "
-    r"|Accept failed Resource temporarily|Cuda failure 'invalid device context'|NUMA|deprecated|GID table changed",
+    r"|Unable to find a protocol|Could not (?:find real path|open|get speed)"
+    r"|Failed to find ncclCollNet|TUNER/|RAS |Accept failed Resource temporarily"
+    r"|Cuda failure 'invalid device context'|NUMA|deprecated|GID table changed",
     re.IGNORECASE,
 )
 _FAILED = re.compile(
@@ -83,6 +90,7 @@ class DebugLog:
         self.version: str | None = None
         self.channels: Counter[str] = Counter()
         self._hosts: dict[str, set[str]] = {transport: set() for transport in TRANSPORTS}
+        self._hosts_without_rdma_provider: set[str | None] = set()
         self._problems: dict[str, Finding] = {}
 
     @classmethod
@@ -93,19 +101,31 @@ class DebugLog:
         return log
 
     def read(self, line: str) -> None:
+        """Takes a line as it was logged, with any colours, prefixes and carriage returns."""
+        if is_plain(line):
+            self._read_line(line)
+            return
+        for redrawn in redrawn_lines(line):
+            self._read_line(redrawn)
+
+    def _read_line(self, line: str) -> None:
         if " via " in line:
             self._read_channel(line)
-        if "NCCL WARN" in line or (
-            ("nccl" in line or "NCCL failure" in line or "Watchdog" in line) and _FAILED.search(line)
-        ):
-            self._read_problem(line)
+        elif "NET/OFI Selected" in line:
+            self._read_provider(line)
+        may_have_failed = "nccl" in line or "NCCL failure" in line or "Watchdog" in line
+        if "NCCL WARN" in line or (may_have_failed and _FAILED.search(line)):
+            self._read_problem(split_prefix(line.lstrip("\ufeff"))[1])
         elif self.version is None and "NCCL version" in line and (version := _VERSION.search(line)):
             self.version = version[1]
 
     @property
     def transport(self) -> str:
         """The worst path that any channel between nodes took."""
-        return next((name for name in (*TRANSPORTS, "intra_node") if self.channels[name]), "unknown")
+        for name in (*TRANSPORTS, "intra_node"):
+            if self.channels[name]:
+                return name
+        return "unknown"
 
     def problems(self) -> list[Finding]:
         return list(self._problems.values())
@@ -114,6 +134,7 @@ class DebugLog:
         findings = self.problems()
         if self.transport in ("socket", "rdma"):
             findings.append(self.slow_path("warning"))
+        findings += self.untested_fabric()
         return {
             "transport": self.transport,
             "error": bool(errors(findings)),
@@ -121,6 +142,14 @@ class DebugLog:
             "channels": dict(self.channels),
             "findings": as_dicts(findings),
         }
+
+    def untested_fabric(self) -> list[Finding]:
+        """Multi-node NVLink is the fastest path, but says nothing of RDMA."""
+        if self.transport != "nvlink":
+            return []
+        message = "Every channel between nodes uses NVLink, so no RDMA adapter was tested."
+        fix = "To test the adapters, run across two NVLink domains, or set NCCL_MNNVL_ENABLE=0."
+        return [Finding("nccl_nvlink_only", message, fix, "info")]
 
     def slow_path(self, severity: Severity) -> Finding:
         """Why the transport is less than GPUDirect RDMA."""
@@ -134,25 +163,50 @@ class DebugLog:
             )
             return Finding("nccl_socket", f"{share} use TCP sockets, not RDMA.", fix, severity)
         fix = "Load nvidia-peermem or use DMA-BUF, and check NCCL_NET_GDR_LEVEL against `nvidia-smi topo -m`."
-        return Finding("nccl_no_gdr", f"{share} copy through host memory, not by GPUDirect RDMA.", fix, severity)
+        message = f"{share} copy through host memory, not by GPUDirect RDMA."
+        return Finding("nccl_no_gdr", message, fix, severity)
 
     def _read_channel(self, line: str) -> None:
         if net := _NET_CHANNEL.search(line):
-            tcp = net["network"].lower() in ("socket", "fastsocket")
-            transport = "socket" if tcp else "gdrdma" if "GDRDMA" in net["flags"] else "rdma"
+            host = _last_host(line)
+            transport = self._transport_of(net["network"].lower(), net["flags"], host)
             self.channels[transport] += 1
-            if hosts := _HOST.findall(line):
-                self._hosts[transport].add(hosts[-1])
+            if host:
+                self._hosts[transport].add(host)
         elif local := _LOCAL_CHANNEL.search(line):
-            # Multi-node NVLink goes from GPU to GPU with no host in between, which is what gdrdma stands for.
-            self.channels["gdrdma" if local[1] == "P2P/MNNVL" else "intra_node"] += 1
+            self.channels["nvlink" if local[1] == "P2P/MNNVL" else "intra_node"] += 1
+
+    def _transport_of(self, network: str, flags: str, host: str | None) -> str:
+        if network in _SOCKET_NETWORKS:
+            return "socket"
+        is_libfabric = "libfabric" in network or network == "ofi"
+        if is_libfabric and host in self._hosts_without_rdma_provider:
+            return "socket"
+        return "gdrdma" if "GDRDMA" in flags else "rdma"
+
+    def _read_provider(self, line: str) -> None:
+        provider = _PROVIDER.search(line)
+        if provider and provider[1] in _SOCKET_PROVIDERS:
+            self._hosts_without_rdma_provider.add(_last_host(line[: provider.start()]))
 
     def _read_problem(self, line: str) -> None:
         said = line.rpartition("NCCL WARN")[2].strip()[:300]
         host = _HOST.search(line)
         if _HARMLESS.search(said):
-            finding = Finding("nccl_warning", f"NCCL warned: {said}", "None, unless the run also failed.", "info")
+            fix = "None, unless the run also failed."
+            finding = Finding("nccl_warning", f"NCCL warned: {said}", fix, "info")
         else:
-            code, fix = next((code, fix) for pattern, code, fix in _KNOWN_ERRORS if re.search(pattern, said))
+            code, fix = _code_and_fix(said)
             finding = Finding(code, f"NCCL reported: {said}", fix)
         self._problems.setdefault(finding.code, finding.on(host[1] if host else None))
+
+
+def _code_and_fix(said: str) -> tuple[str, str]:
+    """The last pattern is empty, so one always matches."""
+    return next((code, fix) for pattern, code, fix in _KNOWN_ERRORS if re.search(pattern, said))
+
+
+def _last_host(line: str) -> str | None:
+    """A torn line begins with another writer's host."""
+    hosts: list[str] = _HOST.findall(line)
+    return hosts[-1] if hosts else None

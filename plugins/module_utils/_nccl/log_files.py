@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 
 from .._common.findings import Finding, FleetError, Json, errors
+from .._common.log_lines import clean_lines
 from .conclusions import Conclusion
 from .outcome import Reading
 from .verdict import Measurement, too_slow, wrong_path, wrong_values
@@ -21,12 +22,11 @@ def judge_files(options: Json) -> Conclusion:
     reading, where = Reading(), "in these logs"
     for path in _files(options["logs"]):
         try:
-            with (gzip.open if path.endswith(".gz") else open)(path, "rt", encoding="utf-8", errors="replace") as file:
-                while line := file.readline(_LONGEST_LINE):
-                    reading.read(line)
+            _read_file(path, reading)
         except (OSError, EOFError, zlib.error) as error:
             raise FleetError("log_unreadable", f"{path} cannot be read: {error}.", "Correct logs.") from error
     findings = [*reading.nccl.problems(), *wrong_values(reading, where)]
+    findings += reading.nccl.untested_fabric()
     if reading.started and not reading.complete:
         findings.append(Finding("nccl_probe_failed", f"The probe {where} did not finish.", "Read the end of its log."))
     says_nothing = reading.nccl.transport == "unknown" and not reading.busbw_gbs
@@ -40,6 +40,17 @@ def judge_files(options: Json) -> Conclusion:
         reading.nccl.transport, reading.busbw_gbs, options["min_busbw_gbs"], reading.peaks, reading.nccl.version
     )
     return Conclusion(verdict, findings, measured)
+
+
+def _read_file(path: str, reading: Reading) -> None:
+    opener = gzip.open if path.endswith(".gz") else open
+    with opener(path, "rt", encoding="utf-8", errors="replace") as file:
+        while line := file.readline(_LONGEST_LINE):
+            if "NCCL INFO" in line:  # most of a log, and its readers clean what they need
+                reading.read(line)
+                continue
+            for cleaned in clean_lines(line):
+                reading.read(cleaned)
 
 
 def _files(patterns: list[str]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.ops.plugins.filter.nccl_verdict import nccl_verdict
 from tests.support import samples
+from tests.support.decorations import assert_same_however_decorated
 
 PATHS = {
     "NET/IB/0/GDRDMA": "gdrdma",
@@ -14,6 +15,7 @@ PATHS = {
     "NET/UCX/0/Shared": "rdma",
     "NET/Socket/0": "socket",
 }
+NVLINK = "gpu1:41:45 [0] NCCL INFO Channel 00/0 : 3[3] -> 4[0] via P2P/MNNVL"
 
 
 def channel(path):
@@ -56,3 +58,37 @@ def test_no_channel_is_no_evidence(text):
 )
 def test_which_warnings_are_errors(line, error):
     assert nccl_verdict(line)["error"] is error
+
+
+@pytest.mark.parametrize(("text", "accepted"), samples.field("nccl"))
+def test_field_samples(text, accepted):
+    verdict = nccl_verdict(text)
+    for key, answers in accepted.items():
+        assert verdict[key] in answers
+
+
+@pytest.mark.parametrize(("text", "expected"), samples.logs("nccl"))
+def test_decoration_changes_no_samples_verdict(text, expected):
+    assert_same_however_decorated(nccl_verdict, text[-20_000:])
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_decoration_changes_no_verdict(path):
+    failure = "torch.distributed.DistBackendError: ncclSystemError: a system call failed"
+    assert_same_however_decorated(nccl_verdict, f"{NVLINK}\n{channel(path)}\n{failure}\n")
+
+
+def test_nvlink_between_nodes_says_that_no_adapter_was_tested():
+    verdict = nccl_verdict(NVLINK)
+    assert (verdict["transport"], verdict["error"]) == ("nvlink", False)
+    assert verdict["findings"][0]["code"] == "nccl_nvlink_only"
+    assert nccl_verdict([NVLINK, channel("NET/IB/0/GDRDMA")])["transport"] == "gdrdma"
+
+
+@pytest.mark.parametrize(
+    ("host", "provider", "expected"),
+    [("gpu1", "tcp;ofi_rxm", "socket"), ("gpu1", "efa", "rdma"), ("gpu2", "tcp", "rdma")],
+)
+def test_libfabric_is_what_its_hosts_provider_is(host, provider, expected):
+    selected = f"{host}:41:45 [0] NCCL INFO NET/OFI Selected Provider is {provider} (found 1 nics)"
+    assert nccl_verdict([selected, channel("NET/AWS Libfabric/0")])["transport"] == expected

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.ops.plugins.filter.nccl_tests_table import nccl_tests_table
 from tests.support import samples
+from tests.support.decorations import assert_same_however_decorated
 
 HEADER = "#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong\n"
 PARTS = ["  1024  256  float  sum  -1", "  20.5  0.05  0.09  2", "  19.0  0.06  0.11  0\n"]
@@ -46,3 +47,27 @@ def test_no_table_is_no_bandwidth():
         "avg_busbw_gbs": None,
         "wrong": 0,
     }
+
+
+@pytest.mark.parametrize(("text", "accepted"), samples.field("nccl-tests"))
+def test_field_samples(text, accepted):
+    table = nccl_tests_table(text)
+    for key, answers in accepted.items():
+        assert table[key] in answers
+
+
+@pytest.mark.parametrize(("path", "expected"), samples.published("nccl-tests/"))
+def test_decoration_changes_no_samples_table(path, expected):
+    assert_same_however_decorated(nccl_tests_table, path.read_text()[-20_000:])
+
+
+def test_decoration_changes_no_split_row():
+    assert_same_however_decorated(nccl_tests_table, HEADER + DEBUG.join(PARTS))
+
+
+@pytest.mark.parametrize("has_header", [True, False])
+def test_columns_for_each_iteration_are_no_bandwidth(has_header):
+    header = HEADER.replace("#wrong", "#wrong i_min i_max i_p99 i_cv%")
+    row = "  1024 256 float sum -1  20.5 0.05 0.09 0 19 22 22 1.5  19.0 0.06 0.11 0 18 21 21 1.2"
+    table = nccl_tests_table(header * has_header + row)
+    assert (table["peak_busbw_gbs"], table["wrong"]) == (0.11, 0)
