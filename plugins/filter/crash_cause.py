@@ -4,10 +4,12 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: crash_cause
-short_description: Why a training run died, from its log
+short_description: Why a training run died and how far it got, from its log
 version_added: 0.1.0
 description:
   - Prefers the first fault to its echoes on other ranks, and ignores faults after which training went on.
+  - Colours, carriage returns and the line prefixes of kubectl, journalctl, srun and mpirun change
+    nothing.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 options:
   _input:
@@ -28,22 +30,37 @@ _value:
     cause:
       description:
         - V(nan), V(cuda_oom), V(host_oom), V(nccl_timeout), V(network), V(gpu_fault), V(disk_full), V(user_error),
-          V(rendezvous), V(bad_checkpoint), or V(none) if the log names no cause.
+          V(rendezvous), V(bad_checkpoint), V(storage), or V(none) if the log names no cause.
+        - V(storage) is a file system or an object store that fails, and is not merely full.
       type: str
     evidence:
       description: The line that shows it. A rank killed by a signal has the cause V(none), with that line here.
       type: str
+    last_step:
+      description:
+        - The last training step that the log shows, counted from the start of the run.
+        - The step resumed from if none followed, and V(null) if the log shows neither.
+      type: int
 """
 
-from typing import Any
+from typing import Any, TypedDict
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import CrashLog
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._filters import lines_of
 
 
-def crash_cause(log: Any) -> dict[str, str]:
-    cause, evidence = CrashLog.of(lines_of(log, "crash_cause")).cause()
-    return {"cause": "none" if cause == "killed" else cause, "evidence": evidence}
+class Diagnosis(TypedDict):
+    cause: str
+    evidence: str
+    last_step: int | None
+
+
+def crash_cause(log: Any) -> Diagnosis:
+    crash_log = CrashLog.of(lines_of(log, "crash_cause"))
+    cause, evidence = crash_log.cause()
+    if cause == "killed":  # a signal alone does not say who sent it, or why
+        cause = "none"
+    return {"cause": cause, "evidence": evidence, "last_step": crash_log.step}
 
 
 class FilterModule:

@@ -5,80 +5,27 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-# What one rank's fault causes on the others.
-ECHOES = ("network", "nccl_timeout", "rendezvous")
+from .._common.log_lines import redrawn_lines, split_prefix
+from .bars import Bar, bar_in
+from .faults import ECHOES, Faults, precedence
+from .steps import Steps
 
-# The first ends a running attempt. The second only explains one that has failed, as healthy logs say such things too.
-_NAN_DETECTED = r"(?<!\bno )(?<!\b0 )\bnan (?:or inf )?(?:was |is )?detected\b(?!\W{0,3}(?:false|0|no)\b)"
-_NAN_MENTIONED = re.compile(
-    r"\bnan encountered|\b(?:detected|found|encountered) nan\b|\bloss (?:is|became|=) ?(?:nan|-?inf)\b"
-    r"|\bnon-finite (?:loss|state)(?!\W{0,3}(?:true|false))|returned nan values",
-    re.IGNORECASE,
-)
-# The first that matches names the line.
-_CAUSES = {
-    "gpu_fault": (
-        r"uncorrectable (?:ECC|NVLink) error|fallen off the bus|GPU is lost|GPU requires reset"
-        r"|Xid \([^)]*\): (?:48|62|63|64|74|79|92|94|95|119|120|140)\b"
-        r"|CUDA error: (?:unspecified launch failure|unknown error)"
-        r"|CUDA-capable device\(s\) is/are busy or unavailable|cudaErrorECCUncorrectable|cudaErrorContained"
-    ),
-    "cuda_oom": r"CUDA (?:error: |failure (?:2 )?')?out of memory|OutOfMemoryError|CU\w+_STATUS_ALLOC_FAILED",
-    "host_oom": (
-        r"oom[-_]kill|OOMKilled|Out of memory: Kill|\bMemoryError\b|DefaultCPUAllocator: (?:can't|not enough)"
-        r"|\[Errno 12\]|std::bad_alloc|out of shared memory|insufficient shared memory"
-        r"|(?:/dev/shm|shared memory|</torch_).*No space left"
-    ),
-    "disk_full": (
-        r"No space left on device|Disk quota exceeded|PytorchStreamWriter failed writing|unexpected pos \d+ vs \d+"
-    ),
-    "bad_checkpoint": (
-        r"PytorchStreamReader failed|EOFError: Ran out of input|UnpicklingError|Error while deserializing header"
-        r"|Error\(s\) in loading state_dict|CheckpointError|unexpected EOF, expected \d+ more bytes"
-    ),
-    "nccl_timeout": (
-        r"Watchdog caught collective operation timeout|watchdog got stuck|Timed out waiting \d+ms for (?:send|recv)"
-    ),
-    "rendezvous": (
-        r"Rendezvous\w*Error|DistStoreError|client socket has (?:timed out|failed to connect)|EADDRINUSE"
-        r"|server socket has failed to (?:listen|bind)|Timed out after \d+ seconds waiting for clients"
-    ),
-    "network": (
-        r"ncclRemoteError|ncclSystemError|NET/IB ?: Got completion .*(?:error|status)|DistNetworkError"
-        r"|Connection (?:closed|reset) by (?:remote )?peer|remote process exited|gloo/transport/.*(?:error|Broken pipe)"
-    ),
-}
-_PATTERNS = {cause: re.compile(pattern, re.IGNORECASE) for cause, pattern in _CAUSES.items()}
-_EXCEPTION = re.compile(
-    r"^(?:\S*\[\w+\]: ?|\d+: )*(?:[\w.]+\.)?(?!ChildFailedError|SignalException|DistBackendError|nccl)"
-    r"(?:[A-Z]\w*)?(?:Error|Exception)(?::|\s*$)|can't open file|: No module named |^\S+: error: "
-)
-# A line that reports something survived is no cause. Loss scaling skips steps as a matter of course.
-_SURVIVED = re.compile(
-    r"(?<!NCCL )\bWARN(?:ING)?\b|Warning:|^\[?W\d{4} |\]:? ?\[W|\b[Rr]etrying\b|[Ss]kipping|will retry"
-)
-_HARMLESS_NAN = re.compile(r"skip|overflow|loss.scal|\bbest\b.*\binf\b", re.IGNORECASE)
-_SOURCE_LINE = re.compile(r"^(?:\S*\[\w+\]: ?)*\s{2,}(?:raise |assert |except |File \"|[\w.]+\()")
-_KILLED = re.compile(r"failed \(exitcode: -(\d+)\)|Signal (\d+) \(SIG\w+\) received by PID")
-_STEP = re.compile(r"(?:\b(?:global_)?step|\biter(?:ation)?)['\"]?\s*[=:#]?\s*\[?\s*(\d+)\b(?!\.\d)", re.IGNORECASE)
-_RESUMING = re.compile(r"\b(?:resum|restor)(?:ed|ing)\b|\bload(?:ed|ing)\b.*(?:checkpoint|ckpt)", re.IGNORECASE)
+__all__ = ["ECHOES", "CrashLog", "precedence"]
+
+_LONGEST_LINE = 2000
 _STEPS_TO_FORGET = 3
+_RANK_TAG = re.compile(r"\[rank\d{1,6}\]:")
 
 
 class CrashLog:
+    """The user's patterns replace ours. They see a line with its prefixes, and without."""
+
     def __init__(self, nan_pattern: str | None = None, progress_pattern: str | None = None) -> None:
-        self.step: int | None = None
-        self.first_step: int | None = None
-        self.resumed_step: int | None = None
-        self.loss: float | None = None
-        self.progress: str | None = None  # changes whenever training moves on
-        self.advances = 0
-        self.reports_nan = False
-        self._progress_pattern = re.compile(progress_pattern) if progress_pattern else _STEP
-        self._nan = re.compile(nan_pattern) if nan_pattern else re.compile(_NAN_DETECTED, re.IGNORECASE)
-        self._nan_is_users = bool(nan_pattern)
-        self._evidence: dict[str, str] = {}  # the first line of each cause, in order of appearance
-        self._steps_since = 0
+        self._nan_pattern = re.compile(nan_pattern) if nan_pattern else None
+        self._progress_pattern = re.compile(progress_pattern) if progress_pattern else None
+        self._faults = Faults(looks_for_nan=not nan_pattern)
+        self._steps = Steps()
+        self._advances_at_last_fault: int | None = None
 
     @classmethod
     def of(cls, lines: Iterable[str], nan_pattern: str | None = None) -> CrashLog:
@@ -87,55 +34,112 @@ class CrashLog:
             log.read(line)
         return log
 
-    def read(self, line: str) -> None:
-        line = line[:2000]
-        if cause := self._cause_of(line):
-            self._evidence.setdefault(cause, line.strip()[:400])
-            self._steps_since = 0
-        elif (found := self._progress_pattern.search(line)) and "WARNING trainkit" not in line:
-            self._note_progress(found[1] if found.re.groups else None, line)
+    @property
+    def step(self) -> int | None:
+        """The last training step shown; until there is one, the step resumed from."""
+        return self._steps.step
+
+    @property
+    def first_step(self) -> int | None:
+        """The first training step shown. It is taken back if its bar was not training's."""
+        return self._steps.first_step
+
+    @property
+    def resumed_step(self) -> int | None:
+        return self._steps.resumed_step
+
+    @property
+    def loss(self) -> float | None:
+        """The last training loss that was finite."""
+        return self._steps.loss
+
+    @property
+    def progress(self) -> str | None:
+        """Changes whenever training moves on."""
+        return self._steps.progress
+
+    @property
+    def advances(self) -> int:
+        """How often training was seen to move on."""
+        return self._steps.advances
+
+    @property
+    def reports_nan(self) -> bool:
+        """Whether the log says so plainly enough to end a running attempt."""
+        return self._faults.reports_nan
 
     def cause(self) -> tuple[str, str]:
         """The first fault, and its line. `killed` is a rank that a signal ended without a word."""
-        cause = min(self._evidence, key=precedence, default="none")
-        return cause, self._evidence.get(cause, "")
+        return self._faults.first()
 
-    def _note_progress(self, counter: str | None, line: str) -> None:
-        step = int(counter) if counter and counter.isdecimal() else None
-        if step is not None and step == self.step:
+    def read(self, line: str) -> None:
+        """Takes a line as it was logged, with any colours, prefixes and carriage returns."""
+        for redrawn in redrawn_lines(line):
+            if redrawn.strip():
+                self._read_line(redrawn[:_LONGEST_LINE], line)
+
+    def _read_line(self, line: str, raw: str) -> None:
+        prefix, text = split_prefix(line)
+        is_users_nan = False
+        if self._nan_pattern:
+            is_users_nan = _search(self._nan_pattern, line, text, raw) is not None
+
+        if self._read_parts(prefix, text, is_users_nan):
+            self._advances_at_last_fault = self.advances
             return
-        if self.advances == 1 and _RESUMING.search(line):  # still the start, however many lines tell of it
-            self.step = step
+        if self._progress_pattern and (found := _search(self._progress_pattern, line, text, raw)):
+            self._read_users_progress(found, text)
+        if self._has_outlived_faults():
+            self._faults.forget()
+            self._advances_at_last_fault = None
+
+    def _read_parts(self, prefix: str, text: str, is_users_nan: bool) -> bool:
+        """A bar ends with no newline, so the next output is on its line. True for a fault."""
+        shows_fault = False
+        while text.strip():
+            bar = bar_in(text)
+            part = bar.text if bar else text
+            if self._faults.read(part, _rank_tag(prefix), is_users_nan=is_users_nan):
+                shows_fault = True
+            else:
+                self._read_steps(part, bar)
+            if part == text:
+                break
+            prefix, text = split_prefix(text[len(part) :])
+        return shows_fault
+
+    def _read_steps(self, text: str, bar: Bar | None) -> None:
+        lowered = text.lower()
+        if self._progress_pattern:
+            if not self._steps.read_resume(lowered):
+                self._steps.read_loss(lowered)
+        elif bar:
+            self._steps.read_bar(bar)
+        elif "WARNING trainkit" not in text:
+            self._steps.read_words(lowered)
+
+    def _read_users_progress(self, found: re.Match[str], text: str) -> None:
+        if "WARNING trainkit" in text:
             return
-        if self.first_step is None:
-            self.first_step = step
-        self.advances += 1
-        self.step, self.progress = step, f"line {self.advances}" if step is None else f"step {step}"
-        self._steps_since += 1
-        if self._steps_since >= _STEPS_TO_FORGET:  # training went on, so those faults were handled
-            self._evidence = {
-                cause: seen for cause, seen in self._evidence.items() if cause == "nan" and self.reports_nan
-            }
+        if self._steps.read_resume(text.lower()):
+            return
+        self._steps.read_users_counter(found[1] if found.re.groups else None)
 
-    def _cause_of(self, line: str) -> str | None:
-        if _SOURCE_LINE.match(line):
-            return None
-        if "NonFiniteError: " in line or (
-            self._nan.search(line) and (self._nan_is_users or not _HARMLESS_NAN.search(line))
-        ):
-            self.reports_nan = True
-            return "nan"
-        if killed := _KILLED.search(line):
-            # The NCCL watchdog aborts its rank, and torchrun ends the ranks that are left.
-            return None if (killed[1] or killed[2]) == "6" or (killed[2] == "15") else "killed"
-        if _SURVIVED.search(line):
-            return None
-        if not self._nan_is_users and _NAN_MENTIONED.search(line) and not _HARMLESS_NAN.search(line):
-            return "nan"
-        named = next((cause for cause, pattern in _PATTERNS.items() if pattern.search(line)), None)
-        return named or ("user_error" if _EXCEPTION.search(line) else None)
+    def _has_outlived_faults(self) -> bool:
+        if self._advances_at_last_fault is None:
+            return False
+        return self.advances - self._advances_at_last_fault >= _STEPS_TO_FORGET
 
 
-def precedence(cause: str) -> int:
-    """Lower is likelier to be the first fault. Among equals, the earlier one is."""
-    return {"nan": 0, "user_error": 2, "killed": 3, **dict.fromkeys(ECHOES, 4), "none": 5}.get(cause, 1)
+def _search(pattern: re.Pattern[str], line: str, text: str, raw: str) -> re.Match[str] | None:
+    """A user's pattern may spell out a prefix or the colours, or count on there being none."""
+    found = pattern.search(line) or pattern.search(text)
+    if found is None and "\x1b" in raw and "\r" not in raw:
+        return pattern.search(raw[:_LONGEST_LINE])
+    return found
+
+
+def _rank_tag(prefix: str) -> str:
+    """PyTorch's own tag stays in the evidence, as it names the rank."""
+    tag = _RANK_TAG.search(prefix)
+    return f"{tag[0]} " if tag else ""

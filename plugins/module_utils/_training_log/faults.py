@@ -1,0 +1,239 @@
+"""Finds the faults in a training log, and tells the first from its echoes."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum
+
+from .signs import DIVERGED, PEER_MEMORY, cause_named_in
+
+# What one rank's fault causes on the others.
+ECHOES = ("network", "nccl_timeout", "rendezvous")
+
+_PRECEDENCE = {"nan": 0, "user_error": 2, "killed": 3, **dict.fromkeys(ECHOES, 4), "none": 5}
+_LONGEST_EVIDENCE = 400
+
+# This ends a running attempt.
+_NAN_DETECTED = re.compile(
+    r"(?<!\bno )(?<!\b0 )\bnan (?:or inf )?(?:was |is )?detected\b"
+    r"(?!\W{0,3}(?:false|0|no)\b)"
+)
+# This only explains an attempt that has failed, as healthy logs say such things too.
+_NAN_MENTIONED = re.compile(
+    r"\bnan encountered|(?<!\bno )\b(?:detected|found|encountered) nan\b|returned nan values"
+    r"|\bloss (?:is|became|=) ?(?:nan|-?inf)\b|\bunexpected result (?:nan|inf)\b"
+    r"|\bnon-finite (?:loss|state)(?!\W{0,3}(?:true|false))"
+)
+_NAN_ALARM = re.compile(r"nan|inf\b|finite|minimum|invalid loss")
+_NAN_RAISED = re.compile(r"(?<![\w'\"/.-])(?:nans?|non-?finite)(?![\w'\"/-])")
+_HARMLESS_NAN = re.compile(r"skip|overflow|loss.scal|\bbest\b.*\binf\b")
+
+_EXCEPTION = re.compile(
+    r"(?:\S*\[\w+\]:)?\s*"  # a launcher's tag that we do not know
+    r"(?:[\w.]+\.)?(?:[A-Z]\w*)?(?:Error|Exception)(?::|\s*$)"
+)
+# Right after a frame, a class needs no Error in its name.
+_ANY_CLASS = re.compile(r"(?:[\w.]+\.[A-Z]\w+|StopIteration|socket\.\w+)(?::|\s*$)")
+# These only say that some other code has failed.
+_WRAPPER = re.compile(
+    r"ChildFailedError|SignalException|DistBackendError|ProcessRaisedException"
+    r"|NCCL [Ee]rror(?!.*invalid (?:usage|argument))"
+    r"|CheckpointException|CalledProcessError: Command '\['[^']*(?:python|torchrun|deepspeed)"
+)
+_USAGE_ERROR = re.compile(r"(?!srun|slurm|sbatch|salloc|\[)\S+: error: ")
+_FRAME = re.compile(r'\s+File "')
+_SOURCE_LINE = re.compile(r"\s{2,}(?:raise |assert |except |[\w.]+\((?!\): ))")
+# Python prints the exception that follows one of these, and goes on.
+_IGNORED_TRACEBACKS = ("Exception ignored ", "--- Logging error ---", "Error in atexit")
+_IGNORED_FRAMES = ("in _run_finalizers", "in _feed")  # multiprocessing's own
+_NEVER_HARMLESS = ("nan", "gpu_fault", "cuda_oom", "host_oom", "disk_full")
+# A file that ends too soon is a torn checkpoint only if a checkpoint was being read.
+_READS_CHECKPOINT = re.compile(r"torch/serialization\.py|load\w*_checkpoint|load_from_json")
+_TORN_FILE = ("JSONDecodeError", "EOFError", "BadZipFile")
+# A line that reports something survived is no cause.
+_SURVIVED = re.compile(
+    r"(?<!NCCL )\bWARN(?:ING)?\b|Warning:|^W\d{4} |^\[W|\]:? ?\[W"
+    r"|\b[Rr]etrying\b|[Ss]kipping|will retry|resource busy: '\S*\.nfs"
+)
+_KILLED = re.compile(
+    r"failed \(exitcode: -(?P<first>\d+)\)|Signal (?P<any>\d+) \(SIG\w+\) received by PID"
+    r"|terminated with signal SIG(?:KILL|SEGV)|died with <Signals\.SIG(?:KILL|SEGV)"
+)
+_SIGABRT = "6"
+_SIGTERM = "15"
+
+
+class _Link(Enum):
+    """How the next exception relates to the one before it."""
+
+    NONE = "it stands alone"
+    IGNORED = "Python only prints it"
+    RAISED_FROM = "it is the earlier one in other words"
+    DURING_HANDLING = "it came while the earlier one was handled"
+
+
+class _Traceback:
+    """Where one rank is in printing an exception."""
+
+    def __init__(self) -> None:
+        self.link = _Link.NONE
+        self.is_in_frames = False
+        self.reads_checkpoint = False
+        self.last_cause: str | None = None
+        self.last_evidence = ""
+
+
+def precedence(cause: str) -> int:
+    """Lower is likelier to be the first fault. Among equals, the earlier one is."""
+    return _PRECEDENCE.get(cause, 1)
+
+
+class Faults:
+    def __init__(self, *, looks_for_nan: bool) -> None:
+        self.reports_nan = False
+        self._looks_for_nan = looks_for_nan  # a user's own pattern replaces ours
+        self._evidence: dict[str, str] = {}  # the first line of each cause, in order of appearance
+        self._tracebacks: dict[str, _Traceback] = {}  # ranks print theirs at the same time
+
+    def read(self, line: str, rank_tag: str, *, is_users_nan: bool) -> bool:
+        """Takes a clean line, and says whether it shows a fault."""
+        if rank_tag not in self._tracebacks:
+            self._tracebacks[rank_tag] = _Traceback()
+        traceback = self._tracebacks[rank_tag]
+        if _is_traceback_frame(line, traceback):
+            return False
+
+        is_exception = _is_exception(line, traceback)
+        if traceback.is_in_frames and not is_exception:  # such as KeyboardInterrupt
+            traceback.link = _Link.NONE
+        traceback.is_in_frames = False
+        cause = self._cause_of(line, is_exception, is_users_nan)
+        if cause is None and not is_exception:
+            return False
+
+        if cause == "user_error" and _is_torn_checkpoint(line, traceback):
+            cause = "bad_checkpoint"
+        evidence = (rank_tag + line.strip())[:_LONGEST_EVIDENCE]
+        if is_exception:
+            cause = self._follow_chain(cause, evidence, traceback)
+        if cause is None:
+            return False
+        self._evidence.setdefault(cause, evidence)
+        return True
+
+    def first(self) -> tuple[str, str]:
+        cause = min(self._evidence, key=_precedence_in_one_log, default="none")
+        evidence = self._evidence.get(cause, "")
+        if cause == PEER_MEMORY:
+            return "gpu_fault", evidence
+        return cause, evidence
+
+    def forget(self) -> None:
+        """Training went on, so the faults so far were handled. A reported NaN stays."""
+        nan = self._evidence.get("nan")
+        self._evidence.clear()
+        if nan and self.reports_nan:
+            self._evidence["nan"] = nan
+
+    def _follow_chain(self, cause: str | None, evidence: str, traceback: _Traceback) -> str | None:
+        """Chained exceptions are one fault, and the one that says most names it."""
+        link, earlier = traceback.link, traceback.last_cause
+        traceback.link = _Link.NONE
+        traceback.reads_checkpoint = False
+        if link is _Link.IGNORED and cause not in _NEVER_HARMLESS:
+            return None
+        if link is not _Link.NONE and cause == "user_error" and earlier in ECHOES:
+            return None
+        is_vague = earlier in ("user_error", "network")
+        if link is _Link.RAISED_FROM and cause in ECHOES and earlier and is_vague:
+            self._withdraw(earlier, traceback.last_evidence)
+        traceback.last_cause = cause
+        traceback.last_evidence = evidence
+        return cause
+
+    def _withdraw(self, cause: str, evidence: str) -> None:
+        if self._evidence.get(cause) == evidence:
+            del self._evidence[cause]
+
+    def _cause_of(self, line: str, is_exception: bool, is_users_nan: bool) -> str | None:
+        if "AnotherRankFailed" in line:  # it may quote the other rank's fault
+            return "network"
+        lowered = line.lower()
+        if is_users_nan or "NonFiniteError: " in line or self._detects_nan(lowered):
+            self.reports_nan = True
+            return "nan"
+        if ("exitcode" in line or "SIG" in line) and (killed := _KILLED.search(line)):
+            # The NCCL watchdog aborts its rank, and torchrun ends the ranks that are left.
+            is_echo = killed["first"] == _SIGABRT or killed["any"] in (_SIGABRT, _SIGTERM)
+            return None if is_echo else "killed"
+
+        cause = cause_named_in(lowered)
+        if self._looks_for_nan and _explains_by_nan(lowered, is_exception and not cause):
+            cause = "nan"
+        if cause is None and _is_users_error(line, is_exception):
+            cause = "user_error"
+        if cause and _SURVIVED.search(line):
+            return None
+        return cause
+
+    def _detects_nan(self, lowered: str) -> bool:
+        if not self._looks_for_nan or "detected" not in lowered:
+            return False
+        return bool(_NAN_DETECTED.search(lowered)) and not _HARMLESS_NAN.search(lowered)
+
+
+def _precedence_in_one_log(cause: str) -> float:
+    if cause == PEER_MEMORY:  # after any rank's own fault, and before the echoes
+        return precedence("killed") + 0.5
+    return precedence(cause)
+
+
+def _is_traceback_frame(line: str, traceback: _Traceback) -> bool:
+    """Whether the line only leads up to an exception. Quoted source can say anything."""
+    if line.startswith(_IGNORED_TRACEBACKS):
+        traceback.link = _Link.IGNORED
+    elif line.startswith("The above exception was the direct cause"):
+        traceback.link = _Link.RAISED_FROM
+    elif line.startswith("During handling of the above exception"):
+        traceback.link = _Link.DURING_HANDLING
+    elif not line[0].isspace():
+        return False
+    elif _FRAME.match(line):
+        traceback.is_in_frames = True
+        if line.rstrip().endswith(_IGNORED_FRAMES):
+            traceback.link = _Link.IGNORED
+        if _READS_CHECKPOINT.search(line):
+            traceback.reads_checkpoint = True
+    elif traceback.is_in_frames and line.startswith("   "):
+        return not _EXCEPTION.match(line)
+    else:
+        return bool(_SOURCE_LINE.match(line))
+    return True
+
+
+def _is_exception(line: str, traceback: _Traceback) -> bool:
+    if traceback.is_in_frames and _ANY_CLASS.match(line):
+        return True
+    return ("Error" in line or "Exception" in line) and bool(_EXCEPTION.match(line))
+
+
+def _is_torn_checkpoint(line: str, traceback: _Traceback) -> bool:
+    return traceback.reads_checkpoint and any(name in line for name in _TORN_FILE)
+
+
+def _is_users_error(line: str, is_exception: bool) -> bool:
+    if is_exception:
+        return not _WRAPPER.search(line)
+    if "can't open file" in line or ": No module named " in line:
+        return True
+    return ": error: " in line and bool(_USAGE_ERROR.match(line))
+
+
+def _explains_by_nan(lowered: str, is_unexplained_exception: bool) -> bool:
+    if not _NAN_ALARM.search(lowered):
+        return False
+    if any(phrase in lowered for phrase in DIVERGED):
+        return True
+    if is_unexplained_exception and _NAN_RAISED.search(lowered):
+        return True
+    return bool(_NAN_MENTIONED.search(lowered)) and not _HARMLESS_NAN.search(lowered)
