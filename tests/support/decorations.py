@@ -35,6 +35,7 @@ def decorated(text, seed):
     yield "a terminal's CRLF, twice", text.replace("\n", "\r\r\n")
     yield "leading CR", prefixed(text, "\r")
     yield "byte order mark", "\ufeff" + text
+    yield "no-break spaces", text.replace(" ", "\xa0")
     for name, prefix in PREFIXES.items():
         yield name, prefixed(text, prefix)
     name, prefix = chance.choice(sorted(PREFIXES.items()))

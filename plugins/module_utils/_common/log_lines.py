@@ -44,7 +44,7 @@ def without_colour(text: str) -> str:
 
 def is_plain(line: str) -> bool:
     """A cheap test that a line has no colours and is not redrawn."""
-    return "\x1b" not in line and "\r" not in line and "#033" not in line
+    return line.isascii() and "\x1b" not in line and "\r" not in line and "#033" not in line
 
 
 def split_prefix(line: str) -> tuple[str, str]:
@@ -58,6 +58,7 @@ def redrawn_lines(text: str) -> list[str]:
     """The lines without colour, with each redrawing of a progress bar as a line of its own."""
     text = without_colour(text).lstrip("\ufeff")
     text = text.replace("\b", "")  # Keras rubs its bar out with backspaces
+    text = text.replace("\xa0", " ")  # a log that was copied from a web console
     return text.splitlines()
 
 

@@ -115,7 +115,7 @@ class DebugLog:
             self._read_provider(line)
         may_have_failed = "nccl" in line or "NCCL failure" in line or "Watchdog" in line
         if "NCCL WARN" in line or (may_have_failed and _FAILED.search(line)):
-            self._read_problem(split_prefix(line.lstrip("\ufeff"))[1])
+            self._read_problem(split_prefix(line)[1])
         elif self.version is None and "NCCL version" in line and (version := _VERSION.search(line)):
             self.version = version[1]
 

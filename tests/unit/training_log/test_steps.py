@@ -152,6 +152,7 @@ NO_STEPS = [
     "[Rank 0] step=0, skipped=0, lr=[0.0]",
     "Step 1/3: Loading the data",
     "The next evaluation will be at step 500",
+    "# nThread 1 nGpus 1 minBytes 8 maxBytes 1024 step: 2(factor) warmup iters: 5",
     "time per step: 12 ms",
     "[3/7] c++ -MMD -MF fused_adam.o.d",
     "Training starts at step 1",
