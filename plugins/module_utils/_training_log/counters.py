@@ -82,7 +82,8 @@ _SETTING_BEFORE = re.compile(
 )
 _SETTINGS = re.compile(
     r"namespace\(|dict\(|config\(|arguments\(|\bwill \w+|\bnext \w+ (?:at|in)\b"
-    r"|^# |^\s{2,}['\"]?\w+['\"]? ?[:=] ?\d+,?\s*$"
+    r"|slurmstepd|srun: |\d\((?:factor|bytes)\)"  # Slurm's job steps, and nccl-tests' sizes
+    r"|^\s{2,}['\"]?\w+['\"]? ?[:=] ?\d+,?\s*$"
 )
 _STAGE_TITLE = re.compile(r"\]?(?::|\.| -) +[a-z]+ [^\d=]*$|\]?: +[a-z]+ing\b[^=:]*$")
 _HOUSEKEEPING = re.compile(r"checkpoint|ckpt|snapshot|\bsav|\bupload|\bwarn|\bdelet|\bremov")

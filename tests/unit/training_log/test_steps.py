@@ -153,6 +153,7 @@ NO_STEPS = [
     "Step 1/3: Loading the data",
     "The next evaluation will be at step 500",
     "# nThread 1 nGpus 1 minBytes 8 maxBytes 1024 step: 2(factor) warmup iters: 5",
+    "slurmstepd: error: *** STEP 4242.0 ON gpu-7 CANCELLED AT 2026-03-01T10:00:00 ***",
     "time per step: 12 ms",
     "[3/7] c++ -MMD -MF fused_adam.o.d",
     "Training starts at step 1",
@@ -193,6 +194,11 @@ RESUMES = {
 def test_field_samples(text, accepted):
     assert crash_cause(text)["last_step"] in accepted["step"]
     assert_same_however_decorated(crash_cause, text)
+
+
+@pytest.mark.parametrize(("text", "expected"), samples.logs("nccl"))
+def test_a_log_without_training_has_no_step(text, expected):
+    assert crash_cause(text)["last_step"] is None
 
 
 @pytest.mark.parametrize("name", FORMATS)
