@@ -10,6 +10,7 @@ from shutil import rmtree
 import boto3
 import pytest
 import torch
+import torch._dynamo  # an optimizer imports it, which would cost every forked rank a second
 
 torch.set_num_threads(1)  # the ranks are forked, which a pool of threads does not survive
 

@@ -9,24 +9,9 @@ import numpy as np
 import pytest
 import torch
 
-from tests.trainkit.training import Job
+from tests.trainkit.training import Holder, Job, steps_in
 from trainkit.checkpoint import Checkpointer, CheckpointError, NonFiniteError, _disk, _s3
 from trainkit.checkpoint._records import Key, obsolete
-
-
-class Holder:
-    def __init__(self, value):
-        self.value = value
-
-    def state_dict(self):
-        return self.value
-
-    def load_state_dict(self, value):
-        self.value = value
-
-
-def steps_in(folder):
-    return sorted(path.parent.name[5:].lstrip("0") for path in folder.glob("*/*.json"))
 
 
 def flip_a_bit(path):
@@ -115,7 +100,8 @@ def test_what_could_not_be_loaded_is_not_saved_and_no_pickle_is_loaded(tmp_path,
     with monkeypatch.context() as patched:
         patched.setattr(torch, "save", lambda tree, file: save(Trap() if type(file) is _disk._Hashing else tree, file))
         Job(tmp_path).train(5)
-    assert (steps_in(tmp_path), Job(tmp_path).restore().step) == (["5"], 0)
+    with pytest.raises(CheckpointError, match=r"None of the steps \[5\]"):
+        Job(tmp_path).restore()
     assert not (tmp_path / "sprung").exists()
 
 
@@ -170,6 +156,14 @@ def test_only_a_run_that_had_hardly_begun_starts_over(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUFLEET_STEP_ELSEWHERE", "900")
     with pytest.raises(CheckpointError, match="reached step 900 on other hosts"):
         Job(tmp_path / "spare").restore()
+
+
+def test_checkpoints_without_a_readable_record_are_no_fresh_start(tmp_path):
+    Job(tmp_path).train(10)
+    for record in tmp_path.glob("*/*.json"):
+        record.write_bytes(b"")
+    with pytest.raises(CheckpointError, match="reached step 10"):
+        Job(tmp_path).restore()
 
 
 def test_a_step_counter_that_starts_over_is_refused(tmp_path):

@@ -6,7 +6,9 @@ import multiprocessing
 import os
 import random
 import shutil
+import socket
 import traceback
+from datetime import timedelta
 
 import numpy as np
 import torch
@@ -27,7 +29,7 @@ class Noisy:
 
 
 class Job:
-    def __init__(self, folder, *, sharded=False, width=16, **options):
+    def __init__(self, folder, *, sharded=False, width=16, also=None, **options):
         rank = dist.get_rank() if dist.is_initialized() else 0
         torch.manual_seed(0)
         self.model = nn.Sequential(nn.Linear(8, width), nn.BatchNorm1d(width), nn.Dropout(), nn.Linear(width, 1))
@@ -42,6 +44,7 @@ class Job:
         self.scheduler = torch.optim.lr_scheduler.MultiStepLR(self.optimizer, [4, 12], 0.5)
         self.loader = Loader(Noisy(), 4, workers=0)
         state = {name: getattr(self, name) for name in ("model", "optimizer", "scheduler", "loader")}
+        state.update(also or {})
         self.checkpoints = Checkpointer(state, folder, **{"every": 5, "max_overhead": 0, "stop_signal": None} | options)
         self.step = 0
 
@@ -69,11 +72,17 @@ class Cluster:
     def __init__(self, root, memory, ranks):
         self._root, self._memory, self._ranks = root, memory, ranks
 
-    def run(self, work):
-        """Each rank's result of `work(folder)`, or the exception that it raised."""
+    def run(self, work, nodes=None):
+        """Each rank's result of `work(folder)`, or the exception that it raised.
+
+        `nodes` has the node of each rank.
+        """
+        nodes = nodes or list(range(self._ranks))
         context = multiprocessing.get_context("fork")
-        pipes = [context.Pipe() for _ in range(self._ranks)]
-        ranks = [context.Process(target=self._rank, args=(rank, pipes[rank][1], work)) for rank in range(self._ranks)]
+        pipes = [context.Pipe() for _ in nodes]
+        ranks = []
+        for rank, (_, pipe) in enumerate(pipes):
+            ranks.append(context.Process(target=self._rank, args=(rank, nodes, pipe, work)))
         for process in ranks:
             process.start()
         store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)  # after the fork
@@ -93,14 +102,44 @@ class Cluster:
         shutil.rmtree(self.disk(rank))
         shutil.rmtree(self._memory / str(rank), ignore_errors=True)
 
-    def _rank(self, rank, pipe, work):
+    def _rank(self, rank, nodes, pipe, work):
         port = pipe.recv()
-        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), LOCAL_WORLD_SIZE="1", GLOO_SOCKET_IFNAME="lo")
-        os.environ["GPUFLEET_MEMORY"] = str(self._memory / str(rank))
-        dist.init_process_group("gloo", store=dist.TCPStore("127.0.0.1", port), rank=rank, world_size=self._ranks)
+        node = nodes[rank]
+        socket.gethostname = lambda: f"node{node}"
+        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), GLOO_SOCKET_IFNAME="lo")
+        os.environ["LOCAL_WORLD_SIZE"] = str(nodes.count(node))
+        os.environ["GPUFLEET_MEMORY"] = str(self._memory / str(node))
+        store = dist.TCPStore("127.0.0.1", port)
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=len(nodes))
         try:
-            pipe.send(work(self.disk(rank)))
+            pipe.send(work(self.disk(node)))
         except BaseException as error:
             traceback.print_exc()
             pipe.send(error)
         pipe.recv()  # a peer may still need this rank's connections
+
+
+def shorten_timeout(seconds):
+    """Of the default group, once the ranks are past their imports."""
+    dist.barrier()
+    dist.group.WORLD.set_timeout(timedelta(seconds=seconds))
+
+
+def files_in(folder):
+    """Each checkpoint file's content, by its path."""
+    return {path: path.read_bytes() for path in folder.glob("step-*/*")}
+
+
+def steps_in(folder):
+    return sorted({path.parent.name[5:].lstrip("0") for path in folder.glob("*/*.json")})
+
+
+class Holder:
+    def __init__(self, value):
+        self.value = value
+
+    def state_dict(self):
+        return self.value
+
+    def load_state_dict(self, value):
+        self.value = value

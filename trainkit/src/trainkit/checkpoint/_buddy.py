@@ -26,20 +26,25 @@ _PATIENCE = timedelta(minutes=5)
 class Buddy:
     def __init__(self, ranks: Ranks) -> None:
         self._me = ranks.me
-        apart = max(ranks.gather(ranks.on_node))  # nodes may differ, and all must pair up alike
-        self.exists = ranks.count > apart and "MASTER_ADDR" in os.environ
-        self.holder, self.ward = (ranks.me + apart) % ranks.count, (ranks.me - apart) % ranks.count
+        self.distance = ranks.most_on_a_node  # nodes may differ, and all must pair up alike
+        self.exists = ranks.count > self.distance and "MASTER_ADDR" in os.environ
+        self._holder = (ranks.me + self.distance) % ranks.count
+        self._protected = (ranks.me - self.distance) % ranks.count
         self._store: Any = None
 
     def exchange(self, key: Key, topic: str, snapshot: Snapshot | None, checksums: list[int]) -> bytes | None:
-        """Gives this rank's patch to its holder, and returns its ward's. A rank without a snapshot still answers."""
+        """Gives this rank's patch to its holder, and returns the patch that this rank is to hold.
+
+        A rank without a snapshot still answers.
+        """
         if self._store is None:
             self._store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=_PATIENCE)
         mine = [[*entry[:2], checksum] for entry, checksum in zip(snapshot.layout, checksums)] if snapshot else []
         self._store.set(f"{topic}/sums/{self._me}", zlib.compress(json.dumps(mine).encode()))
-        holders = json.loads(zlib.decompress(self._take(f"{topic}/sums/{self.holder}")))
-        self._store.set(f"{topic}/patch/{self._me}", _patch(key, snapshot, mine, holders) if snapshot else b"-")
-        patch = self._take(f"{topic}/patch/{self.ward}")
+        holders = json.loads(zlib.decompress(self._take(f"{topic}/sums/{self._holder}")))
+        own_patch = _patch(key, self._me, snapshot, mine, holders) if snapshot else b"-"
+        self._store.set(f"{topic}/patch/{self._me}", own_patch)
+        patch = self._take(f"{topic}/patch/{self._protected}")
         return None if patch == b"-" else patch
 
     def _take(self, name: str) -> bytes:
@@ -48,17 +53,20 @@ class Buddy:
         return content
 
 
-def rebuilt(key: Key, holders_tree: Any, patch: bytes) -> Any:
-    """The ward's checkpoint. zlib's own checksum guards the patch."""
+def rebuilt(key: Key, rank: int, holders_tree: Any, patch: bytes) -> Any:
+    """The part of `rank`. zlib's own checksum guards the patch."""
     stored, flat = unpacked(zlib.decompress(patch)), flatten(holders_tree)
     if stored["key"] != list(key):
         raise ValueError("it is of another attempt")
+    if stored.get("rank", rank) != rank:
+        raise ValueError("it is of another rank")
     return filled(stored["skeleton"], {**dict(enumerate(flat.tensors)), **stored["tensors"]})
 
 
-def _patch(key: Key, snapshot: Snapshot, mine: list[Any], holders: list[Any]) -> bytes:
+def _patch(key: Key, rank: int, snapshot: Snapshot, mine: list[Any], holders: list[Any]) -> bytes:
     differing = [index for index, entry in enumerate(mine) if holders[index : index + 1] != [entry]]
     if sum(snapshot.layout[index][3] for index in differing) > _LARGEST_PATCH:
         return b"-"  # a sharded state; only S3 or a shared folder can replace it
     tensors = {index: snapshot.flat.tensors[index] for index in differing}
-    return zlib.compress(packed({"key": list(key), "skeleton": snapshot.flat.skeleton, "tensors": tensors}), 1)
+    patch = {"key": list(key), "rank": rank, "skeleton": snapshot.flat.skeleton, "tensors": tensors}
+    return zlib.compress(packed(patch), 1)

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import os
-import secrets
 import signal
 import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from trainkit.checkpoint import _choice, _state
-from trainkit.checkpoint._background import in_background
-from trainkit.checkpoint._buddy import Buddy
-from trainkit.checkpoint._disk import Disk
-from trainkit.checkpoint._memory import Memory
+from trainkit.checkpoint._background import after, ends_soon, in_background
+from trainkit.checkpoint._catalog import Catalog
 from trainkit.checkpoint._ranks import Ranks
-from trainkit.checkpoint._records import CheckpointError, Key, NonFiniteError, Record
-from trainkit.checkpoint._restore import Search, Tiers
-from trainkit.checkpoint._s3 import Bucket
+from trainkit.checkpoint._records import CheckpointError, Key, NonFiniteError, Record, warn
+from trainkit.checkpoint._restore import Fetch, Found
+from trainkit.checkpoint._run import Run, described
+from trainkit.checkpoint._survey import Survey
+from trainkit.checkpoint._tiers import Tiers
 from trainkit.checkpoint._uploads import Uploads
 from trainkit.checkpoint._writer import Order, Outcome, write
 
@@ -67,15 +66,19 @@ class Checkpointer:
         self.restored_from: str | None = None  # memory, disk, s3 or another rank
         self._state, self._every, self._keep, self._s3_every = state, every, keep, s3_every
         self._max_overhead = max_overhead
-        self._ranks = ranks = Ranks()
-        disk = Disk(Path(folder), ranks.me)
-        self._attempt = ranks.gather(secrets.randbits(48))[0]
-        home = os.environ.get("GPUFLEET_MEMORY") or f"/dev/shm/trainkit-{os.getuid()}"
-        memory = Memory(Path(home, disk.identity()) if max_overhead else None, ranks.me, max_memory / ranks.on_node)
-        self._tiers = Tiers(memory, disk, Buddy(ranks), Bucket(s3, ranks.me) if s3 else None)
-        self._uploads = Uploads(self._tiers.bucket, disk, keep)
-        self._launch = os.environ.get("GPUFLEET_LAUNCH")
         self._may_be_infinite = _state.with_infinity(_state.capture(state, 0))
+        self._ranks = Ranks()
+        self._run = Run.from_environment()
+        self._attempt = self._ranks.attempt
+
+        def open_tiers() -> Tiers:
+            memory = max_memory if max_overhead else None
+            return Tiers(self._ranks, self._run, Path(folder), s3, memory)
+
+        self._tiers = self._ranks.each("open its checkpoint folder", open_tiers)
+        self._tiers.claim()
+        self._uploads = Uploads(self._tiers.bucket, self._tiers.disk, keep)
+        self._has_surveyed = False
         self._branch, self._saves = 0, 0
         self._on_disk: list[Key] = []  # known to be whole
         self._writing: tuple[Order, Future[Outcome]] | None = None
@@ -85,47 +88,42 @@ class Checkpointer:
         self._stop_signal = self._catch(stop_signal)
 
     def restore(self, step: int | None = None) -> int:
-        """Load the newest checkpoint that is whole on every rank, or that of `step`. Returns its step, or 0 if none."""
-        search = Search(self._tiers, self._ranks, self._launch)
-        found = search.newest(step, first_save=self._every)
-        self._tiers.memory.keep_only(found.key if found else None)
-        if not found:
-            return 0
-        _state.apply(self._state, found.tree)
-        key, self.restored_from = found.key, found.source
-        self._on_disk = sorted(each for each in _choice.whole(search.offers, "disk") if each <= key)
-        self._uploads.whole = sorted(each for each in _choice.whole(search.offers, "s3") if each <= key)
-        self._branch, self._last_step = key.branch, key.step
-        if found.is_a_new_branch:
-            self._branch = _choice.next_branch(search.offers)
-            self.save(key.step)
-        elif found.from_afar:  # a new node is to have its own copy, and its neighbour's patch, before it can fail too
-            mine = key in [record.key for record in self._tiers.disk.records()] and found.source in ("memory", "disk")
-            self._begin(key, durable=True, is_on_disk=mine)
-            self._finish_writing()
-        # What the crash kept from the disk or from S3 is made up for.
-        if key.step % self._every == 0 and key[1] not in [each.step for each in self._on_disk]:
-            self._begin(Key(self._branch, key.step, self._attempt), durable=True)
-        uploaded = self._uploads.whole[-1].step if self._uploads.whole else 0
-        self._uploads.is_owed |= key.step // self._s3_every > uploaded // self._s3_every
-        return key.step
+        """Load the newest checkpoint that is whole on every rank, or that of `step`.
+
+        Returns its step, or 0 for a new run. Raises CheckpointError rather than start over.
+        """
+        survey = self._survey()
+        catalog = survey.catalog
+        folder = self._tiers.disk.folder
+        _choice.require_same_world_size(catalog, folder, own=True)
+        for candidate in _choice.candidates(catalog, step, self._every):
+            found = Fetch(candidate.key, self._tiers, self._ranks, survey).run()
+            if found:
+                self._resume(candidate, found, catalog)
+                return candidate.key.step
+        _choice.require_fresh_start(catalog, step, self._every, folder)
+        if reached := _choice.step_reached(catalog):
+            self._warn_once(f"Starting anew, as the first {reached} steps were never saved whole")
+        self._ranks.each("free its memory", lambda: self._keep_in_memory(None))
+        return 0
 
     def step(self, step: int) -> None:
         """Call after each optimizer step, counted from 1 across epochs.
 
-        Raises NonFiniteError or CheckpointError, on every rank, if an earlier step could not be saved.
+        Raises NonFiniteError or CheckpointError on every rank if an earlier step was not saved.
+        On the ranks that were not at fault, the CheckpointError is an AnotherRankFailed.
         """
         if step <= self._last_step:
             raise ValueError(f"Step {step} follows step {self._last_step}: count across epochs, from restore() + 1")
+        self._survey_once()
         now = time.monotonic()
         until_disk = -step % self._every * (now - self._last_step_at)
         self._last_step, self._last_step_at = step, now
         to_s3 = bool(self._tiers.bucket) and step % self._s3_every == 0
-        if durable := to_s3 or step % self._every == 0:
-            self._await_writer()
+        durable = to_s3 or step % self._every == 0
         # A copy that is still being checked when the disk's turn comes would hold up training.
         too_soon = not self._tiers.memory.is_on or now < self._next_copy_at or until_disk < self._write_seconds
-        vote = self._vote(too_soon=too_soon)
+        vote = self._finish_writing() if durable else self._vote(too_soon=too_soon)
         if vote.stop:
             self.save(step)
             self.close()
@@ -136,6 +134,7 @@ class Checkpointer:
 
     def save(self, step: int) -> None:
         """Save now, and return when the step is on every rank's disk and its upload has ended."""
+        self._survey_once()
         self._finish_writing()
         key = Key(self._branch, step, self._attempt)
         if key not in self._on_disk:
@@ -151,15 +150,67 @@ class Checkpointer:
         if before and self._on_disk:  # an earlier upload was in the way
             self._uploads.offer(self._on_disk[-1])
             self._finish_uploading()
-        if self._pruning:
-            self._pruning.result()
+        self._ranks.wait_for(self._pruning)
+        self._ranks.wait_for(self._uploads.pruning)
 
     def close(self) -> None:
-        """Wait, then free the memory tier. Call it before destroy_process_group."""
+        """Wait, then free the memory tier and the folder. Call it before destroy_process_group."""
         self.wait()
-        self._tiers.memory.turn_off()
+        self._ranks.each("free its memory", self._tiers.close)
         if self._stop_signal:
             signal.signal(self._stop_signal, signal.SIG_DFL)
+
+    def _survey(self) -> Survey:
+        survey = Survey(self._tiers, self._ranks, self._run)
+        if not self._has_surveyed:
+            self._branch = _choice.first_branch(survey.catalog)
+        self._has_surveyed = True
+        return survey
+
+    def _survey_once(self) -> None:
+        """A script that never restores must keep off other runs' files too."""
+        if not self._has_surveyed:
+            self._survey()
+
+    def _resume(self, candidate: _choice.Candidate, found: Found, catalog: Catalog) -> None:
+        key = candidate.key
+        task = f"resume from {key.folder}"
+        self._ranks.each_in_this_thread(task, lambda: _state.apply(self._state, found.tree))
+        self._ranks.each(task, lambda: self._keep_in_memory(key))
+        self.restored_from = found.source
+        self._on_disk = sorted(each for each in catalog.whole("disk") if each <= key)
+        self._uploads.whole = sorted(each for each in catalog.whole("s3") if each <= key)
+        self._branch = key.branch
+        self._last_step = key.step
+        if not catalog.is_own(key):
+            origin = f"{key.folder}, which {described(catalog.writer_of(key))} saved"
+            self._warn_once(f"Resuming from {origin}. Its checkpoints stay as they are")
+        if candidate.starts_a_branch:
+            self._branch = _choice.next_branch(catalog)
+            self.save(key.step)
+        elif found.from_afar:
+            # Each host is to have its own copy, and its neighbour's patch, before it can fail too.
+            is_on_disk = found.source in ("memory", "disk") and self._tiers.disk.has(key)
+            self._begin(key, durable=True, is_on_disk=is_on_disk)
+            self._finish_writing()
+        self._ranks.each(task, lambda: self._tiers.memory.free(self._tiers.strays_in_memory()))
+        self._make_up_for_crash(key.step)
+
+    def _keep_in_memory(self, key: Key | None) -> None:
+        self._tiers.memory.keep_only(key)
+        self._tiers.memory.free(self._tiers.strays_in_memory(), but=key)
+
+    def _make_up_for_crash(self, step: int) -> None:
+        """It may have kept a step from the disk, or from S3."""
+        steps_on_disk = [each.step for each in self._on_disk]
+        if step % self._every == 0 and step not in steps_on_disk:
+            self._begin(Key(self._branch, step, self._attempt), durable=True)
+        uploaded = self._uploads.whole[-1].step if self._uploads.whole else 0
+        self._uploads.is_owed |= step // self._s3_every > uploaded // self._s3_every
+
+    def _warn_once(self, message: str) -> None:
+        if self._ranks.me == 0:
+            warn(message)
 
     def _catch(self, number: signal.Signals | None) -> signal.Signals | None:
         """A handler of the script's own is left in place."""
@@ -175,7 +226,15 @@ class Checkpointer:
         snapshot = self._tiers.memory.copy(_state.capture(self._state, key.step))
         self._saves += 1
         topic = f"trainkit/{self._attempt}/{self._saves}" if durable else None
-        order = Order(Record(key, self._ranks.count, self._launch, {}), topic, is_on_disk)
+        record = Record(
+            key=key,
+            ranks=self._ranks.count,
+            launch=self._run.launch,
+            checks={},
+            run=self._run.name,
+            buddy_distance=self._tiers.buddy.distance,
+        )
+        order = Order(record, topic, is_on_disk)
 
         def write_timed() -> Outcome:
             outcome = write(self._tiers, snapshot, order, self._may_be_infinite)
@@ -186,18 +245,20 @@ class Checkpointer:
             self._next_copy_at = began + (time.monotonic() - began) / self._max_overhead
         self._writing = order, in_background(write_timed)
 
-    def _await_writer(self) -> None:
-        if self._writing:
-            self._writing[1].result()
-
-    def _finish_writing(self) -> None:
-        self._await_writer()
-        self._vote()
+    def _finish_writing(self) -> _Vote:
+        """Votes again and again, so that no rank waits for a slow disk inside a collective."""
+        while True:
+            if self._writing:
+                ends_soon(self._writing[1])
+            vote = self._vote()
+            if not vote.busy:
+                return vote
 
     def _finish_uploading(self) -> None:
-        self._uploads.wait()
-        self._vote()
-        self._uploads.wait()
+        while True:
+            self._uploads.wait_a_moment()
+            if not self._vote().uploading:
+                return
 
     def _vote(self, *, too_soon: bool = False) -> _Vote:
         """The one exchange of each step. Once no rank is busy, what they last wrote is whole."""
@@ -219,15 +280,25 @@ class Checkpointer:
     def _confirm(self, key: Key) -> None:
         whole = self._on_disk = [*(each for each in self._on_disk if each[:2] != key[:2]), key][-self._keep :]
         self._uploads.offer(key)
-        if self._pruning:
-            self._pruning.result()
-        self._pruning = in_background(lambda: self._tiers.disk.prune(whole, self._keep))
+
+        def prune() -> None:
+            self._tiers.disk.note_whole()
+            self._tiers.disk.prune(whole, self._keep, strays_too=self._tiers.leads_disk)
+
+        self._pruning = after(self._pruning, prune)
 
     def _fail(self, order: Order, mine: Outcome) -> None:
-        key, outcomes = order.record.key, [Outcome(*each) for each in self._ranks.gather(mine)]
+        folder = order.record.key.folder
         if order.topic and not order.is_on_disk:
-            self._tiers.disk.remove(key.folder)
-        for rank, outcome in enumerate(outcomes):
-            if outcome.non_finite:
-                raise NonFiniteError(f"NaN detected: {outcome.non_finite} on rank {rank} is not finite in {key.folder}")
-        raise CheckpointError(next(outcome.problem for outcome in outcomes if outcome.problem))
+            self._ranks.wait_for(in_background(lambda: self._discard(folder)))
+        # Every rank raises this kind itself, so that a script can catch it and go back.
+        for rank, tensor in enumerate(self._ranks.gather(mine.non_finite)):
+            if tensor:
+                culprit = f"{tensor} on rank {rank} ({self._ranks.hosts[rank]})"
+                raise NonFiniteError(f"NaN detected: {culprit} is not finite in {folder}")
+        error = CheckpointError(mine.problem) if mine.problem else None
+        self._ranks.raise_together(f"save {folder}", error)
+
+    def _discard(self, folder: str) -> None:
+        with suppress(OSError):  # the reason why it was not saved matters more
+            self._tiers.disk.remove(folder, self._ranks.me)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import torch
 
 from trainkit._machine import memory_bytes
 from trainkit.checkpoint._page_lock import PageLock
-from trainkit.checkpoint._records import Key, Record, file_name, warn
+from trainkit.checkpoint._records import Key, Part, Record, file_name, ranks_in, warn
+from trainkit.checkpoint._run import Run
 from trainkit.checkpoint._tree import Flat, filled, unpacked
 
 _ALIGNMENT = 64
@@ -39,8 +41,10 @@ class Snapshot:
 class Memory:
     def __init__(self, folder: Path | None, rank: int, budget: float) -> None:
         """`budget` is this rank's share of the machine's memory."""
-        self._folder, self._budget = folder, budget * memory_bytes()
-        self._slots = [folder / file_name(rank, slot) for slot in "ab"] if folder else []
+        self.folder = folder
+        self._rank = rank
+        self._budget = budget * memory_bytes()
+        self._slots = _slots_of(folder, rank) if folder else []
         self._buffers: dict[Path | None, mmap.mmap] = {}
         self._locks: dict[Path | None, PageLock] = {}
 
@@ -66,16 +70,19 @@ class Memory:
             Path(f"{slot}.partial").write_bytes(record._replace(checks=checks).packed())
             os.replace(f"{slot}.partial", f"{slot}.json")
 
-    def records(self) -> dict[Path, Record]:
-        found = {}
-        for slot in self._slots:
-            with suppress(OSError):
-                if record := Record.unpacked(Path(f"{slot}.json").read_bytes(), slot):
-                    found[slot] = record
-        return found
+    def parts(self, ranks: Iterable[int]) -> list[Part]:
+        parts = []
+        for rank in ranks:
+            for record in self._records(rank).values():
+                parts.append(Part(rank, record))
+        return parts
 
-    def load(self, key: Key) -> Any:
-        for slot, record in self.records().items():
+    def ranks_found(self) -> set[int]:
+        """A host may have been another rank before."""
+        return ranks_in(self.folder) if self.folder else set()
+
+    def load(self, key: Key, rank: int) -> Any:
+        for slot, record in self._records(rank).items():
             if record.key == key:
                 with open(slot, "rb") as file:
                     buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
@@ -88,22 +95,34 @@ class Memory:
 
     def keep_only(self, key: Key | None) -> None:
         """The next copy then goes to the other slot."""
-        records = self.records()
+        records = self._records(self._rank)
         self._slots.sort(key=lambda slot: slot in records and records[slot].key == key)
         for slot, record in records.items():
             if record.key != key:
                 os.unlink(f"{slot}.json")
 
+    def free(self, ranks: Iterable[int], but: Key | None = None) -> None:
+        """Frees the slots of ranks that have moved to another host."""
+        if self.folder is None:
+            return
+        for rank in ranks:
+            records = self._records(rank)
+            for slot in _slots_of(self.folder, rank):
+                if slot not in records or records[slot].key != but:
+                    _remove(slot)
+
     def turn_off(self) -> None:
         self._release(None)
         for slot in self._slots:
             self._release(slot)
-            for suffix in (".json", ".partial", ".skeleton", ""):
-                Path(f"{slot}{suffix}").unlink(missing_ok=True)
-        if self._folder:
+            _remove(slot)
+        if self.folder:
             with suppress(OSError):  # other ranks' files are still in it
-                self._folder.rmdir()
+                self.folder.rmdir()
         self._slots = []
+
+    def _records(self, rank: int) -> dict[Path, Record]:
+        return _records_of(self.folder, rank) if self.folder else {}
 
     def _release(self, slot: Path | None) -> None:
         self._locks.pop(slot, None)
@@ -126,6 +145,38 @@ class Memory:
             self.turn_off()
             return None
         return slot
+
+
+def folder_for(run: Run, identity: str, legacy_writers: list[str]) -> Path:
+    """For the run's copies of the disk folder `identity`. Another run's slots are left alone."""
+    home = Path(os.environ.get("GPUFLEET_MEMORY") or f"/dev/shm/trainkit-{os.getuid()}")
+    usual = home / identity
+    apart = home / f"{identity}-{run.name}"
+    if apart.exists():
+        return apart
+    for rank in ranks_in(usual):
+        for record in _records_of(usual, rank).values():
+            if not run.wrote_in_memory(record, legacy_writers):
+                return apart
+    return usual
+
+
+def _slots_of(folder: Path, rank: int) -> list[Path]:
+    return [folder / file_name(rank, "a"), folder / file_name(rank, "b")]
+
+
+def _records_of(folder: Path, rank: int) -> dict[Path, Record]:
+    found = {}
+    for slot in _slots_of(folder, rank):
+        with suppress(OSError):
+            if record := Record.unpacked(Path(f"{slot}.json").read_bytes(), slot):
+                found[slot] = record
+    return found
+
+
+def _remove(slot: Path) -> None:
+    for suffix in (".json", ".partial", ".skeleton", ""):
+        Path(f"{slot}{suffix}").unlink(missing_ok=True)
 
 
 def _gpus_of(flat: Flat) -> list[Any]:

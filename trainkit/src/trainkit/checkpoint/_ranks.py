@@ -1,15 +1,43 @@
-"""How the ranks agree. Only numbers, JSON and bytes pass between them, never pickles."""
+"""How the ranks agree. Only numbers, JSON and bytes pass between them, never pickles.
+
+The collectives are those of the training group, whose watchdog ends a rank that waits in one for
+long. So no rank enters one while another may be at work for more than a moment.
+"""
 
 from __future__ import annotations
 
 import json
 import os
-from typing import Any
+import secrets
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
-_CHUNK = 64 << 20
+from trainkit.checkpoint._background import Result, ends_soon, in_background
+from trainkit.checkpoint._records import AnotherRankFailed
+
+_CHUNK = 16 << 20
+_MEETING_SECONDS = 3600.0  # after which the group's own timeout takes over
+_MEETING_SECONDS_AFTER_FAILURE = 60.0  # the others may be in a collective that now never ends
+_POLL_SECONDS = 0.02
+
+
+class Transfer(NamedTuple):
+    sender: int
+    receiver: int
+
+
+class _Greeting(NamedTuple):
+    host: str
+    on_node: int
+    random: int
 
 
 class Ranks:
@@ -19,6 +47,12 @@ class Ranks:
         self.count: int = dist.get_world_size() if joined else 1
         self.on_node = int(os.environ.get("LOCAL_WORLD_SIZE", self.count))
         self._device = "cuda" if joined and "gloo" not in dist.get_backend() else "cpu"
+        self._meetings = 0
+        mine = _Greeting(socket.gethostname(), self.on_node, secrets.randbits(48))
+        greetings = [_Greeting(*each) for each in self.gather(mine)]
+        self.hosts = [each.host for each in greetings]
+        self.most_on_a_node = max(each.on_node for each in greetings)
+        self.attempt = greetings[0].random
 
     def any(self, flags: list[bool]) -> list[bool]:
         """For each flag, whether any rank raised it."""
@@ -39,22 +73,100 @@ class Ranks:
         dist.all_gather(everyones, mine)
         return [json.loads(_bytes(each)) for each in everyones]
 
-    def send(self, content: memoryview, to: int) -> None:
-        dist.send(torch.tensor([len(content)], device=self._device), to)
-        for start in range(0, len(content), _CHUNK):
-            dist.send(self._tensor(content[start : start + _CHUNK]), to)
+    def wait_for(self, future: Future[Any] | None) -> None:
+        """Returns when every rank's has ended, however long that takes. A dead rank is noticed."""
+        is_busy = True
+        while is_busy:
+            (is_busy,) = self.any([not ends_soon(future)])
 
-    def receive(self, sender: int) -> bytearray:
-        size, content = torch.tensor([0], device=self._device), bytearray()
-        dist.recv(size, sender)
-        while left := int(size) - len(content):
-            chunk = torch.empty(min(left, _CHUNK), dtype=torch.uint8, device=self._device)
-            dist.recv(chunk, sender)
-            content += _bytes(chunk)
-        return content
+    def each(self, task: str, work: Callable[[], Result]) -> Result:
+        """Does `work`, which may be slow but must use no collective, and waits for all ranks.
+
+        A rank on which it fails raises that error, and the others raise AnotherRankFailed.
+        """
+        if self.count == 1:
+            return work()
+        future = in_background(lambda: self._logged(work))
+        self.wait_for(future)
+        self._share(task, future.exception())
+        return future.result()
+
+    def each_in_this_thread(self, task: str, work: Callable[[], None]) -> None:
+        """As `each`, for the user's code, which may need this thread's GPU and collectives."""
+        if self.count == 1:
+            work()
+            return
+        try:
+            self._logged(work)
+        except Exception as error:
+            if self._meet(_MEETING_SECONDS_AFTER_FAILURE):
+                self._share(task, error)
+            raise
+        self._meet(_MEETING_SECONDS)
+        self._share(task, None)
+
+    def raise_together(self, task: str, error: Exception | None) -> None:
+        """Raises `error` on the ranks that have one, and then AnotherRankFailed on the rest."""
+        if error and self.count > 1:
+            _log(error)
+        self._share(task, error)
+
+    def transfer(self, transfers: list[Transfer], content: memoryview) -> bytearray:
+        """Sends `content`, or returns what was received. A rank is in one transfer at most."""
+        sizes = self.gather(len(content))
+        received = bytearray()
+        for start in range(0, max(sizes), _CHUNK):
+            for sender, receiver in transfers:
+                size = min(sizes[sender] - start, _CHUNK)
+                if size <= 0:
+                    continue
+                if self.me == sender == receiver:
+                    received += content[start : start + size]
+                elif self.me == sender:
+                    dist.send(self._tensor(content[start : start + size]), receiver)
+                elif self.me == receiver:
+                    chunk = torch.empty(size, dtype=torch.uint8, device=self._device)
+                    dist.recv(chunk, sender)
+                    received += _bytes(chunk)
+            self.any([False])  # so that the idle ranks wait for one chunk at a time
+        return received
+
+    def _logged(self, work: Callable[[], Result]) -> Result:
+        try:
+            return work()
+        except Exception as error:
+            _log(error)
+            raise
+
+    def _share(self, task: str, error: BaseException | None) -> None:
+        failed = self.gather(error is not None)
+        if error is not None:
+            raise error
+        if True in failed:
+            rank = failed.index(True)
+            culprit = f"Rank {rank} on {self.hosts[rank]}"
+            raise AnotherRankFailed(f"{culprit} could not {task}; its log says why")
+
+    def _meet(self, seconds: float) -> bool:
+        """Whether all ranks came in that time. They wait at the rendezvous store."""
+        store = dist.distributed_c10d._get_default_store()
+        self._meetings += 1
+        counter = f"trainkit/{self.attempt}/meeting/{self._meetings}"
+        deadline = time.monotonic() + seconds
+        arrived = store.add(counter, 1)
+        while arrived < self.count and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            arrived = store.add(counter, 0)
+        return bool(arrived >= self.count)
 
     def _tensor(self, content: bytes | memoryview) -> Any:
         return torch.frombuffer(bytearray(content), dtype=torch.uint8).to(self._device)
+
+
+def _log(error: Exception) -> None:
+    """Before the others hear of it: once one of them exits, this rank may be killed unheard."""
+    sys.stderr.write("".join(traceback.format_exception_only(type(error), error)))
+    sys.stderr.flush()
 
 
 def _bytes(tensor: Any) -> bytearray:

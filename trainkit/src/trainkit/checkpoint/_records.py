@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 FORMAT = 1
 
 _FOLDER = re.compile(r"step-(\d+)(?:-branch-(\d+))?")
+_FILE = re.compile(r"rank-(\d+)\.(?:pt|json|patch|[ab])(?:\.\w+)?")
 
 
 class CheckpointError(RuntimeError):
     """Saving or resuming would be wrong."""
+
+
+class AnotherRankFailed(CheckpointError):
+    """Names the rank, and never repeats its error, so that a log tells whose fault it was."""
 
 
 class NonFiniteError(ArithmeticError):
@@ -38,26 +45,68 @@ class Record(NamedTuple):
     ranks: int
     launch: str | None  # the same for all attempts since a supervised run was last started by request
     checks: dict[str, Any]
+    run: str | None = None  # None in the records of trainkit 0.1
+    buddy_distance: int | None = None  # the patch beside it is that of the rank so far before
 
     def packed(self) -> bytes:
-        head = {"format": FORMAT, **self.key._asdict(), "ranks": self.ranks, "launch": self.launch}
-        return json.dumps({**head, **self.checks}).encode()
+        fields = self._asdict()
+        del fields["key"], fields["checks"]
+        stored = {"format": FORMAT, **self.key._asdict(), **fields, **self.checks}
+        return json.dumps(stored).encode()
 
     @classmethod
-    def unpacked(cls, content: bytes, where: object) -> Record | None:
+    def parsed(cls, content: bytes, where: object) -> Record | None:
+        """None if it is damaged."""
         try:
             stored = json.loads(content)
             if stored.pop("format") > FORMAT:
                 raise CheckpointError(f"A later trainkit wrote {where}")
             key = Key(*(int(stored.pop(name)) for name in Key._fields))
-            return cls(key, stored.pop("ranks"), stored.pop("launch"), stored)
+            return cls(
+                key=key,
+                ranks=int(stored.pop("ranks")),
+                launch=stored.pop("launch"),
+                run=stored.pop("run", None),
+                buddy_distance=stored.pop("buddy_distance", None),
+                checks=stored,
+            )
         except (ValueError, KeyError, TypeError, AttributeError):
-            warn(f"Skipping {where}, which is damaged")
             return None
+
+    @classmethod
+    def unpacked(cls, content: bytes, where: object) -> Record | None:
+        """As `parsed`, with a warning if it is damaged."""
+        record = cls.parsed(content, where)
+        if record is None:
+            warn(f"Skipping {where}, which is damaged")
+        return record
+
+
+class Part(NamedTuple):
+    """One rank's share of a checkpoint."""
+
+    rank: int
+    record: Record
 
 
 def file_name(rank: int, suffix: str) -> str:
     return f"rank-{rank:05d}.{suffix}"
+
+
+def ranks_in(folder: Path) -> set[int]:
+    """The ranks that have a file there, whole or not."""
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return set()
+    return {int(found[1]) for found in map(_FILE.fullmatch, names) if found}
+
+
+def branch_and_step(folder: str) -> tuple[int, int]:
+    found = _FOLDER.fullmatch(folder)
+    if found is None:
+        raise ValueError(f"{folder} is no checkpoint")
+    return int(found[2] or 0), int(found[1])
 
 
 def is_checkpoint(folder: str) -> bool:
@@ -67,7 +116,7 @@ def is_checkpoint(folder: str) -> bool:
 def obsolete(folders: Iterable[str], whole: Iterable[Key], keep: int) -> list[str]:
     """The folders that `keep` whole ones have overtaken. A branch overtakes only the steps that it has reached."""
     kept = sorted({key[:2] for key in whole})[-keep:]
-    places = {name: (int(found[2] or 0), int(found[1])) for name in folders if (found := _FOLDER.fullmatch(name))}
+    places = {name: branch_and_step(name) for name in folders if is_checkpoint(name)}
     if len(kept) < keep:
         return []
     return [name for name, at in places.items() if at < kept[-1] and at[1] <= kept[-1][1] and at not in kept]

@@ -1,109 +1,132 @@
-"""Finds the newest checkpoint that every rank can load, from whichever tier each has it in."""
+"""Gets every rank its part of one checkpoint, from whichever host and tier has it."""
 
 from __future__ import annotations
 
-import os
+import errno
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from trainkit.checkpoint import _choice
-from trainkit.checkpoint._buddy import Buddy, rebuilt
-from trainkit.checkpoint._disk import Disk
-from trainkit.checkpoint._memory import Memory
-from trainkit.checkpoint._ranks import Ranks
-from trainkit.checkpoint._records import CheckpointError, Key, Record, warn
-from trainkit.checkpoint._s3 import Bucket
+from trainkit.checkpoint._buddy import rebuilt
+from trainkit.checkpoint._catalog import Source
+from trainkit.checkpoint._ranks import Ranks, Transfer
+from trainkit.checkpoint._records import CheckpointError, Key, warn
+from trainkit.checkpoint._survey import Survey
+from trainkit.checkpoint._tiers import Tiers
 from trainkit.checkpoint._tree import packed, unpacked
 
-
-class Tiers(NamedTuple):
-    memory: Memory
-    disk: Disk
-    buddy: Buddy
-    bucket: Bucket | None
+_NOTHING = memoryview(b"")
 
 
 class Found(NamedTuple):
-    key: Key
     tree: Any
     source: str
-    is_a_new_branch: bool
     from_afar: bool  # some rank had no copy of its own
 
 
-class Search:
-    def __init__(self, tiers: Tiers, ranks: Ranks, launch: str | None) -> None:
-        self._tiers, self._ranks = tiers, ranks
-        self._in_s3: dict[Key, Record] = {}
-        self.offers = ranks.gather(self._offer(launch))
-        if problems := [offer["problem"] for offer in self.offers if offer["problem"]]:
-            raise CheckpointError(problems[0])
+class Fetch:
+    """One try at one checkpoint. Make it, and run it, on every rank."""
 
-    def newest(self, step: int | None, first_save: int) -> Found | None:
-        to_carry_on, to_branch = _choice.candidates(self.offers, step)
-        for key in dict.fromkeys([*to_carry_on, *to_branch]):
-            if found := self._load(key, key not in to_carry_on):
-                return found
-        _choice.require_fresh_start(self.offers, step, first_save, self._tiers.disk.folder)
-        return None
+    def __init__(self, key: Key, tiers: Tiers, ranks: Ranks, survey: Survey) -> None:
+        self._key = key
+        self._tiers = tiers
+        self._ranks = ranks
+        self._survey = survey
+        self._task = f"load {key.folder}"
+        self._tree: Any = None
+        self._source = ""
 
-    def _offer(self, launch: str | None) -> _choice.Offer:
-        memory, disk, buddy, bucket = self._tiers
-        s3_failed = False
+    def run(self) -> Found | None:
+        """None, on every rank, if any part is damaged wherever it is kept."""
+        self._ranks.each(self._task, self._load_own)
+        lacking = self._lacking()
+        if not lacking:
+            return Found(self._tree, self._source, from_afar=False)
+        untried = self._survey.catalog.sources(self._key)
+        while chosen := _next_sources(lacking, untried):
+            self._move(chosen)
+            lacking = self._lacking()
+        self._ranks.each(self._task, self._download)
+        if self._lacking():
+            return None
+        return Found(self._tree, self._source, from_afar=True)
+
+    def _lacking(self) -> list[int]:
+        loaded = self._ranks.gather(self._tree is not None)
+        return [rank for rank in range(self._ranks.count) if not loaded[rank]]
+
+    def _load_own(self) -> None:
+        self._source = "memory"
+        self._tree = self._from_memory(self._ranks.me)
+        if self._tree is None:
+            self._source = "disk"
+            self._tree = self._from_disk(self._ranks.me)
+
+    def _move(self, chosen: dict[int, Source]) -> None:
+        outgoing = self._ranks.each(self._task, lambda: self._outgoing(chosen))
+        transfers = [Transfer(source.holder, rank) for rank, source in chosen.items()]
+        received = self._ranks.transfer(transfers, outgoing)
+        tree = self._ranks.each(self._task, lambda: unpacked(received) if received else None)
+        if tree is not None:
+            self._tree = tree
+            self._source = f"rank {chosen[self._ranks.me].holder}"
+
+    def _outgoing(self, chosen: dict[int, Source]) -> memoryview:
+        read = {"memory": self._from_memory, "disk": self._from_disk, "patch": self._from_patch}
+        for rank, source in chosen.items():
+            if source.holder == self._ranks.me:
+                tree = read[source.tier](rank)
+                return _NOTHING if tree is None else packed(tree)
+        return _NOTHING
+
+    def _download(self) -> None:
+        bucket = self._tiers.bucket
+        record = self._survey.in_s3.get(self._key)
+        if self._tree is None and bucket and record:
+            scratch = self._tiers.disk.folder
+            self._source = "s3"
+            self._tree = self._tried(lambda: bucket.load(record, scratch), bucket.url)
+
+    def _from_memory(self, rank: int) -> Any:
+        return self._tried(lambda: self._tiers.memory.load(self._key, rank), "memory")
+
+    def _from_disk(self, rank: int) -> Any:
+        disk = self._tiers.disk
+        return self._tried(lambda: disk.load(self._key, rank), disk.folder)
+
+    def _from_patch(self, rank: int) -> Any:
+        holder = self._survey.patch_holders[self._key, rank]
+        base = self._tree
+        if holder != self._ranks.me:
+            base = self._from_memory(holder) or self._from_disk(holder)
+        if base is None:
+            return None
+        path = self._tiers.disk.path(self._key, "patch", holder)
+        return self._tried(lambda: rebuilt(self._key, rank, base, path.read_bytes()), path)
+
+    def _tried(self, load: Callable[[], Any], where: object) -> Any:
+        """None if that copy is damaged. A lack of room is no reason to go back to an older one."""
         try:
-            try:
-                self._in_s3 = {record.key: record for record in bucket.records()} if bucket else {}
-            except CheckpointError:
-                raise
-            except Exception as error:  # boto3's and the network's errors share no base
-                warn(f"The checkpoints in S3 cannot be listed: {error}")
-                s3_failed = True
-            tiers = {"memory": [*memory.records().values()], "disk": disk.records(), "s3": [*self._in_s3.values()]}
-        except (CheckpointError, OSError) as error:  # every rank is to raise it
-            return {"problem": str(error)}
-        records = [record for each in tiers.values() for record in each]
-        if others := {record.ranks for record in records} - {self._ranks.count}:
-            return {"problem": f"{disk.folder} was written by {min(others)} ranks, not {self._ranks.count}"}
-        return {
-            **{tier: [record.key for record in each] for tier, each in tiers.items()},
-            "patches": [record.key for record in tiers["disk"] if disk.path(record.key, "patch").exists()],
-            "ward": buddy.ward,
-            "this_launch": [record.key for record in records if launch and record.launch == launch],
-            "s3_failed": s3_failed,
-            "step_elsewhere": int(os.environ.get("GPUFLEET_STEP_ELSEWHERE", 0)),
-            "problem": None,
-        }
-
-    def _load(self, key: Key, is_a_new_branch: bool) -> Found | None:
-        memory, disk, buddy, bucket = self._tiers
-        source, tree = "memory", _tried(lambda: memory.load(key), key, "in memory")
-        if tree is None:
-            source, tree = "disk", _tried(lambda: disk.load(key), key, f"in {disk.folder}")
-        lacking = [rank for rank, has in enumerate(self._ranks.gather(tree is not None)) if not has]
-        own = tree
-        for rank in lacking if buddy.exists else []:  # all in one order, or two could wait for each other
-            if rank == buddy.ward:
-                self._ranks.send(self._for_the_ward(key, own), rank)
-            elif rank == self._ranks.me and (content := self._ranks.receive(buddy.holder)):
-                source, tree = f"rank {buddy.holder}", unpacked(content)
-        if tree is None and bucket and key in self._in_s3:
-            source, tree = "s3", _tried(lambda: bucket.load(self._in_s3[key], disk.folder), key, f"in {bucket.url}")
-        (failed,) = self._ranks.any([tree is None])
-        return None if failed else Found(key, tree, source, is_a_new_branch, bool(lacking))
-
-    def _for_the_ward(self, key: Key, own: Any) -> memoryview:
-        path = self._tiers.disk.path(key, "patch")
-        if own is None or not path.exists():
-            return memoryview(b"")
-        tree = _tried(lambda: rebuilt(key, own, path.read_bytes()), key, f"in {path}")
-        return memoryview(b"") if tree is None else packed(tree)
+            return load()
+        except MemoryError:
+            raise
+        except Exception as error:  # damage shows in many ways
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                problem = f"{self._key.folder} cannot be fetched to {self._tiers.disk.folder}"
+                raise CheckpointError(f"{problem}: {error}") from error
+            reason = str(error).strip().partition("\n")[0] or repr(error)
+            warn(f"Skipping {self._key.folder} in {where}: {reason}")
+            return None
 
 
-def _tried(load: Callable[[], Any], key: Key, where: str) -> Any:
-    try:
-        return load()
-    except MemoryError:
-        raise
-    except Exception as error:  # damage shows in many ways
-        warn(f"Skipping {key.folder} {where}: {str(error).strip().splitlines()[0] if str(error) else repr(error)}")
-        return None
+def _next_sources(lacking: list[int], untried: dict[int, list[Source]]) -> dict[int, Source]:
+    """Takes from `untried` the transfers that can go on at once, as they share no rank."""
+    chosen = {}
+    engaged: set[int] = set()
+    for rank in lacking:
+        if not untried.get(rank):
+            continue
+        pair = {rank, untried[rank][0].holder}
+        if not pair & engaged:
+            chosen[rank] = untried[rank].pop(0)
+            engaged |= pair
+    return chosen

@@ -11,12 +11,13 @@ from typing import IO, Any
 
 from trainkit.checkpoint._disk import verified
 from trainkit.checkpoint._records import CheckpointError, Key, Record, file_name, is_checkpoint, obsolete, warn
+from trainkit.checkpoint._run import Run
 
 _PAUSES = (0, 1, 4, 15)
 
 
 class Bucket:
-    def __init__(self, url: str, rank: int) -> None:
+    def __init__(self, url: str, rank: int, run: Run) -> None:
         self._name, _slash, prefix = url.removeprefix("s3://").partition("/")
         if not url.startswith("s3://") or not self._name:
             raise ValueError(f"s3 is {url!r}; write it as s3://bucket/prefix")
@@ -26,6 +27,7 @@ class Bucket:
         except ImportError:
             raise CheckpointError("Checkpoints in S3 need boto3: pip install boto3") from None
         self.url, self._prefix, self._rank = url, f"{prefix.strip('/')}/".lstrip("/"), rank
+        self._run = run
         config = Config(connect_timeout=10, read_timeout=60, retries={"mode": "standard", "total_max_attempts": 2})
         self._client = boto3.client("s3", config=config)
 
@@ -35,6 +37,9 @@ class Bucket:
             for number, pause in enumerate(_PAUSES, 1):
                 time.sleep(pause)
                 try:
+                    if self._is_another_runs(key):
+                        warn(f"{key.folder} in {self.url} is another run's, and stays as it is")
+                        return False
                     self._upload(key, file, record)
                 except Exception as error:  # boto3's and the network's errors share no base
                     warn(f"Try {number} of {len(_PAUSES)} to upload {key.folder} to {self.url} failed: {error}")
@@ -45,13 +50,13 @@ class Bucket:
     def records(self) -> list[Record]:
         found = []
         for folder in self._folders():
-            name = self._object(folder, "json")
-            try:
-                content = self._client.get_object(Bucket=self._name, Key=name)["Body"].read()
-            except self._client.exceptions.NoSuchKey:
+            content = self._read_record(folder)
+            if content is None:
                 continue
-            found.append(Record.unpacked(content, f"s3://{self._name}/{name}"))
-        return [record for record in found if record]
+            where = f"s3://{self._name}/{self._object(folder, 'json')}"
+            if record := Record.unpacked(content, where):
+                found.append(record)
+        return found
 
     def load(self, record: Record, scratch: Path) -> Any:
         with tempfile.TemporaryFile(dir=scratch) as file:
@@ -61,10 +66,40 @@ class Bucket:
     def prune(self, whole: Iterable[Key], keep: int) -> None:
         try:
             for folder in obsolete(self._folders(), whole, keep):
+                if not self._run.may_remove(folder, self._record(folder)):
+                    continue
                 for suffix in ("json", "pt"):
                     self._client.delete_object(Bucket=self._name, Key=self._object(folder, suffix))
         except Exception as error:
             warn(f"Old checkpoints stay in {self.url}: {error}")
+
+    def touch(self, name: str) -> None:
+        self._client.put_object(Bucket=self._name, Key=self._prefix + name, Body=b"")
+
+    def remove(self, name: str) -> None:
+        self._client.delete_object(Bucket=self._name, Key=self._prefix + name)
+
+    def times_modified(self, beginning: str) -> dict[str, float]:
+        """For the few objects whose names begin so."""
+        listing = self._client.list_objects_v2(Bucket=self._name, Prefix=self._prefix + beginning)
+        times = {}
+        for each in listing.get("Contents", []):
+            times[each["Key"].removeprefix(self._prefix)] = each["LastModified"].timestamp()
+        return times
+
+    def _is_another_runs(self, key: Key) -> bool:
+        record = self._record(key.folder)
+        return record is not None and not self._run.wrote(record)
+
+    def _record(self, folder: str) -> Record | None:
+        return Record.parsed(self._read_record(folder) or b"", f"{folder} in {self.url}")
+
+    def _read_record(self, folder: str) -> bytes | None:
+        try:
+            reply = self._client.get_object(Bucket=self._name, Key=self._object(folder, "json"))
+        except self._client.exceptions.NoSuchKey:
+            return None
+        return bytes(reply["Body"].read())
 
     def _upload(self, key: Key, file: IO[bytes], record: bytes) -> None:
         name = self._object(key.folder, "pt")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import Future
 
-from trainkit.checkpoint._background import in_background
+from trainkit.checkpoint._background import after, ends_soon, in_background
 from trainkit.checkpoint._disk import Disk
 from trainkit.checkpoint._records import Key, warn
 from trainkit.checkpoint._s3 import Bucket
@@ -16,7 +16,7 @@ class Uploads:
         self.whole: list[Key] = []
         self.is_owed = False  # stays so until an upload begins, and returns if that fails
         self._current: tuple[Key, Future[bool]] | None = None
-        self._pruning: Future[None] | None = None
+        self.pruning: Future[None] | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -31,8 +31,8 @@ class Uploads:
         bucket = self._bucket
         self.is_owed &= key not in self.whole
         if bucket and self.is_owed and not self._current:
-            file, record = open(self._disk.path(key, "pt"), "rb"), self._disk.path(key, "json").read_bytes()  # noqa: SIM115
-            self._current, self.is_owed = (key, in_background(lambda: bucket.upload(key, file, record))), False
+            self._current = key, self._begin(bucket, key)
+            self.is_owed = False
 
     def settle(self, *, failed: bool) -> None:
         """No rank is uploading. `failed` says whether any gave up."""
@@ -44,9 +44,17 @@ class Uploads:
             self.is_owed = True
         else:
             whole = self.whole = [*self.whole, key][-self._keep :]
-            self._pruning = in_background(lambda: bucket.prune(whole, self._keep))
+            self.pruning = after(self.pruning, lambda: bucket.prune(whole, self._keep))
 
-    def wait(self) -> None:
-        for future in (self._current and self._current[1], self._pruning):
-            if future:
-                future.result()
+    def wait_a_moment(self) -> None:
+        if self._current:
+            ends_soon(self._current[1])
+
+    def _begin(self, bucket: Bucket, key: Key) -> Future[bool]:
+        try:
+            record = self._disk.path(key, "json").read_bytes()
+            file = open(self._disk.path(key, "pt"), "rb")  # noqa: SIM115
+        except OSError as error:  # the other ranks go on to upload, and must hear of it
+            warn(f"{key.folder} cannot be read for its upload: {error}")
+            return in_background(lambda: False)
+        return in_background(lambda: bucket.upload(key, file, record))

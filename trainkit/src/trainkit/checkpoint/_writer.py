@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from trainkit.checkpoint._memory import Snapshot
 from trainkit.checkpoint._records import CheckpointError, Record, warn
-from trainkit.checkpoint._restore import Tiers
 from trainkit.checkpoint._state import first_non_finite
+from trainkit.checkpoint._tiers import Tiers
 from trainkit.checkpoint._tree import filled, require_loadable
 
 
@@ -45,6 +45,7 @@ def write(tiers: Tiers, snapshot: Snapshot, order: Order, may_be_infinite: Colle
         except RuntimeError as error:
             warn(f"No other node can rebuild {key.folder}: {str(error).splitlines()[0]}")
     try:
+        tiers.disk.require_vacant(key)
         if sound and patch:
             tiers.disk.write_patch(key, patch)
         if sound and not order.is_on_disk:
