@@ -18,6 +18,7 @@ from .._supervisor.node.files import NodeFiles
 
 _ON_NODES = ("bundles", "holds", "ranks", "staging")
 _WRITER = "trainkit.run-"  # and the name of a run that has saved in this folder
+_LEASE = "trainkit.live-"  # a run that was killed leaves it behind
 _STEP = re.compile(r"step-\d+(-branch-\d+)?")
 _PART = re.compile(r"rank-\d+\.(pt|json|patch)(\.partial)?")
 
@@ -65,7 +66,9 @@ def _remove_checkpoints(folder: Path) -> None:
         for part in [each for each in step.glob("rank-*") if _PART.fullmatch(each.name)]:
             part.unlink(missing_ok=True)
         _remove_if_empty(step)
-    for mark in (folder / "trainkit.id", *folder.glob(f"{_WRITER}*")):
+    marks = [folder / "trainkit.id", folder / "trainkit.saved"]
+    marks += [*folder.glob(f"{_WRITER}*"), *folder.glob(f"{_LEASE}*")]
+    for mark in marks:
         mark.unlink(missing_ok=True)
     _remove_if_empty(folder)
 

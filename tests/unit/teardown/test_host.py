@@ -23,6 +23,7 @@ def test_only_the_checkpoints_that_the_runs_alone_saved_go(tmp_path):
     writers = {"mine": ["a"], "both": ["a", "b"], "pretrained": ["earlier"], "shared": ["a", "other"], "by-hand": []}
     for folder, names in writers.items():
         files = ["trainkit.id", "model.pt", "step-1/rank-0.pt", *(f"trainkit.run-{name}" for name in names)]
+        files += ["trainkit.saved", "trainkit.live-7-a", "step-1-branch-1/rank-1.json"]
         write_tree(tmp_path / folder, dict.fromkeys(files, b""))
     outputs = {"a": [str(tmp_path / folder) for folder in (*writers, "absent", "mine/model.pt")], "b": []}
     assert clear(outputs, check_mode=True) == clear(outputs) == [str(tmp_path / "mine"), str(tmp_path / "both")]
