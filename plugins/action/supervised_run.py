@@ -20,4 +20,4 @@ class ActionModule(FleetAction):
 
     def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
         run = Run(options, fleet, self._display.display, check_mode=bool(self._task.check_mode))
-        return dict.fromkeys(fleet.batch, run.bring_about())
+        return dict.fromkeys(fleet.batch, run.reconcile())

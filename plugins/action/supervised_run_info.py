@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import status
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.run import on_orchestrator
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.overview import run_info
 
 
 class ActionModule(FleetAction):
     MODULE = "supervised_run_info"
 
     def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
-        return dict.fromkeys(fleet.batch, on_orchestrator(fleet, status.info, name=options["name"]))
+        return dict.fromkeys(fleet.batch, run_info(options, fleet))

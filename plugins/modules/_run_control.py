@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _run_control
-short_description: Internal; the part of supervised_run that runs on the orchestrator
+short_description: Internal; the part of supervised_run that runs on the orchestrator or a node
 version_added: 0.1.0
 description:
   - Not for use in playbooks, and may change in any release. Use M(gpufleet.ops.supervised_run).
@@ -31,11 +31,12 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control, status
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import log_tail
 
 
 def main() -> None:
     module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True)
-    serve(module, control.start, control.stop, control.await_news, status.info, status.all_runs)
+    serve(module, control.start, control.stop, control.await_news, status.info, status.all_runs, log_tail.tail)
 
 
 if __name__ == "__main__":

@@ -177,7 +177,7 @@ verdict:
   returned: when the cluster was reached
   type: str
 transport:
-  description: The worst path to other nodes; V(gdrdma), V(rdma), V(socket), V(intra_node) or V(unknown).
+  description: The worst path to other nodes; V(nvlink), V(gdrdma), V(rdma), V(socket), V(intra_node) or V(unknown).
   returned: when the cluster was reached
   type: str
 busbw_gbs:

@@ -12,7 +12,8 @@ description:
     controller. It reaches the hosts with the inventory's SSH settings, and relaunches the job when a rank fails, a
     host falls silent or the job stalls. A spare takes the rank of a host that is dead or faulty.
   - The inventory variable C(gpufleet_training) holds defaults for these options.
-  - The script resumes by itself, from its own checkpoint.
+  - The script runs unmodified, and resumes by itself. O(checkpoint_dir) gives every host its newest whole save.
+  - A run whose journal is lost is adopted from its hosts, or stopped there.
   - Starting a run that is running changes nothing, and one that has ended is not run again without O(restart).
   - Nothing is launched while one of O(hosts) has failed earlier in the playbook, is outside C(--limit), or failed its
     last M(gpufleet.ops.nccl_check) from this controller.
@@ -59,8 +60,27 @@ options:
     type: dict
     default: {}
   chdir:
-    description: The ranks' working folder. By default the SSH user's home.
+    description:
+      - The ranks' working folder. By default the shipped O(code), or else the SSH user's home.
+      - With O(code), a relative path lies within that.
     type: str
+  code:
+    description:
+      - A folder on the controller that is shipped to every host and spare, less what C(.gitignore) names.
+      - A relative path starts from the current folder, the inventory's or the playbook's.
+      - An edit takes effect with the next O(restart). It may hold 50 MB in 20,000 files.
+    type: str
+  checkpoint_dir:
+    description:
+      - The folder on the hosts that the script saves to. A relative path lies within O(chdir).
+      - Each save there is copied to a second host, and every host gets the newest whole one before a launch.
+    type: str
+  observe:
+    description:
+      - Count optimizer steps and collectives inside each rank, whatever it prints.
+      - Where that finds no PyTorch optimizer, and with V(false), steps are read from the log.
+    type: bool
+    default: true
   torchrun:
     description: The name or path of torchrun on the hosts.
     type: str
@@ -69,6 +89,7 @@ options:
     description:
       - A command that runs torchrun in a container, which must share the host's network.
       - A word with C({env}) in it is repeated for the name of each variable that the ranks need.
+      - C({chdir}) stands for the ranks' working folder.
     type: list
     elements: str
     default: []
@@ -107,8 +128,9 @@ options:
   stall_timeout:
     description:
       - Seconds without progress after which an attempt is ended. V(0) turns this off.
-      - Progress is a new step in any host's log or a touched O(heartbeat_file); if there is neither, any output.
-      - Unset, a run that has shown steps is ended after 1800 seconds without any output.
+      - Progress is a step or a collective in any rank, or a new step in any log; if there are no steps, any output.
+      - With O(progress_pattern) or O(heartbeat_file), only a step in the log or a touch of that file is progress.
+      - Unset, a run that has shown steps is ended after 1800 seconds with neither progress nor output.
     type: int
   startup_timeout:
     description: Seconds from a launch in which no progress is expected, until the second step or first heartbeat.
@@ -120,7 +142,7 @@ options:
   progress_pattern:
     description:
       - A regular expression for a log line that shows progress. Its first group, if it has one, is the step.
-      - By default C(step), C(global_step), C(iter) or C(iteration) and a number.
+      - By default the steps and progress bars of the common frameworks are read.
     type: str
   nan_pattern:
     description: A regular expression for a log line that reports NaN, in place of C(NaN detected) and its kin.
@@ -143,7 +165,7 @@ options:
     choices: [SIGTERM, SIGINT, SIGUSR1, SIGUSR2]
     default: SIGTERM
   webhook:
-    description: A URL that gets a JSON POST when the run restarts, waits for a host, or ends. It is never logged.
+    description: A URL that gets a JSON POST when the run restarts, waits, ends or has a finding. It is never logged.
     type: str
   systemd:
     description: Enable a unit on the orchestrator that starts the supervisor again after a reboot.
@@ -183,7 +205,13 @@ options:
     elements: str
     default: []
   restart:
-    description: Run again a run that has ended, or replace a running one whose hosts, command or environment changed.
+    description: Stop the run if it is running, and launch it as now declared. It does so each time.
+    type: bool
+    default: false
+  restart_if_changed:
+    description:
+      - Run again a run that has ended, or replace a running one whose hosts, command, environment or code changed.
+      - In an entry of C(gpufleet_runs), C(restart) means this, so that a playbook can be run again safely.
     type: bool
     default: false
   ignore_nccl_check:
@@ -197,7 +225,16 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Train on all the GPU nodes
+- name: Run a script of your own, and keep its saves safe
+  gpufleet.ops.supervised_run:
+    name: gpt
+    hosts: "{{ groups['gpu_nodes'] }}"
+    code: examples/training/huggingface
+    command: [train.py, --output=/mnt/nvme/checkpoints/gpt]
+    checkpoint_dir: /mnt/nvme/checkpoints/gpt
+  run_once: true
+
+- name: Train with trainkit on all the GPU nodes
   gpufleet.ops.supervised_run:
     name: cifar10
     hosts: "{{ groups['gpu_nodes'] }}"
@@ -238,9 +275,32 @@ supervised:
   returned: when the run exists
   type: bool
 last_step:
-  description: The last step that the log named, or V(null).
+  description: The last step that the ranks counted or the log named, or V(null).
   returned: when the run exists
   type: int
+loss:
+  description: The last training loss that the log showed, or V(null).
+  returned: when the run exists
+  type: float
+steps_per_second:
+  description: Over the last minute of the running attempt, or V(null).
+  returned: when the run exists
+  type: float
+restarts:
+  description: How often it was relaunched since it was last started by request.
+  returned: when the run exists
+  type: int
+ranks:
+  description: The last attempt's observed ranks, each with C(rank), C(host), C(step) and C(collectives).
+  returned: when the run exists
+  type: list
+  elements: dict
+checkpoint:
+  description:
+    - The newest save in C(checkpoint_dir) that would outlive any one host, or V(null).
+    - It has C(age) in seconds, C(saved_at), C(step), C(folder), the C(hosts) that keep it, and C(shared).
+  returned: when the run exists
+  type: dict
 hosts:
   description: The last attempt's hosts, in the order of their node ranks.
   returned: when the run exists
@@ -271,6 +331,8 @@ attempts:
     - Each launch, with C(number), C(hosts), C(started), C(ended), C(first_step), C(last_step), C(useful_seconds), the
       C(logs) on each host, the C(cause) of its end with the C(host) and the C(evidence), and the C(downtime) in
       seconds from its last progress to the next attempt's first.
+    - C(code_digest) names its code. C(resumed_from) is the step at which it was seen to begin, and C(observed) says
+      whether its steps were counted in the ranks.
     - A cause is one of P(gpufleet.ops.crash_cause#filter), or V(killed), V(stall), V(node_lost), V(launch_failed),
       V(unfinished), V(stopped) or V(unknown). It is V(none) for success, and V(null) while the attempt runs.
   returned: success

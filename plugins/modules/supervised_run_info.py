@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: supervised_run_info
-short_description: Report on a supervised run
+short_description: Report on a supervised run, or on all of them
 version_added: 0.1.0
 description:
   - Reads the run's journal on the first host of the group C(orchestrator), or else on the controller.
@@ -14,9 +14,14 @@ extends_documentation_fragment:
   - gpufleet.ops.attributes.read_only
 options:
   name:
-    description: The run's name.
+    description: The run's name. Without it, RV(runs) has every run.
     type: str
-    required: true
+  log_lines:
+    description: How many of the last lines of a log to return in RV(log), up to 5,000. With O(host), 50 by default.
+    type: int
+  host:
+    description: Whose log to return, from the last attempt that it was in. By default that of node rank 0.
+    type: str
 """
 
 EXAMPLES = r"""
@@ -25,16 +30,36 @@ EXAMPLES = r"""
   gpufleet.ops.supervised_run_info:
     name: cifar10
   register: run
+
+- name: Read the end of one host's log
+  gpufleet.ops.supervised_run_info:
+    name: cifar10
+    host: gpu-02
+    log_lines: 20
 """
 
 RETURN = r"""
+runs:
+  description: Every run on the orchestrator, each with the results below.
+  returned: without O(name)
+  type: list
+  elements: dict
+lines:
+  description: The table that the playbook C(status) prints.
+  returned: without O(name)
+  type: list
+  elements: str
+log:
+  description: The end of the log, with each progress bar as last drawn and the secrets of C(env) masked.
+  returned: with O(log_lines) or O(host)
+  type: str
 name:
   description: The run's name.
-  returned: success
+  returned: with O(name)
   type: str
 status:
   description: V(running), V(done), V(nan), V(gave_up) or V(stopped).
-  returned: success
+  returned: with O(name)
   type: str
 reason:
   description: Why the run ended as it did, or V(null).
@@ -49,9 +74,32 @@ supervised:
   returned: when the run exists
   type: bool
 last_step:
-  description: The last step that the log named, or V(null).
+  description: The last step that the ranks counted or the log named, or V(null).
   returned: when the run exists
   type: int
+loss:
+  description: The last training loss that the log showed, or V(null).
+  returned: when the run exists
+  type: float
+steps_per_second:
+  description: Over the last minute of the running attempt, or V(null).
+  returned: when the run exists
+  type: float
+restarts:
+  description: How often it was relaunched since it was last started by request.
+  returned: when the run exists
+  type: int
+ranks:
+  description: The last attempt's observed ranks, each with C(rank), C(host), C(step) and C(collectives).
+  returned: when the run exists
+  type: list
+  elements: dict
+checkpoint:
+  description:
+    - The newest save in C(checkpoint_dir) that would outlive any one host, or V(null).
+    - It has C(age) in seconds, C(saved_at), C(step), C(folder), the C(hosts) that keep it, and C(shared).
+  returned: when the run exists
+  type: dict
 hosts:
   description: The last attempt's hosts, in the order of their node ranks.
   returned: when the run exists
@@ -82,9 +130,11 @@ attempts:
     - Each launch, with C(number), C(hosts), C(started), C(ended), C(first_step), C(last_step), C(useful_seconds), the
       C(logs) on each host, the C(cause) of its end with the C(host) and the C(evidence), and the C(downtime) in
       seconds from its last progress to the next attempt's first.
+    - C(code_digest) names its code. C(resumed_from) is the step at which it was seen to begin, and C(observed) says
+      whether its steps were counted in the ranks.
     - A cause is one of P(gpufleet.ops.crash_cause#filter), or V(killed), V(stall), V(node_lost), V(launch_failed),
       V(unfinished), V(stopped) or V(unknown). It is V(none) for success, and V(null) while the attempt runs.
-  returned: success
+  returned: with O(name)
   type: list
   elements: dict
 supervisor_log:

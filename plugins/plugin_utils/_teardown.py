@@ -9,12 +9,11 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.pinning import paths_in
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.spec import checked_dest
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control
 from ansible_collections.gpufleet.ops.plugins.module_utils._teardown import host, runs
 from ansible_collections.gpufleet.ops.plugins.module_utils._teardown.cluster import ClusterTeardown
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet, findings_of
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import validated
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.run import on_orchestrator
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.run import on_orchestrator, stop_run
 
 _MODULE = "gpufleet.ops._teardown_host"
 
@@ -22,7 +21,8 @@ _MODULE = "gpufleet.ops._teardown_host"
 def tear_down(options: Json, fleet: Fleet, *, check_mode: bool) -> dict[str, Json]:
     names, api = fleet.taking_part(None), Api.of(options) if fleet.has_kubernetes() else None
     stopped, elsewhere = _end_runs(fleet, names, check_mode)
-    shared = {"outputs": _outputs(fleet, names) if options["checkpoints"] else {}, "stopped": stopped}
+    declared = _runs_wholly_on(fleet, names) if options["checkpoints"] else []
+    shared = {"outputs": _outputs(declared), "snapshots": _snapshots(declared), "stopped": stopped}
     asked = {
         name: request(host.clear, datasets=_datasets(options, fleet, name), **shared, check_mode=check_mode)
         for name in names
@@ -51,7 +51,7 @@ def _end_runs(fleet: Fleet, names: list[str], check_mode: bool) -> tuple[list[st
     ours = _succeeded(on_orchestrator(fleet, runs.runs_on, module=_MODULE, addresses=addresses))["runs"]
     running = [name for name, status in ours.items() if status == "running"]
     for name in running:
-        _succeeded(on_orchestrator(fleet, control.stop, name=name, check_mode=check_mode))
+        _succeeded(stop_run(validated("supervised_run", {"name": name}), fleet, check_mode=check_mode))
     forgotten = on_orchestrator(fleet, runs.forget, module=_MODULE, names=list(ours), check_mode=check_mode)
     return running, _succeeded(forgotten)["removed"]
 
@@ -61,15 +61,31 @@ def _datasets(options: Json, fleet: Fleet, name: str) -> list[str]:
     return [checked_dest(each["dest"]) for each in declared or []]
 
 
-def _outputs(fleet: Fleet, names: list[str]) -> dict[str, list[str]]:
-    """The paths that each run names, if all of its hosts are torn down."""
-    outputs = {}
-    for declared in fleet.host_variables(fleet.me, "gpufleet_runs")["gpufleet_runs"] or []:
-        run = validated("supervised_run", {**fleet.settings("gpufleet_training"), **declared})
+def _runs_wholly_on(fleet: Fleet, names: list[str]) -> list[Json]:
+    """The options of the declared runs whose hosts are all torn down."""
+    declared = []
+    for entry in fleet.host_variables(fleet.me, "gpufleet_runs")["gpufleet_runs"] or []:
+        run = validated("supervised_run", {**fleet.settings("gpufleet_training"), **entry})
         if run["hosts"] and set(run["hosts"]) <= set(names):
-            words = [*(run["command"] or []), *run["env"].values(), posixpath.dirname(run["done_file"] or "")]
-            outputs[run["name"]] = [path for word in words for path in paths_in(str(word))]
+            declared.append(run)
+    return declared
+
+
+def _outputs(declared: list[Json]) -> dict[str, list[str]]:
+    """The paths that each run names."""
+    outputs = {}
+    for run in declared:
+        words = [*(run["command"] or []), *run["env"].values(), posixpath.dirname(run["done_file"] or "")]
+        outputs[run["name"]] = [path for word in words for path in paths_in(str(word))]
     return outputs
+
+
+def _snapshots(declared: list[Json]) -> list[host.Snapshots]:
+    return [
+        host.Snapshots(run=run["name"], folder=run["checkpoint_dir"], chdir=run["chdir"], has_code=bool(run["code"]))
+        for run in declared
+        if run["checkpoint_dir"]
+    ]
 
 
 def _succeeded(result: Json) -> Json:

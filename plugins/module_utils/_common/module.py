@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ansible.module_utils.basic import AnsibleModule
 
@@ -33,7 +33,7 @@ def finish(module: AnsibleModule, work: Callable[[], Json]) -> None:
     module.exit_json(**result)
 
 
-def request(function: Callable[..., Json], **arguments: object) -> Json:
+def request(function: Callable[..., Mapping[str, object]], **arguments: object) -> Json:
     """The options that make an internal module call `function`.
 
     They are one opaque value: Ansible then logs none of it, yet does not censor every word of it in the result.
@@ -41,7 +41,7 @@ def request(function: Callable[..., Json], **arguments: object) -> Json:
     return {"request": base64.b64encode(json.dumps([function.__name__, arguments]).encode()).decode()}
 
 
-def serve(module: AnsibleModule, *functions: Callable[..., Json]) -> None:
+def serve(module: AnsibleModule, *functions: Callable[..., Mapping[str, object]]) -> None:
     name, arguments = json.loads(base64.b64decode(module.params["request"]))
     function = next(function for function in functions if function.__name__ == name)
-    finish(module, lambda: function(**arguments))
+    finish(module, lambda: dict(function(**arguments)))

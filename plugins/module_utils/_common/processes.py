@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 MARK = "GPUFLEET_ATTEMPT_ID"
+GRACE = 3  # seconds between SIGTERM and SIGKILL
 
 _THREADS_FIELD = 17
 _PR_SET_PDEATHSIG = 1
@@ -44,6 +45,41 @@ def members(attempt_id: str) -> dict[int, int]:
     return {pid: parents[pid] for pid in marked}
 
 
+def ranks_of(attempt_id: str) -> list[int]:
+    """Those that torchrun started, without their data loaders and other children."""
+    parents = members(attempt_id)
+    ranked = set(filter(_has_rank, parents))
+    return sorted(pid for pid in ranked if parents[pid] not in ranked)
+
+
+def frozen(attempt_id: str) -> list[int]:
+    """The processes that a signal or a debugger has stopped."""
+    return sorted(pid for pid in members(attempt_id) if stat_of(pid)[:1] in ([b"T"], [b"t"]))
+
+
+def command_of(pid: int) -> list[str]:
+    try:
+        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
+    except OSError:
+        return []
+
+
+def is_alive(pid: int) -> bool:
+    """A process that is exiting holds its GPU until its last thread is gone."""
+    stat = stat_of(pid)
+    return bool(stat) and (stat[0] != b"Z" or int(stat[_THREADS_FIELD]) > 1)
+
+
+def ask_ranks_to_end(attempt_id: str) -> None:
+    """Comes before `kill_all`: SIGKILL in the middle of a transfer can fault an NVSwitch."""
+    ranks = ranks_of(attempt_id)
+    send(ranks, signal.SIGTERM)
+    send(ranks, signal.SIGCONT)  # a stopped process takes no other signal
+    deadline = time.monotonic() + GRACE
+    while any(map(is_alive, ranks)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
 def send(pids: list[int], number: signal.Signals) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
@@ -57,8 +93,7 @@ def kill_all(attempt_id: str, spare: int | None, patience: float) -> list[int]:
     while True:
         alive = [pid for pid in members(attempt_id) if pid != spare]
         send(alive, signal.SIGKILL)
-        # A process that is exiting shows no environment, yet holds its GPU until its last thread is gone.
-        dying = {*alive, *filter(_has_threads, dying)}
+        dying = {*alive, *filter(is_alive, dying)}  # one that is exiting shows no environment
         if not dying or time.monotonic() > deadline:
             return sorted(dying)
         time.sleep(0.01)
@@ -72,6 +107,8 @@ def stat_of(pid: int) -> list[bytes]:
         return []
 
 
-def _has_threads(pid: int) -> bool:
-    stat = stat_of(pid)
-    return bool(stat) and (stat[0] != b"Z" or int(stat[_THREADS_FIELD]) > 1)
+def _has_rank(pid: int) -> bool:
+    try:
+        return b"\0LOCAL_RANK=" in b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
+    except OSError:
+        return False

@@ -17,7 +17,7 @@ def state_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "gpufleet"
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o600, *, durable: bool = True) -> None:
+def write_atomically(path: Path, content: bytes | memoryview, mode: int = 0o600, *, durable: bool = True) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:

@@ -6,11 +6,13 @@ import asyncio
 import json
 import shlex
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from .._common.findings import FleetError, Json
 from .._common.text import last_line
-from .node.agent import REPLY
+from .node.server import BUSY, REPLY
 
 # Stores the bundle that comes as the first line, so a node needs nothing beforehand.
 _BOOTSTRAP = """
@@ -24,11 +26,11 @@ if not os.path.exists(path) or open(path, "rb").read() != bundle:
         file.write(bundle)
     os.replace(file.name, path)
 sys.path.insert(0, path)
-from gpufleet_bundle._supervisor.node.agent import serve
+from gpufleet_bundle._supervisor.node.server import serve
 serve(path)
 """
 _RECONNECT_PAUSE = 1
-_LONGEST_REPLY = 4 << 20
+_LONGEST_REPLY = 64 << 20
 
 
 class NodeLost(FleetError):
@@ -44,15 +46,22 @@ class Link:
         self._bundle = bundle
         self._process: asyncio.subprocess.Process | None = None
         self._number = 0
+        self._heard_at = 0.0
+        self._turn: asyncio.Lock | None = None
 
-    async def call(self, name: str, arguments: Json, patience: float, *, retry: bool) -> Json:
-        """Raises NodeLost if there is no answer within `patience` seconds."""
-        deadline = time.monotonic() + patience
+    async def call(self, name: str, arguments: Mapping[str, object], patience: float, *, retry: bool) -> Any:
+        """Raises NodeLost after `patience` seconds with neither an answer nor a sign of progress."""
+        self._turn = self._turn or asyncio.Lock()  # Python 3.9 can make one only within the loop
+        async with self._turn:
+            return await self._call(name, arguments, patience, retry)
+
+    async def _call(self, name: str, arguments: Mapping[str, object], patience: float, retry: bool) -> Any:
+        self._heard_at = time.monotonic()
         reason = f"silent for {patience:.0f} s"
-        while (left := deadline - time.monotonic()) > 0:
+        while (left := self._heard_at + patience - time.monotonic()) > 0:
             reused = self._process is not None  # an agent that is left idle for long ends
             try:
-                reply = await asyncio.wait_for(self._exchange(name, arguments), left)
+                reply = await self._exchange(name, arguments, patience)
             except asyncio.TimeoutError:
                 await self.close()
             except OSError as error:
@@ -66,7 +75,7 @@ class Link:
             else:
                 if finding := reply.get("finding"):
                     raise FleetError(finding["code"], f"On {self.host}: {finding['message']}", finding["fix"])
-                return dict(reply["result"])
+                return reply["result"]
         raise NodeLost(self.host, reason)
 
     async def close(self) -> None:
@@ -77,7 +86,7 @@ class Link:
             with suppress(asyncio.TimeoutError):  # a jump host's ssh may hold the pipes a little longer
                 await asyncio.wait_for(process.wait(), 1)
 
-    async def _exchange(self, name: str, arguments: Json) -> Json:
+    async def _exchange(self, name: str, arguments: Mapping[str, object], patience: float) -> Json:
         self._number += 1
         request = json.dumps({"number": self._number, **self._run, "call": name, "arguments": arguments}) + "\n"
         if self._process is None:
@@ -90,10 +99,17 @@ class Link:
         assert self._process.stdout
         self._process.stdin.write(request.encode())
         said = ""
-        while line := (await self._process.stdout.readline()).decode(errors="replace"):
-            if not line.startswith(REPLY):
+        while line := await self._next_line(self._process.stdout, patience):
+            if line.startswith(BUSY):
+                self._heard_at = time.monotonic()
+            elif not line.startswith(REPLY):
                 said = last_line(line) or said
             # A reply to a request that was given up on may come first.
             elif (reply := json.loads(line[len(REPLY) :]))["number"] == self._number:
                 return dict(reply)
         raise ConnectionError(said or "the connection closed")
+
+    async def _next_line(self, output: asyncio.StreamReader, patience: float) -> str:
+        left = self._heard_at + patience - time.monotonic()
+        line = await asyncio.wait_for(output.readline(), left)
+        return line.decode(errors="replace")

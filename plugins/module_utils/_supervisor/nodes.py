@@ -3,64 +3,97 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypeVar, cast
 
 from .._common.findings import Finding, FleetError, Json
+from .journal import Journal
 from .link import Link
 from .node.survey import CUDA_PATIENCE
+from .protocol import Job
 
-Answers = tuple[dict[str, Json], list[Finding]]
+Answer = TypeVar("Answer")
+Arguments = Mapping[str, object]
 
-_JOB = ("command", "env", "chdir", "torchrun", "wrapper", "standby", "trainkit", "done_file", "heartbeat_file")
-_PATTERNS = ("nan_pattern", "progress_pattern")
 _GREETING = 15  # seconds for a host that was lost to show that it is back
 _SURVEY = 180
 
 
 class Nodes:
-    def __init__(self, settings: Json, run_id: str) -> None:
+    """Each call names a method of the node's Agent, and returns what that does."""
+
+    def __init__(self, settings: Json, journal: Journal) -> None:
         self.settings = settings
-        self._run = {"run": settings["name"], "run_id": run_id}
+        self._journal = journal
         self._links: dict[str, Link] = {}
 
+    async def __aenter__(self) -> Nodes:
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        await self.close()
+
     @property
-    def job(self) -> Json:
-        return {name: self.settings[name] for name in (*_JOB, *_PATTERNS)}
+    def job(self) -> Job:
+        return cast(Job, {name: self.settings[name] for name in Job.__annotations__})
 
-    async def call(
-        self, host: str, name: str, *, extra_time: float = 0, retry: bool = True, **arguments: object
-    ) -> Json:
+    def with_new_connections(self) -> Nodes:
+        return Nodes(self.settings, self._journal)
+
+    async def call(self, host: str, name: str, arguments: Arguments, *, extra_time: float = 0) -> Any:
         patience = self.settings["node_timeout"] + extra_time
-        return await self._link(host).call(name, arguments, patience, retry=retry)
+        return await self._link(host).call(name, arguments, patience, retry=True)
 
-    async def call_if_there(self, host: str, name: str, *, extra_time: float = 0, **arguments: object) -> Json:
+    async def call_if_there(self, host: str, name: str, arguments: Arguments, *, extra_time: float = 0) -> Any:
         """For a host that may well be down, and is not worth a long wait."""
-        await self._link(host).call("greet", {}, min(self.settings["node_timeout"], _GREETING), retry=False)
-        return await self.call(host, name, extra_time=extra_time, retry=False, **arguments)
+        await self.greet(host)
+        patience = self.settings["node_timeout"] + extra_time
+        return await self._link(host).call(name, arguments, patience, retry=False)
+
+    async def greet(self, host: str, seconds: float = _GREETING) -> None:
+        await self._link(host).call("greet", {}, min(self.settings["node_timeout"], seconds), retry=False)
 
     async def survey(self, host: str, inputs: list[str], *, probe_cuda: bool) -> Json:
-        arguments = {"job": self.job, "health": self.settings["health"][host], "inputs": inputs}
+        health = self.settings["health"][host]
+        arguments = {"job": self.job, "health": health, "inputs": inputs, "probe_cuda": probe_cuda}
         patience = _SURVEY + CUDA_PATIENCE * probe_cuda
-        return await self.call_if_there(host, "survey", extra_time=patience, probe_cuda=probe_cuda, **arguments)
+        survey: Json = await self.call_if_there(host, "survey", arguments, extra_time=patience)
+        return survey
 
-    async def each(self, hosts: Iterable[str], request: Callable[[str], Awaitable[Json]]) -> Answers:
+    async def each(
+        self, hosts: Iterable[str], request: Callable[[str], Awaitable[Answer]]
+    ) -> tuple[dict[str, Answer], list[Finding]]:
         """The answers of the hosts that gave one, and a finding for each of the others, in the order of `hosts`."""
 
-        async def ask(host: str) -> Json | Finding:
+        async def ask(host: str) -> Answer | Finding:
             try:
                 return await request(host)
             except FleetError as error:
                 return error.finding.on(host)
 
-        asked = list(hosts)
-        outcomes = dict(zip(asked, await asyncio.gather(*map(ask, asked))))
-        answers = {host: outcome for host, outcome in outcomes.items() if not isinstance(outcome, Finding)}
-        return answers, [outcome for outcome in outcomes.values() if isinstance(outcome, Finding)]
+        asked = list(dict.fromkeys(hosts))
+        answers: dict[str, Answer] = {}
+        problems = []
+        for host, outcome in zip(asked, await asyncio.gather(*map(ask, asked))):
+            if isinstance(outcome, Finding):
+                problems.append(outcome)
+            else:
+                answers[host] = outcome
+        return answers, problems
+
+    async def each_if_there(
+        self, hosts: Iterable[str], name: str, arguments: Arguments, *, extra_time: float = 0
+    ) -> tuple[dict[str, Any], list[Finding]]:
+        return await self.each(hosts, lambda host: self.call_if_there(host, name, arguments, extra_time=extra_time))
 
     async def close(self) -> None:
         await asyncio.gather(*(link.close() for link in self._links.values()))
 
     def _link(self, host: str) -> Link:
+        if host not in self.settings["routes"]:
+            message = f"{host} is no longer among the run's hosts or spares."
+            raise FleetError("node_lost", message, "Put it back into the inventory.")
         if host not in self._links:
-            self._links[host] = Link(host, self.settings["routes"][host], self.settings["bundle"], self._run)
+            run = {"run": self._journal.name, "run_id": self._journal.id, "owner": self._journal.owner}
+            self._links[host] = Link(host, self.settings["routes"][host], self.settings["bundle"], run)
         return self._links[host]

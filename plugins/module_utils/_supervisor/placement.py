@@ -7,7 +7,7 @@ from collections.abc import Collection
 from .._common.findings import Json
 from .._common.text import count, some
 from .journal import Journal
-from .policy import HARDWARE_FAULTS
+from .policy import WORTH_A_SPARE
 
 
 def unfitness(survey: Json, journal: Journal, *, is_spare: bool) -> str | None:
@@ -29,15 +29,15 @@ def unfitness(survey: Json, journal: Journal, *, is_spare: bool) -> str | None:
 
 def wanting_a_spare(hosts: list[str], unusable: Collection[str], suspects: dict[str, str]) -> list[str]:
     """The hosts to replace, those that must be first."""
-    doubtful = [host for host in hosts if host not in unusable and suspects.get(host) in HARDWARE_FAULTS]
+    doubtful = [host for host in hosts if host not in unusable and suspects.get(host) in WORTH_A_SPARE]
     return [*(host for host in hosts if host in unusable), *doubtful]
 
 
 def with_spares(hosts: list[str], unusable: Collection[str], spares: list[str], suspects: dict[str, str]) -> list[str]:
     """Each spare takes the rank of the host that it replaces, and every other host keeps its own."""
-    left = sorted(spares, key=lambda spare: suspects.get(spare) in HARDWARE_FAULTS)
+    left = sorted(spares, key=lambda spare: suspects.get(spare) in WORTH_A_SPARE)
     stand_ins = {}
     for host in wanting_a_spare(hosts, unusable, suspects):
-        if left and (host in unusable or suspects.get(left[0]) not in HARDWARE_FAULTS):
+        if left and (host in unusable or suspects.get(left[0]) not in WORTH_A_SPARE):
             stand_ins[host] = left.pop(0)
     return [stand_ins.get(host, host) for host in hosts]

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from .._common.findings import Json
 from .._common.text import count
 from .._training_log.crash_log import precedence
 from .journal import Attempt, Journal
+from .protocol import Report
 
-# Causes that lie with the host, and those among them after which a spare is better even if the host looks well.
+# Causes that lie with the host.
 HOST_FAULTS = ("node_lost", "gpu_fault", "rank_unkillable")
-HARDWARE_FAULTS = ("gpu_fault", "rank_unkillable")
+# Causes that may lie with the host or with the job. They are the host's if they keep coming from it.
+_LIKELY_THE_HOSTS = ("disk_full", "storage", "launch_failed")
+_PERHAPS_THE_HOSTS = ("killed", "host_oom", "stall", "unknown")
+# For these a spare is better, even if the host looks well.
+WORTH_A_SPARE = ("gpu_fault", "rank_unkillable", *_LIKELY_THE_HOSTS, *_PERHAPS_THE_HOSTS)
+
+_FAULT_SIGNAL = re.compile(r"SIG(SEGV|BUS|ILL|FPE)|(exitcode:|exited with|Signal) -?(4|7|8|11)\b|Segmentation fault")
 
 _LONGEST_PAUSE = 60
 _SHORT_ATTEMPT = 600
@@ -23,14 +31,14 @@ class Ending(NamedTuple):
     evidence: str | None = None
 
 
-def is_over(reports: dict[str, Json], hosts: list[str]) -> bool:
+def is_over(reports: dict[str, Report], hosts: list[str]) -> bool:
     """One node's failure ends an attempt; success takes them all."""
     ended = [report for report in reports.values() if not report["running"]]
     nan = any(report["nan"] for report in reports.values())
     return nan or len(ended) == len(hosts) or any(report["exit_code"] != 0 for report in ended)
 
 
-def ending_of(reports: dict[str, Json], done_file: str | None, stall: Ending | None = None) -> Ending:
+def ending_of(reports: dict[str, Report], done_file: str | None, stall: Ending | None = None) -> Ending:
     """`reports` has each node's last word, in the order in which the nodes ended."""
     faults = [fault for host, report in reports.items() if (fault := _fault(host, report))]
     first = min(faults, key=_precedence, default=None)
@@ -62,6 +70,27 @@ def next_status(journal: Journal, settings: Json) -> tuple[str, str | None]:
     else:
         return "running", None
     return "gave_up", f"It gave up after {why}. The last cause was {account_of(last)}"
+
+
+def is_hosts_fault(attempts: list[Attempt]) -> bool:
+    """Whether the last attempt's host is to be examined, or yield to a spare."""
+    last = attempts[-1]
+    if last.host is None:
+        return False
+    if last.cause in HOST_FAULTS:
+        return True
+    in_a_row = []
+    for attempt in reversed(attempts):
+        if attempt.host != last.host or attempt.cause not in (*_LIKELY_THE_HOSTS, *_PERHAPS_THE_HOSTS):
+            break
+        in_a_row.append(attempt)
+    if len(in_a_row) >= 2 and all(map(_points_at_host, in_a_row[:2])):
+        return True
+    return len(in_a_row) >= 3 and not any(_gains(attempts)[-2:])
+
+
+def _points_at_host(attempt: Attempt) -> bool:
+    return attempt.cause in _LIKELY_THE_HOSTS or bool(_FAULT_SIGNAL.search(attempt.evidence or ""))
 
 
 def account_of(attempt: Attempt) -> str:
@@ -102,7 +131,7 @@ def _precedence(fault: Ending) -> int:
     return precedence("killed" if fault.cause == "unknown" else fault.cause)
 
 
-def _fault(host: str, report: Json) -> Ending | None:
+def _fault(host: str, report: Report) -> Ending | None:
     cause, evidence = report["cause"], report["evidence"]
     if report["nan"] or cause == "node_lost":
         return Ending(cause, host, evidence)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from .._common.findings import Finding, Json, Severity
 from .._common.text import some
@@ -29,20 +31,23 @@ _LOGIND = {
 def possible_inputs(settings: Json) -> list[str]:
     """The paths that the command names, less those that sound like its output."""
     if settings["inputs"] is not None:
-        return list(settings["inputs"])
+        return [path for path in settings["inputs"] if os.path.isabs(path) or not settings["code"]]
     command = settings["command"]
     labelled = [
         (flag if flag.startswith("-") and "=" not in flag else "", word) for flag, word in zip(["", *command], command)
     ]
     labelled += [(name, value) for name, value in settings["env"].items() if not name.endswith("PATH")]
     paths = [path for label, text in labelled if not _OUTPUT.search(f"{label} {text}") for path in paths_in(text)]
-    script = [] if command[0].startswith("-") else command[:1]
-    written = [settings[name] or "" for name in ("done_file", "heartbeat_file")]
-    return [
-        path
-        for path in dict.fromkeys([*script, *paths])
-        if not any(f"{each}/".startswith(f"{path.rstrip('/')}/") for each in written)
-    ]
+    is_shipped = settings["code"] and not os.path.isabs(command[0])
+    script = [] if command[0].startswith("-") or is_shipped else command[:1]
+    written = [settings[name] for name in ("done_file", "heartbeat_file", "checkpoint_dir") if settings[name]]
+    inputs = []
+    for path in dict.fromkeys([*script, *paths]):
+        holds_output = any(PurePosixPath(each).is_relative_to(path) for each in written)
+        is_saved = settings["checkpoint_dir"] and PurePosixPath(path).is_relative_to(settings["checkpoint_dir"])
+        if not holds_output and not is_saved:
+            inputs.append(path)
+    return inputs
 
 
 def record_baseline(journal: Journal, settings: Json, surveys: list[Json]) -> None:
@@ -76,7 +81,7 @@ def on_host(host: str, survey: Json, pods: list[str], settings: Json, journal: J
     if users := [*pods, *survey["gpu_users"], *(f"the run {name}" for name in runs)]:
         fix = "End that work or choose other hosts. To share them, add gpus_busy to ignore_preflight."
         yield Finding("gpus_busy", f"The GPUs of {host} are in use by {some(users, 3)}.", fix, host=host)
-    if missing := [path for path in settings["inputs"] or [] if path not in survey["inputs"]]:
+    if missing := [path for path in possible_inputs(settings) if settings["inputs"] and path not in survey["inputs"]]:
         yield Finding("data_missing", f"{host} lacks {some(missing)}.", "Stage it, or correct inputs.", host=host)
     if differing := [dest for dest, digest in survey["datasets"].items() if journal.datasets[dest] != digest]:
         message = f"{host} has another version of {some(differing)} than the run's other hosts."

@@ -7,8 +7,10 @@ import time
 
 from .._common import state
 from .._common.findings import Finding, FleetError, Json, Severity, as_dicts
-from .journal import EXIT_CODES, Journal, RunFolder
+from .journal import EXIT_CODES, Attempt, Journal, RunFolder
 from .timeline import accounted
+
+_RATE_STALE_AFTER = 60  # seconds without a step, or three steps' time if that is longer
 
 
 def info(name: str) -> Json:
@@ -38,7 +40,9 @@ def unknown(folder: RunFolder) -> FleetError:
 def describe(folder: RunFolder, journal: Journal, severity: Severity) -> Json:
     """`severity` is that of the finding for a run that ended badly."""
     supervised = folder.is_supervised()
-    steps = [attempt.last_step for attempt in journal.attempts if attempt.last_step is not None]
+    stepped = [attempt for attempt in journal.attempts if attempt.last_step is not None]
+    losses = [attempt.loss for attempt in journal.attempts if attempt.loss is not None]
+    current = journal.open_attempt
     findings = []
     if journal.status in ("nan", "gave_up"):
         fix = "Mend the cause, then run it again with restart: true (-e gpufleet_restart=NAME)."
@@ -51,6 +55,11 @@ def describe(folder: RunFolder, journal: Journal, severity: Severity) -> Json:
     if journal.waiting:
         message = f"The run {journal.name} is waiting for a host. {journal.waiting}"
         findings.append(Finding("run_waiting", message, "Bring the host back, or add a spare.", "warning"))
+    for host in journal.unreleased:
+        message = f"Ranks of {journal.name} may still be running on {host}, which could not be reached."
+        fix = "Stop the run again when the host answers. If it is off, they are gone."
+        findings.append(Finding("run_ranks_left", message, fix, "warning", host))
+    findings += journal.findings
     for warning in journal.warnings:
         findings.append(Finding("run_warning", f"{journal.name}: {warning}", "See the run's logs.", "warning"))
     return {
@@ -58,7 +67,12 @@ def describe(folder: RunFolder, journal: Journal, severity: Severity) -> Json:
         "name": journal.name,
         "status": journal.status,
         "supervised": supervised,
-        "last_step": steps[-1] if steps else None,
+        "last_step": stepped[-1].last_step if stepped else None,
+        "loss": losses[-1] if losses else None,
+        "steps_per_second": _rate_now(current) if current else None,
+        "restarts": len(journal.counted[1:]),
+        "ranks": journal.ranks,
+        "checkpoint": journal.checkpoints and journal.checkpoints.safe_copy(time.time()),
         **accounted(journal.attempts, time.time()),
         "reason": journal.reason,
         "exit_code": EXIT_CODES.get(journal.status),
@@ -69,3 +83,10 @@ def describe(folder: RunFolder, journal: Journal, severity: Severity) -> Json:
         "supervisor_log": str(folder.log),
         "findings": findings,
     }
+
+
+def _rate_now(attempt: Attempt) -> float | None:
+    if not attempt.steps_per_second or attempt.last_progress is None:
+        return None
+    idle = time.time() - attempt.last_progress
+    return 0 if idle > max(_RATE_STALE_AFTER, 3 / attempt.steps_per_second) else attempt.steps_per_second

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import os
+
 from .._common.findings import Json
 from .._common.processes import MARK
 from .journal import Attempt, Journal
+from .observer.gpufleet_observer.counters import PREFIX_VARIABLE
+from .protocol import Job, Ready
 
 _EACH_VARIABLE = "{env}"
+_WORKING_FOLDER = "{chdir}"
+_AHEAD_ON_PYTHONPATH = 'export PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}"; exec "$@"'
 
 
-def command(settings: Json, attempt_id: str, node_rank: int, master: Json) -> list[str]:
+def command(settings: Json, attempt_id: str, node_rank: int, master: Ready) -> list[str]:
     # The static rendezvous keeps each host at its rank, which checkpoints on local disks rely on.
     return [
         settings["torchrun"],
@@ -37,13 +43,27 @@ def environment(settings: Json, journal: Journal, attempt: Attempt) -> dict[str,
     return {**ours, **settings["env"]}
 
 
-def wrapped(wrapper: list[str], words: list[str], env: dict[str, str]) -> list[str]:
+def node_rank_in(words: list[str]) -> int | None:
+    for word in words:
+        flag, _equals, value = word.partition("=")
+        if flag == "--node_rank" and value.isdecimal():
+            return int(value)
+    return None
+
+
+def wrapped(job: Job, words: list[str], env: dict[str, str], observer: str | None = None) -> list[str]:
     """A wrapper's word with {env} is repeated for each variable's name, so that no value is on a command line."""
-    if not wrapper:
+    if not job["wrapper"]:
         return words
-    outer = [
-        each
-        for word in wrapper
-        for each in ([word.replace(_EACH_VARIABLE, name) for name in env] if _EACH_VARIABLE in word else [word])
-    ]
-    return [*outer, "env", f"{MARK}={env[MARK]}", *words]  # by which the ranks are found, whatever the wrapper passes
+    outer = []
+    for word in job["wrapper"]:
+        word = word.replace(_WORKING_FOLDER, job["chdir"] or os.getcwd())
+        if _EACH_VARIABLE in word:
+            outer += [word.replace(_EACH_VARIABLE, name) for name in env]
+        else:
+            outer.append(word)
+    # The ranks are found by their mark, whatever the wrapper passes on.
+    inner = ["env", *(f"{name}={env[name]}" for name in (MARK, PREFIX_VARIABLE) if name in env)]
+    if observer:
+        inner += ["sh", "-c", _AHEAD_ON_PYTHONPATH, observer]
+    return [*outer, *inner, *words]

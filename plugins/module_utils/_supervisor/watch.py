@@ -7,38 +7,47 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from .._common.findings import FleetError, Json
+from .._common.findings import Finding, FleetError
 from . import policy
 from .journal import Attempt, Journal
 from .nodes import Nodes
 from .policy import Ending
 from .progress import Progress
+from .protocol import Report, lost_report
+from .silence import is_only_host_silent
+from .steps import Steps
 
 _REPORT_EVERY = 1  # seconds; an exit is reported at once
 _TICK = 0.2
 _START = 60  # seconds after which a job that shows no progress is taken to have started
-_LOST: Json = {
-    **dict.fromkeys(("running", "done_file", "nan"), False),
-    **dict.fromkeys(("exit_code", "step", "warning")),
-    "frozen": [],
-    "cause": "node_lost",
-}
+_RECENT = 3  # seconds in which a host that is in touch has reported
 
 
 class Watch:
     def __init__(self, nodes: Nodes, journal: Journal, attempt: Attempt) -> None:
-        self.silent: set[str] = set()
-        self._nodes, self._journal, self._attempt = nodes, journal, attempt
-        self._reports: dict[str, Json] = {}
+        self.lost: set[str] = set()
+        self.out_of_reach: dict[str, Finding] = {}  # silent, but their ranks may well be training
+        self.silent_since: float | None = None  # if the attempt ended for want of an answer
+        self.logged_step_at: float | None = None  # the last one was logged no earlier than this
+        self._nodes = nodes
+        self._journal = journal
+        self._attempt = attempt
+        self._reports: dict[str, Report] = {}
+        self._heard_at = dict.fromkeys(attempt.hosts, time.monotonic())
         self._progress = Progress(time.monotonic())
+        self._steps = Steps(attempt, journal.before(attempt))
         self._news = asyncio.Event()
 
     async def until_the_end(self, tick: Callable[[], bool]) -> Ending:
-        """`tick` is called often, and says whether to stop."""
+        """`tick` is called often, and says whether to stop.
+
+        Raises FleetError if another orchestrator has taken the run over.
+        """
         hosts, stall = self._attempt.hosts, None
         followers = [asyncio.ensure_future(self._follow(host)) for host in hosts]
         try:
             while not policy.is_over(self._reports, hosts) and not stall:
+                self._journal.ranks = self._steps.ranks()
                 if tick():
                     return Ending("stopped")
                 with suppress(asyncio.TimeoutError):
@@ -47,49 +56,111 @@ class Watch:
                 for follower in followers:
                     if follower.done():
                         follower.result()
-                stall = self._progress.stall(self._nodes.settings, time.monotonic())
+                if self._hears_all():
+                    stall = self._progress.stall(self._nodes.settings, time.monotonic())
         finally:
             for follower in followers:
                 follower.cancel()
             await asyncio.gather(*followers, return_exceptions=True)
+        if self.silent_since and len(hosts) > 1 and self.lost.union(self.out_of_reach) == set(hosts):
+            self.lost = set(hosts)
+            return Ending("node_lost", evidence="The orchestrator could reach none of the run's hosts.")
         # The node that ended first may only have echoed a fault that another has logged by now.
-        await self.last_words([host for host in hosts if self._reports.get(host, {}).get("running", True)])
-        return policy.ending_of(self._reports, self._nodes.settings["done_file"], stall and Ending("stall", *stall))
+        await self.last_words(self._running_hosts())
+        done_file = self._nodes.settings["done_file"]
+        return policy.ending_of(self._reports, done_file, stall and Ending("stall", *stall))
 
     async def last_words(self, hosts: list[str]) -> None:
-        await asyncio.gather(*(self._ask(host, 0) for host in hosts))
+        async def ask(host: str) -> None:
+            try:
+                await self._ask(host, 0)
+            except FleetError as error:
+                self._note_lost(host, error.finding)
+
+        await asyncio.gather(*map(ask, hosts))
+        self._journal.ranks = self._steps.ranks()
+
+    def _running_hosts(self) -> list[str]:
+        return [host for host in self._attempt.hosts if self._is_running(host)]
+
+    def _is_running(self, host: str) -> bool:
+        return host not in self._reports or self._reports[host]["running"]
+
+    def _hears_all(self) -> bool:
+        """No progress can be seen through a silence."""
+        now = time.monotonic()
+        return all(now - self._heard_at[host] < _RECENT for host in self._running_hosts())
 
     async def _follow(self, host: str) -> None:
-        await self._ask(host, 0.01)
-        while self._reports[host]["running"]:
-            await self._ask(host, _REPORT_EVERY)
+        seconds = 0.01
+        while self._is_running(host):
+            try:
+                await self._ask(host, seconds)
+                seconds = _REPORT_EVERY
+            except FleetError as error:
+                if error.finding.code == "run_doubled":
+                    raise
+                if error.finding.code == "node_lost" and await self._may_still_train(host):
+                    self.out_of_reach[host] = error.finding
+                else:
+                    self._note_lost(host, error.finding)
+
+    async def _may_still_train(self, host: str) -> bool:
+        """For a host that has been silent for node_timeout. To end the attempt needs more than that."""
+        settings, now = self._nodes.settings, time.monotonic()
+        if now - self._heard_at[host] > settings["node_timeout"] + settings["node_wait"]:
+            self.silent_since = self._heard_at[host]
+            return False
+        others = [each for each in self._attempt.hosts if each != host]
+        if any(report["done_file"] for report in self._reports.values()):
+            return False  # nothing is left to wait for
+        if others and not any(map(self._is_running, others)):
+            return True  # they have finished, so this one has too
+        communicated = self._progress.communicated
+        if others and communicated and now - communicated < settings["node_timeout"] / 2:
+            return True  # collectives go on only while it takes part
+        heard_others = any(now - self._heard_at[each] < _RECENT for each in others)
+        return not await is_only_host_silent(self._nodes, host, others, heard_others=heard_others)
 
     async def _ask(self, host: str, seconds: float) -> None:
-        question = {"attempt_id": self._journal.attempt_id(self._attempt), "seconds": seconds, "job": self._nodes.job}
-        question["under_way"] = bool(
-            seconds and (self._progress.advanced or time.time() - self._attempt.started > _START)
-        )
-        try:
-            report = await self._nodes.call(host, "watch", extra_time=seconds, retry=True, **question)
-            self._attempt.logs[host] = report["log"]
-            self._note(host, report)
-        except FleetError as error:
-            report = {**_LOST, "evidence": error.finding.message}
-            self.silent.add(host)
+        is_under_way = self._progress.has_stepped or time.time() - self._attempt.started > _START
+        question = {
+            "attempt_id": self._journal.attempt_id(self._attempt),
+            "seconds": seconds,
+            "job": self._nodes.job,
+            "under_way": bool(seconds) and is_under_way,
+        }
+        report: Report = await self._nodes.call(host, "watch", question, extra_time=seconds)
+        self.out_of_reach.pop(host, None)
+        self._attempt.logs[host] = report["log"]
+        self._note_progress(host, report)
+        if report["warning"]:
+            self._journal.warn(f"{host}: {report['warning']}")
+        self._note_report(host, report)
+
+    def _note_lost(self, host: str, problem: Finding) -> None:
+        self.lost.add(host)
+        self._note_report(host, lost_report(problem.message))
+
+    def _note_report(self, host: str, report: Report) -> None:
         self._reports.pop(host, None)  # keeps them in the order in which the nodes ended
         self._reports[host] = report
         self._news.set()
 
-    def _note(self, host: str, report: Json) -> None:
-        attempt, before, now = self._attempt, self._reports.get(host, {}).get("step"), time.monotonic()
+    def _note_progress(self, host: str, report: Report) -> None:
+        now = self._heard_at[host] = time.monotonic()
         self._progress.note(host, report, now)
-        if self._progress.advanced == now:
-            attempt.last_progress = time.time()
-            attempt.first_progress = attempt.first_progress or attempt.last_progress
-        if (step := report["step"]) is not None:
-            attempt.steps_wrapped |= before is not None and step < before / 2
-            others = [each["step"] for name, each in self._reports.items() if name != host and each["step"] is not None]
-            attempt.last_step = max([step, *others])
-            attempt.first_step = step if attempt.first_step is None else attempt.first_step
-        if report["warning"]:
-            self._journal.warn(f"{host}: {report['warning']}")
+        steps = max((rank["steps"] for rank in report["ranks"]), default=0)
+        collectives = sum(rank["collectives"] for rank in report["ranks"])
+        self._progress.note_counts(host, steps, collectives, now)
+        if report["advanced_within"] is not None and not self._attempt.observed:
+            self.logged_step_at = max(now - report["advanced_within"], self.logged_step_at or 0)
+        self._steps.note(
+            host,
+            report,
+            time.time(),
+            has_own_pattern=bool(self._nodes.settings["progress_pattern"]),
+            has_advanced=self._progress.advanced == now,
+        )
+        if self._attempt.observed:
+            self.logged_step_at = None

@@ -6,9 +6,10 @@ import json
 import time
 import urllib.error
 import urllib.request
+from dataclasses import asdict
 from http.client import HTTPException
 
-from .._common.findings import Json
+from .._common.findings import Finding, Json
 from .journal import Journal
 from .policy import account_of
 
@@ -26,8 +27,14 @@ def message(journal: Journal, event: str) -> Json:
     else:
         text = "is done." if event == "done" else f"is over. {journal.reason}"
     details = {name: getattr(last, name, None) for name in ("cause", "host", "evidence", "last_step")}
-    head = {"run": journal.name, "event": event, "status": journal.status, "attempt": len(journal.attempts)}
+    head = {"run": journal.name, "event": event, "status": journal.status, "attempt": last.number if last else 0}
     return {**head, **details, "text": f"The run {journal.name} {text}"}
+
+
+def message_of(journal: Journal, finding: Finding) -> Json:
+    """The event is the finding's code."""
+    details = {"cause": None, "host": finding.host, "evidence": finding.message, "finding": asdict(finding)}
+    return {**message(journal, finding.code), **details, "text": f"The run {journal.name}: {finding}"}
 
 
 def post(url: str, body: Json) -> str | None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypedDict
 
 from .._common import state
 from .._common.findings import FleetError, Json
@@ -14,6 +16,8 @@ from .._common.text import some
 from .._dataset import job, node
 from .._dataset.rclone import SHIPPED
 from .._dataset.store import Store
+from .._supervisor.checkpoints.node import store
+from .._supervisor.node import code, places
 from .._supervisor.node.files import NodeFiles
 
 _ON_NODES = ("bundles", "holds", "ranks", "staging")
@@ -23,7 +27,23 @@ _STEP = re.compile(r"step-\d+(-branch-\d+)?")
 _PART = re.compile(r"rank-\d+\.(pt|json|patch)(\.partial)?")
 
 
-def clear(datasets: list[str], outputs: dict[str, list[str]], stopped: list[str], *, check_mode: bool) -> Json:
+class Snapshots(TypedDict):
+    """Where to find those of one run's checkpoint_dir."""
+
+    run: str
+    folder: str
+    chdir: str | None
+    has_code: bool
+
+
+def clear(
+    datasets: list[str],
+    outputs: dict[str, list[str]],
+    stopped: list[str],
+    *,
+    check_mode: bool,
+    snapshots: Sequence[Snapshots] = (),
+) -> Json:
     """`outputs` has the folders in which each run's checkpoints are to go. In check mode, `stopped` runs go on."""
     home = state.state_home()
     runs = [NodeFiles(folder.name) for folder in sorted(home.glob("ranks/*/"))]
@@ -50,6 +70,17 @@ def clear(datasets: list[str], outputs: dict[str, list[str]], stopped: list[str]
             removed.append(str(folder))
             if not check_mode:
                 _remove_checkpoints(folder)
+    for each in snapshots:
+        chdir = places.working_folder(each["run"], each["chdir"], has_code=each["has_code"])
+        kept = store.Store(places.checkpoint_folder(each["folder"], chdir), each["run"])
+        if kept.home.is_dir():
+            removed.append(str(kept.home))
+            if not check_mode:
+                kept.remove()
+    for run in code.runs_with_code():
+        removed.append(f"the code of the run {run}")
+        if not check_mode:
+            code.uninstall(run)
     rclone = Path(os.path.expanduser(SHIPPED))
     for folder in (*(home / name for name in _ON_NODES), rclone.parent):
         if folder.is_dir():

@@ -18,20 +18,39 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._kube.requests import
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.records import Records
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control, placeholder
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import EXIT_CODES
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.request import Needs, Restart, StartRequest
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet, findings_of
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.settings import settings_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.settings import (
+    add_routes,
+    code_of,
+    require_launchable,
+    settings_of,
+)
+
+CONTROL_MODULE = "gpufleet.ops._run_control"
 
 _REPORT_EVERY = 60  # seconds, while waiting for a run
 
 
 def on_orchestrator(
-    fleet: Fleet, function: Callable[..., Json], *, module: str = "gpufleet.ops._run_control", **arguments: object
+    fleet: Fleet, function: Callable[..., Json], *, module: str = CONTROL_MODULE, **arguments: object
 ) -> Json:
     host = next(iter(fleet.group("orchestrator")), "localhost")
     results = fleet.task.run_module(module, {host: request(function, **arguments)}, as_task=False)
     result = results[host]
     result.pop("ansible_facts", None)  # the orchestrator's, not the task's host's
     return result if "findings" in result else failure(findings_of(host, result))
+
+
+def stop_run(options: Json, fleet: Fleet, *, check_mode: bool) -> Json:
+    """Where no supervisor can do it, the orchestrator is told how to reach the hosts."""
+    run = on_orchestrator(fleet, control.stop, name=options["name"], check_mode=check_mode)
+    if "needs" not in run:
+        return run
+    needs: Needs = run["needs"]
+    settings = settings_of(options, fleet)
+    add_routes(settings, needs["hosts"] or options["hosts"] or fleet.group("gpu_nodes"), fleet)
+    return on_orchestrator(fleet, control.stop, name=options["name"], check_mode=check_mode, settings=settings)
 
 
 class Run:
@@ -42,41 +61,69 @@ class Run:
         self._findings: list[Finding] = []
         self._pods_changed = False
 
-    def bring_about(self) -> Json:
+    def reconcile(self) -> Json:
         if self._options["state"] == "stopped":
-            run = on_orchestrator(self._fleet, control.stop, name=self._name, check_mode=self._check_mode)
+            run = stop_run(self._options, self._fleet, check_mode=self._check_mode)
         else:
             run = self._start()
             if self._options["wait"] and not self._check_mode and not run.get("failed"):
                 run = self._wait(run)
         if run.get("status") in EXIT_CODES:
+            if self._api:
+                self._findings.clear()  # nothing is left to hold
             self._in_cluster(self._release)
         findings = [*run["findings"], *as_dicts(self._findings)]
         return {**run, "changed": run.get("changed", False) or self._pods_changed, "findings": findings}
 
     def _start(self) -> Json:
-        settings = settings_of(self._options, self._fleet)
+        require_launchable(self._options)
+        code = code_of(self._options, self._fleet)
+        settings = settings_of(self._options, self._fleet, code)
         nccl_failures = self._nccl_failures([*settings["hosts"], *settings["spares"]])
         settings["usable_spares"] = [host for host in settings["spares"] if host not in nccl_failures]
         pods: dict[str, list[str]] = {}
         self._in_cluster(lambda: pods.update(self._gpu_pods(list(settings["routes"]))))
         withheld = self._reason_to_withhold(nccl_failures)
-        asked = {"restart": self._options["restart"], "waits": self._options["wait"], "pods": pods}
-        asked["addresses"] = {host: self._fleet.identity(host) for host in settings["hosts"]}
-        asked["withheld"] = withheld and asdict(withheld)
-        run = on_orchestrator(self._fleet, control.start, settings=settings, request=asked, check_mode=self._check_mode)
+        asked = StartRequest(
+            restart=self._restart(),
+            waits=self._options["wait"],
+            addresses={host: self._fleet.identity(host) for host in settings["hosts"]},
+            pods=pods,
+            withheld=asdict(withheld) if withheld else None,
+            code_archive=None,
+            is_complete=False,
+        )
+
+        def start() -> Json:
+            return on_orchestrator(
+                self._fleet, control.start, settings=settings, request=asked, check_mode=self._check_mode
+            )
+
+        run = start()
+        if "needs" in run:
+            needs: Needs = run["needs"]
+            add_routes(settings, needs["hosts"], self._fleet)
+            asked["code_archive"] = code.archive() if code and needs["code"] else None
+            asked["is_complete"] = True
+            run = start()
         holds = run.pop("holds", {})
         if holds and run.get("status") == "running":
             self._in_cluster(lambda: self._hold({host: holds[host] for host in holds if host not in pods}))
         return run
 
+    def _restart(self) -> Restart:
+        if self._options["restart"]:
+            return "always"
+        return "if_changed" if self._options["restart_if_changed"] else "never"
+
     def _wait(self, run: Json) -> Json:
         told, earlier = max(len(run["attempts"]) - 1, 0), run["findings"]
-        preflight = [finding for finding in earlier if not finding["code"].startswith("run_")]
+        preflight = [finding for finding in earlier if not _is_from_journal(finding["code"])]
         while run.get("status") == "running" and not run.get("failed"):
             step = "" if run["last_step"] is None else f", last step {run['last_step']}"
+            number = run["attempts"][-1]["number"] if run["attempts"] else 1
             waiting = [finding["message"] for finding in run["findings"] if finding["code"] == "run_waiting"]
-            self._say(waiting[0] if waiting else f"{self._name}: attempt {len(run['attempts'])} is running{step}")
+            self._say(waiting[0] if waiting else f"{self._name}: attempt {number} is running{step}")
             news = on_orchestrator(
                 self._fleet, control.await_news, name=self._name, attempts=len(run["attempts"]), seconds=_REPORT_EVERY
             )
@@ -130,3 +177,8 @@ class Run:
             fix = "Mend that and run the check again, or set ignore_nccl_check: true."
             return Finding("run_withheld", f"{head} the last NCCL check failed on {some(unproven)}.", fix)
         return None
+
+
+def _is_from_journal(code: str) -> bool:
+    """Later news of the run repeats such a finding for as long as it holds."""
+    return code != "run_differs" and code.startswith(("run_", "checkpoint_", "progress_"))

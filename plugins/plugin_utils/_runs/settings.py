@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import posixpath
 import re
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError, Json
@@ -10,28 +13,68 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import i
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._bundle import bundle
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import validated
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.code import Code, find_folder
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ssh import route_to
 
-_FOR_THE_CONTROLLER = ("state", "restart", "wait", "ignore_nccl_check", "placeholder", "kubeconfig", "context")
+_FOR_THE_CONTROLLER = (
+    "state",
+    "restart",
+    "restart_if_changed",
+    "wait",
+    "ignore_nccl_check",
+    "placeholder",
+    "kubeconfig",
+    "context",
+)
 _COUNTS = ("max_restarts", "max_stuck_attempts", "node_wait", "stall_timeout", "startup_timeout", "stop_timeout")
 _SOURCES = ("_supervisor/**/*.py", "_training_log/*.py", "_dataset/*.py", "_gpu/**/*.py", "_common/*.py")
 
 
-def settings_of(options: Json, fleet: Fleet) -> Json:
-    require_launchable(options)
+def settings_of(options: Json, fleet: Fleet, code: Code | None = None) -> Json:
     named = fleet.group("gpu_spares") if options["spares"] is None else options["spares"]
     if unknown := fleet.unknown(named):
         raise FleetError("bad_option", f"The inventory has no host {some(unknown)}.", "Correct the run's spares.")
-    spares = [host for host in dict.fromkeys(named) if host not in options["hosts"]]
-    hosts = [*options["hosts"], *spares]
-    return {
-        **{name: value for name, value in options.items() if name not in _FOR_THE_CONTROLLER},
-        "spares": spares,
-        "env": {name: str(value) for name, value in options["env"].items()},
-        "routes": {host: route_to(host, fleet.task) for host in hosts},
-        "health": {host: validated("gpu_health_info", fleet.health_options(host)) for host in hosts},
-        "bundle": bundle("_supervisor.main", *_SOURCES, trainkit=True),
-    }
+    hosts = options["hosts"] or []
+    spares = [host for host in dict.fromkeys(named) if host not in hosts]
+    settings = {name: value for name, value in options.items() if name not in _FOR_THE_CONTROLLER}
+    settings.update(
+        spares=spares,
+        env={name: str(value) for name, value in options["env"].items()},
+        code=code.digest() if code else None,
+        checkpoint_dir=options["checkpoint_dir"] and posixpath.normpath(options["checkpoint_dir"]),
+        bundle=bundle("_supervisor.main", *_SOURCES, trainkit=True),
+        routes={},
+        health={},
+        racks={},
+    )
+    add_routes(settings, [*hosts, *spares], fleet)
+    return settings
+
+
+def add_routes(settings: Json, hosts: Iterable[str], fleet: Fleet) -> None:
+    """Lets the orchestrator reach these hosts too, as far as the inventory has them."""
+    for host in hosts:
+        if host not in settings["routes"] and not fleet.unknown([host]):
+            rack = fleet.host_variables(host, "gpu_rack")["gpu_rack"]
+            settings["routes"][host] = route_to(host, fleet.task)
+            settings["health"][host] = validated("gpu_health_info", fleet.health_options(host))
+            settings["racks"][host] = None if rack is None else str(rack)
+
+
+def code_of(options: Json, fleet: Fleet) -> Code | None:
+    if not options["code"]:
+        return None
+    places = fleet.host_variables(fleet.me, "playbook_dir", "ansible_inventory_sources")
+    inventories = [path for path in places["ansible_inventory_sources"] or [] if os.path.exists(path)]
+    bases = [os.getcwd(), *(path if os.path.isdir(path) else os.path.dirname(path) for path in inventories)]
+    folder = find_folder(options["code"], [*bases, places["playbook_dir"] or "."])
+
+    chdir = options["chdir"] or ""
+    code = Code(folder, output=options["checkpoint_dir"] and posixpath.join(chdir, options["checkpoint_dir"]))
+    script = posixpath.join(chdir, options["command"][0])
+    if script.endswith(".py") and not posixpath.isabs(script) and not options["command"][0].startswith("-"):
+        code.require_script(script)
+    return code
 
 
 def require_launchable(options: Json) -> None:
@@ -58,6 +101,13 @@ def problem_with(options: Json) -> str | None:
         return f"has the variable {bad[0].partition('=')[0]!r} in env, whose name is empty or holds '='"
     if options["webhook"] and urlsplit(options["webhook"]).scheme not in ("http", "https"):
         return "has a webhook that is no http or https URL"
+    for name in ("code", "checkpoint_dir"):
+        if options[name] is not None and not options[name].strip():
+            return f"has an empty {name}"
+    if "://" in (options["checkpoint_dir"] or ""):
+        return "has a URL as its checkpoint_dir, which must be a folder on the hosts"
+    if options["checkpoint_dir"] and posixpath.normpath(options["checkpoint_dir"]) in (".", "/", "~"):
+        return f"has the checkpoint_dir {options['checkpoint_dir']}, and needs a folder that holds only its output"
     for name in ("nan_pattern", "progress_pattern"):
         try:
             re.compile(options[name] or "")

@@ -12,7 +12,7 @@ argument_specs:
         elements: dict
       training_restart:
         description:
-          - The name of a run or job to restart, although it has ended or changed.
+          - The name of a run or job to restart. A run is restarted even if it is running unchanged.
           - By default C(gpufleet_restart).
         type: str
       training_train_jobs:

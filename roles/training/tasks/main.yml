@@ -7,6 +7,14 @@
   loop: [gpufleet_runs, gpufleet_train_jobs, gpufleet_tf_jobs]
   run_once: true
 
+- name: Check that there is something to restart
+  ansible.builtin.assert:
+    that: training_restart in (training_runs + training_train_jobs + training_tf_jobs) | map(attribute='name', default='')
+    fail_msg: "No run or job is named {{ training_restart }}, so nothing was restarted. Fix: Give gpufleet_restart a declared name."
+    quiet: true
+  when: training_restart is truthy
+  run_once: true
+
 # The loops are over positions, as Ansible prints a loop's item and a run's env may hold keys.
 - name: Work on the runs and jobs
   run_once: true
@@ -16,7 +24,9 @@
     - name: Launch the runs
       gpufleet.ops.supervised_run:
         name: "{{ training_run.name | default(omit) }}"
-        restart: "{{ training_run.restart | default(training_run.name | default('') == training_restart) }}"
+        restart: "{{ training_run.name | default('') == training_restart }}"
+        # What stands in the inventory must not restart a healthy run with every playbook.
+        restart_if_changed: "{{ training_run.restart | default(training_run.restart_if_changed) | default(false) }}"
         wait: false
         # The next task does the waiting.
         ignore_preflight: >-
@@ -39,6 +49,7 @@
       gpufleet.ops.supervised_run:
         name: "{{ training_run.name }}"
         restart: false
+        restart_if_changed: false
       when:
         - training_run.wait | default(false) | bool
         - training_started.results[training_position].status == "running"

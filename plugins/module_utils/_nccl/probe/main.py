@@ -36,6 +36,7 @@ def main() -> int:
         try:
             return _run(settings, mark, log_folder)
         finally:
+            processes.ask_ranks_to_end(mark)
             processes.kill_all(mark, spare=None, patience=10)
 
 

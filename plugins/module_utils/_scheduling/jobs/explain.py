@@ -29,6 +29,7 @@ _FIXES = {
     "host_oom": "Raise memory or shm_size, or use fewer loader workers.",
     "gpu_fault": "Run the health check on that node.",
     "disk_full": "Free space, or keep fewer checkpoints.",
+    "storage": "Check the mount or the object store that the message names.",
     "bad_checkpoint": "Resume from an earlier checkpoint.",
     **dict.fromkeys(("network", "nccl_timeout", "rendezvous"), "Run nccl_check, and read the other pods' logs."),
 }

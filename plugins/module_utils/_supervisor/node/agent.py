@@ -1,83 +1,79 @@
-"""The supervisor's hands on a node. It answers requests over one SSH connection, and each can be repeated safely."""
+"""The supervisor's hands on a node. Each of its methods is a request that can be repeated safely."""
 
 from __future__ import annotations
 
-import json
+import base64
 import os
-import queue
 import shutil
 import signal
 import socket
-import sys
-import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
-from typing import IO
+from typing import IO, Protocol
 
 from ..._common import processes
-from ..._common.findings import Finding, FleetError, Json
+from ..._common.findings import FleetError, Json
 from ..._common.network import own_address
 from ..._dataset.pinning import local_pins, pinned
-from ..._training_log.crash_log import CrashLog
-from ..torchrun import wrapped
-from . import logind, survey
+from ..checkpoints.node.service import CheckpointService, require_free
+from ..checkpoints.protocol import Session
+from ..protocol import Job, Ready, Recalled, Report, RunNote
+from ..torchrun import node_rank_in, wrapped
+from . import code, logind, observed, places, survey
 from .files import NodeFiles, memory_folder
-from .keeper import Keeper
-from .log_follower import LogFollower
-from .ranks import frozen, ranks_of
+from .keeper import Keeper, Launch, keeper_of
+from .reporting import Reporter
 
-REPLY = "GPUFLEET-AGENT "  # sets replies apart from what a login script prints
-
-_IDLE = 600  # seconds without a request, after which the connection must be dead
-_POLL = 0.02
+_POLL = 0.02  # seconds
 
 
-def serve(bundle: str) -> int:
-    requests: queue.Queue[str] = queue.Queue()
+class Caller(Protocol):
+    def is_wanted(self) -> bool: ...
 
-    def listen() -> None:
-        for line in sys.stdin:
-            requests.put(line)
-        os._exit(0)
-
-    threading.Thread(target=listen, daemon=True).start()
-    agent = None
-    while True:
-        try:
-            request = json.loads(requests.get(timeout=_IDLE))
-        except queue.Empty:
-            os._exit(0)
-        agent = agent or Agent(request["run"], request["run_id"], bundle, is_wanted=lambda: not requests.empty())
-        try:
-            reply = {"result": getattr(agent, request["call"])(**request["arguments"])}
-        except FleetError as error:
-            reply = {"finding": asdict(error.finding)}
-        except OSError as error:
-            reply = {"finding": asdict(Finding("os_error", f"{error}.", "Check the node's disk and permissions."))}
-        sys.stdout.write(f"\n{REPLY}{json.dumps({'number': request['number'], **reply})}\n")
-        sys.stdout.flush()
+    def pulse(self) -> None: ...
 
 
 class Agent:
-    """`job` is the part of the run's settings that a node needs."""
-
-    def __init__(self, run: str, run_id: str, bundle: str, is_wanted: Callable[[], bool]) -> None:
-        self._files, self._run_id, self._bundle, self._is_wanted = NodeFiles(run), run_id, bundle, is_wanted
-        self._follower: LogFollower | None = None
+    def __init__(self, run: str, run_id: str, owner: str, bundle: str, caller: Caller) -> None:
+        self._files = NodeFiles(run)
+        self._run_id = run_id
+        self._owner = owner
+        self._bundle = bundle
+        self._caller = caller
+        self._reporter: Reporter | None = None
         self._claim: IO[str] | None = None
         self._standby: Keeper | None = None
+        self._checkpoints: CheckpointService | None = None
 
-    def greet(self) -> Json:
-        return {}
+    def greet(self) -> None:
+        pass
 
-    def survey(self, job: Json, health: Json, probe_cuda: bool, inputs: list[str]) -> Json:
+    def recall(self) -> Recalled:
+        """What is here of a run of this name, whoever started it."""
+        record = self._files.latest()
+        is_running = "id" in record and keeper_of(record["id"]) is not None
+        commands = map(processes.command_of, processes.members(record["id"])) if is_running else []
+        node_ranks = [rank for rank in map(node_rank_in, commands) if rank is not None]
+        return Recalled(
+            record=record,
+            running=is_running,
+            claimed=self._files.is_claimed(),
+            node_rank=next(iter(node_ranks), None),
+        )
+
+    def survey(self, job: Job, health: Json, probe_cuda: bool, inputs: list[str]) -> Json:
         """A thorough look, which disturbs nothing that runs."""
         self._take_claim()
+        job = self._located(job)
+        if job["checkpoint_dir"]:
+            folder = places.checkpoint_folder(job["checkpoint_dir"], job["chdir"])
+            require_free(folder, self._files, self._run_id)
+        has_done_file = survey.modified(job["done_file"], job["chdir"]) is not None
+        if job["code"] and not code.is_installed(self._files.run, job["code"]):
+            job = survey.before_code_arrives(job, places.code_folder(self._files.run))
         survey.require_launchable(job)
         latest = self._files.latest()
-        ours = processes.members(latest["id"]) if latest.get("id", "").startswith(self._run_id) else {}
+        ours = processes.members(latest["id"]) if self._is_ours(latest.get("id")) else {}
         return {
             **survey.of_gpus(health, ours),
             **survey.of_paths(job, inputs),
@@ -85,127 +81,173 @@ class Agent:
             "logind": logind.threats(),
             "other_runs": self._files.other_runs(),
             "finished": bool(latest.get("finished")),
-            "done_file": survey.modified(job["done_file"], job["chdir"]) is not None,
+            "succeeded": "note" in latest and self._last_success() is not None,
+            "done_file": has_done_file,
         }
 
-    def prepare(self, job: Json, datasets: dict[str, str], patience: float) -> Json:
-        """Make ready for a launch. Ranks may be left from an attempt that ended while this node was out of reach."""
+    def prepare(self, job: Job, datasets: dict[str, str], patience: float) -> Ready:
+        """Ranks may be left from an attempt that ended while this node was out of reach."""
         self._take_claim()
-        if (earlier := self._files.latest().get("id", "")).startswith(self._run_id):
+        earlier = self._files.latest().get("id", "")
+        if self._is_ours(earlier):
             self.clear(earlier, patience)
-        survey.require_launchable(job)
+        job = self._located(job)
+        has_code = self.has_code(job["code"])
+        if has_code:
+            survey.require_launchable(job)
         local_pins(datasets)
-        return {"address": own_address(), "free_port": _free_port()}
+        return Ready(
+            address=own_address(),
+            free_port=_free_port(),
+            succeeded=self._last_success(),
+            done_file=survey.modified(job["done_file"], job["chdir"]) is not None,
+            has_code=has_code,
+        )
 
-    def launch(self, attempt_id: str, command: list[str], env: Json, job: Json, datasets: dict[str, str]) -> Json:
+    def has_code(self, digest: str | None) -> bool:
+        return digest is None or code.is_installed(self._files.run, digest)
+
+    def install_code(self, digest: str, archive: str) -> None:
+        self._take_claim()
+        if self._files.is_kept():
+            message = "An attempt is still running here, so its code was left as it is."
+            raise FleetError("host_in_use", message, "Stop the run.")
+        code.install(self._files.run, digest, base64.b64decode(archive))
+
+    def launch(self, attempt_id: str, command: list[str], env: dict[str, str], job: Job, note: RunNote) -> str:
+        """Returns the path of the attempt's log."""
         if self._files.latest().get("id") != attempt_id:
             self._take_claim()
-            pins = local_pins(datasets)
-            env = {name: pinned(value, pins) for name, value in env.items()}
-            env.update({processes.MARK: attempt_id, "GPUFLEET_MEMORY": str(memory_folder(self._run_id))})
-            if job["trainkit"]:
-                inherited = env.get("PYTHONPATH") or (None if job["wrapper"] else os.environ.get("PYTHONPATH"))
-                env["PYTHONPATH"] = os.pathsep.join(filter(None, [inherited, self._bundle]))
-            command = wrapped(job["wrapper"], [pinned(word, pins) for word in command], env)
-            launch = {"run": self._files.run, "id": attempt_id, "command": command, "env": env, "chdir": job["chdir"]}
+            observed.forget_earlier(attempt_id)
+            launch = self._launch_of(attempt_id, command, env, self._located(job), note)
             self._keeper_for(attempt_id).launch(launch)
-        return {"log": str(self._files.log(attempt_id))}
+        return str(self._files.log(attempt_id))
 
-    def watch(self, attempt_id: str, seconds: float, job: Json, under_way: bool) -> Json:
+    def watch(self, attempt_id: str, seconds: float, job: Job, under_way: bool) -> Report:
         """The attempt's state, as soon as it has ended or made its first step, or after `seconds`."""
-        with suppress(FleetError, OSError):  # a new connection has no claim yet
+        with suppress(OSError):  # a full disk is no reason not to watch
             self._take_claim()
+        job = self._located(job)
         if under_way:  # not sooner, as it would slow the ranks' own start
             self._stand_by(attempt_id, job)
-        path = self._files.log(attempt_id)
-        if not self._follower or self._follower.path != path:
-            self._follower = LogFollower(path, CrashLog(job["nan_pattern"], job["progress_pattern"]))
-        follower, deadline = self._follower, time.monotonic() + seconds
-        starting, step = follower.log.advances < 2, follower.log.step
-        while (state := self._state_of(attempt_id, follower))["running"] and time.monotonic() < deadline:
-            if self._is_wanted() or (starting and follower.log.step != step):
-                break
-            time.sleep(_POLL)
-        follower.catch_up(to_the_end=not state["running"])
-        cause, evidence = follower.log.cause()
-        return {
-            **state,
-            "log": str(path),
-            "log_size": follower.size,
-            "step": follower.log.step,
-            "progress": follower.log.progress,
-            "heartbeat": survey.modified(job["heartbeat_file"], job["chdir"]),
-            "done_file": survey.modified(job["done_file"], job["chdir"]) is not None,
-            "frozen": [] if seconds else frozen(attempt_id),
-            "nan": follower.log.reports_nan,
-            "cause": cause,
-            "evidence": evidence or follower.last_line,
-            "warning": follower.warning,
-        }
+        if not self._reporter or self._reporter.attempt_id != attempt_id:
+            self._reporter = Reporter(self._files, attempt_id, job)
+        return self._reporter.report(job, seconds, self._caller.is_wanted)
 
-    def ask_to_stop(self, attempt_id: str, signal_name: str, grace: float) -> Json:
+    def checkpoints(self, session: Session, request: str, arguments: dict[str, object]) -> object:
+        if not self._checkpoints or self._checkpoints.session != session:
+            self._checkpoints = CheckpointService(self._files, self._run_id, session, self._caller.pulse)
+        return getattr(self._checkpoints, request)(**arguments)
+
+    def ask_to_stop(self, attempt_id: str, signal_name: str, grace: float) -> None:
         """The signal goes to the ranks themselves, as torchrun would allow them only 30 s."""
-        if ranks := ranks_of(attempt_id):
+        if ranks := processes.ranks_of(attempt_id):
+            self._files.note_interrupted(attempt_id)
             processes.send(ranks, signal.Signals[signal_name])
-            self._await_release(grace)
-        return {}
+            self._await_keepers_end(attempt_id, grace)
 
-    def clear(self, attempt_id: str, patience: float) -> Json:
+    def clear(self, attempt_id: str, patience: float) -> None:
         """End the attempt's processes, and return only when they have let go of their GPUs."""
-        latest, deadline = self._files.latest(), time.monotonic() + patience
-        keeper = latest["keeper"] if latest.get("id") == attempt_id else None
+        if processes.ranks_of(attempt_id):
+            self._files.note_interrupted(attempt_id)
+            processes.ask_ranks_to_end(attempt_id)
+        deadline = time.monotonic() + patience
         while True:  # a keeper that is just starting may yet start torchrun
+            keeper = keeper_of(attempt_id)
             left = processes.kill_all(attempt_id, spare=keeper, patience=deadline - time.monotonic())
-            if not left and (not keeper or self._await_release(0.5)):
-                return {}
+            if not left and self._await_keepers_end(attempt_id, 0.5):
+                return
             if time.monotonic() > deadline:
                 message = f"Processes of the run outlived SIGKILL for {patience:.0f} s{f': {left}' if left else ''}."
                 raise FleetError("rank_unkillable", f"{message} They still hold their GPUs.", "Reboot the node.")
 
-    def hold(self) -> Json:
+    def hold(self, across_restart: bool) -> str:
+        """Keeps the placeholder pod alive, and returns the folder that it watches."""
         self._files.hold.parent.mkdir(parents=True, exist_ok=True)
-        self._files.hold.touch()
-        return {"folder": str(self._files.hold.parent)}
+        if across_restart:
+            self._files.restart_hold.touch()
+        else:
+            self._files.hold.touch()
+            self._files.restart_hold.unlink(missing_ok=True)
+        return str(self._files.hold.parent)
 
-    def release(self, finished: bool, patience: float) -> Json:
+    def release(self, finished: bool, patience: float) -> None:
         """The run is over. `finished` lets an orchestrator without the journal know not to train it again."""
         self._dismiss_standby()
         self._take_claim()
-        if (last := self._files.latest().get("id", "")).startswith(self._run_id):
+        last = self._files.latest().get("id", "")
+        if self._is_ours(last):
             self.clear(last, patience)
             if finished:
                 self._files.record({**self._files.latest(), "finished": True})
         shutil.rmtree(memory_folder(self._run_id), ignore_errors=True)
+        shutil.rmtree(observed.folder_of(self._run_id), ignore_errors=True)
         self._files.hold.unlink(missing_ok=True)
-        return {}
+
+    def _is_ours(self, attempt_id: str | None) -> bool:
+        return attempt_id is not None and attempt_id.startswith(self._run_id)
+
+    def _located(self, job: Job) -> Job:
+        chdir = places.working_folder(self._files.run, job["chdir"], has_code=job["code"] is not None)
+        return {**job, "chdir": chdir}
+
+    def _last_success(self) -> str | None:
+        latest = self._files.latest()
+        if latest.get("exit_code") == 0 and not self._files.was_interrupted(latest["id"]):
+            return latest["id"]
+        return None
 
     def _take_claim(self) -> None:
-        self._claim = self._claim or self._files.claim(self._run_id)
+        if not self._claim or not os.path.exists(self._claim.name):
+            self._claim = self._files.claim(self._run_id, self._owner)
 
-    def _state_of(self, attempt_id: str, follower: LogFollower) -> Json:
-        kept, latest = self._files.is_kept(), self._files.latest()
-        follower.catch_up()
-        if follower.closing:
-            # A rank that handles SIGTERM, and waits in a collective for the dead one, would cost 30 s.
-            processes.send([pid for pid in ranks_of(attempt_id) if pid in follower.closing], signal.SIGKILL)
-            follower.closing.clear()
-        if latest.get("id") != attempt_id:
-            return {"launched": False, "running": False, "exit_code": None}
-        exit_code = latest.get("exit_code")
-        if exit_code is None and kept and follower.torchrun_gave_up:
-            follower.torchrun_gave_up = not ranks_of(attempt_id)
-            exit_code = 1 if follower.torchrun_gave_up else None  # it takes a second more to exit
-        return {"launched": True, "running": kept and exit_code is None, "exit_code": exit_code}
+    def _launch_of(self, attempt_id: str, command: list[str], env: dict[str, str], job: Job, note: RunNote) -> Launch:
+        pins = local_pins(note["datasets"])
+        env = {name: pinned(value, pins) for name, value in env.items()}
+        command = [pinned(word, pins) for word in command]
+        env[processes.MARK] = attempt_id
+        env["GPUFLEET_MEMORY"] = str(memory_folder(self._run_id))
+        if job["code"]:
+            env["GPUFLEET_CODE"] = str(places.code_folder(self._files.run))
 
-    def _await_release(self, seconds: float) -> bool:
+        python_path = [env.get("PYTHONPATH")]
+        if "PYTHONPATH" not in env and not job["wrapper"]:
+            python_path = [os.environ.get("PYTHONPATH")]
+        if job["trainkit"]:
+            python_path.append(self._bundle)
+        observer = observed.python_path(self._bundle) if job["observe"] else None
+        if observer:
+            env.update(observed.variables(attempt_id))
+        if observer and not job["wrapper"]:  # a container's own PYTHONPATH is not known out here
+            python_path.insert(0, observer)
+        if any(python_path):
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, python_path))
+
+        if job["checkpoint_dir"]:
+            folder = places.checkpoint_folder(job["checkpoint_dir"], job["chdir"])
+            note = {**note, "checkpoint_folder": str(folder)}
+        return Launch(
+            run=self._files.run,
+            id=attempt_id,
+            command=wrapped(job, command, env, observer),
+            env=env,
+            chdir=job["chdir"],
+            note=note,
+        )
+
+    def _await_keepers_end(self, attempt_id: str, seconds: float) -> bool:
+        keeper = keeper_of(attempt_id)
         deadline = time.monotonic() + seconds
-        while (kept := self._files.is_kept()) and time.monotonic() < deadline:
+        while keeper and processes.is_alive(keeper):
+            if time.monotonic() > deadline:
+                return False
             time.sleep(_POLL)
-        return not kept
+        return True
 
-    def _stand_by(self, attempt_id: str, job: Json) -> None:
+    def _stand_by(self, attempt_id: str, job: Job) -> None:
         if job["standby"] and not job["wrapper"] and not self._standby:
-            self._standby = Keeper(self._bundle, f"{self._run_id}-{int(attempt_id.rpartition('-')[2]) + 1}", job)
+            next_number = int(attempt_id.rpartition("-")[2]) + 1
+            self._standby = Keeper(self._bundle, f"{self._run_id}-{next_number}", job)
 
     def _keeper_for(self, attempt_id: str) -> Keeper:
         if self._standby and self._standby.attempt_id == attempt_id and self._standby.is_alive():

@@ -2,26 +2,39 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import subprocess
 import sys
 import threading
 from contextlib import suppress
+from typing import IO, TypedDict
 
 from ..._common import processes, state
-from ..._common.findings import FleetError, Json
+from ..._common.findings import FleetError
+from ..protocol import Job, NodeRecord, RunNote
 from . import standby
 from .files import NodeFiles
 from .shared_memory import SharedMemory
 
 _LOOK_EVERY = 0.2
+_LOG_PUT_BACK = 1 << 20  # bytes
+
+
+class Launch(TypedDict):
+    run: str
+    id: str
+    command: list[str]
+    env: dict[str, str]
+    chdir: str | None
+    note: RunNote
 
 
 class Keeper:
     """The agent's end of one. With a `job`, it stands by until it is launched or dismissed."""
 
-    def __init__(self, bundle: str, attempt_id: str, job: Json | None = None) -> None:
+    def __init__(self, bundle: str, attempt_id: str, job: Job | None = None) -> None:
         self.attempt_id = attempt_id
         self._process = subprocess.Popen(
             [sys.executable, "-I", bundle, "keep"],
@@ -36,7 +49,7 @@ class Keeper:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def launch(self, launch: Json) -> None:
+    def launch(self, launch: Launch) -> None:
         self._send(launch)
         complaint = self._hang_up()
         threading.Thread(target=self._process.wait, daemon=True).start()
@@ -48,7 +61,7 @@ class Keeper:
         self._hang_up()
         self._process.wait()
 
-    def _send(self, message: Json | None) -> None:
+    def _send(self, message: Job | Launch | None) -> None:
         assert self._process.stdin
         self._process.stdin.write(json.dumps(message).encode() + b"\n")
         self._process.stdin.flush()
@@ -61,50 +74,102 @@ class Keeper:
             return self._process.stdout.read().decode(errors="replace").strip()
 
 
+def keeper_of(attempt_id: str) -> int | None:
+    """Its process id, found without the files that somebody may have deleted."""
+    for pid in processes.members(attempt_id):
+        command = processes.command_of(pid)
+        if command[-1:] == ["keep"] and "-I" in command and command[-2].endswith(".pyz"):
+            return pid
+    return None
+
+
 def keep() -> int:
     """Reads from stdin the job for which to stand by, if any, then the launch. Closes stdout once that is on record.
 
     The lock is held until the attempt's last process is gone, and with it whatever held a GPU.
     """
-    job = json.loads(sys.stdin.readline())
+    job: Job | None = json.loads(sys.stdin.readline())
     warm = standby.warm_up(job) if job else None
-    launch = json.loads(sys.stdin.readline() or "null")
+    launch: Launch | None = json.loads(sys.stdin.readline() or "null")
     if not launch:  # the agent has gone, or has no use for this keeper
         if warm:
             warm.kill()
             warm.wait()
         return 0
-    files, memory = NodeFiles(launch["run"]), SharedMemory(launch["id"])
+    memory = SharedMemory(launch["id"])
     # Orphans then come to this process, and stay findable even if they cleared their environment.
     processes.adopt_orphans()
-    with state.locked(files.lock), open(files.log(launch["id"]), "ab", buffering=0) as log:
-        attempt = {"id": launch["id"], "keeper": os.getpid()}
-        files.record(attempt)
-        os.dup2(log.fileno(), sys.stdout.fileno())
-        os.dup2(log.fileno(), sys.stderr.fileno())
-        ended = threading.Event()
-        watcher = threading.Thread(target=_watch, args=(memory, ended))
-        watcher.start()
-        exit_code = _run(launch, warm if warm and standby.set_off(warm, launch, log.name) else None)
-        with suppress(OSError):  # on a full disk, the release of the lock tells of the end
-            files.record({**attempt, "exit_code": exit_code})
-        ended.set()
-        watcher.join()
-        while processes.kill_all(launch["id"], spare=os.getpid(), patience=60):
-            pass
-        with suppress(ChildProcessError):
-            while True:
-                os.wait()
-        memory.remove_ours()
+    files = _AttemptFiles(launch)
+    os.dup2(files.log.fileno(), sys.stdout.fileno())
+    os.dup2(files.log.fileno(), sys.stderr.fileno())
+    ended = threading.Event()
+    watcher = threading.Thread(target=_watch, args=(memory, files, ended))
+    watcher.start()
+    if warm and not standby.set_off(warm, launch["command"], launch["env"], files.log.name):
+        warm = None
+    exit_code = _run(launch, warm)
+    ended.set()
+    watcher.join()
+    with suppress(OSError):  # on a full disk, the release of the lock tells of the end
+        files.note_end(exit_code)
+    processes.ask_ranks_to_end(launch["id"])  # they outlive a torchrun that was killed
+    while processes.kill_all(launch["id"], spare=os.getpid(), patience=60):
+        pass
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    memory.remove_ours()
     return 0
 
 
-def _watch(memory: SharedMemory, ended: threading.Event) -> None:
+class _AttemptFiles:
+    """The attempt's lock, record and log. They are put back if somebody deletes them."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._files = NodeFiles(launch["run"])
+        self._record = NodeRecord(id=launch["id"], keeper=os.getpid(), note=launch["note"])
+        self._log_path = self._files.log(launch["id"])
+        self._files.make_folder()
+        self._lock = self._locked()
+        self.log = open(self._log_path, "a+b", buffering=0)  # noqa: SIM115
+        self._files.record(self._record)
+
+    def put_back(self) -> None:
+        self._files.make_folder()
+        if not self._files.lock.exists():
+            self._lock = self._locked()
+        if not self._files.attempt.exists():
+            self._files.record(self._record)
+        if not os.path.lexists(self._log_path):  # the ranks still write to the deleted file
+            self._log_path.symlink_to(f"/proc/{os.getpid()}/fd/{self.log.fileno()}")
+
+    def note_end(self, exit_code: int) -> None:
+        with suppress(OSError):
+            self.put_back()
+            if self._log_path.is_symlink():
+                self._replace_link_by_log()
+        self._files.record({**self._record, "exit_code": exit_code})
+
+    def _replace_link_by_log(self) -> None:
+        """Only its end, as whoever deleted it wanted the space."""
+        size = os.fstat(self.log.fileno()).st_size
+        end = os.pread(self.log.fileno(), _LOG_PUT_BACK, max(size - _LOG_PUT_BACK, 0))
+        state.write_atomically(self._log_path, end)
+
+    def _locked(self) -> IO[str]:
+        lock = open(self._files.lock, "a")  # noqa: SIM115
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return lock
+
+
+def _watch(memory: SharedMemory, files: _AttemptFiles, ended: threading.Event) -> None:
     while not ended.wait(_LOOK_EVERY):
         memory.look()
+        with suppress(OSError):
+            files.put_back()
 
 
-def _run(launch: Json, warm: subprocess.Popen[bytes] | None) -> int:
+def _run(launch: Launch, warm: subprocess.Popen[bytes] | None) -> int:
     env = {**os.environ, **launch["env"]}
     try:
         torchrun = warm or subprocess.Popen(launch["command"], env=env, cwd=launch["chdir"], stdin=subprocess.DEVNULL)

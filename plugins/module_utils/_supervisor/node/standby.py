@@ -10,7 +10,7 @@ import shutil
 import subprocess
 from contextlib import suppress
 
-from ..._common.findings import Json
+from ..protocol import Job
 
 # pip and conda write the second form where a path would not do in the first.
 _INTERPRETER = re.compile(r"#!(?:/bin/sh\n'''exec' (.*python[\d.]*\"?) \"\$0\"|(.*python[\d.]*)\n)")
@@ -39,7 +39,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-def warm_up(job: Json) -> subprocess.Popen[bytes] | None:
+def warm_up(job: Job) -> subprocess.Popen[bytes] | None:
     """None if torchrun is not the plain script."""
     with suppress(OSError, ValueError):
         script = shutil.which(job["torchrun"], path=job["env"].get("PATH")) or ""
@@ -54,11 +54,12 @@ def warm_up(job: Json) -> subprocess.Popen[bytes] | None:
     return None
 
 
-def set_off(torchrun: subprocess.Popen[bytes], launch: Json, log: str) -> bool:
+def set_off(torchrun: subprocess.Popen[bytes], command: list[str], env: dict[str, str], log: str) -> bool:
     """False if it has died meanwhile."""
     assert torchrun.stdin
-    flags = dict(word.split("=", 1) for word in launch["command"][1:7])
+    flags = dict(word.split("=", 1) for word in command[1:7])
     master = flags["--node_rank"] != "0" and (flags["--master_addr"], int(flags["--master_port"]))
+    launch = {"command": command, "env": env, "log": log, "master": master}
     with suppress(OSError), torchrun.stdin:
-        torchrun.stdin.write(json.dumps({**launch, "log": log, "master": master}).encode() + b"\n")
+        torchrun.stdin.write(json.dumps(launch).encode() + b"\n")
     return torchrun.poll() is None

@@ -7,18 +7,28 @@ import secrets
 import shutil
 import subprocess
 from collections.abc import Collection
+from pathlib import Path
 
 from ..._common import processes
 from ..._common.findings import FleetError, Json
 from ..._common.text import last_line
 from ..._dataset.pinning import current_digests
 from ..._gpu.health.check import check
+from ..masking import masked, secrets_in
+from ..protocol import Job
 from ..torchrun import wrapped
 
 CUDA_PATIENCE = 300  # seconds; a wrapper may have an image to unpack
 
 
-def require_launchable(job: Json) -> None:
+def before_code_arrives(job: Job, code_folder: Path) -> Job:
+    """The job as it can be tried now. An attempt may still be running on the old code."""
+    code_folder.mkdir(parents=True, exist_ok=True)
+    is_in_code = Path(job["chdir"] or "").is_relative_to(code_folder)
+    return {**job, "chdir": str(code_folder)} if is_in_code else job
+
+
+def require_launchable(job: Job) -> None:
     program = (job["wrapper"] or [job["torchrun"]])[0]
     if job["chdir"] and not os.path.isdir(job["chdir"]):
         raise FleetError("chdir_missing", f"There is no folder {job['chdir']}.", "Create it, or correct chdir.")
@@ -39,21 +49,21 @@ def of_gpus(health_options: Json, our_pids: Collection[int]) -> Json:
     }
 
 
-def of_paths(job: Json, inputs: list[str]) -> Json:
+def of_paths(job: Job, inputs: list[str]) -> Json:
     return {
         "inputs": [path for path in inputs if _has_content(os.path.join(job["chdir"] or "", path))],
         "datasets": current_digests([*job["command"], *job["env"].values()]),
     }
 
 
-def cuda_problem(job: Json) -> str | None:
+def cuda_problem(job: Job) -> str | None:
     """Asks the job's own PyTorch, in the job's own environment, by way of a run that does nothing."""
     mark = f"probe-{secrets.token_hex(4)}"
     env = {**job["env"], processes.MARK: mark}
     command = [job["torchrun"], "--standalone", "--nproc_per_node=gpu", "--no-python", "true"]
     try:
         done = subprocess.run(
-            wrapped(job["wrapper"], command, env),
+            wrapped(job, command, env),
             env={**os.environ, **env},
             cwd=job["chdir"],
             stdin=subprocess.DEVNULL,
@@ -65,7 +75,7 @@ def cuda_problem(job: Json) -> str | None:
     except subprocess.TimeoutExpired:
         processes.kill_all(mark, spare=None, patience=5)
         return f"no answer in {CUDA_PATIENCE} s"
-    said = last_line(done.stdout.decode(errors="replace"))
+    said = last_line(masked(done.stdout.decode(errors="replace"), secrets_in(job["env"])))
     return (said or f"exit code {done.returncode}") if done.returncode else None
 
 

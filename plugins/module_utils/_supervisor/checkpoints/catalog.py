@@ -1,0 +1,116 @@
+"""A run's snapshots as its journal knows them: which to keep, where, and which to resume from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from .protocol import EMPTY_PART, Save, Shape
+
+_GENERATIONS_KEPT = 2
+
+
+class SafeCopy(TypedDict):
+    """What users are told of the newest save that would outlive any one host."""
+
+    saved_at: float
+    age: float
+    step: int | None
+    hosts: list[str]
+    shared: bool
+    folder: str
+
+
+@dataclass
+class Catalog:
+    folder: str
+    saves: list[Save] = field(default_factory=list)  # the oldest first
+    shapes: list[Shape] = field(default_factory=list)  # of the confirmed saves
+    rejected: list[int] = field(default_factory=list)  # generations that the script could not load
+    last_number: int = 0
+    shared: bool = False
+    has_seen_steps: bool = False
+    concluded: int = 0  # the last attempt whose files have been judged
+
+    @property
+    def candidates(self) -> list[Save]:
+        """Those to resume from, the newest first."""
+        return [save for save in reversed(self.saves) if save["generation"] not in self.rejected]
+
+    @property
+    def newest(self) -> Save | None:
+        return next(iter(self.candidates), None)
+
+    def numbered(self, number: int | None) -> Save | None:
+        return next((save for save in self.saves if save["number"] == number), None)
+
+    def add(self, save: Save) -> None:
+        self.saves.append(save)
+        self.last_number = save["number"]
+
+    def learn(self, saves: Iterable[Save]) -> None:
+        """Takes in what the hosts remember, for a journal that is new or was lost."""
+        by_number = {save["number"]: save for save in saves}
+        self.saves = [by_number[number] for number in sorted(by_number)]
+        self.last_number = max(by_number, default=0)
+
+    def prune(self, *, tight: bool = False) -> None:
+        """Keeps the newest save, the newest safe one and, unless `tight`, two confirmed ones."""
+        candidates = self.candidates
+        wanted = candidates[:1]
+        wanted += [save for save in candidates if save["safe"]][:1]
+        confirmed: dict[int, Save] = {}
+        for save in candidates:
+            if save["confirmed"]:
+                confirmed.setdefault(save["generation"], save)
+        wanted += list(confirmed.values())[: 0 if tight else _GENERATIONS_KEPT]
+        numbers = {save["number"] for save in wanted}
+        # A rejected save stays until a later one is made: the fault may have been in the code.
+        newest_number = max(numbers, default=0)
+        self.saves = [save for save in self.saves if save["number"] in numbers or save["number"] > newest_number]
+
+    def safe_copy(self, now: float) -> SafeCopy | None:
+        for save in self.candidates:
+            if save["safe"] and not is_empty(save):
+                return SafeCopy(
+                    saved_at=save["saved_at"],
+                    age=round(max(now - save["saved_at"], 0), 1),
+                    step=save["step"],
+                    hosts=holders_of(save),
+                    shared=self.shared,
+                    folder=self.folder,
+                )
+        return None
+
+
+def is_empty(save: Save) -> bool:
+    return all(part == EMPTY_PART for part in save["parts"])
+
+
+def holders_of(save: Save) -> list[str]:
+    return sorted({host for holders in save["holders"] for host in holders})
+
+
+def keepers_of_copy(
+    origin: str,
+    hosts: Sequence[str],
+    spares: Sequence[str],
+    racks: Mapping[str, str | None],
+    load: Counter[str],
+) -> list[str]:
+    """Who should keep the second copy of what `origin` wrote, the best first.
+
+    Another rack comes first, then the run's own hosts, then whoever keeps the fewest copies.
+    """
+    position = hosts.index(origin)
+    others = [*hosts[position + 1 :], *hosts[:position]]
+    others += [spare for spare in spares if spare not in hosts]
+    own_rack = racks.get(origin)
+
+    def drawback(host: str) -> tuple[bool, bool, int]:
+        in_another_rack = racks.get(host) not in (own_rack, None)
+        return not in_another_rack, host not in hosts, load[host]
+
+    return sorted(others, key=drawback)

@@ -1,0 +1,52 @@
+"""All that the supervisor does for checkpoint_dir, in the order of an attempt's life."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..journal import Attempt, Journal
+from ..nodes import Nodes
+from .catalog import Catalog
+from .folders import Folders
+from .protocol import Save
+from .recovery import Recovery
+from .snapshots import Report, Snapshots
+
+
+class CheckpointGuard:
+    def __init__(self, nodes: Nodes, journal: Journal, catalog: Catalog, report: Report) -> None:
+        self._catalog = catalog
+        self._folders = Folders(nodes, journal, catalog)
+        self._snapshots = Snapshots(self._folders, report)
+        self._recovery = Recovery(self._folders, self._snapshots, report)
+
+    async def before_launch(self, hosts: list[str]) -> Save:
+        """Returns the save that all of `hosts` now have. Raises Unready."""
+        return await self._recovery.before_launch(hosts)
+
+    async def while_training(self, attempt: Attempt, logged_step_at: Callable[[], float | None]) -> None:
+        """Runs until it is cancelled."""
+        if not self._catalog.saves:  # the run was adopted
+            await self._folders.open(attempt.hosts)
+            self._catalog.learn(save for each in self._folders.opened.values() for save in each["saves"])
+        await self._snapshots.follow(attempt, logged_step_at)
+
+    async def copy_aside(self, attempt: Attempt) -> str | None:
+        """Keeps for good the save that an attempt was given and did not use. Returns where."""
+        return await self._recovery.copy_aside(attempt)
+
+    async def after_attempt(self, attempt: Attempt, hosts: list[str], logged_step_at: float | None) -> None:
+        """`hosts` are those on which the attempt's ranks are known to be gone."""
+        if self._catalog.concluded < attempt.number:
+            await self._snapshots.conclude(attempt, hosts, logged_step_at)
+            self._recovery.after_failure(attempt)
+            self._catalog.concluded = attempt.number
+
+    async def after_run(self, hosts: list[str]) -> None:
+        """The last save is copied too, and the folder is free for another run."""
+        if hosts:
+            await self._snapshots.copy_newest(hosts)
+        await self._folders.call_each(list(self._folders.opened), "close")
+
+    async def close(self) -> None:
+        await self._folders.nodes.close()

@@ -1,0 +1,74 @@
+"""What a host remembers of its checkpoint folder from one request to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from ...._common import state
+from ...._common.findings import FleetError
+from ..protocol import CHUNK_BYTES, FORMAT, Entry, Role
+from .listing import Listing, Stat
+
+
+class Known(NamedTuple):
+    """A file whose content is known for as long as its `stat` stays the same."""
+
+    stat: Stat
+    entry: Entry
+    borrowed: bool  # a restore put it here, and another node rank wrote it
+
+
+class Extent(NamedTuple):
+    """Where in the folder a chunk lies."""
+
+    path: str
+    stat: Stat
+    offset: int
+    length: int
+
+
+@dataclass
+class Index:
+    files: dict[str, Known] = field(default_factory=dict)  # at the last snapshot or restore
+    baseline: Listing = field(default_factory=dict)  # at the last confirmed one
+    left: Listing | None = None  # when the last attempt ended, until the next restore
+    roles: dict[str, Role] = field(default_factory=dict)
+    boot: str = ""  # a power cut can spoil a file's content and leave its stat as it was
+
+    @classmethod
+    def read(cls, path: Path) -> Index:
+        """An index that is lost or damaged only costs some hashing."""
+        with suppress(FleetError, KeyError, TypeError, ValueError):
+            stored = state.load(path, FORMAT) or {}
+            files = {}
+            for name, (stat, entry, borrowed) in stored["files"].items():
+                files[name] = Known(Stat(*stat), entry, borrowed)
+            left = None if stored["left"] is None else _listing(stored["left"])
+            return cls(files, _listing(stored["baseline"]), left, stored["roles"], stored["boot"])
+        return cls()
+
+    def write(self, path: Path) -> None:
+        state.save(path, FORMAT, vars(self), durable=False)
+
+    def stats(self) -> Listing:
+        return {path: known.stat for path, known in self.files.items()}
+
+
+def extents_of(files: dict[str, Known]) -> Iterator[tuple[str, Extent]]:
+    for path, known in files.items():
+        for position, chunk in enumerate(known.entry["chunks"]):
+            offset = position * CHUNK_BYTES
+            length = min(CHUNK_BYTES, known.entry["size"] - offset)
+            yield chunk, Extent(path, known.stat, offset, length)
+
+
+def this_boot() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def _listing(stored: dict[str, list[object]]) -> Listing:
+    return {path: Stat._make(stat) for path, stat in stored.items()}

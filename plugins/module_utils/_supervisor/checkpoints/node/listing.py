@@ -1,0 +1,116 @@
+"""What is in the checkpoint folder now, and who is writing there."""
+
+from __future__ import annotations
+
+import os
+import stat
+import zipfile
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ..protocol import Kind
+
+STORE_SUFFIX = ".gpufleet"
+
+ZIP_MAGIC = b"PK\x03\x04"  # torch.save, numpy.savez and Keras write zip files
+
+
+class Stat(NamedTuple):
+    """Changes whenever the file does. The ctime is in it, as no script can set that back."""
+
+    kind: Kind
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    inode: int
+
+    @property
+    def changed_at(self) -> float:
+        """The latest time at which it may have been written. Lustre counts whole seconds."""
+        is_coarse = self.ctime_ns % 10**9 == 0
+        return self.ctime_ns / 1e9 + is_coarse
+
+    def is_same(self, other: Stat | None) -> bool:
+        """A folder is the same whatever happens in it."""
+        if other is None or self.kind != other.kind:
+            return False
+        return self.kind == "folder" or self == other
+
+
+Listing = dict[str, Stat]
+
+
+def stat_of(path: Path) -> Stat | None:
+    """None for what is gone, and for sockets, pipes and devices."""
+    try:
+        found = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    kinds: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+    kind = kinds.get(stat.S_IFMT(found.st_mode))
+    if kind is None:
+        return None
+    return Stat(kind, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+
+
+def scan(folder: Path, ignored: Collection[str]) -> Listing:
+    """By path within the folder. Links are not followed."""
+    listing: Listing = {}
+    pending = [""]
+    while pending:
+        parent = pending.pop()
+        try:
+            names = os.listdir(folder / parent)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        for name in names:
+            path = parent + name
+            if path in ignored or _is_never_saved(name):
+                continue
+            found = stat_of(folder / path)
+            if found is None:
+                continue
+            listing[path] = found
+            if found.kind == "folder":
+                pending.append(f"{path}/")
+    return listing
+
+
+def open_for_writing(folder: Path, pids: Iterable[int]) -> set[int]:
+    """The inodes that these processes have open for writing on the folder's file system.
+
+    They are told by inode, as a container knows a file by another path.
+    """
+    inodes = set()
+    with suppress(FileNotFoundError):
+        device = folder.stat().st_dev
+        for pid in pids:
+            for descriptor in _descriptors_of(pid):
+                with suppress(OSError):  # closed meanwhile
+                    is_writable = os.lstat(descriptor).st_mode & stat.S_IWUSR
+                    if is_writable and (found := os.stat(descriptor)).st_dev == device:
+                        inodes.add(found.st_ino)
+    return inodes
+
+
+def is_cut_short(path: Path) -> bool:
+    """Whether a file shows by its own format that its end is missing. Only a zip file can."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(len(ZIP_MAGIC)) == ZIP_MAGIC and not zipfile.is_zipfile(file)
+    except OSError:
+        return False
+
+
+def _is_never_saved(name: str) -> bool:
+    is_a_store = name.startswith(".") and name.endswith(STORE_SUFFIX)
+    return is_a_store or name == "lost+found" or name.startswith(".nfs")
+
+
+def _descriptors_of(pid: int) -> list[Path]:
+    try:
+        return list(Path(f"/proc/{pid}/fd").iterdir())
+    except OSError:
+        return []

@@ -1,0 +1,175 @@
+"""Describes one host's folder and ranks, for the supervisor to judge with all the others."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...._common import processes
+from ...node import observed
+from ...node.files import NodeFiles
+from .. import judging
+from ..merging import parents_of
+from ..protocol import Amount, Look, Role, Shape
+from . import listing
+from .index import Index
+from .listing import Listing
+from .roles import Roles
+
+_IDLE_HANDLE_SECONDS = 3  # of training without a write, after which an open file is not a save
+_USUAL_LAG = 0.005  # of a file's time behind its last write
+_MOST_PATTERNS = 200
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What an attempt's ranks have been doing on this host. Times are on its clock."""
+
+    attempt_id: str
+    ranks: list[observed.ObservedRank]
+    last_step_at: float | None
+    alive_until: float
+    has_exited: bool
+
+    @classmethod
+    def of(cls, files: NodeFiles, attempt_id: str, logged_step_ago: float | None) -> Activity:
+        """From the observer, or else from the log."""
+        ranks = observed.ranks_of(attempt_id)
+        steps = [rank.last_step_at for rank in ranks if rank.last_step_at is not None]
+        last_step_at = min(steps, default=None)
+        if last_step_at is None and logged_step_ago is not None:
+            last_step_at = time.time() - logged_step_ago
+        if ranks:
+            alive_until = min(rank.alive_at for rank in ranks)
+            has_exited = all(rank.has_exited for rank in ranks)
+        else:
+            log = listing.stat_of(files.log(attempt_id))
+            alive_until = log.mtime_ns / 1e9 if log else 0
+            has_exited = False
+        latest = files.latest()
+        has_exited |= latest.get("id") == attempt_id and latest.get("exit_code") == 0
+        return cls(attempt_id, ranks, last_step_at, alive_until, has_exited)
+
+    def steps_until(self, moment: float) -> int | None:
+        counts = [rank.steps_until(moment + _USUAL_LAG) for rank in self.ranks if rank.steps]
+        return min((count for count in counts if count is not None), default=None)
+
+
+class View:
+    """One listing of the folder, set against what the host remembers."""
+
+    def __init__(self, folder: Path, found: Listing, index: Index, roles: Roles) -> None:
+        self.folder = folder
+        self.found = found
+        self.roles = roles
+        self._index = index
+
+    def with_role(self, role: Role, files: Listing) -> Listing:
+        return {path: stat for path, stat in files.items() if self.roles.of(path, stat) == role}
+
+    def newer_than(self, earlier: Listing) -> Listing:
+        return {path: stat for path, stat in self.found.items() if not stat.is_same(earlier.get(path))}
+
+    def version(self) -> str:
+        waited_for = []
+        for path, stat in sorted(self.with_role("save", self.found).items()):
+            waited_for.append((path, None if stat.kind == "folder" else stat))
+        return hashlib.sha256(ascii(waited_for).encode()).hexdigest()[:16]
+
+    def without_new_since(self, moment: float) -> View:
+        """As it would be if no file had been added after then."""
+        kept = {}
+        for path, stat in self.found.items():
+            is_late = stat.changed_at > moment and self.roles.of(path, stat) != "log"
+            if path in self._index.files or not is_late:
+                kept[path] = stat
+        for path in self.with_role("save", kept):
+            kept.update({parent: self.found[parent] for parent in parents_of(path)})
+        kept = {path: stat for path, stat in kept.items() if kept.keys() >= set(parents_of(path))}
+        return View(self.folder, kept, self._index, self.roles)
+
+    def look(self, activity: Activity, clock_lead: float) -> Look:
+        """`clock_lead` is how far the file system's clock is ahead of this host's."""
+        now = time.time()
+        snapshot = self._index.stats()
+        changed = self.newer_than(snapshot)
+        saved = self.with_role("save", changed)
+        removed = self.with_role("save", snapshot).keys() - self.found.keys()
+        unconfirmed = self.with_role("save", self.newer_than(self._index.baseline))
+        files = {path: stat for path, stat in unconfirmed.items() if stat.kind != "folder"}
+        written_at = self._last_write(unconfirmed, has_removals=bool(removed))
+        if written_at is not None:
+            written_at -= clock_lead
+        began_at = min((stat.changed_at for stat in saved.values()), default=now) - clock_lead
+        outlived_by = activity.alive_until - (written_at or 0)
+        return Look(
+            version=self.version(),
+            changed=bool(saved or removed),
+            changed_bytes=sum(stat.size for stat in saved.values() if stat.kind == "file"),
+            status_changed=bool(self.with_role("status", changed)),
+            shape=_shape_of(files),
+            written_ago=_age(written_at, now),
+            stepped_ago=_age(activity.last_step_at, now),
+            steps_at_save=activity.steps_until(began_at),
+            unfinished=self._unfinished(saved, activity, clock_lead)[:_MOST_NAMED],
+            newest_file=max(files, key=lambda path: files[path].ctime_ns, default=None),
+            left_in_peace=activity.has_exited or outlived_by >= judging.QUIET_SECONDS,
+            seconds=0,
+        )
+
+    def _last_write(self, unconfirmed: Listing, *, has_removals: bool) -> float | None:
+        # A status file that is replaced by a rename changes its folder every time.
+        restless = {path.rpartition("/")[0] for path in self.with_role("status", self.found)}
+        times = [stat.changed_at for path, stat in unconfirmed.items() if path not in restless]
+        if has_removals and not times:
+            folders = {path: stat for path, stat in self.found.items() if stat.kind == "folder"}
+            if top := listing.stat_of(self.folder):
+                folders[""] = top
+            times = [stat.changed_at for path, stat in folders.items() if path not in restless]
+        return max(times, default=None)
+
+    def _unfinished(self, saved: Listing, activity: Activity, clock_lead: float) -> list[str]:
+        files = {path: stat for path, stat in saved.items() if stat.kind == "file"}
+        if not files:
+            return []
+        being_written = listing.open_for_writing(self.folder, processes.members(activity.attempt_id))
+        unfinished = []
+        for path, stat in files.items():
+            trained_since = (activity.last_step_at or 0) - (stat.changed_at - clock_lead)
+            is_idle = trained_since > _IDLE_HANDLE_SECONDS or path.endswith(".lock")
+            if (stat.inode in being_written and not is_idle) or listing.is_cut_short(self.folder / path):
+                unfinished.append(path)
+        return unfinished
+
+
+def of_ranks_alone(activity: Activity) -> Look:
+    """For a host that shares the folder with another, which looks at the files for both."""
+    return Look(
+        version="",
+        changed=False,
+        changed_bytes=0,
+        status_changed=False,
+        shape={},
+        written_ago=None,
+        stepped_ago=_age(activity.last_step_at, time.time()),
+        steps_at_save=None,
+        unfinished=[],
+        newest_file=None,
+        left_in_peace=activity.has_exited,
+        seconds=0,
+    )
+
+
+def _shape_of(files: Listing) -> Shape:
+    shape = judging.combined(
+        {judging.pattern_of(path): Amount(files=1, bytes=stat.size)} for path, stat in files.items()
+    )
+    largest_first = sorted(shape, key=lambda pattern: -shape[pattern]["bytes"])
+    return {pattern: shape[pattern] for pattern in largest_first[:_MOST_PATTERNS]}
+
+
+def _age(moment: float | None, now: float) -> float | None:
+    return None if moment is None else now - moment

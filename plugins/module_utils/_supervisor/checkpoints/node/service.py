@@ -1,0 +1,329 @@
+"""Answers the supervisor's requests about one host's checkpoint folder. Each can be repeated."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from ...._common.findings import FleetError
+from ...._common.network import own_address
+from ...node.files import NodeFiles
+from ...node.places import checkpoint_folder, working_folder
+from .. import judging, merging
+from ..protocol import (
+    EMPTY_PART,
+    Captured,
+    Edits,
+    Endpoint,
+    Look,
+    Opened,
+    Part,
+    Restored,
+    Save,
+    Session,
+)
+from . import capture, listing, looking, restoring, store
+from .capture import Pulse
+from .index import Index, Known, this_boot
+from .listing import Listing
+from .looking import Activity, View
+from .peers import ChunkServer
+from .roles import Roles
+from .sources import LocalChunks, Sources
+
+_CLOCK_NOISE = 0.05  # seconds; a smaller difference is the tick of a local file system's clock
+
+
+class CheckpointService:
+    def __init__(self, files: NodeFiles, run_id: str, session: Session, pulse: Pulse) -> None:
+        self.session = session
+        self._files = files
+        self._run_id = run_id
+        self._pulse = pulse
+        chdir = working_folder(files.run, session["chdir"], has_code=session["has_code"])
+        self._folder = checkpoint_folder(session["folder"], chdir)
+        self._ignored = set()
+        for path in session["ignored"]:
+            self._ignored.add(os.path.relpath(Path(chdir or "", path).resolve(), self._folder))
+        self._store = store.Store(self._folder, files.run)
+        self._local = LocalChunks(self._folder, self._store)
+        self._server = ChunkServer(session["address"] or own_address(), session["secret"], self._local.locate)
+        self._index_path = self._store.home / "index.json"
+        self._load_index()
+        self._clock_lead: float | None = None
+        self._captured: dict[str, Known] = {}  # by the last capture, committed or not
+        self._unflushed: set[str] = set()
+        self._cut_at: float | None = None  # files that were added later are left out
+        self._is_committed = True
+
+    def open(self, saves: list[Save]) -> Opened:
+        require_free(self._folder, self._files, self._run_id)
+        self._store.open(self._run_id)
+        disk = self._store.first_host_here(self.session["nonce"], self.session["host"])
+        if listing.stat_of(self._index_path) != self._index_stat:  # by a host that shares it
+            self._load_index()
+        remembered = self._store.saves()
+        parts = {part for save in (*saves, *remembered) for part in save["parts"]} - {EMPTY_PART}
+        return Opened(
+            path=str(self._folder),
+            disk=disk,
+            endpoint=self._server.endpoint,
+            saves=remembered,
+            parts=sorted(filter(self._local.has_whole, parts)),
+            stored=sorted(filter(self._local.has_stored, parts)),
+            other_runs=self._store.other_runs(),
+        )
+
+    def endpoint(self) -> Endpoint:
+        return self._server.endpoint
+
+    def look(self, attempt_id: str, logged_step_ago: float | None, at_files: bool, up_to_last_step: bool) -> Look:
+        """With `up_to_last_step`, this and the next capture leave out what was added after it."""
+        began = time.monotonic()
+        activity = Activity.of(self._files, attempt_id, logged_step_ago)
+        if not at_files:
+            return looking.of_ranks_alone(activity)
+        lead = self._file_systems_lead()
+        last_step_at = activity.last_step_at and activity.last_step_at + lead
+        self._cut_at = last_step_at - judging.CLOCK_TICK if last_step_at and up_to_last_step else None
+        view = self._view()
+        self._roles.watch(view.newer_than(self._index.baseline), time.time(), last_step_at)
+        look = view.look(activity, lead)
+        look["seconds"] = time.monotonic() - began
+        return look
+
+    def capture(self, version: str | None, saves: list[Save], written: bool) -> Captured:
+        """This host's part of the folder, if that still has the `version` of the last look."""
+        self._store.open(self._run_id)
+        view = self._view()
+        if version not in (None, view.version()):
+            return Captured(part=None, no_room=None)
+        known, unread = self._sort_by_need(view)
+        if not self._is_committed:  # the last capture came to nothing
+            self._store.prune(saves, store.chunks_in(_own_part(known)))
+        self._is_committed = False
+        needed = sum(stat.size for stat in unread.values() if stat.kind == "file")
+        no_room = self._store.lack_of_room(needed, reserve=needed)
+        reader = capture.Reader(self._folder, None if no_room else self._store, self._pulse)
+        try:
+            for path, stat in unread.items():
+                earlier = self._index.files.get(path)
+                is_as_before = earlier is not None and stat.is_same(earlier.stat)
+                by_script = earlier.entry["written"] if earlier and is_as_before else written
+                role = self._roles.of(path, stat)
+                known[path] = reader.read(path, stat, role, written=by_script)
+        except capture.Changed:
+            return Captured(part=None, no_room=None)
+        finally:
+            self._captured = known
+            self._unflushed |= reader.new_chunks
+        if not no_room and not reader.is_storing:
+            no_room = f"The disk of {self._store.root} is full."
+        return Captured(part=self._keep_part_list(known), no_room=no_room)
+
+    def commit(self, saves: list[Save], captured: bool, confirmed: bool) -> None:
+        """Takes the supervisor's list of saves, and with `captured`, the last capture as the newest."""
+        if captured and not self._is_committed:
+            self._index.files = self._captured
+            self._index.boot = this_boot()
+            self._local.note_files(self._captured)
+            self._is_committed = True
+        if confirmed:
+            self._index.baseline = self._index.stats()
+            self._roles.note_confirmed_save()
+        with _unless_full():
+            self._store.write_saves(saves)
+        self._write_index()
+
+    def tidy(self, saves: list[Save]) -> None:
+        """What can wait until the save is on a second host."""
+        self._store.prune(saves)
+        self._is_committed = True
+        with _unless_full():
+            self._store.write_saves(saves)
+            self._store.flush(self._unflushed)
+        self._unflushed = set()
+
+    def keep_copy(self, part_id: str, endpoints: list[Endpoint], saves: list[Save]) -> None:
+        """Fetches what this host lacks of a part. When this returns, it is checked and on the disk."""
+        self._store.open(self._run_id)
+        with closing(self._sources({part_id: endpoints})) as sources:
+            part = sources.part(part_id)
+            self._store.prune(saves, store.chunks_in(part))
+            present = self._store.chunks()
+            lacking = [chunk for chunk in store.chunks_in(part) if chunk not in present]
+            needed = store.bytes_of(part, lacking)
+            if lack := self._store.lack_of_room(needed, reserve=needed):
+                raise FleetError("checkpoint_disk_full", lack, "Free some space.")
+            capture.in_threads(lambda chunk: self._store.put(chunk, sources.chunk(chunk), durable=True), lacking)
+            self._store.put(part_id, sources.part_lists[part_id], durable=True)
+        self._store.write_saves(saves)
+
+    def drop_damaged(self, part_id: str) -> None:
+        for chunk in store.chunks_in(self._store.part(part_id) or {}):
+            self._pulse()
+            self._store.get(chunk)
+
+    def note_end(self) -> None:
+        """Whatever changes from now until the next launch was changed by hand."""
+        self._cut_at = None
+        self._index.left = self._view().found
+        self._write_index()
+
+    def edits(self) -> Edits:
+        self._cut_at = None
+        left = self._index.left
+        if left is None:
+            return Edits(removed=[], written=[], emptied=False)
+        view = self._view()
+        logs = view.with_role("log", {**left, **view.found})
+        written = []
+        for path, stat in view.found.items():
+            before = left.get(path)
+            # Not by ctime or inode, which a chown or a new mount changes too.
+            is_as_left = before is not None and (stat.kind == "folder" or stat[:3] == before[:3])
+            if not is_as_left and path not in logs:
+                written.append(path)
+        # To remove the copy of another host's file is no wish to be rid of the original.
+        borrowed = {path for path, known in self._index.files.items() if known.borrowed}
+        removed = sorted(left.keys() - view.found.keys() - logs.keys() - borrowed)
+        files = [path for path, stat in view.found.items() if stat.kind != "folder"]
+        if removed and set(files) <= logs.keys():
+            return Edits(removed=[], written=[], emptied=True)
+        return Edits(removed=removed, written=written, emptied=False)
+
+    def restore(
+        self,
+        save: Save,
+        own_parts: list[int],
+        endpoints: dict[str, list[Endpoint]],
+        leave_out: list[str],
+        leave_alone: list[str],
+    ) -> Restored:
+        self._cut_at = None
+        known = self._index.files if self._index.boot == this_boot() else {}
+        with closing(self._sources(endpoints)) as sources:
+            parts = [sources.part(part_id) for part_id in save["parts"]]
+            wanted = merging.without(merging.folder_for(parts, own_parts), leave_out)
+            restore = restoring.Restore(self._view(), self._store, known, self._pulse)
+            restored = restore.to(wanted, sources.chunk, leave_alone)
+        self._local.part_lists = sources.part_lists
+        self._remember(wanted)
+        return restored
+
+    def copy_aside(self, save: Save, endpoints: dict[str, list[Endpoint]]) -> str:
+        """Writes the save as plain files where nothing prunes them, and returns that place."""
+        place = self._store.new_aside(f"step-{save['step']}")
+        with closing(self._sources(endpoints)) as sources:
+            parts = [sources.part(part_id) for part_id in save["parts"]]
+            wanted = merging.folder_for(parts, own_parts=[0])
+            entries = {path: each.entry for path, each in wanted.items()}
+            restoring.build(entries, self._store, place, sources.chunk)
+        return str(place)
+
+    def close(self) -> None:
+        self._store.close()
+
+    def _load_index(self) -> None:
+        self._index_stat = listing.stat_of(self._index_path)
+        self._index = Index.read(self._index_path)
+        self._roles = Roles(self._folder, self._index.roles)
+        self._local.note_files(self._index.files)
+
+    def _write_index(self) -> None:
+        with _unless_full():
+            self._index.write(self._index_path)
+        self._index_stat = listing.stat_of(self._index_path)
+
+    def _view(self) -> View:
+        found = listing.scan(self._folder, self._ignored)
+        view = View(self._folder, found, self._index, self._roles)
+        return view if self._cut_at is None else view.without_new_since(self._cut_at)
+
+    def _sources(self, endpoints: dict[str, list[Endpoint]]) -> Sources:
+        return Sources(self._local, endpoints, self.session["secret"], self._pulse)
+
+    def _sort_by_need(self, view: View) -> tuple[dict[str, Known], Listing]:
+        """The files that need no reading, and those that do."""
+        stored = self._store.chunks()
+        known: dict[str, Known] = {}
+        unread: Listing = {}
+        for path, stat in view.found.items():
+            role = self._roles.of(path, stat)
+            if not capture.is_worth_keeping(stat, role):
+                continue
+            for earlier in (self._index.files.get(path), self._captured.get(path)):
+                if earlier is None or earlier.stat != stat:
+                    continue
+                if earlier.borrowed or stored.issuperset(earlier.entry["chunks"]):
+                    known[path] = earlier._replace(entry={**earlier.entry, "role": role})
+                    break
+            else:
+                unread[path] = stat
+        return known, unread
+
+    def _keep_part_list(self, files: dict[str, Known]) -> str:
+        part = _own_part(files)
+        if not part:
+            return EMPTY_PART
+        content = store.packed(part)
+        part_id = store.digest_of(content)
+        self._local.part_lists = {part_id: content}  # in case the disk is full
+        with _unless_full():
+            self._store.put(part_id, content, durable=False)
+        self._unflushed.add(part_id)
+        return part_id
+
+    def _remember(self, wanted: dict[str, merging.Wanted]) -> None:
+        """The folder now holds the save, and whatever differs later is the script's work."""
+        self._index.files = {}
+        for path, stat in listing.scan(self._folder, self._ignored).items():
+            entry, borrowed = wanted.get(path, (None, False))
+            if entry is None:
+                continue
+            if entry["role"] != "save":
+                self._index.roles[path] = entry["role"]
+            if self._roles.of(path, stat) != "log":  # a log was left as it is
+                self._index.files[path] = Known(stat, entry, borrowed)
+        self._index.baseline = self._index.stats()
+        self._index.left = None
+        self._index.boot = this_boot()
+        self._captured = {}
+        self._local.note_files(self._index.files)
+        self._write_index()
+
+    def _file_systems_lead(self) -> float:
+        """A network file system stamps files by its server's clock."""
+        if self._clock_lead is None:
+            self._clock_lead = 0
+            with suppress(OSError):
+                os.utime(self._store.home)
+                lead = self._store.home.stat().st_ctime - time.time()
+                self._clock_lead = lead if abs(lead) > _CLOCK_NOISE else 0
+        return self._clock_lead
+
+
+def require_free(folder: Path, files: NodeFiles, run_id: str) -> None:
+    """Refuses a folder that another live run saves to, with a supervisor or without one."""
+    store.require_not_in_use(folder, files.run, run_id)
+    for other_run in files.other_runs():
+        note = NodeFiles(other_run).latest().get("note")
+        if note and note["checkpoint_folder"] == str(folder):
+            raise store.in_use(folder, other_run)
+
+
+def _own_part(files: dict[str, Known]) -> Part:
+    return {path: known.entry for path, known in files.items() if not known.borrowed}
+
+
+@contextmanager
+def _unless_full() -> Iterator[None]:
+    """On a full disk this process still remembers, and a second host can still take a copy."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in capture.DISK_FULL:
+            raise

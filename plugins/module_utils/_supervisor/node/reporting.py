@@ -1,0 +1,125 @@
+"""Follows one attempt on a node: whether it runs, what its log says, and what its ranks count."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..._common import processes
+from ..._common.findings import FleetError
+from ..._training_log.crash_log import CrashLog
+from .. import masking
+from ..protocol import Job, Report
+from . import observed, survey
+from .files import NodeFiles
+from .keeper import keeper_of
+from .log_follower import LogFollower
+
+_POLL = 0.02  # seconds
+_FIRST_STEPS = 2  # each is reported at once, as they end the time for starting up
+
+
+class State(NamedTuple):
+    launched: bool
+    running: bool
+    exit_code: int | None
+
+
+class Reporter:
+    def __init__(self, files: NodeFiles, attempt_id: str, job: Job) -> None:
+        self.attempt_id = attempt_id
+        self._files = files
+        self._secrets = masking.secrets_in(job["env"])
+        log = CrashLog(job["nan_pattern"], job["progress_pattern"])
+        self._follower = LogFollower(files.log(attempt_id), log, self._secrets)
+        self._closing_since: float | None = None
+        self._keep_fingerprints()
+
+    def report(self, job: Job, seconds: float, is_wanted: Callable[[], bool]) -> Report:
+        """As soon as the attempt has ended or made a first step, or after `seconds`."""
+        deadline = time.monotonic() + seconds
+        follower = self._follower
+        is_starting = self._steps_seen() < _FIRST_STEPS
+        at_first = (follower.log.step, self._steps_seen())
+        while (state := self._state()).running and time.monotonic() < deadline and not is_wanted():
+            if is_starting and (follower.log.step, self._steps_seen()) != at_first:
+                break
+            time.sleep(_POLL)
+        if not self._files.masks.exists():
+            self._keep_fingerprints()
+
+        # The log first: a step that it shows has then been counted too.
+        follower.catch_up(to_the_end=not state.running)
+        ranks = observed.ranks_of(self.attempt_id)
+        cause, evidence = follower.log.cause()
+        advanced_after = follower.advanced_after
+        return Report(
+            launched=state.launched,
+            running=state.running,
+            exit_code=state.exit_code,
+            ranks=[rank.report() for rank in ranks],
+            frozen=[] if seconds else processes.frozen(self.attempt_id),
+            heartbeat=survey.modified(job["heartbeat_file"], job["chdir"]),
+            done_file=survey.modified(job["done_file"], job["chdir"]) is not None,
+            log=str(follower.path),
+            log_size=follower.size,
+            step=follower.log.step,
+            first_step=follower.log.first_step,
+            resumed_step=follower.log.resumed_step,
+            loss=follower.log.loss,
+            progress=follower.log.progress,
+            advances=follower.log.advances,
+            advanced_within=None if advanced_after is None else time.monotonic() - advanced_after,
+            nan=follower.log.reports_nan,
+            cause=cause,
+            evidence=evidence or follower.last_line,
+            warning=follower.warning,
+        )
+
+    def _steps_seen(self) -> int:
+        counted = [rank.steps for rank in observed.ranks_of(self.attempt_id)]
+        return max([self._follower.log.advances, *counted])
+
+    def _state(self) -> State:
+        is_kept = self._files.is_kept()
+        latest = self._files.latest()
+        self._follower.catch_up()
+        self._end_closing_ranks()
+        is_on_record = latest.get("id") == self.attempt_id
+        exit_code = latest.get("exit_code") if is_on_record else None
+        if exit_code is None and not (is_kept and is_on_record):
+            return self._state_without_files(is_on_record)
+        if exit_code is None and self._follower.torchrun_gave_up:
+            self._follower.torchrun_gave_up = not processes.ranks_of(self.attempt_id)
+            if self._follower.torchrun_gave_up:
+                exit_code = 1  # it takes a second more to exit
+        if exit_code == 0 and self._files.was_interrupted(self.attempt_id):
+            exit_code = -signal.SIGTERM
+        return State(launched=True, running=exit_code is None, exit_code=exit_code)
+
+    def _state_without_files(self, was_on_record: bool) -> State:
+        """The attempt may be alive though its files were deleted."""
+        if keeper_of(self.attempt_id):
+            self._files.make_folder()  # for the keeper's last word
+            return State(launched=True, running=True, exit_code=None)
+        latest = self._files.latest()  # it may have said that just now
+        if latest.get("id") == self.attempt_id:
+            return State(launched=True, running=False, exit_code=latest.get("exit_code"))
+        return State(launched=was_on_record, running=False, exit_code=None)
+
+    def _end_closing_ranks(self) -> None:
+        """torchrun would wait 30 s for a rank that handles its SIGTERM and then hangs in a collective."""
+        if not self._follower.closing:
+            return
+        self._closing_since = self._closing_since or time.monotonic()
+        if time.monotonic() - self._closing_since >= processes.GRACE:
+            left = self._follower.closing.intersection(processes.ranks_of(self.attempt_id))
+            processes.send(sorted(left), signal.SIGKILL)
+            self._follower.closing.clear()
+
+    def _keep_fingerprints(self) -> None:
+        with suppress(OSError, FleetError):
+            self._files.add_fingerprints(masking.fingerprints_of(self._secrets, self._files.run))

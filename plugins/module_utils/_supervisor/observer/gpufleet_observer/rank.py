@@ -1,0 +1,121 @@
+"""Counts a rank's optimizer steps and collectives from inside its process.
+
+Nothing here may raise into the script, import PyTorch or print.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from . import counters, pytorch
+
+_LOOK_EVERY = 0.5  # seconds
+
+
+def start() -> None:
+    path = os.environ[counters.PREFIX_VARIABLE] + os.environ["RANK"]
+    observer = Observer(counters.claim(path))
+    os.register_at_fork(after_in_child=observer.leave)
+    atexit.register(observer.finish)
+    sys.meta_path.insert(0, _ImportWatcher(observer))
+    observer.thread.start()
+
+
+class Observer:
+    def __init__(self, cells: memoryview) -> None:
+        self.thread = threading.Thread(target=self._watch, name="gpufleet-observer", daemon=True)
+        self._cells = cells
+        self._cells[counters.EXITED] = 0
+        self._finished = threading.Event()
+        self._in_this_step: set[int] = set()  # the optimizers that have stepped, by id
+        self._has_loaded_tensors = False
+        self._had_state = False
+        self._torch: Any = None
+        self._is_rank = True
+
+    def hook_pytorch(self) -> None:
+        with suppress(Exception):
+            self._torch = sys.modules["torch"]
+            pytorch.hook_optimizers(self._before_step, self._after_step)
+            pytorch.hook_loading(self._note_load)
+
+    def leave(self) -> None:
+        """A forked child, such as a data loader worker, shares the cells and must not count."""
+        self._is_rank = False
+
+    def finish(self) -> None:
+        if self._is_rank:
+            # A thread that is in PyTorch while Python shuts down can abort the process.
+            self._finished.set()
+            self.thread.join(_LOOK_EVERY)
+            self._cells[counters.EXITED] = 1
+
+    def _note_load(self) -> None:
+        self._has_loaded_tensors = True
+
+    def _before_step(self, optimizer: Any, _args: Any, _kwargs: Any) -> None:
+        if pytorch.is_compiling(self._torch):
+            return
+        if self._is_rank and not self._cells[counters.STEPS]:
+            with suppress(Exception):
+                self._had_state = pytorch.has_state(optimizer)
+
+    def _after_step(self, optimizer: Any, _args: Any, _kwargs: Any) -> None:
+        # A traced counter would force a new compilation at every step.
+        if pytorch.is_compiling(self._torch):
+            return
+        if not self._is_rank:
+            return
+        # Several optimizers make one step together. The next begins when one of them steps again.
+        if self._in_this_step and id(optimizer) not in self._in_this_step:
+            self._in_this_step.add(id(optimizer))
+            return
+        self._in_this_step = {id(optimizer)}
+        step = self._cells[counters.STEPS] + 1
+        now = time.time_ns()
+        if step == 1:
+            self._cells[counters.FIRST_STEP_AT] = now
+            with suppress(Exception):
+                self._note_start(optimizer)
+        self._cells[counters.cell_of_step(step)] = now
+        self._cells[counters.STEPS] = step
+
+    def _note_start(self, optimizer: Any) -> None:
+        """The count starts anew in each process. The optimizer's state tells if training does."""
+        counted = pytorch.steps_in_state(optimizer)
+        may_have_loaded_weights = self._has_loaded_tensors or pytorch.has_other_loaders()
+        if counted is not None and counted > 1:
+            self._cells[counters.START_STEP] = counted - 1
+            self._cells[counters.START] = counters.START_RESUMED
+        elif counted is None and self._had_state:
+            self._cells[counters.START] = counters.START_RESUMED
+        elif pytorch.has_state(optimizer) and not may_have_loaded_weights:
+            self._cells[counters.START] = counters.START_FRESH
+
+    def _watch(self) -> None:
+        while True:
+            self._cells[counters.ALIVE_AT] = time.time_ns()
+            self._cells[counters.USES_TRAINKIT] = "trainkit.checkpoint" in sys.modules
+            with suppress(Exception):
+                self._cells[counters.COLLECTIVES] = pytorch.collectives()
+            if self._finished.wait(_LOOK_EVERY):
+                return
+
+
+class _ImportWatcher:
+    """Hooks PyTorch while the script imports it, so that no step is missed. It finds no module."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._is_hooked = False
+
+    def find_spec(self, *_arguments: Any, **_keywords: Any) -> None:
+        if not self._is_hooked and pytorch.has_optimizers():
+            self._is_hooked = True
+            self._observer.hook_pytorch()
