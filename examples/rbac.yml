@@ -53,8 +53,9 @@ metadata:
   name: gpufleet-train
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
-  # A supervised run's placeholders. The rest is for jobs.
+  # A supervised run's placeholders, and the Jobs that keep them. The rest is for training jobs.
   - {apiGroups: [""], resources: [pods], verbs: [list, create, patch, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, create, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   - {apiGroups: [""], resources: [namespaces, pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create, delete]}

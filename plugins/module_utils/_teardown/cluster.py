@@ -8,7 +8,7 @@ from collections.abc import Collection
 from .._common.findings import Finding, Json
 from .._common.text import some
 from .._gpu.mig import rollout
-from .._kube import kinds
+from .._kube import holds, kinds
 from .._kube.api import MANAGED_BY, MANAGER, Api, all_if_installed, in_parallel
 from .._kube.kinds import Kind, title_of
 from .._kube.label_plan import manager_of
@@ -22,7 +22,6 @@ from .._scheduling.jobs.submission import delete_job
 from .._scheduling.queue import gangs_in
 from .._scheduling.runtime import gang_of_runtime, jobs_using
 from .._scheduling.workload import DATASET_SCOPE
-from .._supervisor.placeholder import LABEL as PLACEHOLDER
 
 _OURS = f"{MANAGED_BY}={MANAGER},!{ADOPTED}"
 _PLAIN = (kinds.JOB, kinds.SERVICE, kinds.POD_GROUP, kinds.COMMAND, kinds.HYPERNODE, kinds.SECRET, kinds.PRIORITY_CLASS)
@@ -50,7 +49,8 @@ class ClusterTeardown:
             self._remove_unless_used(kinds.CONFIG_MAP, config_map, users)
         for kind in (*_PLAIN, *([kinds.CLAIM] if self._options["checkpoints"] else [])):
             for each in self._ours(kind):
-                self._remove(kind, each)
+                if holds.LABEL not in each["metadata"]["labels"]:  # those go with their node
+                    self._remove(kind, each)
         self._remove_queues(needed)
         restored = scheduler_config.restore(self._api, self._options, check_mode=self._check_mode)
         self.removed += ["the changes to Volcano's configuration"] * restored["changed"]
@@ -58,9 +58,7 @@ class ClusterTeardown:
 
     def clear_nodes(self, names: Collection[str]) -> None:
         """The MIG layout stays, as removing its label would repartition the GPUs."""
-        for pod in self._api.each(kinds.POD, labelSelector=f"{_OURS},{PLACEHOLDER}"):
-            if pod["spec"]["nodeName"] in names:
-                self._remove(kinds.POD, pod)
+        self._remove_placeholders(names)
         nodes = [node for node in self._api.each(kinds.NODE) if node["metadata"]["name"] in names]
         by_scope: dict[str, Json] = {}
         for node in nodes:
@@ -79,6 +77,16 @@ class ClusterTeardown:
             self.removed.append(f"the quarantine of {some(held)}")
             message = f"{some(held)} failed an NCCL check, and will take pods again."
             self.findings.append(Finding("quarantine_lifted", message, "Cordon them if they should not.", "warning"))
+
+    def _remove_placeholders(self, nodes: Collection[str]) -> None:
+        selector = f"{_OURS},{holds.LABEL}"
+        for job in self._api.each(kinds.JOB, labelSelector=selector):
+            if holds.node_of(job["spec"]["template"]["spec"]) in nodes:
+                self._remove(kinds.JOB, job)
+        for pod in self._api.each(kinds.POD, labelSelector=selector):
+            goes_with_its_job = bool(pod["metadata"].get("ownerReferences"))
+            if holds.node_of(pod["spec"]) in nodes and not goes_with_its_job:
+                self._remove(kinds.POD, pod)
 
     def _remove_runtimes(self) -> _Needs:
         """Returns what those that stay still need."""

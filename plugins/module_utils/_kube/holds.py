@@ -1,0 +1,234 @@
+"""A placeholder as Kubernetes has it: a pod with a node's GPUs, and the Job that keeps it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .._common.findings import Json
+from .api import MANAGED_BY, MANAGER, Api
+from .kinds import JOB, POD, Kind
+from .pods import without_empty
+
+LABEL = "gpufleet.ops/placeholder"
+SELECTOR = "gpufleet.ops/placeholder-job"  # the label by which a Job adopts a pod
+OURS = f"{LABEL},{MANAGED_BY}={MANAGER}"
+
+_RUN = "run.gpufleet.ops/"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_HAS_A_RUN = 'set -- /holds/*; [ -e "$1" ]'
+# It ignores SIGTERM. So an evicted pod holds the GPUs through its grace period, during which the
+# Job waits out its back-off (10 s, doubling with each loss) and makes the next one.
+_SCRIPT = f'trap "" TERM; while {_HAS_A_RUN}; do sleep 2; done'
+_GRACE_SECONDS = 30
+_NEVER_GIVE_UP = 2**31 - 1
+_KEEP_FINISHED_SECONDS = 600
+_FINISHED = ("Succeeded", "Failed")
+_STARTING = ("ContainerCreating", "PodInitializing")
+
+
+@dataclass
+class Placeholder:
+    """What one node has. Pods that failed stay until their Job is deleted."""
+
+    job: Json | None = None
+    pods: list[Json] = field(default_factory=list)
+
+    @property
+    def runs(self) -> dict[str, str]:
+        """The annotations that name the runs which use it."""
+        runs = {}
+        if self.job:
+            runs.update(runs_of(self.job))
+        for each in self.pods:
+            is_being_removed = each["metadata"].get("deletionGracePeriodSeconds") == 0
+            if not is_being_removed:
+                runs.update(runs_of(each))
+        return runs
+
+    def unfinished_pods(self) -> list[Json]:
+        return [each for each in self.pods if each["status"]["phase"] not in _FINISHED]
+
+    def holding_pod(self) -> Json | None:
+        """The pod that is bound to the node and is not ending."""
+        for each in self.unfinished_pods():
+            is_ending = "deletionTimestamp" in each["metadata"] or _has_exited_well(each)
+            if each["spec"].get("nodeName") and not is_ending:
+                return each
+        return None
+
+    def ended_by_itself(self) -> bool:
+        return any(map(_has_exited_well, self.pods))
+
+    def why_not_holding(self) -> str:
+        if not self.pods:
+            return "It has no pod."
+        newest = max(self.pods, key=_recency)
+        name = newest["metadata"]["name"]
+        status = newest["status"]
+        if _has_exited_well(newest):
+            return f"The pod {name} ended, as it found no run in its folder."
+        if status["phase"] == "Failed":
+            return f"The pod {name} failed: {status.get('message', 'no reason was given')}"
+        if "deletionTimestamp" in newest["metadata"]:
+            return f"The pod {name} is being deleted."
+        for condition in status.get("conditions", []):
+            if condition["type"] == "PodScheduled" and condition.get("message"):
+                return f"The pod {name} cannot be scheduled: {condition['message']}"
+        return f"The pod {name} has not been scheduled."
+
+
+def by_node(jobs: list[Json], pods: list[Json]) -> dict[str, Placeholder]:
+    placeholders: dict[str, Placeholder] = defaultdict(Placeholder)
+    for each in jobs:
+        placeholders[node_of(each["spec"]["template"]["spec"])].job = each
+    for each in pods:
+        placeholders[node_of(each["spec"])].pods.append(each)
+    return dict(placeholders)
+
+
+def node_of(spec: Json) -> str:
+    if spec.get("nodeName"):
+        return str(spec["nodeName"])
+    terms = spec["affinity"]["nodeAffinity"][_REQUIRED]["nodeSelectorTerms"]
+    return str(terms[0]["matchFields"][0]["values"][0])
+
+
+def run_key(run: str) -> str:
+    return _RUN + _digest(run)[:8]
+
+
+def runs_of(thing: Json) -> dict[str, str]:
+    annotations = thing["metadata"].get("annotations", {})
+    return {key: run for key, run in annotations.items() if key.startswith(_RUN)}
+
+
+def annotate(api: Api, kind: Kind, thing: Json, annotations: Mapping[str, str | None]) -> None:
+    metadata = thing["metadata"]
+    patch = {"metadata": {"annotations": annotations}}
+    api.merge(kind, metadata["name"], patch, metadata["namespace"])
+
+
+def has_finished(job: Json) -> bool:
+    """Whether it will make no more pods."""
+    if job["status"].get("succeeded"):
+        return True
+    for condition in job["status"].get("conditions", []):
+        if condition["type"] in ("Complete", "Failed") and condition["status"] == "True":
+            return True
+    return False
+
+
+def is_running(pod: Json) -> bool:
+    return bool(_container_status(pod).get("started"))
+
+
+def start_failure(pod: Json) -> str | None:
+    """Why the container cannot start, such as an image that cannot be pulled."""
+    waiting = _container_state(pod).get("waiting", {})
+    reason = waiting.get("reason")
+    if not reason or reason in _STARTING:
+        return None
+    return f"{reason}: {waiting.get('message', 'no message')}"
+
+
+def labels(node: str) -> dict[str, str]:
+    return {MANAGED_BY: MANAGER, LABEL: "true", SELECTOR: _job_name(node)}
+
+
+def pod_spec(node: str, gpus: Json, folder: str, options: Json) -> Json:
+    container = {
+        "name": "hold",
+        "image": options["image"],
+        "command": ["sh", "-c", _SCRIPT],
+        # A container that exits at once reads as running for a moment, but never as started.
+        "startupProbe": {
+            "exec": {"command": ["sh", "-c", _HAS_A_RUN]},
+            "periodSeconds": 1,
+            "timeoutSeconds": 10,
+            "failureThreshold": 60,
+        },
+        "resources": {
+            "requests": {"cpu": "1m", "memory": "8Mi", **gpus},
+            "limits": {"memory": "64Mi", **gpus},
+        },
+        "volumeMounts": [{"name": "holds", "mountPath": "/holds", "readOnly": True}],
+    }
+    # Not nodeName. While the device plugin is away, the kubelet would fail one pod after another
+    # and the Job's back-off would grow to 10 minutes. The scheduler keeps one pod waiting.
+    on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    spec = {
+        "affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [on_node]}}},
+        "restartPolicy": "OnFailure",
+        "terminationGracePeriodSeconds": _GRACE_SECONDS,
+        "automountServiceAccountToken": False,
+        "tolerations": [{"operator": "Exists"}],  # the ranks stay through a taint, so this must
+        "priorityClassName": options["priority_class"],
+        "runtimeClassName": options["runtime_class"],
+        "imagePullSecrets": [{"name": name} for name in options["image_pull_secrets"]],
+        "containers": [container],
+        "volumes": [{"name": "holds", "hostPath": {"path": folder, "type": "Directory"}}],
+    }
+    return without_empty(spec)
+
+
+def pod(node: str, spec: Json, runs: dict[str, str], options: Json) -> Json:
+    metadata = {
+        "generateName": f"{_job_name(node)}-",
+        "namespace": options["namespace"],
+        "labels": labels(node),
+        "annotations": runs,
+    }
+    return POD.manifest(metadata, spec=spec)
+
+
+def job(node: str, spec: Json, runs: dict[str, str], options: Json) -> Json:
+    metadata = {
+        "name": _job_name(node),
+        "namespace": options["namespace"],
+        "labels": labels(node),
+        "annotations": runs,
+    }
+    job_spec = {
+        "completions": 1,
+        "backoffLimit": _NEVER_GIVE_UP,
+        "ttlSecondsAfterFinished": _KEEP_FINISHED_SECONDS,
+        "manualSelector": True,
+        "selector": {"matchLabels": {SELECTOR: _job_name(node)}},
+        "template": {"metadata": {"labels": labels(node)}, "spec": spec},
+    }
+    return JOB.manifest(metadata, spec=job_spec)
+
+
+def _job_name(node: str) -> str:
+    """Short enough for a label's value, and for a pod's name after it."""
+    readable = node[:28].replace(".", "-").rstrip("-")
+    return f"gpufleet-hold-{readable}-{_digest(node)[:12]}"
+
+
+def _container_state(pod: Json) -> Json:
+    return dict(_container_status(pod).get("state", {}))
+
+
+def _container_status(pod: Json) -> Json:
+    for container in pod["status"].get("containerStatuses", []):
+        if container["name"] == "hold":
+            return dict(container)
+    return {}
+
+
+def _has_exited_well(pod: Json) -> bool:
+    exit_code = _container_state(pod).get("terminated", {}).get("exitCode")
+    return pod["status"]["phase"] == "Succeeded" or exit_code == 0
+
+
+def _recency(pod: Json) -> tuple[str, bool]:
+    """Timestamps are in whole seconds, so a pod may tie with the one that it replaces."""
+    metadata = pod["metadata"]
+    return metadata["creationTimestamp"], "deletionTimestamp" not in metadata
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
