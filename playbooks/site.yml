@@ -1,34 +1,55 @@
 ---
-- name: Label the nodes
-  ansible.builtin.import_playbook: label.yml
-
-- name: Stage the datasets
-  ansible.builtin.import_playbook: stage.yml
-
-- name: Apply the queues and runtimes
-  ansible.builtin.import_playbook: schedule.yml
-
-- name: Prove the network
-  ansible.builtin.import_playbook: validate.yml
-
-# Not train.yml: a play in which every host fails is the last, and the report is wanted then too.
-- name: Train
-  hosts: ~^gpu_(nodes|spares)$
+# One play, not the playbooks in a row: Ansible stops at a play in which every host fails,
+# and the summary and the report are wanted most then.
+- name: Take the fleet to training
+  # Without GPU nodes it is the controller that says so, or the play would pass for having done nothing.
+  hosts: "{{ groups.gpu_nodes | default([]) | ternary('~^gpu_(nodes|spares)$', 'localhost') }}"
   gather_facts: false
   tasks:
-    - name: Train, then report
+    - name: Do each step, then report
       block:
+        - name: Check the inventory
+          ansible.builtin.import_tasks: tasks/check_inventory.yml
+
+        - name: Make first contact
+          vars:
+            # An unreachable host skips `always`, so one host has to count as failed instead.
+            site_keeps_first_host: true
+          block:
+            - name: Label the nodes
+              ansible.builtin.import_role:
+                name: gpufleet.ops.gpu_node
+              tags: label
+
+        - name: Stage the datasets
+          ansible.builtin.import_role:
+            name: gpufleet.ops.datasets
+          tags: stage
+
+        - name: Apply the queues and runtimes
+          ansible.builtin.import_role:
+            name: gpufleet.ops.scheduling
+          tags: schedule
+
+        - name: Prove the network
+          ansible.builtin.import_role:
+            name: gpufleet.ops.nccl_validate
+          tags: validate
+
         - name: Train
           ansible.builtin.import_role:
             name: gpufleet.ops.training
           tags: train
       always:
-        - name: Summary
-          ansible.builtin.debug:
-            msg: "{{ ansible_play_hosts_all | gpufleet.ops.fleet_summary(hostvars, ansible_play_hosts) }}"
-          run_once: true
-          tags: always
-        - name: Audit
-          ansible.builtin.import_role:
-            name: gpufleet.ops.audit
-          tags: audit
+        - name: Sum up, then report even if that fails
+          block:
+            - name: Summary
+              ansible.builtin.debug:
+                msg: "{{ ansible_play_hosts_all | gpufleet.ops.fleet_summary(hostvars, ansible_play_hosts) }}"
+              run_once: true
+              tags: always
+          always:
+            - name: Audit
+              ansible.builtin.import_role:
+                name: gpufleet.ops.audit
+              tags: audit

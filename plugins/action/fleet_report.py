@@ -19,4 +19,5 @@ class ActionModule(FleetAction):
         }
 
     def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
-        return dict.fromkeys(fleet.batch, Audit(options, fleet, check_mode=bool(self._task.check_mode)).run())
+        audit = Audit(options, fleet, check_mode=bool(self._task.check_mode))
+        return dict.fromkeys(fleet.recipients, audit.run())

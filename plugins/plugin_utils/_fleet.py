@@ -22,6 +22,11 @@ class Fleet:
         self.batch = [str(host) for host in variables["ansible_play_batch"]]
         self._variables = variables
 
+    @property
+    def recipients(self) -> list[str]:
+        """Who is owed a result. A failed host has left the batch, but still runs `always` tasks."""
+        return list(dict.fromkeys([*self.batch, self.me]))
+
     def group(self, name: str) -> list[str]:
         return [str(host) for host in self._variables["groups"].get(name, [])]
 

@@ -71,7 +71,7 @@ class FleetAction(ActionBase):
             if not mine.exists():
                 results = self._lead(fleet)
                 left_out = {"skipped": True, "changed": False, "msg": "This host is not among the task's hosts."}
-                for host in [fleet.me] if self._task.run_once else {fleet.me, *fleet.batch}:
+                for host in [fleet.me] if self._task.run_once else fleet.recipients:
                     shared = {"asked": asked, "leader": fleet.me, "result": results.get(host, left_out)}
                     (folder / _digest(host)).write_text(json.dumps(shared))
             left = json.loads(mine.read_text())
@@ -92,10 +92,10 @@ class FleetAction(ActionBase):
                 raise FleetError("bad_option", message, "Name hosts as the inventory does, e.g. groups['gpu_nodes'].")
             return self.run_once(options, fleet)
         except FleetError as error:
-            return dict.fromkeys(fleet.batch, failure([error.finding]))
+            return dict.fromkeys(fleet.recipients, failure([error.finding]))
         except OSError as error:
             finding = Finding("os_error", f"On the controller: {error}.", "Check the path and its permissions.")
-            return dict.fromkeys(fleet.batch, failure([finding]))
+            return dict.fromkeys(fleet.recipients, failure([finding]))
 
 
 def _digest(text: str) -> str:

@@ -3,10 +3,12 @@
 import json
 import re
 
+import pytest
 import yaml
 
 from tests.lab import demo
 from tests.support.lab import codes, needs_root
+from tests.support.runs import Run
 
 NODES = ["node1", "node2", "node3", "node4"]
 EVERYTHING_WRITTEN = "find /home /mnt/nvme /root/.local -mindepth 1 2>/dev/null | sort"
@@ -15,6 +17,19 @@ EVERYTHING_WRITTEN = "find /home /mnt/nvme /root/.local -mindepth 1 2>/dev/null 
 def summary(ran):
     (result,) = ran.task("Summary").values()
     return "\n".join(result["msg"])
+
+
+def report_after_failure(lab, *arguments, **variables):
+    """Run site.yml, which has to fail and still sum up and report. Returns the run and the codes."""
+    folder = lab.scratch().with_suffix(".out")
+    ran = lab.site(*arguments, gpufleet_output_dir=str(folder), **variables)
+    assert ran.status != 0
+    assert "Failed" in summary(ran)
+    assert "HTML: " in ran.output, ran.output
+    assert (folder / "audit/report.html").exists()
+    found = codes(json.loads((folder / "audit/report.json").read_text()))
+    assert "playbook_failed" in found
+    return ran, found
 
 
 def test_check_mode_shows_the_changes_and_makes_none(lab):
@@ -127,11 +142,58 @@ def test_a_second_run_changes_nothing_and_shows_no_key(lab):
 
 def test_an_unreachable_api_server_gets_one_message(lab):
     elsewhere = re.sub(r"https://[\d.]+:\d+", "https://127.0.0.1:1", (lab.state / "kubeconfig").read_text())
-    ran = lab.site(gpufleet_kubeconfig=str(lab.scratch(elsewhere)))
-    assert ran.status == 2
+    ran, found = report_after_failure(lab, gpufleet_kubeconfig=str(lab.scratch(elsewhere)))
+    assert (ran.status, "api_unreachable" in found, ran.task("Stage")) == (2, True, {})
     assert ran.output.count("[ERROR]") == 1
     unwrapped = " ".join(ran.output.split())
     assert "https://127.0.0.1:1 cannot be reached: Connection refused. Fix: Check that `kubectl" in unwrapped
+
+
+def test_it_reports_when_every_host_is_unhealthy(lab):
+    ran, _found = report_after_failure(lab, "--limit=node1,node2", gpu_nvidia_smi="/nowhere")
+    assert re.search("Failed +node1, node2", summary(ran))
+    assert ran.task("Stage") == ran.task("Launch") == {}
+
+
+def test_it_reports_when_every_host_is_unreachable(lab):
+    ran, found = report_after_failure(lab, "--limit=node2,node3", ansible_port=1)
+    assert found.count("unreachable") == 2
+    assert re.search("Failed +node2, node3", summary(ran))
+    assert ran.task("Label") == ran.task("Stage") == {}
+
+
+def test_an_unreachable_first_host_stops_only_itself(lab):
+    inventory = lab.scratch("[gpu_nodes]\nnode1 ansible_port=1\n", ".ini")
+    flags = ("-i", "/run/lab/inventory", "-i", inventory, "--skip-tags=validate,train", "--check")
+    ran, _found = report_after_failure(lab, *flags, "--limit=node1,node2")
+    assert ran.output.count("[ERROR]") == 1
+    assert list(ran.task("Stage")) == ["node2"]
+    assert re.search("Failed +node1;", summary(ran))
+
+
+@pytest.mark.parametrize(
+    ("options", "step", "expected"),
+    [
+        ({"chdir": "/nowhere"}, "Launch", "chdir_missing"),
+        ({"nproc_per_node": -1}, "Launch", "bad_option"),
+        ({"max_restarts": 0, "wait": True}, "Wait for the runs", "run_gave_up"),
+    ],
+)
+def test_it_reports_when_a_run_fails(lab, options, step, expected):
+    run = Run(lab).options("raise SystemExit(1)", **options)
+    ran, _found = report_after_failure(lab, "--tags=train,audit", gpufleet_runs=[run])
+    assert ran.status == 2
+    assert expected in codes(ran.task(step)["node1"]), ran.output
+    assert ran.outcomes("Fail for what") == {"node1": "skipped"}
+
+
+def test_a_report_that_cannot_be_written_leaves_the_summary_and_says_why(lab):
+    run = Run(lab).options("", chdir="/nowhere")
+    audit = {"output_dir": str(lab.scratch() / "under-a-file")}
+    ran = lab.site("--tags=train,audit", gpufleet_runs=[run], gpufleet_audit=audit)
+    assert (ran.status, "Failed" in summary(ran)) == (2, True)
+    assert codes(ran.task("Write the report")["node1"]) == ["os_error"]
+    assert "'lines'" not in ran.output
 
 
 def test_a_missing_crd_gets_one_message(lab):
@@ -189,7 +251,9 @@ def test_an_inventory_that_would_be_half_ignored_is_refused(lab):
 def test_a_misspelt_key_is_refused_before_anything_changes(lab):
     lab.kubectl("label", "node", "node1", "gpu.count-")
     writes = len(lab.writes())
-    ran = lab.site(gpufleet_runs=[{"name": "late", "comand": ["train.py"], "chdir": "{{ known_later }}"}])
+    runs = [{"name": "late", "comand": ["train.py"], "chdir": "{{ known_later }}"}]
+    audit = {"free_count_label": True}
+    ran, _found = report_after_failure(lab, gpufleet_runs=runs, gpufleet_audit=audit)
     assert (ran.status, ran.changed(), len(lab.writes())) == (2, [], writes)
     assert "no option comand. Fix: Did you mean command?" in " ".join(ran.output.split())
     lab.site("--tags=label").succeeded()

@@ -47,6 +47,7 @@ class Audit:
             nccl=self._tried(Records(nccl.get("output_dir")).latest_report),
             runs=self._tried(self._runs) or [],
             gaps=self._gaps,
+            failed=sorted(self._fleet.failed()),
         )
         report = {"generated": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), **report_of(evidence, self._options)}
         paths = {} if self._check_mode else self._write(report)
@@ -71,7 +72,8 @@ class Audit:
             return None, {}
         snapshot = read_snapshot(api, self._options)
         found = capacity(api, snapshot, self._options)
-        if self._options["free_count_label"]:
+        # A playbook that has been stopped, by a refused inventory for one, changes nothing more.
+        if self._options["free_count_label"] and self._fleet.batch:
             wanted = counts.free_count_labels(found["nodes"])
             done = label_nodes(api, wanted, "gpu-free-count", adopt=self._options["adopt"], check_mode=self._check_mode)
             self._labelled = {"changed": bool(done["changed_nodes"]), "diff": done.get("diff", {})}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._capacity import cost
@@ -34,6 +34,7 @@ class Evidence(NamedTuple):
     nccl: Json | None
     runs: list[Json]
     gaps: list[Finding]
+    failed: Sequence[str] = ()  # the hosts that this playbook has stopped
 
 
 def report_of(evidence: Evidence, options: Json) -> Json:
@@ -45,6 +46,7 @@ def report_of(evidence: Evidence, options: Json) -> Json:
     for run in runs:
         run["lost_cost"] = money and cost.cents(run["lost_gpu_hours"] * money["gpu_hour_price"])
     findings = [
+        *_of_playbook(evidence.failed),
         *evidence.gaps,
         *(Finding(**each) for each in health_of_fleet(seen, "checked")["findings"]),
         *(finding for host, each in seen.items() for finding in _unchecked(host, each["checked"])),
@@ -95,6 +97,13 @@ def _unchecked(host: str, result: Json) -> list[Finding]:
         "not_checked", f"The health of {host} is not known.", "Run the audit playbook on it.", "warning", host
     )
     return findings_of(host, result) or [unseen]
+
+
+def _of_playbook(failed: Sequence[str]) -> Iterator[Finding]:
+    """Without this, the report after a failed step could look like that of a good day."""
+    if failed:
+        message = f"The playbook stopped early for {some(failed)}."
+        yield Finding("playbook_failed", message, "Mend what its output names, and run it again.")
 
 
 def _of_capacity(capacity: Json) -> Iterator[Finding]:

@@ -4,6 +4,8 @@
   gpufleet.ops.gpu_health_info:
   module_defaults:
     gpufleet.ops.gpu_health_info: "{{ audit_health }}"
+  # In an `always` section failed hosts come here too. The report has their earlier check.
+  when: inventory_hostname in ansible_play_hosts
   register: audit_checked
   ignore_unreachable: true
   ignore_errors: true
@@ -23,7 +25,9 @@
 - name: Fail for what could not be read
   ansible.builtin.fail:
     msg: "{% for gap in audit_gaps[:8] %}{{ gap.message }} Fix: {{ gap.fix }}\n{% endfor %}"
-  when: audit_gaps | length > 0
+  when:
+    - ansible_play_hosts | length > 0
+    - audit_gaps | length > 0
   run_once: true
   vars:
     # Hosts that failed earlier in the playbook have had their message.
