@@ -102,9 +102,9 @@ def test_the_gpus_are_held_across_restarts_and_freed_without_a_playbook(lab):
 def test_kubernetes_keeps_the_pod_through_an_eviction_and_a_reboot(lab, folder):
     assert hold(lab, "run") == [True, {}]
     (first,) = names(placeholders(lab))
-    eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": first}})
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": first}}
     path = f"/api/v1/namespaces/default/pods/{first}/eviction"
-    lab.kubectl("create", "--raw", path, "--filename=-", stdin=eviction)
+    lab.kubectl("create", "--raw", path, "--filename=-", stdin=json.dumps(eviction))
     await_phases(lab, "Running", "Pending")  # the next one waits before this one lets go
     lab.kubectl("delete", "pod", first, "--force")
     await_phases(lab, "Running")
@@ -168,7 +168,7 @@ def test_a_bare_pod_of_the_first_release_is_adopted_where_the_account_may(lab, f
     lab.kubectl("delete", "pod", *names([made]), "--force")
     metadata = {
         "name": "gpufleet-hold-node1-ca12f31b",
-        "labels": {"app.kubernetes.io/managed-by": "gpufleet.ops", "gpufleet.ops/placeholder": "true"},
+        "labels": {"app.kubernetes.io/managed-by": "gpufleet.ops", holds.LABEL: "true"},
         "annotations": made["metadata"]["annotations"],
     }
     del made["spec"]["affinity"]
@@ -182,7 +182,8 @@ def test_a_bare_pod_of_the_first_release_is_adopted_where_the_account_may(lab, f
     assert [owner["name"] for owner in adopted["metadata"]["ownerReferences"]] == names(jobs(lab))
 
     removed = lab.module("node1", "teardown", "--check").result["removed"]
-    assert [each for each in removed if "gpufleet-hold" in each] == [f"Job default/{names(jobs(lab))[0]}"]
+    (job,) = names(jobs(lab))
+    assert [each for each in removed if "gpufleet-hold" in each] == [f"Job default/{job}"]
 
 
 def test_a_pod_with_gpus_keeps_a_run_off_its_node(lab):

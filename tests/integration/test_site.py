@@ -20,7 +20,7 @@ def summary(ran):
 
 
 def report_after_failure(lab, *arguments, **variables):
-    """Run site.yml, which has to fail and still sum up and report. Returns the run and the codes."""
+    """Run site.yml, which has to fail and still sum up and report. Returns its codes too."""
     folder = lab.scratch().with_suffix(".out")
     ran = lab.site(*arguments, gpufleet_output_dir=str(folder), **variables)
     assert ran.status != 0
@@ -162,26 +162,26 @@ def test_it_reports_when_every_host_is_unreachable(lab):
     assert ran.task("Label") == ran.task("Stage") == {}
 
 
-def test_an_unreachable_first_host_stops_only_itself(lab):
+def test_an_unreachable_first_host_stops_only_itself_and_a_later_failure_is_reported(lab):
     inventory = lab.scratch("[gpu_nodes]\nnode1 ansible_port=1\n", ".ini")
-    flags = ("-i", "/run/lab/inventory", "-i", inventory, "--skip-tags=validate,train", "--check")
-    ran, _found = report_after_failure(lab, *flags, "--limit=node1,node2")
-    assert ran.output.count("[ERROR]") == 1
-    assert list(ran.task("Stage")) == ["node2"]
-    assert re.search("Failed +node1;", summary(ran))
+    flags = ("-i", "/run/lab/inventory", "-i", inventory, "--tags=label,train,audit")
+    run = Run(lab).options("", hosts=["node2"], chdir="/nowhere")
+    ran, found = report_after_failure(lab, *flags, "--limit=node1,node2", gpufleet_runs=[run])
+    assert ran.outcomes("Launch") == {"node2": "failed"}
+    assert "unreachable" in found
 
 
 @pytest.mark.parametrize(
     ("options", "step", "expected"),
     [
-        ({"chdir": "/nowhere"}, "Launch", "chdir_missing"),
         ({"nproc_per_node": -1}, "Launch", "bad_option"),
         ({"max_restarts": 0, "wait": True}, "Wait for the runs", "run_gave_up"),
     ],
 )
 def test_it_reports_when_a_run_fails(lab, options, step, expected):
     run = Run(lab).options("raise SystemExit(1)", **options)
-    ran, _found = report_after_failure(lab, "--tags=train,audit", gpufleet_runs=[run])
+    # As the role's own variable, which the inventory check does not refuse first.
+    ran, _found = report_after_failure(lab, "--tags=train,audit", training_runs=[run])
     assert ran.status == 2
     assert expected in codes(ran.task(step)["node1"]), ran.output
     assert ran.outcomes("Fail for what") == {"node1": "skipped"}

@@ -221,7 +221,7 @@ def _container_status(pod: Json) -> Json:
 
 def _has_exited_well(pod: Json) -> bool:
     exit_code = _container_state(pod).get("terminated", {}).get("exitCode")
-    return pod["status"]["phase"] == "Succeeded" or exit_code == 0
+    return bool(pod["status"]["phase"] == "Succeeded" or exit_code == 0)
 
 
 def _recency(pod: Json) -> tuple[str, bool]:

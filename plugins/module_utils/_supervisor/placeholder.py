@@ -246,8 +246,6 @@ def _not_started(node: str, reason: str) -> Finding:
 
 
 def _not_kept(refusal: Finding) -> Finding:
-    message = (
-        f"The placeholder pods will not come back after a reboot or an eviction, as they have no Job. {refusal.message}"
-    )
+    message = "The placeholder pods have no Job to bring them back after a reboot or an eviction."
     fix = "Let the account list, create, patch and delete Jobs, as examples/rbac.yml does."
-    return Finding("placeholder_not_kept", message, fix, "warning")
+    return Finding("placeholder_not_kept", f"{message} {refusal.message}", fix, "warning")
