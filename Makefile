@@ -18,7 +18,7 @@ install: .venv/.controller ## Set up for your own cluster; installs none of the 
 setup: checks ## Set up the checks and the lab as well
 	bin/lab setup
 
-demo: setup ## Run site.yml on the lab, with a crash and a resume
+demo: setup ## Run site.yml on the lab, with crashes and resumes
 	bin/lab up
 	bin/lab exec -- python3 -m tests.lab.demo
 
@@ -35,8 +35,9 @@ lint: checks ## Run ruff, mypy and ansible-lint
 test-unit: checks ## Run the tests that need no lab
 	$(BIN)/python -m pytest tests/unit
 
-test-trainkit: setup ## Run trainkit's tests, in the Python that has PyTorch
+test-trainkit: setup ## Run the tests of trainkit and the observer, in the Python that has PyTorch
 	bin/lab python -m pytest tests/trainkit --confcutdir tests/trainkit
+	bin/lab python -m pytest tests/observer --confcutdir tests/observer
 
 test-integration: setup ## Run the tests on labs of their own, JOBS at a time
 	$(BIN)/python -m pytest tests/integration --numprocesses=$(JOBS) --dist=loadgroup --no-loadscope-reorder

@@ -24,8 +24,9 @@ options:
     default: false
   checkpoints:
     description:
-      - Also remove the checkpoints that the runs of C(gpufleet_runs) saved with trainkit, and the claims that were made
-        for TFJobs. A folder in which another run has saved too stays whole, and nothing is removed from S3.
+      - Also remove the checkpoints that the runs of C(gpufleet_runs) saved with trainkit, the snapshots of their
+        C(checkpoint_dir), and the claims that were made for TFJobs.
+      - A folder in which another run has saved too stays whole, and nothing is removed from S3.
     type: bool
     default: false
 """

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.benchmarks import capacity, datasets, labels, nccl, site, training
+from tests.benchmarks import capacity, datasets, labels, nccl, own_code, site, training
 
 BENCHMARKS = {
     "labels": labels.measure,
@@ -13,6 +13,10 @@ BENCHMARKS = {
     "stage_many": datasets.measure_many_files,
     "relaunch": training.measure_relaunch,
     "survival": training.measure_survival,
+    "survival_plain": training.measure_survival_of_own_code,
+    "safe_copy": own_code.measure_safe_copy,
+    "power_off": own_code.measure_power_off,
+    "observer": own_code.measure_observer,
     "checkpoint": training.measure_checkpoint,
     "capacity": capacity.measure,
     "site": site.measure,

@@ -1,18 +1,40 @@
-"""Puts the example trainer through faults, on a lab of three nodes. The tests use it too."""
+"""Puts the example trainers through faults, on a lab of three nodes. The tests use it too."""
 
 import hashlib
 import json
 import os
+import re
 import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tests.lab.paths import CHECKOUT
+
 HOSTS, SPARES = ["node1", "node2"], ["node3"]
 FAULTS = ("kill_rank", "freeze_rank", "tear_checkpoint", "kill_supervisor", "cut_link", "power_off")
 
 _EVERY = 20
+# Kills a process as soon as the first file of a save appears or changes in a folder.
+_KILL_IN_A_SAVE = """
+import os, sys, time
+from contextlib import suppress
+def files():
+    found = set()
+    for parent, _, names in os.walk(sys.argv[1]):
+        for name in names:
+            with suppress(OSError):
+                if not name.endswith((".log", ".csv")):
+                    found.add((parent, name, os.stat(f"{parent}/{name}").st_ctime_ns))
+    return found
+with suppress(OSError):
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+before, deadline = files(), time.monotonic() + 120
+while files() <= before and time.monotonic() < deadline:
+    time.sleep(0.0003)
+os.kill(int(sys.argv[2]), 9)
+"""
 
 
 def kill_supervisor(folder: Path) -> None:
@@ -70,7 +92,10 @@ class Ordeal:
             last = self.attempt()
             return bool(last["number"] >= attempt and (last["last_step"] or 0) - (last["first_step"] or 0) > 3 * _EVERY)
 
-        self._until(has_trained, f"attempt {attempt} does not train")
+        self.until(has_trained, f"attempt {attempt} does not train")
+
+    def await_end(self) -> None:
+        self.until(lambda: self.journal()["status"] != "running", "the run goes on")
 
     def suffer(self, fault: str, rank: int) -> None:
         before = self.attempt()
@@ -98,7 +123,7 @@ class Ordeal:
         kill_supervisor(self.folder)
         log = self.attempt()["logs"][first := self.attempt()["hosts"][0]]
         length = self._lab("ssh", first, f"wc -l < {log}")
-        self._until(lambda: int(self._lab("ssh", first, f"wc -l < {log}")) > int(length) + 5, "training stopped")
+        self.until(lambda: int(self._lab("ssh", first, f"wc -l < {log}")) > int(length) + 5, "training stopped")
         self.kill_rank(host)
         self.start()
 
@@ -115,18 +140,70 @@ class Ordeal:
     def _take_away(self, host: str, fault: str, remedy: str) -> None:
         self._lab("fault", host, fault)
         try:
-            self._until(lambda: host not in self.attempt()["hosts"], f"no spare replaces {host}")
+            self.until(lambda: host not in self.attempt()["hosts"], f"no spare replaces {host}")
         finally:
             self._lab("fault", host, remedy)
-        self._until(lambda: not self._lab("ssh", host, f"echo {self.ranks}").strip(), f"stale ranks stay on {host}")
+        self.until(lambda: not self._lab("ssh", host, f"echo {self.ranks}").strip(), f"stale ranks stay on {host}")
 
     def _module(self, **options: object) -> None:
         arguments = json.dumps({"name": self.name, **options})
         self._lab("exec", "--", "ansible", "localhost", "-m", "supervised_run", "-a", arguments)
 
-    def _until(self, condition: Callable[[], bool], complaint: str) -> None:
+    def until(self, condition: Callable[[], bool], complaint: str) -> None:
         deadline = time.monotonic() + 180
         while not condition():
-            if time.monotonic() > deadline or self.journal()["status"] != "running":
+            if (time.monotonic() > deadline or self.journal()["status"] != "running") and not condition():
                 raise AssertionError(f"{complaint}:\n{(self.folder / 'supervisor.log').read_text()[-3000:]}")
             time.sleep(0.1)
+
+
+class OwnCode(Ordeal):
+    """The same for a script in examples/training, which knows nothing of the collection."""
+
+    def __init__(self, lab: Callable[..., str], state: Path, name: str, example: str, *arguments: str) -> None:
+        super().__init__(lab, state, name)
+        self._example, self._arguments = example, arguments
+
+    def declared(self, steps: int) -> dict[str, object]:
+        return {
+            "name": self.name,
+            "hosts": HOSTS,
+            "code": str(CHECKOUT / "examples/training" / self._example),
+            "command": ["train.py", f"--output={self._output}", f"--steps={steps}", *self._arguments],
+            "checkpoint_dir": self._output,
+        }
+
+    def start(self, steps: int = 10**9, **options: object) -> None:
+        patience = {"node_timeout": 8, "stall_timeout": 10, "max_restarts": 1000}
+        self._module(**{**self.declared(steps), "spares": SPARES, **patience, **options})
+
+    def finish(self) -> tuple[int, str]:
+        """On the declared hosts, wherever the newest save is by now."""
+        self._module(state="stopped")
+        steps = self.attempt()["last_step"] + _EVERY
+        self.start(steps, restart=True, wait=True)
+        return steps, self.weights()
+
+    def weights(self) -> str:
+        host = self.attempt()["hosts"][0]
+        log = self._lab("ssh", host, f"cat {self.attempt()['logs'][host]}")
+        (weights,) = re.findall(r"final weights (\w{64})", log)
+        return str(weights)
+
+    def safe_step(self) -> int:
+        saves = self.journal()["checkpoints"]["saves"]
+        return max((save["step"] or 0 for save in saves if save["safe"] and save["confirmed"]), default=0)
+
+    def await_training(self, attempt: int = 1) -> None:
+        """Until a save of that attempt, or of a later one, is safe."""
+
+        def has_saved() -> bool:
+            last = self.attempt()
+            return bool(last["number"] >= attempt and last["first_step"] and self.safe_step() > last["first_step"])
+
+        self.until(has_saved, f"attempt {attempt} makes no safe save")
+
+    def tear_checkpoint(self, _host: str) -> None:
+        """It is rank 0 that saves."""
+        script = f"set -- {self.ranks}; python3 - {self._output} $1"
+        self._lab("ssh", self.attempt()["hosts"][0], script, stdin=_KILL_IN_A_SAVE)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from tests.benchmarks.measure import Lab, Ratio, fresh_lab
-from tests.benchmarks.ordeal import FAULTS, HOSTS, Ordeal, processes_with
+from tests.benchmarks.ordeal import FAULTS, HOSTS, Ordeal, OwnCode, processes_with
 from tests.lab.paths import CHECKOUT
 from tests.lab.processes import wait_until
 
@@ -50,19 +50,29 @@ def measure_relaunch() -> Iterator[Ratio]:
 
 
 def measure_survival() -> Iterator[Ratio]:
-    chance = random.Random(6)
     with fresh_lab("--nodes", "3", "--ssh-only") as lab:
         lab("exec", "--", "ansible-playbook", "site.yml", "--tags", "stage")
         run, calm = (Ordeal(lab, lab.folder / "state", name) for name in ("hit", "calm"))
-        run.start()
-        run.await_training()
-        for _ in range(50):
-            time.sleep(chance.random())
-            run.suffer(chance.choice(FAULTS), chance.randrange(2))
-        steps, weights = run.finish()
-        calm.start(steps, wait=True)
-        figures = f"{steps} steps in {run.attempt()['number']} attempts"
-        yield Ratio("bit-identical weights after 50 faults", weights == calm.weights(), figures, at_least=1)
+        yield _survival("trainkit", run, calm)
+
+
+def measure_survival_of_own_code() -> Iterator[Ratio]:
+    with fresh_lab("--nodes", "3", "--ssh-only") as lab:
+        run, calm = (OwnCode(lab, lab.folder / "state", name, "plain", "--save-every=100") for name in ("hit", "calm"))
+        yield _survival("the plain script", run, calm)
+
+
+def _survival(trainer: str, run: Ordeal, calm: Ordeal) -> Ratio:
+    chance = random.Random(6)
+    run.start()
+    run.await_training()
+    for _ in range(50):
+        time.sleep(chance.random())
+        run.suffer(chance.choice(FAULTS), chance.randrange(2))
+    steps, weights = run.finish()
+    calm.start(steps, wait=True)
+    figures = f"{steps} steps in {run.attempt()['number']} attempts"
+    return Ratio(f"bit-identical weights after 50 faults, {trainer}", weights == calm.weights(), figures, at_least=1)
 
 
 def measure_checkpoint() -> Iterator[Ratio]:

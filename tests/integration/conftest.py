@@ -5,7 +5,17 @@ from tests.support.lab import running_lab
 # The files of one lab run in this order, and the tests of site.yml need theirs fresh.
 SHARING_A_LAB = ("site", "jobs", "kubernetes_objects", "nodes", "placeholders")
 # The longest first, so that the workers end together. Files that are not named come last.
-ORDER = ("nccl_check", "supervised_run", *SHARING_A_LAB, "dataset_stage", "as_a_stranger", "lab")
+ORDER = (
+    "nccl_check",
+    "supervised_run",
+    *SHARING_A_LAB,
+    "own_code",
+    "frameworks",
+    "dataset_stage",
+    "as_a_stranger",
+    "upgrade",
+    "lab",
+)
 
 
 def file_of(item):

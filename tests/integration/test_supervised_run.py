@@ -7,9 +7,8 @@ import pytest
 from tests.benchmarks.ordeal import FAULTS, Ordeal, kill_supervisor, processes_with
 from tests.lab.paths import INVENTORY, KNOWN_HOSTS, RUN, SSH_KEY
 from tests.lab.processes import wait_until
-from tests.lab.shape import HUB_IP
 from tests.support.lab import codes, needs_root, running_lab
-from tests.support.runs import SLEEP, Run, causes
+from tests.support.runs import SLEEP, Run, causes, webhook
 
 FIRST = "import os, sys, time; first = os.environ['GPUFLEET_ATTEMPT'] == '1'; rank = int(os.environ['RANK'])\n"
 
@@ -83,21 +82,9 @@ def test_a_stale_heartbeat_names_its_host(run):
 
 
 def test_it_gives_up_early_without_progress_and_tells_the_webhook(run):
-    listener = (
-        "import http.server as h\n"
-        "class Hook(h.BaseHTTPRequestHandler):\n"
-        "    def do_POST(self):\n"
-        "        print(self.rfile.read(int(self.headers['Content-Length'])).decode(), flush=True)\n"
-        "        self.send_response(204); self.end_headers()\n"
-        f"server = h.HTTPServer(('{HUB_IP}', 8123), Hook); print('ready', flush=True)\n"
-        "for _ in range(3): server.handle_request()"
-    )
-    with run.lab.start("exec", "--", "timeout", "200", "python3", "-c", listener) as hook:
-        hook.stdout.readline()
-        script = "import os; print('step 7'); raise ValueError(os.environ['API_TOKEN'])"
-        options = {"webhook": f"http://{HUB_IP}:8123/s3cr3t", "env": {"API_TOKEN": "s3cr3t-too"}}
-        result = run.start(script, max_stuck_attempts=2, wait=True, **options)
-        events = [json.loads(line) for line in hook.stdout]
+    script = "import os; print('step 7'); raise ValueError(os.environ['API_TOKEN'])"
+    with webhook(run.lab, events=3) as (url, events):
+        result = run.start(script, max_stuck_attempts=2, wait=True, webhook=url, env={"API_TOKEN": "s3cr3t-too"})
     assert "2 attempts in a row that made no progress" in result["reason"]
     assert [(each["event"], each["attempt"]) for each in events] == [("restart", 1), ("restart", 2), ("gave_up", 3)]
     assert "s3cr3t" not in json.dumps([result, events]) + (run.folder / "supervisor.log").read_text()
@@ -130,12 +117,12 @@ def test_an_unkillable_rank_marks_its_node(run):
 def test_without_a_spare_it_waits_for_the_node_and_then_gives_up(run):
     run.start(SLEEP, node_timeout=3)
     run.await_step()
-    stale = run.processes()
+    ranks = run.processes()
     with run.lab.fault("node1", "cut"):
         wait_until(lambda: run.journal()["waiting"], "it does not wait")
         assert run.start(SLEEP, node_timeout=3)["outcome"] == "ok"
-    run.await_step(2)
-    assert not set(stale) & set(run.processes())
+    wait_until(lambda: not run.journal()["waiting"], "it still waits")
+    assert (run.processes(), causes(run.journal())) == (ranks, [(None, None)])
     assert run.start(SLEEP, node_timeout=3, node_wait=1)["outcome"] == "changed"
     with run.lab.fault("node1", "off"):
         assert "for a host or a spare. node1 does not answer" in run.await_end()["reason"]

@@ -1,4 +1,4 @@
-"""`make demo`, inside the lab: runs site.yml, kills a rank on the way, and checks that training came through."""
+"""`make demo`, inside the lab: runs site.yml and then a stock Trainer, and kills a rank of each on the way."""
 
 import re
 import subprocess
@@ -11,8 +11,10 @@ VICTIM = "node2"
 KILL_AFTER_STEP = 75
 
 _RANK_LOGS = "cat $(ls -tr .local/state/gpufleet/ranks/cifar10/*.log)"
+_OWN_CODE = ["site.yml", "--tags", "train", "--extra-vars", "@inventories/lab/own_code.yml"]
+_AWAIT_SAVE = "until [ -e /mnt/nvme/checkpoints/gpt/checkpoint-100/trainer_state.json ]; do sleep .2; done; sleep .3"
 _AWAIT_STEP = f"until grep -qs '^step {KILL_AFTER_STEP} ' .local/state/gpufleet/ranks/cifar10/*.log; do sleep .2; done"
-_KILL_RANK = "kill -9 $(grep -lsz ^LOCAL_RANK=0 $(grep -lsz ^GPUFLEET_RUN=cifar10 /proc/[0-9]*/environ) | cut -d/ -f3)"
+_KILL_RANK = "kill -9 $(grep -lsz ^LOCAL_RANK=0 $(grep -lsz ^GPUFLEET_RUN={run} /proc/[0-9]*/environ) | cut -d/ -f3)"
 
 _LOOK_AROUND = """
 The lab is still up. Look around:
@@ -20,7 +22,8 @@ The lab is still up. Look around:
   bin/lab exec -- kubectl get nodes -L gpu.model,gpu.mem,gpu.mig,gpu.pool
   bin/lab exec -- kubectl get queues,clustertrainingruntimes
   bin/lab exec -- ansible gpu_nodes -m nccl_check
-  bin/lab exec -- ansible localhost -m supervised_run_info -a name=cifar10
+  bin/lab exec -- ansible-playbook gpufleet.ops.status
+  bin/lab exec -- ansible localhost -m supervised_run_info -a 'name=gpt log_lines=10'
   bin/lab exec -- ansible-playbook site.yml     # changes nothing now
   bin/lab ssh node1 ls /mnt/nvme/checkpoints/cifar10
 
@@ -31,7 +34,7 @@ def main() -> int:
     trained_before = subprocess.run(_on("node1", _RANK_LOGS + " </dev/null"), capture_output=True).stdout
     site = subprocess.Popen(["ansible-playbook", "site.yml"], cwd=CHECKOUT)
     if not trained_before:
-        _kill_a_rank(site)
+        _kill_a_rank(site, "cifar10", _AWAIT_STEP, f"after step {KILL_AFTER_STEP}")
     if site.wait():
         return site.returncode
     log = subprocess.run(_on("node1", _RANK_LOGS), capture_output=True, text=True).stdout
@@ -42,8 +45,20 @@ def main() -> int:
     elif problem := shortfall(log):
         print(f"demo: {problem}", file=sys.stderr)
         return 1
+    if status := _train_own_code(is_first_time=not trained_before):
+        return status
     print(_LOOK_AROUND)
     return 0
+
+
+def _train_own_code(*, is_first_time: bool) -> int:
+    print(
+        "\n>>> demo: now a Hugging Face Trainer that imports nothing of ours, and saves on rank 0's disk\n", flush=True
+    )
+    site = subprocess.Popen(["ansible-playbook", *_OWN_CODE], cwd=CHECKOUT)
+    if is_first_time:
+        _kill_a_rank(site, "gpt", _AWAIT_SAVE, "after the first save")
+    return site.wait() or subprocess.run(["ansible-playbook", "gpufleet.ops.status"], cwd=CHECKOUT).returncode
 
 
 def shortfall(log: str) -> str | None:
@@ -58,14 +73,14 @@ def shortfall(log: str) -> str | None:
     return None
 
 
-def _kill_a_rank(site: subprocess.Popen[bytes]) -> None:
-    watcher = subprocess.Popen(_on("node1", _AWAIT_STEP), stdin=subprocess.DEVNULL)
+def _kill_a_rank(site: subprocess.Popen[bytes], run: str, await_moment: str, moment: str) -> None:
+    watcher = subprocess.Popen(_on("node1", await_moment), stdin=subprocess.DEVNULL)
     while watcher.poll() is None and site.poll() is None:
         time.sleep(0.1)
     if watcher.returncode is None:
         watcher.terminate()
-    elif subprocess.run(_on(VICTIM, _KILL_RANK), stdin=subprocess.DEVNULL).returncode == 0:
-        print(f"\n>>> demo: killed the rank on {VICTIM} after step {KILL_AFTER_STEP}\n", flush=True)
+    elif subprocess.run(_on(VICTIM, _KILL_RANK.format(run=run)), stdin=subprocess.DEVNULL).returncode == 0:
+        print(f"\n>>> demo: killed the rank on {VICTIM} {moment}\n", flush=True)
 
 
 def _on(node: str, script: str) -> list[str]:

@@ -2,9 +2,11 @@
 
 import json
 import uuid
+from contextlib import contextmanager
 
 from tests.benchmarks.ordeal import processes_with
 from tests.lab.processes import wait_until
+from tests.lab.shape import HUB_IP
 
 SLEEP = "print('step 1'); import time; time.sleep(600)"
 
@@ -51,3 +53,22 @@ class Run:
 
 def causes(result):
     return [(each["cause"], each["host"]) for each in result["attempts"]]
+
+
+@contextmanager
+def webhook(lab, events):
+    """A URL in the lab, and the list that has so many events once the block is over."""
+    listener = (
+        "import http.server as h\n"
+        "class Hook(h.BaseHTTPRequestHandler):\n"
+        "    def do_POST(self):\n"
+        "        print(self.rfile.read(int(self.headers['Content-Length'])).decode(), flush=True)\n"
+        "        self.send_response(204); self.end_headers()\n"
+        f"server = h.HTTPServer(('{HUB_IP}', 8123), Hook); print('ready', flush=True)\n"
+        f"for _ in range({events}): server.handle_request()"
+    )
+    received = []
+    with lab.start("exec", "--", "timeout", "200", "python3", "-c", listener) as hook:
+        hook.stdout.readline()
+        yield f"http://{HUB_IP}:8123/s3cr3t", received
+        received += map(json.loads, hook.stdout)

@@ -65,7 +65,10 @@ gpufleet_audit:
   fit: [{nodes: 2, gpus_per_node: 8, pool: train}]
 
 gpufleet_training:
+  nproc_per_node: 1
   require_cuda: false
+  env:
+    OMP_NUM_THREADS: 1
   placeholder:
     image: "{{ lab_pytorch_image }}"
 
@@ -74,7 +77,6 @@ lab_training_steps: 225
 gpufleet_runs:
   - name: cifar10
     hosts: "{{ groups['trainers'][:2] }}"  # two ranks keep a small machine busy
-    nproc_per_node: 1
     command:
       - -m
       - trainkit.examples.cifar10_torch
@@ -84,7 +86,5 @@ gpufleet_runs:
       - --batch-size=16
       - --checkpoint-every=25
       - --log-every=25
-    env:
-      OMP_NUM_THREADS: 1
     done_file: /mnt/nvme/checkpoints/cifar10/DONE
     wait: true

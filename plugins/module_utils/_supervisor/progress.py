@@ -7,6 +7,7 @@ from .._common.text import duration
 from .protocol import Report
 
 DEFAULT_STALL_TIMEOUT = 1800
+_TIME_TO_EXIT = 120  # seconds, at the least, for ranks that have come to their end
 
 
 class Progress:
@@ -22,6 +23,7 @@ class Progress:
         self._is_log_under_way = False
         self._most_steps_counted = 0
         self._done = False
+        self._exiting: dict[str, bool] = {}
 
     def note(self, host: str, report: Report, now: float) -> None:
         """What the log and the heartbeat file show."""
@@ -52,6 +54,9 @@ class Progress:
         if collectives != collectives_before:
             self.communicated = now
 
+    def note_exiting(self, host: str, is_exiting: bool) -> None:
+        self._exiting[host] = is_exiting
+
     @property
     def has_stepped(self) -> bool:
         return self.advanced is not None or self._counted_at is not None
@@ -65,6 +70,9 @@ class Progress:
         last_step_at = self.advanced if has_own_signal else _latest(self.advanced, self._counted_at)
         if not limit or not (chosen or has_own_signal or last_step_at or self._done):
             return None  # nothing shows that this script speaks regularly
+
+        if self._exiting and all(self._exiting.values()):
+            limit = max(limit, _TIME_TO_EXIT)
 
         is_under_way = self._is_log_under_way or self._done
         is_under_way |= not has_own_signal and self._most_steps_counted > 1

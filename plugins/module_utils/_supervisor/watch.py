@@ -153,6 +153,8 @@ class Watch:
         steps = max((rank["steps"] for rank in report["ranks"]), default=0)
         collectives = sum(rank["collectives"] for rank in report["ranks"])
         self._progress.note_counts(host, steps, collectives, now)
+        exits = [rank["is_exiting"] for rank in report["ranks"]]
+        self._progress.note_exiting(host, bool(exits) and all(exits))
         if report["advanced_within"] is not None and not self._attempt.observed:
             self.logged_step_at = max(now - report["advanced_within"], self.logged_step_at or 0)
         self._steps.note(

@@ -99,3 +99,22 @@ def test_goodput_leaves_out_downtime_and_steps_done_twice():
     ]
     assert (run["elapsed"], run["downtime"], run["goodput"]) == (300, 30, round(230 / 300, 4))
     assert accounted([lost], now=200)["goodput"] is None
+
+
+@pytest.mark.parametrize(
+    ("cause", "evidence", "steps", "hosts", "yields"),
+    [
+        ("killed", "failed (exitcode: -11) local_rank: 0", [10, 20], "aa", True),
+        ("killed", "failed (exitcode: -11) local_rank: 0", [10, 20], "ba", False),
+        ("killed", "failed (exitcode: -9) local_rank: 0", [10, 20, 30, 40], "aaaa", False),
+        ("killed", "failed (exitcode: -9) local_rank: 0", [10, 10, 10], "aaa", True),
+        ("disk_full", "No space left on device", [10], "a", False),
+        ("disk_full", "No space left on device", [10, 20], "aa", True),
+        ("user_error", "KeyError", [None] * 5, "aaaaa", False),
+    ],
+)
+def test_a_host_that_ends_every_attempt_yields_to_a_spare(cause, evidence, steps, hosts, yields):
+    history = attempts(*steps, cause=cause)
+    for attempt, host in zip(history, hosts, strict=True):
+        attempt.host, attempt.evidence = host, evidence
+    assert policy.is_hosts_fault(history) == yields

@@ -64,3 +64,32 @@ def test_one_silent_heartbeat_is_named_and_a_finished_host_is_not():
 def test_a_run_that_keeps_its_pace_never_stalls(start, gaps):
     seconds = [5 * (start + sum(gaps[:number])) for number in range(len(gaps) + 1)]
     assert stalls_at(steps(*seconds), until=seconds[-1] + 60, stall_timeout=60) is None
+
+
+@pytest.mark.parametrize(
+    ("last_step", "last_collective", "settings", "expected"),
+    [
+        (100, 100, {}, 1905),
+        (100, 100, {"stall_timeout": 60}, 165),
+        (100, 4000, {"stall_timeout": 60}, 4065),  # an evaluation on all ranks
+        (0, 100, {}, None),  # a barrier at the start says nothing of the script's pace
+        (9000, 9000, {"stall_timeout": 60}, None),
+        (9000, 9000, {"stall_timeout": 60, "heartbeat_file": "never touched"}, 300),
+        (9000, 9000, {"stall_timeout": 60, "progress_pattern": "never printed"}, 300),
+    ],
+)
+def test_a_script_that_prints_nothing(last_step, last_collective, settings, expected):
+    usual = {"stall_timeout": None, "startup_timeout": 300, "heartbeat_file": None, "progress_pattern": None}
+    progress, stalls = Progress(0), []
+    for now in range(0, 9000, 5):
+        progress.note_counts("a", min(now, last_step), min(now, last_collective), now)
+        stalls += [now] * bool(progress.stall(usual | settings, now))
+    assert next(iter(stalls), None) == expected
+
+
+def test_ranks_that_have_finished_get_time_to_exit():
+    settings = {"stall_timeout": 5, "startup_timeout": 300, "heartbeat_file": None, "progress_pattern": None}
+    progress = Progress(0)
+    progress.note_counts("a", 50, 0, now=10)
+    progress.note_exiting("a", True)
+    assert [bool(progress.stall(settings, now)) for now in (100, 200)] == [False, True]

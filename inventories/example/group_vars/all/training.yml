@@ -11,3 +11,10 @@ gpufleet_runs:
     done_file: /mnt/nvme/checkpoints/cifar10/DONE
     # torchrun: /opt/conda/bin/torchrun
     wait: true  # leave this out for a run of weeks; the supervisor outlives the playbook
+
+# A script of your own needs three more lines than its name and hosts:
+#  - name: gpt
+#    hosts: "{{ groups['trainers'] }}"
+#    code: examples/training/huggingface
+#    command: [train.py, --output=/mnt/nvme/checkpoints/gpt]
+#    checkpoint_dir: /mnt/nvme/checkpoints/gpt

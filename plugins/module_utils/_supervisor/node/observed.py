@@ -26,6 +26,7 @@ class RankReport(TypedDict):
     first_step_ago: float | None  # seconds, so that no two clocks are compared
     last_step_ago: float | None
     uses_trainkit: bool
+    is_exiting: bool  # Python has begun to exit in good order
 
 
 def python_path(bundle: str) -> str:
@@ -101,6 +102,7 @@ class ObservedRank:
             first_step_ago=first_step_ago,
             last_step_ago=last_step_ago,
             uses_trainkit=bool(self._cells[counters.USES_TRAINKIT]),
+            is_exiting=self.has_exited,
         )
 
     def _time_of(self, step: int) -> float:
