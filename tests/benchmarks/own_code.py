@@ -152,7 +152,7 @@ def _seconds_on_node1(lab: Lab, command: str) -> float:
 
 
 def _cpu_seconds_a_step(variables: dict[str, str]) -> float:
-    command = [PARTS / "bin/python3", "-c", _STEPPER]
+    command = [str(PARTS / "bin/python3"), "-c", _STEPPER]
     return float(subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True).stdout)
 
 

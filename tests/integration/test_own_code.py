@@ -145,7 +145,7 @@ def test_runs_are_listed_and_their_logs_shown_without_secrets(run):
 
 def test_a_cut_from_all_hosts_ends_nothing_and_repeats_nothing(run):
     lab = run.lab
-    run.start(UNTIL_TOLD, hosts=BOTH, node_timeout=3, stall_timeout=5)
+    run.start(UNTIL_TOLD, hosts=BOTH, node_timeout=4, stall_timeout=5)
     run.await_step()
     ranks = [run.processes(host) for host in BOTH]
     with lab.fault("node1", "cut"), lab.fault("node2", "cut"):
@@ -163,7 +163,7 @@ def test_a_cut_from_all_hosts_ends_nothing_and_repeats_nothing(run):
 
 def test_a_stop_fails_until_the_ranks_are_known_to_be_gone(run):
     lab = run.lab
-    run.start(SLEEP, hosts=BOTH, node_timeout=2, node_wait=1)
+    run.start(SLEEP, hosts=BOTH, node_timeout=4, node_wait=1)
     run.await_step()
     with lab.fault("node1", "cut"), lab.fault("node2", "cut"):
         assert causes(run.await_end()) == [("node_lost", None)]
@@ -193,7 +193,7 @@ def test_a_deleted_log_folder_ends_nothing_and_ranks_get_sigterm_first(run):
     script = f"import os, signal, time; signal.signal(signal.SIGTERM, {handler})\n{UNTIL_TOLD}"
     run.start(script, hosts=BOTH)
     run.await_step()
-    lab.on("node1", "rm -r .local/state/gpufleet/ranks")
+    lab.on("node1", "mv .local/state/gpufleet/ranks gone; rm -r gone")
     step = run.journal()["attempts"][0]["last_step"]
     wait_until(lambda: run.journal()["attempts"][-1]["last_step"] > step + 30, "it does not train on")
     lab.on("node2", f"kill -9 {run.processes('node2')[-1]}")

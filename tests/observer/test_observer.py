@@ -74,6 +74,22 @@ def test_a_resume_shows_in_the_optimizers_state(rank, tmp_path, optimizer, loads
     assert (counted["STEPS"], counted["START"], counted["START_STEP"]) == (2, CELLS[start], start_step)
 
 
+def test_the_dummy_step_before_a_distributed_checkpoint_is_loaded_does_not_count(rank, tmp_path):
+    first = MODEL + (
+        "import torch.distributed.checkpoint as dcp\n"
+        "from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict\n"
+        "optimizer = torch.optim.AdamW(model.parameters())\n"
+    )
+    saving = first + "train(4, optimizer); dcp.save(get_optimizer_state_dict(model, optimizer), checkpoint_id='saved')"
+    subprocess.run([sys.executable, "-c", saving], cwd=tmp_path, check=True)
+    loading = (
+        "state = get_optimizer_state_dict(model, optimizer); dcp.load(state, checkpoint_id='saved')\n"
+        "set_optimizer_state_dict(model, optimizer, state); train(2, optimizer)"
+    )
+    counted = rank(first + loading)[1]
+    assert (counted["STEPS"], counted["START"], counted["START_STEP"]) == (2, CELLS["START_RESUMED"], 4)
+
+
 def test_a_compiled_step_is_compiled_once(rank):
     script = MODEL + (
         "from torch._dynamo.testing import CompileCounter\n"

@@ -1,8 +1,10 @@
 """Several hosts' checkpoint folders in one process, with the real services talking over loopback."""
 
 import asyncio
+import functools
 import json
 import os
+import random
 import time
 import uuid
 
@@ -37,6 +39,7 @@ class LocalNodes(Nodes):
             files = NodeFiles(self.settings["name"])
             self.services[host] = CheckpointService(files, self._journal.id, session, lambda: None)
         await asyncio.sleep(0)
+        self.asked = host
         return json.loads(json.dumps(getattr(self.services[host], asked["request"])(**asked["arguments"])))
 
     call_if_there = call
@@ -60,6 +63,14 @@ class Cluster:
     def new_supervisor(self):
         self.catalog = self.journal.checkpoints
         self.guard = CheckpointGuard(self.nodes, self.journal, self.catalog, self.journal.note)
+
+    def restart(self):
+        """As an explicit restart does."""
+        self.journal.first_attempt, self.catalog.rejected = self.journal.next_number, []
+
+    async def train(self, seconds):
+        deadline = time.monotonic() + seconds
+        await self.until(lambda: time.monotonic() > deadline, self.step)
 
     async def launch(self, hosts="ab", follow=True):
         save = await self.guard.before_launch(list(hosts))
@@ -135,6 +146,26 @@ class Cluster:
 
     def codes(self):
         return [finding.code for finding in self.journal.findings]
+
+
+def in_loop(test):
+    @functools.wraps(test)
+    def run(*arguments, **keywords):
+        asyncio.run(test(*arguments, **keywords))
+
+    return run
+
+
+def blob(label, size=2000):
+    return random.Random(label).randbytes(size)
+
+
+def in_place(step):
+    return {"model.pt": blob(f"m{step}"), "optimizer.pt": blob(f"o{step}")}
+
+
+def in_folder(step, *names):
+    return {f"checkpoint-{step}/{name}": blob(f"{name}{step}") for name in names}
 
 
 def contents_of(folder):

@@ -61,7 +61,7 @@ async def settle_in(settings: Json, journal: Journal, pods: dict[str, list[str]]
     async with Nodes(settings, journal) as nodes:
         holds, _problems = await nodes.each_if_there(newcomers, "hold", {"across_restart": False})
         if settings["code"]:  # the hosts get it from the supervisor, which also retries a spare
-            await nodes.each([host for host in spares if host in holds], Shipper(nodes).ship_if_lacking)
+            await nodes.each([host for host in spares if host in holds], Shipper(nodes, journal).ship_if_lacking)
     return {**settings, "usable_spares": spares, "holds": {**held, **holds}}
 
 

@@ -22,7 +22,7 @@ class Assembly(NamedTuple):
 
 
 async def assemble(nodes: Nodes, journal: Journal) -> Assembly:
-    settings, shipper = nodes.settings, Shipper(nodes)
+    settings, shipper = nodes.settings, Shipper(nodes, journal)
     hosts = journal.counted[-1].hosts if journal.counted else settings["hosts"]
     ready, problems = await nodes.each(hosts, lambda host: _make_ready(nodes, journal, shipper, host, is_spare=False))
     if not problems and _has_finished(journal, settings, ready):

@@ -13,6 +13,7 @@ from typing import Any
 from .._common.findings import FleetError, Json
 from .._common.text import last_line
 from .node.server import BUSY, REPLY
+from .timeouts import within
 
 # Stores the bundle that comes as the first line, so a node needs nothing beforehand.
 _BOOTSTRAP = """
@@ -84,7 +85,7 @@ class Link:
             with suppress(ProcessLookupError):
                 process.kill()
             with suppress(asyncio.TimeoutError):  # a jump host's ssh may hold the pipes a little longer
-                await asyncio.wait_for(process.wait(), 1)
+                await within(1, process.wait())
 
     async def _exchange(self, name: str, arguments: Mapping[str, object], patience: float) -> Json:
         self._number += 1
@@ -111,5 +112,5 @@ class Link:
 
     async def _next_line(self, output: asyncio.StreamReader, patience: float) -> str:
         left = self._heard_at + patience - time.monotonic()
-        line = await asyncio.wait_for(output.readline(), left)
+        line = await within(left, output.readline())
         return line.decode(errors="replace")

@@ -9,6 +9,7 @@ from .._common.findings import Finding, FleetError, Json
 from .._common.text import some
 from . import clearing, preflight
 from .checkpoints.catalog import Catalog
+from .checkpoints.guard import CheckpointGuard
 from .journal import RANKS_LEFT, Attempt, Journal, identity_of
 from .nodes import Nodes
 from .protocol import Recalled
@@ -65,7 +66,8 @@ async def stop_on_hosts(settings: Json, journal: Journal, hosts: list[str]) -> N
     """Does without a supervisor what one would do. Hosts that do not answer stay in `unreleased`."""
     async with Nodes(settings, journal) as nodes:
         if journal.attempts:
-            await clearing.ask_to_stop(nodes, journal.attempt_id(journal.attempts[-1]), hosts)
+            answered = await clearing.ask_to_stop(nodes, journal.attempt_id(journal.attempts[-1]), hosts)
+            await _keep_last_save(nodes, journal, answered)
         problems = await clearing.release(nodes, hosts, finished=False)
     used = {host for attempt in journal.attempts for host in attempt.hosts}
     journal.unreleased = [str(problem.host) for problem in problems if problem.host in used]
@@ -74,6 +76,18 @@ async def stop_on_hosts(settings: Json, journal: Journal, hosts: list[str]) -> N
         attempt.ended, attempt.cause = time.time(), "stopped"
     if journal.status == "running":
         journal.status, journal.reason, journal.waiting = "stopped", "It was stopped on request.", None
+
+
+async def _keep_last_save(nodes: Nodes, journal: Journal, hosts: list[str]) -> None:
+    """Before the hosts are released, which removes the counts that show a save to be whole."""
+    attempt = journal.attempts[-1]
+    if not journal.checkpoints or journal.checkpoints.concluded >= attempt.number:
+        return
+    taking_part = [host for host in attempt.hosts if host in hosts]
+    cleared = await clearing.clear(nodes, journal, attempt, taking_part)
+    guard = CheckpointGuard(nodes, journal, journal.checkpoints, journal.note)
+    await guard.after_attempt(attempt, cleared, logged_step_at=None)
+    await guard.after_run(attempt.hosts)
 
 
 def _number_in(attempt_id: str) -> int:

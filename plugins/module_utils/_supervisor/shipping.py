@@ -6,7 +6,7 @@ import asyncio
 import base64
 
 from .._common.findings import FleetError
-from .journal import RunFolder
+from .journal import Journal, RunFolder
 from .nodes import Nodes
 
 _AT_ONCE = 16  # each holds the archive in memory
@@ -14,7 +14,8 @@ _PATIENCE = 300  # seconds
 
 
 class Shipper:
-    def __init__(self, nodes: Nodes) -> None:
+    def __init__(self, nodes: Nodes, journal: Journal) -> None:
+        self._journal = journal
         self._nodes = nodes
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
@@ -29,7 +30,9 @@ class Shipper:
                 message = f"{host} lacks the run's code, and {path} is gone."
                 raise FleetError("code_missing", message, "Run the train playbook again.") from error
             arguments = {"digest": digest, "archive": archive}
-            await self._nodes.call(host, "install_code", arguments, extra_time=_PATIENCE)
+            aside = await self._nodes.call(host, "install_code", arguments, extra_time=_PATIENCE)
+        if aside:
+            self._journal.warn(f"On {host}, the new code replaces files that were changed there. They are in {aside}.")
 
     async def ship_if_lacking(self, host: str) -> None:
         if not await self._nodes.call_if_there(host, "has_code", {"digest": self._nodes.job["code"]}):

@@ -6,6 +6,7 @@ Nothing here does anything but fill in the attempt.
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from typing import NamedTuple
 
@@ -28,7 +29,9 @@ class Steps:
         self._earlier = earlier
         self._reports: dict[str, Report] = {}
         self._ranks: dict[str, list[RankReport]] = {}
-        self._log_lead: int | None = None  # by how much the log's step is ahead of the count
+        # By how much the log's step is ahead of the count, at the least and at the most.
+        self._log_lead: int | None = None
+        self._most_log_lead = math.inf
         self._recent: deque[tuple[float, int]] = deque()
 
     def note(self, host: str, report: Report, now: float, *, has_own_pattern: bool, has_advanced: bool) -> None:
@@ -93,9 +96,11 @@ class Steps:
         count_here = max(rank["steps"] for rank in stepping)
         has_logged = report["advances"] > (before["advances"] if before else 0)
         logged_step = report["step"] if has_logged else None
+        count_before = max((rank["steps"] for rank in before["ranks"]), default=0) if before else 0
         if logged_step is not None:
-            # A line is read a little after its step, so the greatest lead is the true one.
+            # The line was written between the two counts.
             self._log_lead = max(logged_step - count_here, self._log_lead or 0)
+            self._most_log_lead = min(logged_step - count_before, self._most_log_lead)
 
         start = self._start()
         count = max(rank["steps"] for ranks in self._ranks.values() for rank in ranks)
@@ -106,11 +111,11 @@ class Steps:
         first_step_at = now - max(rank["first_step_ago"] or 0 for rank in stepping)
         last_step_at = now - min(rank["last_step_ago"] or 0 for rank in stepping)
         attempt.first_progress = min(first_step_at, attempt.first_progress or first_step_at)
-        if before is None or count_here > max((rank["steps"] for rank in before["ranks"]), default=0):
+        if count_here > count_before:
             attempt.last_progress = max(last_step_at, attempt.first_progress)
 
         if logged_step is not None and before is not None:
-            counted_meanwhile = count_here - max((rank["steps"] for rank in before["ranks"]), default=0)
+            counted_meanwhile = count_here - count_before
             distance = abs(start.step + count_here - logged_step)
             attempt.log_shows_steps = distance <= _SLACK + counted_meanwhile + logged_step / 50
 
@@ -125,7 +130,8 @@ class Steps:
         # An optimizer that was made anew on the way has counted less than the log.
         if logged is not None and (not counted or logged > counted + _SLACK + counted / 50):
             return Start(logged, is_seen=True)
-        awaits_log = logged is None and self._last_word_on_log() is True
+        is_at_the_save = bool(counted) and abs(counted - (self._attempt.saved_step or math.inf)) <= _SLACK
+        awaits_log = logged is None and self._last_word_on_log() is True and not is_at_the_save
         if counted or is_fresh:
             return Start(counted, is_seen=not awaits_log)
         if is_first:
@@ -138,7 +144,12 @@ class Steps:
         said = [each["resumed_step"] for each in self._reports.values() if each["resumed_step"] is not None]
         if said:
             return max(said)
-        return self._log_lead if may_guess else None
+        if not may_guess or self._log_lead is None:
+            return None
+        saved_step = self._attempt.saved_step
+        if saved_step and self._log_lead <= saved_step <= self._most_log_lead + _SLACK:
+            return saved_step
+        return self._log_lead
 
     def _assumed_start(self) -> int:
         if self._attempt.saved_step is not None:

@@ -131,6 +131,7 @@ class Supervisor:
             last = journal.attempts[-1]
             last.cause, last.host, last.evidence = Ending("none")
             journal.suspects.clear()
+            await self._conclude(last, last.hosts, logged_step_at=None)
             raise Over("done", None)
         if not hosts:
             raise Unready(problems)

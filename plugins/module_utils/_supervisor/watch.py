@@ -16,6 +16,7 @@ from .progress import Progress
 from .protocol import Report, lost_report
 from .silence import is_only_host_silent
 from .steps import Steps
+from .timeouts import within
 
 _REPORT_EVERY = 1  # seconds; an exit is reported at once
 _TICK = 0.2
@@ -36,6 +37,7 @@ class Watch:
         self._heard_at = dict.fromkeys(attempt.hosts, time.monotonic())
         self._progress = Progress(time.monotonic())
         self._steps = Steps(attempt, journal.before(attempt))
+        self._cut_off: set[str] = set()  # silent when no other host answered either
         self._news = asyncio.Event()
 
     async def until_the_end(self, tick: Callable[[], bool]) -> Ending:
@@ -51,7 +53,7 @@ class Watch:
                 if tick():
                     return Ending("stopped")
                 with suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), _TICK)
+                    await within(_TICK, self._news.wait())
                 self._news.clear()
                 for follower in followers:
                     if follower.done():
@@ -62,7 +64,7 @@ class Watch:
             for follower in followers:
                 follower.cancel()
             await asyncio.gather(*followers, return_exceptions=True)
-        if self.silent_since and len(hosts) > 1 and self.lost.union(self.out_of_reach) == set(hosts):
+        if self.silent_since and len(hosts) > 1 and all(map(self._is_silent, hosts)):
             self.lost = set(hosts)
             return Ending("node_lost", evidence="The orchestrator could reach none of the run's hosts.")
         # The node that ended first may only have echoed a fault that another has logged by now.
@@ -90,6 +92,16 @@ class Watch:
         """No progress can be seen through a silence."""
         now = time.monotonic()
         return all(now - self._heard_at[host] < _RECENT for host in self._running_hosts())
+
+    def _is_silent(self, host: str) -> bool:
+        silent_for = time.monotonic() - self._heard_at[host]
+        limit = min(_RECENT, self._nodes.settings["node_timeout"])
+        return host in self.lost or (self._is_running(host) and silent_for > limit)
+
+    def _hears_any(self, hosts: list[str]) -> bool:
+        """A cut reaches hosts one after the other, so the limit is well within node_timeout."""
+        limit = min(_RECENT, self._nodes.settings["node_timeout"] / 2)
+        return any(time.monotonic() - self._heard_at[host] < limit for host in hosts)
 
     async def _follow(self, host: str) -> None:
         seconds = 0.01
@@ -119,8 +131,13 @@ class Watch:
         communicated = self._progress.communicated
         if others and communicated and now - communicated < settings["node_timeout"] / 2:
             return True  # collectives go on only while it takes part
-        heard_others = any(now - self._heard_at[each] < _RECENT for each in others)
-        return not await is_only_host_silent(self._nodes, host, others, heard_others=heard_others)
+        if not await is_only_host_silent(self._nodes, host, others, heard_others=self._hears_any(others)):
+            self._cut_off.add(host)
+            return True
+        # After a cut, hosts come back one at a time. Each gets a node_timeout of its own.
+        was_cut_off = host in self._cut_off
+        self._cut_off.discard(host)
+        return was_cut_off
 
     async def _ask(self, host: str, seconds: float) -> None:
         is_under_way = self._progress.has_stepped or time.time() - self._attempt.started > _START
@@ -132,6 +149,7 @@ class Watch:
         }
         report: Report = await self._nodes.call(host, "watch", question, extra_time=seconds)
         self.out_of_reach.pop(host, None)
+        self._cut_off.discard(host)
         self._attempt.logs[host] = report["log"]
         self._note_progress(host, report)
         if report["warning"]:

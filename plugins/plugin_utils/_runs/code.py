@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import size, some
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.code import MOST_BYTES
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.request import CodeArchive
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-MOST_BYTES = 50_000_000
 MOST_FILES = 20_000
 
 _NEVER_SHIPPED = (".git", "__pycache__")

@@ -1,7 +1,6 @@
 """checkpoint_dir from the first look to the restore, on real files."""
 
 import asyncio
-import functools
 import io
 import os
 import random
@@ -10,46 +9,13 @@ import zipfile
 
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints import judging, snapshots
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.catalog import Catalog
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.node import roles
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.protocol import CHUNK_BYTES
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.recovery import Unready
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import observed
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.observer.gpufleet_observer import counters
-from tests.support.folders import Cluster, contents_of
+from tests.support.folders import Cluster, blob, contents_of, in_folder, in_loop, in_place
 
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.setattr(observed, "folder_of", lambda run_id: tmp_path / run_id)
-    monkeypatch.setattr(snapshots, "_LOOK_EVERY", 0.02)
-    monkeypatch.setattr(snapshots, "_LOOK_AGAIN", 0.02)
-    monkeypatch.setattr(snapshots, "_STATUS_EVERY", 0.2)
-    monkeypatch.setattr(snapshots, "_IDLE_SHARE", 0)
-    monkeypatch.setattr(judging, "QUIET_SECONDS", 0.3)
-    monkeypatch.setattr(roles, "_STEADY_SECONDS", 0.3)
-
-
-def in_loop(test):
-    @functools.wraps(test)
-    def run(*arguments, **keywords):
-        asyncio.run(test(*arguments, **keywords))
-
-    return run
-
-
-def blob(label, size=2000):
-    return random.Random(label).randbytes(size)
-
-
-def in_place(step):
-    return {"model.pt": blob(f"m{step}"), "optimizer.pt": blob(f"o{step}")}
-
-
-def in_folder(step, *names):
-    return {f"checkpoint-{step}/{name}": blob(f"{name}{step}") for name in names}
+pytestmark = pytest.mark.usefixtures("quick_snapshots")
 
 
 @in_loop
@@ -329,10 +295,14 @@ async def test_a_save_that_the_script_cannot_load_yields_to_the_one_before_but_n
     await cluster.launch()
     assert (cluster.files("b"), cluster.aside("a")) == (in_place(1), in_place(2))
     assert "checkpoint_rejected" in cluster.codes()
+    await cluster.end("bad_checkpoint", "UnpicklingError")
+    cluster.restart()
+    await cluster.launch()
+    assert cluster.files("b") == in_place(2)
 
 
 @in_loop
-async def test_what_is_changed_by_hand_between_attempts_reaches_every_host(tmp_path):
+async def test_what_is_changed_by_hand_before_a_restart_reaches_every_host(tmp_path):
     cluster = Cluster(tmp_path)
     await cluster.launch()
     for step in (1, 2):
@@ -340,6 +310,7 @@ async def test_what_is_changed_by_hand_between_attempts_reaches_every_host(tmp_p
     await cluster.end("nan")
     shutil.rmtree(cluster.folder("a") / "checkpoint-2")
     cluster.write("a", {"config": b"lr=0.1"})
+    cluster.restart()
     await cluster.launch()
     assert cluster.files("a") == cluster.files("b") == in_folder(1, "model", "rng") | {"config": b"lr=0.1"}
 

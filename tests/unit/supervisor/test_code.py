@@ -78,7 +78,19 @@ def test_a_new_version_replaces_what_was_shipped_and_leaves_what_the_script_wrot
     assert contents_of(code_folder("run")) == written | {"run.sh": b"2", "link": b"2", "old": b"now a file"}
     assert os.access(code_folder("run") / "run.sh", os.X_OK)
     on_node.uninstall("run")
-    assert contents_of(code_folder("run")) == {"out/model": b"trained"}
+    assert contents_of(code_folder("run")) == written
+
+
+def test_what_the_script_wrote_is_moved_aside_if_a_new_version_needs_its_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "node"))
+    source = write_tree(tmp_path / "source", {"init.pt": "shipped", "dropped.pt": "shipped"})
+    install(source)
+    write_tree(code_folder("run"), dict.fromkeys(["init.pt", "dropped.pt", "last.pt"], "trained"))
+    (source / "dropped.pt").unlink()
+    install(write_tree(source, {"init.pt": "newer", "last.pt": "an old copy"}))
+    assert contents_of(code_folder("run")) == {"init.pt": b"newer", "last.pt": b"an old copy", "dropped.pt": b"trained"}
+    (aside,) = code_folder(".run.aside").iterdir()
+    assert contents_of(aside) == {"init.pt": b"trained", "last.pt": b"trained"}
 
 
 def test_a_huge_folder_is_refused_unread_and_names_what_is_large(tmp_path):

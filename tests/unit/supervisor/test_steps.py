@@ -65,6 +65,12 @@ def test_far_behind_the_save_that_it_was_given(start, is_lost):
     assert lost(journal) == is_lost
 
 
+def test_a_log_that_is_read_late_still_shows_a_resume_from_the_save():
+    journal = Journal("run", "id", {})
+    train(journal, 230, FRESH, lambda n: n)
+    assert train(journal, 50, LOADED, lambda n: 200 + n - 8, saved_step=200).resumed_from == 200
+
+
 def test_a_crash_before_a_first_save_is_no_loss_unless_the_host_changed():
     journal = Journal("run", "id", {})
     train(journal, 30, FRESH)

@@ -28,6 +28,7 @@ class Catalog:
     folder: str
     saves: list[Save] = field(default_factory=list)  # the oldest first
     shapes: list[Shape] = field(default_factory=list)  # of the confirmed saves
+    writers: list[int] = field(default_factory=list)  # the node ranks that had a share in them
     rejected: list[int] = field(default_factory=list)  # generations that the script could not load
     last_number: int = 0
     shared: bool = False

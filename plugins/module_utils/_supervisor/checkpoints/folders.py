@@ -25,6 +25,9 @@ class Folders:
         self.journal = journal
         self.catalog = catalog
         self.opened: dict[str, Opened] = {}
+        self.last_problems: dict[str, Finding] = {}  # by host
+        self._disks: dict[str, str] = {}  # also of the hosts that have since been lost
+        self._largest_file = 0
         self._nonce = secrets.token_hex(8)
         self._secret = secrets.token_hex(16)
 
@@ -45,11 +48,13 @@ class Folders:
         """Asks these hosts anew what they have."""
         opened, problems = await self.call_each(hosts, "open", saves=self.catalog.saves)
         self.opened.update(opened)
+        self._disks.update({host: each["disk"] for host, each in opened.items()})
         return problems
 
     def forget(self, problems: Iterable[Finding]) -> None:
         """A host that was silent gets less patience, and is not counted on, until it is opened."""
         for problem in problems:
+            self.last_problems[str(problem.host)] = problem
             if problem.code == "node_lost" and problem.host:
                 self.opened.pop(problem.host, None)
 
@@ -69,6 +74,7 @@ class Folders:
                 logged_step_ago=logged_step_ago,
                 at_files=host in at_files,
                 up_to_last_step=cut,
+                largest_file=self._largest_file,
             )
             answered_at[host] = time.monotonic()
             return look
@@ -78,11 +84,27 @@ class Folders:
         now = time.monotonic()
         for host, look in looks.items():
             delay = now - answered_at[host]
-            if look["written_ago"] is not None:
-                look["written_ago"] += delay
-            if look["stepped_ago"] is not None:
-                look["stepped_ago"] += delay
+            look["written_ago"] = _older(look["written_ago"], delay)
+            look["stepped_ago"] = _older(look["stepped_ago"], delay)
+            look["alive_ago"] = _older(look["alive_ago"], delay)
+            self._largest_file = max(self._largest_file, look["largest_file"])
+        for host, look in looks.items():
+            if look["changed"] and self.is_shared(host):
+                await self._add_other_writers(host, looks, attempt_id)
         return looks
+
+    async def _add_other_writers(self, host: str, looks: dict[str, Look], attempt_id: str) -> None:
+        """`host` sees the files of a shared folder, but not the other hosts' ranks that write them."""
+        look = looks[host]
+        others = [each for each in looks if each != host and self.disk_of(each) == self.disk_of(host)]
+        ages = [looks[each]["alive_ago"] for each in (host, *others)]
+        look["alive_ago"] = max((age for age in ages if age is not None), default=None)
+        if look["unfinished"]:
+            return
+        open_files, _problems = await self.call_each(others, "open_files", attempt_id=attempt_id)
+        if paths := sorted(set().union(*open_files.values())):
+            waited_for, _problems = await self.call_each([host], "waited_for", paths=paths)
+            look["unfinished"] = waited_for.get(host, paths)
 
     async def endpoints(self, hosts: Iterable[str]) -> dict[str, Endpoint]:
         """Asked for before each transfer, as a new connection has a new port."""
@@ -90,7 +112,7 @@ class Folders:
         return endpoints
 
     def disk_of(self, host: str) -> str:
-        return self.opened[host]["disk"] if host in self.opened else host
+        return self._disks.get(host, host)
 
     def one_for_each_disk(self, hosts: Iterable[str]) -> list[str]:
         """Of hosts that share the folder, the first acts for all."""
@@ -115,3 +137,7 @@ class Folders:
             nonce=self._nonce,
             secret=self._secret,
         )
+
+
+def _older(age: float | None, seconds: float) -> float | None:
+    return None if age is None else age + seconds

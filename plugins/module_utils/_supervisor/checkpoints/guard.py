@@ -26,9 +26,7 @@ class CheckpointGuard:
 
     async def while_training(self, attempt: Attempt, logged_step_at: Callable[[], float | None]) -> None:
         """Runs until it is cancelled."""
-        if not self._catalog.saves:  # the run was adopted
-            await self._folders.open(attempt.hosts)
-            self._catalog.learn(save for each in self._folders.opened.values() for save in each["saves"])
+        await self._recovery.recall_saves(attempt.hosts)
         await self._snapshots.follow(attempt, logged_step_at)
 
     async def copy_aside(self, attempt: Attempt) -> str | None:
@@ -38,9 +36,11 @@ class CheckpointGuard:
     async def after_attempt(self, attempt: Attempt, hosts: list[str], logged_step_at: float | None) -> None:
         """`hosts` are those on which the attempt's ranks are known to be gone."""
         if self._catalog.concluded < attempt.number:
-            await self._snapshots.conclude(attempt, hosts, logged_step_at)
+            await self._recovery.recall_saves(hosts)
+            attempt_id = self._folders.journal.attempt_id(attempt)
+            if await self._snapshots.conclude(attempt, attempt_id, hosts, logged_step_at):
+                self._catalog.concluded = attempt.number
             self._recovery.after_failure(attempt)
-            self._catalog.concluded = attempt.number
 
     async def after_run(self, hosts: list[str]) -> None:
         """The last save is copied too, and the folder is free for another run."""

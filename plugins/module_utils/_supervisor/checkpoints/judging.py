@@ -54,25 +54,34 @@ def while_running(looks: Sequence[Look], known: Sequence[Shape]) -> Verdict:
     quiet_for = last_write_ago(looks)
     if quiet_for < _AT_REST:
         return Verdict.WRITING
-    if _has_stepped_since(looks, quiet_for):
-        return Verdict.CONFIRMED
+    if has_stepped_since(looks):
+        return _after_a_step(looks, known)
     if quiet_for < QUIET_SECONDS:
         return Verdict.WRITING
-    return _by_shape(looks, known)
+    return _before_a_step(looks, known)
 
 
 def after_the_end(looks: Sequence[Look], known: Sequence[Shape]) -> Verdict:
     """The same once the ranks are gone, when quiet proves nothing."""
     if any(look["unfinished"] for look in looks):
         return Verdict.WRITING
-    by_shape = _by_shape(looks, known)
-    if by_shape is Verdict.PARTIAL:
-        return by_shape
-    if _has_stepped_since(looks, last_write_ago(looks)):
-        return Verdict.CONFIRMED
-    if all(look["left_in_peace"] for look in looks if look["changed"]):
-        return by_shape
+    if has_stepped_since(looks):
+        return _after_a_step(looks, known)
+    verdict = _before_a_step(looks, known)
+    if verdict is Verdict.PARTIAL or all(left_in_peace(look) for look in looks if look["changed"]):
+        return verdict
     return Verdict.WRITING
+
+
+def left_in_peace(look: Look) -> bool:
+    """Whether the ranks exited in good order, or outlived the last write by a while."""
+    if look["alive_ago"] is None or look["written_ago"] is None:
+        return True
+    return look["written_ago"] - look["alive_ago"] >= QUIET_SECONDS
+
+
+def has_stepped_since(looks: Sequence[Look]) -> bool:
+    return _trained_after_writing(looks) > CLOCK_TICK
 
 
 def last_write_ago(looks: Sequence[Look]) -> float:
@@ -88,12 +97,20 @@ def is_partial(shape: Shape, known: Sequence[Shape]) -> bool:
     return bool(resembled) and not any(_covers(shape, each) for each in resembled)
 
 
+def has_a_known_shape(shape: Shape, known: Sequence[Shape]) -> bool:
+    return any(_covers(shape, each) for each in known)
+
+
 def with_shape(known: Sequence[Shape], shape: Shape) -> list[Shape]:
     """The known shapes, the newest last."""
     if not shape:
         return list(known)
-    others = [each for each in known if _file_counts(each) != _file_counts(shape)]
+    others = [each for each in known if file_counts(each) != file_counts(shape)]
     return [*others, shape][-_SHAPES_KEPT:]
+
+
+def file_counts(shape: Shape) -> dict[str, int]:
+    return {pattern: amount["files"] for pattern, amount in shape.items()}
 
 
 def is_minor(changed_bytes: int, known: Sequence[Shape]) -> bool:
@@ -102,13 +119,35 @@ def is_minor(changed_bytes: int, known: Sequence[Shape]) -> bool:
     return changed_bytes < largest / 4
 
 
-def _has_stepped_since(looks: Sequence[Look], written_ago: float) -> bool:
+def _trained_after_writing(looks: Sequence[Look]) -> float:
+    """Seconds from the last write to the slowest rank's last step."""
     ages = [look["stepped_ago"] for look in looks if look["stepped_ago"] is not None]
-    return bool(ages) and max(ages) + CLOCK_TICK < written_ago
+    return last_write_ago(looks) - max(ages) if ages else 0
 
 
-def _by_shape(looks: Sequence[Look], known: Sequence[Shape]) -> Verdict:
-    return Verdict.PARTIAL if is_partial(shape_of(looks), known) else Verdict.LIKELY
+def _after_a_step(looks: Sequence[Look], known: Sequence[Shape]) -> Verdict:
+    """Steps go on during a save in the background, so less than usual must stay so for a while."""
+    shape = shape_of(looks)
+    if not shape or not is_partial(shape, known) or _is_several_saves(shape, known):
+        return Verdict.CONFIRMED
+    return Verdict.CONFIRMED if _trained_after_writing(looks) >= QUIET_SECONDS else Verdict.PARTIAL
+
+
+def _before_a_step(looks: Sequence[Look], known: Sequence[Shape]) -> Verdict:
+    """What was written before the last step is an earlier save, and cannot make this one whole."""
+    late_shape = combined(look["late_shape"] for look in looks)
+    if is_partial(shape_of(looks), known) or (late_shape and is_partial(late_shape, known)):
+        return Verdict.PARTIAL
+    return Verdict.LIKELY
+
+
+def _is_several_saves(shape: Shape, known: Sequence[Shape]) -> bool:
+    """Whether it has twice what a known save has of each kind of file that they share."""
+    for earlier in known:
+        shared = earlier.keys() & shape.keys()
+        if shared and all(shape[each]["files"] >= 2 * earlier[each]["files"] for each in shared):
+            return True
+    return False
 
 
 def _covers(shape: Shape, earlier: Shape) -> bool:
@@ -121,7 +160,3 @@ def _covers(shape: Shape, earlier: Shape) -> bool:
         if wanted["bytes"] and not found["bytes"]:
             return False
     return True
-
-
-def _file_counts(shape: Shape) -> dict[str, int]:
-    return {pattern: amount["files"] for pattern, amount in shape.items()}

@@ -29,7 +29,7 @@ class Entry(TypedDict):
     mtime_ns: int
     chunks: list[str]
     target: str  # of a link
-    written: bool  # seen to be written by this node rank, and not only found on its host
+    written: bool  # by this node rank's script, and not only found on its host or put there by hand
 
 
 Part = dict[str, Entry]
@@ -74,6 +74,14 @@ class Endpoint(TypedDict):
     port: int
 
 
+class Unjudged(TypedDict):
+    """An attempt that ran on a host, and whose last files no supervisor has seen."""
+
+    attempt_id: str
+    hosts: list[str]
+    started: float
+
+
 class Opened(TypedDict):
     path: str
     disk: str  # the same for all hosts that share the folder: the name of one of them
@@ -82,6 +90,7 @@ class Opened(TypedDict):
     parts: list[str]  # those that it can give whole
     stored: list[str]  # those of them that no write to the folder can spoil
     other_runs: list[str]  # that have used this folder before
+    unjudged: Unjudged | None
 
 
 class Look(TypedDict):
@@ -93,11 +102,13 @@ class Look(TypedDict):
     status_changed: bool  # the same for the status files
     shape: Shape  # of what was written since the last confirmed save
     written_ago: float | None  # the last write of those
+    late_shape: Shape  # of those among them that no step has followed
+    largest_file: int  # in bytes
     stepped_ago: float | None  # the last step of the slowest rank here
     steps_at_save: int | None  # how many steps this attempt had taken when the writing began
     unfinished: list[str]  # files that are open for writing, or visibly cut short
     newest_file: str | None
-    left_in_peace: bool  # the ranks exited in good order, or outlived the last write by a while
+    alive_ago: float | None  # the ranks' last sign of life; None if they exited in good order
     seconds: float  # that this look took
 
 

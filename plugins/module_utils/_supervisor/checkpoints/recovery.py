@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from ..._common.findings import Finding, FleetError
@@ -41,18 +42,24 @@ class Recovery:
         self._folders.opened.clear()
         if problems := await self._folders.open(hosts):
             raise Unready(problems)
-        if not self._catalog.saves:
-            await self._open_others(self._folders.nodes.settings["routes"])
-            self._catalog.learn(save for each in self._folders.opened.values() for save in each["saves"])
+        await self.recall_saves(self._folders.nodes.settings["routes"])
+        await self._conclude_last_attempt(hosts)
         save = await self._newest_within_reach()
+        self._catalog.concluded = self._journal.next_number - 1  # from here on, its files may be moved
         if save is None:
-            save = await self._take_as_found(hosts, by_hand=False)
+            save = await self._take_as_found(hosts)
             self._note_inheritance(hosts, save)
         else:
             save = await self._with_edits(hosts, save)
         await self._restore(hosts, save)
         self._note_holders(save)
         return save
+
+    async def recall_saves(self, hosts: Sequence[str]) -> None:
+        """For a journal that is new, or was made anew."""
+        if not self._catalog.saves:
+            await self._open_others(hosts)
+            self._catalog.learn(save for each in self._folders.opened.values() for save in each["saves"])
 
     def after_failure(self, attempt: Attempt) -> None:
         """Falls back to an earlier save if the script could not load the one that it was given."""
@@ -91,8 +98,33 @@ class Recovery:
         if has_trained or is_empty(save):
             return False
         names_the_folder = self._catalog.folder.rstrip("/") + "/" in (attempt.evidence or "")
-        is_suspect = names_the_folder or not save["confirmed"]
+        # After a restart, an error of any other kind is likelier to come from what the user changed.
+        is_by_this_code = save["number"] > (self._journal.counted[0].snapshot or 0)
+        is_suspect = names_the_folder or (is_by_this_code and not save["confirmed"])
         return attempt.cause == "bad_checkpoint" or (attempt.cause == "user_error" and is_suspect)
+
+    async def _conclude_last_attempt(self, hosts: list[str]) -> None:
+        """It may have gone on saving while its hosts were out of reach, or had no supervisor."""
+        journal = self._journal
+        if not self._catalog.saves:
+            return
+        if journal.attempts:
+            # Even if it finished, not all that is there by now need be its work.
+            attempt = replace(journal.attempts[-1], cause=None)
+            attempt_id = journal.attempt_id(attempt)
+            if self._catalog.concluded >= attempt.number:
+                return
+        else:
+            unjudged = [each["unjudged"] for each in self._folders.opened.values() if each["unjudged"]]
+            if not unjudged:
+                return
+            last = max(unjudged, key=lambda each: each["started"])
+            attempt, attempt_id = Attempt(0, last["hosts"], last["started"]), last["attempt_id"]
+        present = [host for host in attempt.hosts if journal.suspects.get(host) != "node_lost"]
+        await self._snapshots.conclude(attempt, attempt_id, present, logged_step_at=None)
+        await self._folders.open(list(self._folders.opened))  # for the parts that they have now
+        if silent := [host for host in hosts if host not in self._folders.opened]:
+            raise Unready([self._folders.last_problems[host] for host in silent])
 
     async def _open_others(self, hosts: Sequence[str]) -> None:
         routes = self._folders.nodes.settings["routes"]
@@ -109,7 +141,8 @@ class Recovery:
             await self._open_others([*dict.fromkeys(holders), *self._folders.nodes.settings["spares"]])
         chosen = next(filter(self._is_within_reach, candidates), None)
         if chosen and chosen["generation"] == newest["generation"]:
-            self._catalog.saves = [each for each in self._catalog.saves if each["number"] <= chosen["number"]]
+            for minor in candidates[: candidates.index(chosen)]:
+                self._catalog.saves.remove(minor)
             return chosen
         absent = [host for host in holders_of(newest) if host not in self._folders.opened]
         if absent and _would_start_over(candidates, chosen):
@@ -127,8 +160,8 @@ class Recovery:
     def _sources_of(self, part_id: str) -> list[str]:
         return [host for host, opened in self._folders.opened.items() if part_id in opened["parts"]]
 
-    async def _take_as_found(self, hosts: list[str], *, by_hand: bool) -> Save:
-        outcome = await self._snapshots.take_as_found(hosts, by_hand=by_hand)
+    async def _take_as_found(self, hosts: list[str]) -> Save:
+        outcome = await self._snapshots.take_as_found(hosts)
         if isinstance(outcome, list):
             raise Unready(outcome)
         for host, part_id in zip(hosts, outcome["parts"]):
@@ -148,7 +181,7 @@ class Recovery:
             self._report(Finding("checkpoint_inherited", message, fix, "warning"))
 
     async def _with_edits(self, hosts: list[str], save: Save) -> Save:
-        """What somebody changed in a folder since the last attempt is meant, and goes to all hosts."""
+        """What somebody changed in a folder while the run was stopped is meant, and goes to all hosts."""
         last_hosts = self._journal.attempts[-1].hosts if self._journal.attempts else hosts
         editors = [host for host in self._folders.one_for_each_disk(hosts) if host in last_hosts]
         edits: dict[str, Edits]
@@ -160,11 +193,12 @@ class Recovery:
             fix = "To train anew, restart the run with another checkpoint_dir."
             self._report(Finding("checkpoint_restored", message, fix, "warning", emptied[0]))
         edited = [path for each in edits.values() for path in (*each["removed"], *each["written"])]
-        if not edited:
+        # Between two attempts of a live run, a change is likelier to be a late write of the script's.
+        if not edited or self._journal.counted:
             return save
         log.info("taking in what was changed by hand: %s", some(edited))
         await self._restore(hosts, save, edits)
-        return await self._take_as_found(hosts, by_hand=True)
+        return await self._take_as_found(hosts)
 
     async def _restore(self, hosts: list[str], save: Save, edits: dict[str, Edits] | None = None) -> None:
         """In waves, as each host that has the save can serve it to more."""

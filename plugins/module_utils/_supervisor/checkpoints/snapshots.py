@@ -6,6 +6,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..._common.findings import Finding
@@ -14,7 +15,8 @@ from ..journal import Attempt
 from . import copies, judging
 from .folders import Folders
 from .judging import Verdict
-from .protocol import EMPTY_PART, Captured, Look, Save, Shape
+from .learning import Learner, steps_at_save
+from .protocol import EMPTY_PART, Captured, Look, Save
 
 _LOOK_EVERY = 0.25  # seconds
 _LOOK_AGAIN = 0.1  # while a save is under way
@@ -23,6 +25,8 @@ _IDLE_SHARE = 20  # times as long as a look takes
 _STATUS_EVERY = 2
 _RETRY_COPY = 15
 _UNSETTLED_AFTER = 600
+_UNSEEN_AFTER = 30
+_FAILED_WRITES = ("disk_full", "storage")  # causes after which an orderly exit proves nothing
 
 log = logging.getLogger("supervisor")
 
@@ -48,13 +52,13 @@ class Snapshots:
         self._is_short_of_room = False
         self._taken_at = 0.0
         self._copied_at = 0.0
-        self._last_partial: tuple[list[str], set[str]] | None = None
+        self._learner = Learner(self._catalog)
 
     async def follow(self, attempt: Attempt, logged_step_at: Callable[[], float | None]) -> None:
         """Runs until it is cancelled. No fault of its own ends the attempt."""
         hosts, attempt_id = attempt.hosts, self._journal.attempt_id(attempt)
-        self._copied_at, self._last_partial = 0, None
-        settled_at = time.monotonic()
+        self._copied_at, self._learner = 0, Learner(self._catalog)
+        settled_at = seen_at = time.monotonic()
 
         def look() -> Awaitable[Looks]:
             return self._folders.look(hosts, attempt_id, logged_step_at())
@@ -62,32 +66,46 @@ class Snapshots:
         while True:
             await self._folders.open(host for host in hosts if host not in self._folders.opened)
             looks = await look()
-            is_settled = len(looks) < len(hosts) or await self._take_if_settled(attempt, looks, look)
+            if unseen := [host for host in hosts if host not in looks]:
+                if time.monotonic() - seen_at > _UNSEEN_AFTER:
+                    self._report_no_snapshot(self._folders.last_problems[unseen[0]])
+                    self._copied_at = 0  # the next copy clears the finding
+                await asyncio.sleep(_LOOK_EVERY)
+                continue
+            is_settled = await self._take_if_settled(attempt, looks, look)
             if is_settled:
                 settled_at = time.monotonic()
                 self._journal.clear("checkpoint_unsettled")
             elif time.monotonic() - settled_at > _UNSETTLED_AFTER:
                 self._report(self._unsettled(looks))
             await self._copy_if_due(hosts)
+            seen_at = time.monotonic()
             slowest = max((each["seconds"] for each in looks.values()), default=0)
             pause = _LOOK_EVERY if is_settled else _LOOK_AGAIN
             await asyncio.sleep(max(pause, _IDLE_SHARE * slowest, _SECONDS_PER_HOST * len(hosts)))
 
-    async def conclude(self, attempt: Attempt, hosts: list[str], logged_step_at: float | None) -> None:
-        """Keeps what the ended attempt left on `hosts`, if that is a whole save."""
+    async def conclude(self, attempt: Attempt, attempt_id: str, hosts: list[str], logged_step_at: float | None) -> bool:
+        """Keeps what the ended attempt left on `hosts`, if that is a whole save.
+
+        Returns False if that cannot be told without the attempt's other hosts.
+        """
         await self._folders.open(hosts)
         hosts = [host for host in hosts if host in self._folders.opened]
-        if hosts and self._can_do_without(attempt, set(attempt.hosts) - set(hosts)):
-            # If the last save is torn, one before it may still have had no snapshot.
-            for cut in (False, True):
-                if await self._take_if_whole(attempt, hosts, logged_step_at, cut=cut):
-                    break
+        is_judged = bool(hosts) and self._can_do_without_others(attempt, hosts)
+        # If the last save is torn, one before it may still have had no snapshot.
+        for cut in (False, True) if is_judged else ():
+            look = partial(self._folders.look, hosts, attempt_id, logged_step_at, cut=cut)
+            looks = await look()
+            is_judged = len(looks) == len(hosts)
+            if not is_judged or await self._take_if_whole(attempt, looks, look):
+                break
         await self._folders.call_each(self._folders.one_for_each_disk(hosts), "note_end")
+        return is_judged
 
-    async def take_as_found(self, hosts: list[str], *, by_hand: bool) -> Save | list[Finding]:
+    async def take_as_found(self, hosts: list[str]) -> Save | list[Finding]:
         """A snapshot of folders that nothing is writing to, or why there is none."""
         versions = dict.fromkeys(self._folders.one_for_each_disk(hosts))
-        captured, problems = await self._capture(versions, written=by_hand)
+        captured, problems = await self._capture(versions, written=False)
         if captured is None:
             return problems or [_being_written(self._catalog.folder)]
         return await self._add(hosts, captured, Label(confirmed=True, saved_at=time.time()))
@@ -119,7 +137,7 @@ class Snapshots:
 
     async def _take_if_settled(self, attempt: Attempt, looks: Looks, look: Callable[[], Awaitable[Looks]]) -> bool:
         """Returns whether the folders hold nothing that a snapshot is still to take."""
-        verdict = self._verdict_while_running(looks)
+        verdict = self._learner.verdict_while_running(list(looks.values()))
         if not any(each["changed"] for each in looks.values()):
             if verdict is Verdict.CONFIRMED:
                 await self._confirm_newest(looks)
@@ -131,69 +149,47 @@ class Snapshots:
             return False
         return await self._take(attempt, looks, verdict, look)
 
-    def _verdict_while_running(self, looks: Looks) -> Verdict:
+    def _can_do_without_others(self, attempt: Attempt, hosts: list[str]) -> bool:
+        """Whether `hosts` are known to see all the files of a save."""
+        disks = set(map(self._folders.disk_of, hosts))
+        for node_rank, host in enumerate(attempt.hosts):
+            may_write = not self._catalog.writers or node_rank in self._catalog.writers
+            if may_write and self._folders.disk_of(host) not in disks:
+                return False
+        return True
+
+    async def _take_if_whole(self, attempt: Attempt, looks: Looks, look: Callable[[], Awaitable[Looks]]) -> bool:
         seen = list(looks.values())
-        self._note_steps(seen)
-        verdict = judging.while_running(seen, self._catalog.shapes)
-        if verdict is Verdict.PARTIAL:
-            # If the same few files are written twice running, they are all that a save has.
-            versions, patterns = [each["version"] for each in seen], set(judging.shape_of(seen))
-            earlier, self._last_partial = self._last_partial, (versions, patterns)
-            if patterns and earlier and earlier[0] != versions and earlier[1] == patterns:
-                verdict = Verdict.LIKELY
-        elif verdict is not Verdict.WRITING:
-            self._last_partial = None
-        if verdict is Verdict.LIKELY and not self._catalog.has_seen_steps:
-            return Verdict.CONFIRMED  # no better sign will come
-        return verdict
-
-    def _note_steps(self, looks: list[Look]) -> None:
-        has_steps = any(look["stepped_ago"] is not None for look in looks)
-        if has_steps and not self._catalog.has_seen_steps:
-            self._catalog.has_seen_steps = True
-            self._catalog.shapes = []  # what came before the first step was no checkpoint
-
-    def _can_do_without(self, attempt: Attempt, lost: set[str]) -> bool:
-        """Whether the lost hosts are known to have no share in a save."""
-        newest = self._catalog.newest
-        if not lost:
-            return True
-        if not newest or not self._catalog.shapes or len(newest["parts"]) != len(attempt.hosts):
-            return False
-        return all(newest["parts"][attempt.hosts.index(host)] == EMPTY_PART for host in lost)
-
-    async def _take_if_whole(
-        self, attempt: Attempt, hosts: list[str], logged_step_at: float | None, *, cut: bool
-    ) -> bool:
-        def look() -> Awaitable[Looks]:
-            attempt_id = self._journal.attempt_id(attempt)
-            return self._folders.look(hosts, attempt_id, logged_step_at, cut=cut)
-
-        looks = await look()
-        seen = list(looks.values())
-        if len(looks) < len(hosts):
-            return False
-        self._note_steps(seen)
+        self._learner.note_steps(seen)
         if attempt.cause == "none":
             verdict = Verdict.CONFIRMED
         elif any(each["changed"] for each in seen):
-            verdict = self._verdict_after_the_end(seen)
-        elif all(each["left_in_peace"] for each in seen):
+            verdict = self._verdict_after_the_end(attempt, looks)
+        elif all(each["alive_ago"] is None for each in seen):
             verdict = Verdict.LIKELY
         else:
-            return True
+            return True  # a status file may be torn
         if verdict in (Verdict.WRITING, Verdict.PARTIAL):
             return False
         if any(each["changed"] or each["status_changed"] for each in seen):
             return await self._take(attempt, looks, verdict, look)
         return True
 
-    def _verdict_after_the_end(self, looks: list[Look]) -> Verdict:
-        verdict = judging.after_the_end(looks, self._catalog.shapes)
-        is_blind = not self._catalog.has_seen_steps and not self._catalog.shapes
-        if verdict is Verdict.WRITING and is_blind and not any(each["unfinished"] for each in looks):
+    def _verdict_after_the_end(self, attempt: Attempt, looks: Looks) -> Verdict:
+        catalog, seen = self._catalog, list(looks.values())
+        verdict = judging.after_the_end(seen, catalog.shapes)
+        absent = [host for host in attempt.hosts if host not in looks]
+        may_be_cut_short = attempt.cause in _FAILED_WRITES or any(map(self._folders.is_shared, absent))
+        if verdict is Verdict.LIKELY and may_be_cut_short:
+            return Verdict.WRITING
+        if verdict is not Verdict.WRITING or any(each["unfinished"] for each in seen):
+            return verdict
+        if not catalog.has_seen_steps and not catalog.shapes:
             # No save was ever seen to settle. To let the script try is better than to start over.
             return Verdict.LIKELY
+        has_lost_count = catalog.has_seen_steps and all(each["stepped_ago"] is None for each in seen)
+        if has_lost_count and judging.has_a_known_shape(judging.shape_of(seen), catalog.shapes):
+            self._report(_in_doubt(catalog.folder, next(host for host in looks if looks[host]["shape"])))
         return verdict
 
     async def _take(
@@ -205,13 +201,12 @@ class Snapshots:
         captured, problems = await self._capture({host: looks[host]["version"] for host in writers}, written=True)
         for problem in problems:
             if problem.code != "node_lost":
-                message = f"No snapshot could be taken. {problem.message}"
-                self._report(Finding("checkpoint_unsafe", message, problem.fix, "warning", problem.host))
+                self._report_no_snapshot(problem)
         if captured is None or _versions(await look()) != _versions(looks):
             return False
         await self._add(attempt.hosts, captured, label)
-        if label.confirmed:
-            self._learn_shape(list(looks.values()))
+        if label.confirmed and list(looks) == attempt.hosts:
+            self._learner.note_confirmed(list(looks.values()))
         return True
 
     def _label(self, attempt: Attempt, looks: list[Look], verdict: Verdict) -> Label:
@@ -224,7 +219,7 @@ class Snapshots:
         if newest and attempt.cause != "none" and judging.is_minor(changed_bytes, shapes):
             return Label(is_confirmed, newest["saved_at"], newest["step"], newest["generation"])
         written_ago = min(judging.last_write_ago(looks), time.time() - attempt.started)
-        steps = _steps_at_save(looks)
+        steps = steps_at_save(looks)
         step = attempt.last_step
         if attempt.observed and attempt.first_step is not None and steps is not None:
             step = attempt.first_step - 1 + steps
@@ -255,11 +250,11 @@ class Snapshots:
 
     async def _add(self, hosts: Sequence[str], parts: dict[str, str], label: Label) -> Save:
         number = self._catalog.last_number + 1
-        part_ids = [parts.get(host, EMPTY_PART) for host in hosts]
+        shares = [self._share_of(node_rank, hosts, parts) for node_rank in range(len(hosts))]
         save = Save(
             number=number,
-            parts=part_ids,
-            holders=[[] if part == EMPTY_PART else [host] for host, part in zip(hosts, part_ids)],
+            parts=[part for part, _holders in shares],
+            holders=[holders for _part, holders in shares],
             safe=False,
             saved_at=label.saved_at,
             step=label.step,
@@ -276,18 +271,29 @@ class Snapshots:
         )
         return save
 
+    def _share_of(self, node_rank: int, hosts: Sequence[str], parts: dict[str, str]) -> tuple[str, list[str]]:
+        """A node rank's part, and who has it. A lost host's stays what it was, if there is a copy."""
+        host, newest = hosts[node_rank], self._catalog.newest
+        if host in parts:
+            return parts[host], [] if parts[host] == EMPTY_PART else [host]
+        is_covered = self._folders.disk_of(host) in map(self._folders.disk_of, parts)
+        if not is_covered and newest and len(newest["parts"]) == len(hosts):
+            keepers = [each for each in newest["holders"][node_rank] if each != host]
+            if keepers:
+                return newest["parts"][node_rank], keepers
+        return EMPTY_PART, []
+
     async def _confirm_newest(self, looks: Looks) -> None:
         newest = self._catalog.newest
         if newest and not newest["confirmed"]:
             newest["confirmed"] = True
-            self._learn_shape(list(looks.values()))
+            self._learner.note_confirmed(list(looks.values()))
             writers = self._folders.one_for_each_disk(looks)
             await self._folders.call_each(writers, "commit", saves=self._catalog.saves, captured=False, confirmed=True)
 
-    def _learn_shape(self, looks: list[Look]) -> None:
-        shape: Shape = judging.shape_of(looks)
-        if _steps_at_save(looks) != 0:  # what is written before the first step is no checkpoint
-            self._catalog.shapes = judging.with_shape(self._catalog.shapes, shape)
+    def _report_no_snapshot(self, problem: Finding) -> None:
+        message = f"No snapshot could be taken. {problem.message}"
+        self._report(Finding("checkpoint_unsafe", message, problem.fix, "warning", problem.host))
 
     def _note_full_disk(self, host: str, reason: str) -> None:
         self._is_short_of_room = True
@@ -312,9 +318,13 @@ def _versions(looks: Looks) -> dict[str, str]:
     return {host: look["version"] for host, look in looks.items()}
 
 
-def _steps_at_save(looks: list[Look]) -> int | None:
-    counts = [look["steps_at_save"] for look in looks if look["shape"]]
-    return min((count for count in counts if count is not None), default=None)
+def _in_doubt(folder: str, host: str) -> Finding:
+    message = (
+        f"{folder} has newer files than its last snapshot, but nothing shows that the script had finished "
+        "them. They are moved aside at the next launch."
+    )
+    fix = "If they are whole, stop the run, move them back from aside/, and restart."
+    return Finding("progress_lost", message, fix, "warning", host)
 
 
 def _being_written(folder: str) -> Finding:

@@ -107,12 +107,13 @@ class Agent:
     def has_code(self, digest: str | None) -> bool:
         return digest is None or code.is_installed(self._files.run, digest)
 
-    def install_code(self, digest: str, archive: str) -> None:
+    def install_code(self, digest: str, archive: str) -> str | None:
+        """Returns where it moved files of the script's that were in the way."""
         self._take_claim()
         if self._files.is_kept():
             message = "An attempt is still running here, so its code was left as it is."
             raise FleetError("host_in_use", message, "Stop the run.")
-        code.install(self._files.run, digest, base64.b64decode(archive))
+        return code.install(self._files.run, digest, base64.b64decode(archive))
 
     def launch(self, attempt_id: str, command: list[str], env: dict[str, str], job: Job, note: RunNote) -> str:
         """Returns the path of the attempt's log."""

@@ -6,6 +6,7 @@ import hashlib
 import io
 import os
 import tarfile
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
@@ -15,11 +16,17 @@ from ..._common.findings import FleetError
 from .places import code_folder
 
 FORMAT = 1
+MOST_BYTES = 50_000_000  # of a shipment
+
+
+class Shipped(TypedDict):
+    sha256: str  # of a file's content, or of a link's target
+    mode: int
 
 
 class Shipment(TypedDict):
     digest: str
-    files: dict[str, str]  # the SHA-256 of each, as it was shipped
+    files: dict[str, Shipped]
 
 
 def is_installed(run: str, digest: str) -> bool:
@@ -29,8 +36,11 @@ def is_installed(run: str, digest: str) -> bool:
     return all(os.path.lexists(code_folder(run) / path) for path in shipment["files"])
 
 
-def install(run: str, digest: str, archive: bytes) -> None:
-    """Touches only what differs from the last shipment. What the script has written stays."""
+def install(run: str, digest: str, archive: bytes) -> str | None:
+    """Touches only what differs from the last shipment, and destroys nothing that the script wrote.
+
+    Returns the folder to which it moved such files, if any were in the way.
+    """
     folder = code_folder(run)
     folder.mkdir(parents=True, exist_ok=True)
     earlier = _last_shipment(run)["files"]
@@ -40,16 +50,23 @@ def install(run: str, digest: str, archive: bytes) -> None:
             file = packed.extractfile(member) if member.isfile() else None
             contents[member.name] = (member, file.read() if file else member.linkname.encode())
 
-    # If this is cut short, the folder is at no version, and its files are still known as ours.
-    _record(run, Shipment(digest="", files={**dict.fromkeys(contents, ""), **earlier}))
+    _record(run, Shipment(digest="", files=earlier))  # if this is cut short, the folder is at no version
     for path in earlier.keys() - contents.keys():
-        _remove(folder, path)
+        _remove_unless_changed(folder, path, earlier[path])
+    aside = folder.with_name(f".{run}.aside") / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     files = {}
     for path, (member, content) in contents.items():
-        files[path] = hashlib.sha256(b"%s %o %s" % (member.type, member.mode, content)).hexdigest()
-        if earlier.get(path) != files[path] or not os.path.lexists(folder / path):
-            _write(folder / path, member, content)
+        files[path] = Shipped(sha256=hashlib.sha256(content).hexdigest(), mode=member.mode)
+        is_there = os.path.lexists(folder / path)
+        if is_there and earlier.get(path) == files[path]:
+            continue
+        ours = [each["sha256"] for each in (earlier.get(path), files[path]) if each]
+        if is_there and _sha256_of(folder / path) not in ours:
+            (aside / path).parent.mkdir(parents=True, exist_ok=True)
+            os.rename(folder / path, aside / path)
+        _write(folder / path, member, content)
     _record(run, Shipment(digest=digest, files=files))
+    return str(aside) if aside.exists() else None
 
 
 def runs_with_code() -> list[str]:
@@ -58,8 +75,8 @@ def runs_with_code() -> list[str]:
 
 def uninstall(run: str) -> None:
     """What the script has written stays here too."""
-    for path in _last_shipment(run)["files"]:
-        _remove(code_folder(run), path)
+    for path, shipped in _last_shipment(run)["files"].items():
+        _remove_unless_changed(code_folder(run), path, shipped)
     _record_path(run).unlink()
     for folder in (code_folder(run), code_folder("")):
         with suppress(OSError):
@@ -76,8 +93,17 @@ def _write(path: Path, member: tarfile.TarInfo, content: bytes) -> None:
         state.write_atomically(path, content, member.mode, durable=False)
 
 
-def _remove(folder: Path, path: str) -> None:
-    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+def _sha256_of(path: Path) -> str | None:
+    """None for a folder, for what is gone, and for what is too large to have been shipped."""
+    if path.is_symlink():
+        return hashlib.sha256(os.fsencode(os.readlink(path))).hexdigest()
+    if not path.is_file() or path.stat().st_size > MOST_BYTES:
+        return None
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _remove_unless_changed(folder: Path, path: str, shipped: Shipped) -> None:
+    if _sha256_of(folder / path) == shipped["sha256"]:
         (folder / path).unlink()
     _forget_bytecode(folder / path)
     for parent in list(Path(path).parents)[:-1]:

@@ -78,12 +78,12 @@ def scan(folder: Path, ignored: Collection[str]) -> Listing:
     return listing
 
 
-def open_for_writing(folder: Path, pids: Iterable[int]) -> set[int]:
-    """The inodes that these processes have open for writing on the folder's file system.
+def open_for_writing(folder: Path, pids: Iterable[int]) -> dict[int, str]:
+    """The files that these processes have open for writing on the folder's file system.
 
-    They are told by inode, as a container knows a file by another path.
+    They are keyed by inode, as a container may know a file by another path.
     """
-    inodes = set()
+    names = {}
     with suppress(FileNotFoundError):
         device = folder.stat().st_dev
         for pid in pids:
@@ -91,8 +91,8 @@ def open_for_writing(folder: Path, pids: Iterable[int]) -> set[int]:
                 with suppress(OSError):  # closed meanwhile
                     is_writable = os.lstat(descriptor).st_mode & stat.S_IWUSR
                     if is_writable and (found := os.stat(descriptor)).st_dev == device:
-                        inodes.add(found.st_ino)
-    return inodes
+                        names[found.st_ino] = os.readlink(descriptor)
+    return names
 
 
 def is_cut_short(path: Path) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +53,14 @@ class Activity:
         latest = files.latest()
         has_exited |= latest.get("id") == attempt_id and latest.get("exit_code") == 0
         return cls(attempt_id, ranks, last_step_at, alive_until, has_exited)
+
+    def alive_ago(self, now: float) -> float | None:
+        return None if self.has_exited else now - self.alive_until
+
+    def is_done_with(self, path: str, written_at: float) -> bool:
+        """Whether a file that is open for writing is still no save in the making."""
+        trained_since = (self.last_step_at or 0) - written_at
+        return trained_since > _IDLE_HANDLE_SECONDS or path.endswith(".lock")
 
     def steps_until(self, moment: float) -> int | None:
         counts = [rank.steps_until(moment + _USUAL_LAG) for rank in self.ranks if rank.steps]
@@ -104,7 +113,8 @@ class View:
         if written_at is not None:
             written_at -= clock_lead
         began_at = min((stat.changed_at for stat in saved.values()), default=now) - clock_lead
-        outlived_by = activity.alive_until - (written_at or 0)
+        late_from = (activity.last_step_at or 0) + clock_lead - judging.CLOCK_TICK
+        late_files = {path: stat for path, stat in files.items() if stat.changed_at > late_from}
         return Look(
             version=self.version(),
             changed=bool(saved or removed),
@@ -112,11 +122,13 @@ class View:
             status_changed=bool(self.with_role("status", changed)),
             shape=_shape_of(files),
             written_ago=_age(written_at, now),
+            late_shape=_shape_of(late_files),
+            largest_file=max((stat.size for stat in self.with_role("save", self.found).values()), default=0),
             stepped_ago=_age(activity.last_step_at, now),
             steps_at_save=activity.steps_until(began_at),
             unfinished=self._unfinished(saved, activity, clock_lead)[:_MOST_NAMED],
             newest_file=max(files, key=lambda path: files[path].ctime_ns, default=None),
-            left_in_peace=activity.has_exited or outlived_by >= judging.QUIET_SECONDS,
+            alive_ago=activity.alive_ago(now),
             seconds=0,
         )
 
@@ -138,8 +150,7 @@ class View:
         being_written = listing.open_for_writing(self.folder, processes.members(activity.attempt_id))
         unfinished = []
         for path, stat in files.items():
-            trained_since = (activity.last_step_at or 0) - (stat.changed_at - clock_lead)
-            is_idle = trained_since > _IDLE_HANDLE_SECONDS or path.endswith(".lock")
+            is_idle = activity.is_done_with(path, stat.changed_at - clock_lead)
             if (stat.inode in being_written and not is_idle) or listing.is_cut_short(self.folder / path):
                 unfinished.append(path)
         return unfinished
@@ -154,13 +165,26 @@ def of_ranks_alone(activity: Activity) -> Look:
         status_changed=False,
         shape={},
         written_ago=None,
+        late_shape={},
+        largest_file=0,
         stepped_ago=_age(activity.last_step_at, time.time()),
         steps_at_save=None,
         unfinished=[],
         newest_file=None,
-        left_in_peace=activity.has_exited,
+        alive_ago=activity.alive_ago(time.time()),
         seconds=0,
     )
+
+
+def open_files(folder: Path, activity: Activity, clock_lead: float) -> list[str]:
+    """Those that this host's ranks are writing. It does not list the folder."""
+    paths = []
+    for name in listing.open_for_writing(folder, processes.members(activity.attempt_id)).values():
+        path = os.path.relpath(name, folder)
+        stat = None if path.startswith("../") else listing.stat_of(folder / path)
+        if stat and not activity.is_done_with(path, stat.changed_at - clock_lead):
+            paths.append(path)
+    return paths
 
 
 def _shape_of(files: Listing) -> Shape:

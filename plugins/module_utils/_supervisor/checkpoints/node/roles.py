@@ -15,6 +15,8 @@ _LOG_NAME = re.compile(
     r"|(^|/)(logs?|metrics|stdout|stderr)[^/]*\.(txt|csv|tsv|jsonl)$",
     re.IGNORECASE,
 )
+# Some scripts save into wandb's folder.
+_CHECKPOINT_NAME = re.compile(r"\.(pt|pth|ckpt|safetensors|bin|distcp|h5|keras|npz|pkl|tar)$", re.IGNORECASE)
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x07\x0e-\x1a]")
 _SAMPLE_BYTES = 256
 _CHECKPOINT_MAGIC = (ZIP_MAGIC, b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")  # and pickle
@@ -22,7 +24,8 @@ _APPENDS_OF_TEXT = 2
 _REPEATS = 5
 _STEADY_SECONDS = 3
 _LARGEST_APPEND = 1 << 20
-_LARGEST_STATUS = 256 << 10
+_ALWAYS_SMALL = 256 << 10  # bytes
+_NEVER_SMALL = 64 << 20
 
 
 @dataclass
@@ -42,13 +45,18 @@ class Roles:
         self.learned = learned
         self._folder = folder
         self._histories: dict[str, _History] = {}
+        self._largest_status = _ALWAYS_SMALL
 
     def of(self, path: str, stat: Stat) -> Role:
         if stat.kind == "folder":
             return "save"
-        if _LOG_NAME.search(path):
+        if _LOG_NAME.search(path) and not _CHECKPOINT_NAME.search(path):
             return "log"
         return self.learned.get(path, "save")
+
+    def note_largest_file(self, size: int) -> None:
+        """A status file is small beside the run's checkpoints."""
+        self._largest_status = min(max(size // 4, self._largest_status), _NEVER_SMALL)
 
     def watch(self, files: Listing, now: float, last_step_at: float | None) -> None:
         """Learns from the files that are newer than the last confirmed save."""
@@ -58,7 +66,8 @@ class Roles:
             if stat.kind == "file" and (history is None or history.stat != stat):
                 changed[path] = stat
         # What changes together with a large file is a piece of the same save.
-        is_saving = any(stat.size > _LARGEST_STATUS and self.of(path, stat) == "save" for path, stat in changed.items())
+        sizes = [stat.size for path, stat in changed.items() if self.of(path, stat) == "save"]
+        is_saving = max(sizes, default=0) > self._largest_status
         for path, stat in changed.items():
             self._note_change(path, stat, now, last_step_at, is_saving=is_saving)
         self._histories = {path: each for path, each in self._histories.items() if path in files}
@@ -81,9 +90,10 @@ class Roles:
                 self._note_append(path, history, stat, tail, now)
         else:
             history.appends = 0
-            if self.learned.get(path) == "log" or stat.size > _LARGEST_STATUS:
+            is_small = stat.size <= self._largest_status
+            if self.learned.get(path) == "log" or not is_small:
                 self.learned.pop(path, None)
-            if is_training and not is_saving and stat.size <= _LARGEST_STATUS:
+            if is_training and not is_saving and is_small:
                 self._note_rewrite(path, history, now)
         history.stat, history.tail = stat, tail
 

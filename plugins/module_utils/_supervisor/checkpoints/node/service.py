@@ -24,6 +24,7 @@ from ..protocol import (
     Restored,
     Save,
     Session,
+    Unjudged,
 )
 from . import capture, listing, looking, restoring, store
 from .capture import Pulse
@@ -75,12 +76,15 @@ class CheckpointService:
             parts=sorted(filter(self._local.has_whole, parts)),
             stored=sorted(filter(self._local.has_stored, parts)),
             other_runs=self._store.other_runs(),
+            unjudged=self._unjudged(),
         )
 
     def endpoint(self) -> Endpoint:
         return self._server.endpoint
 
-    def look(self, attempt_id: str, logged_step_ago: float | None, at_files: bool, up_to_last_step: bool) -> Look:
+    def look(
+        self, attempt_id: str, logged_step_ago: float | None, at_files: bool, up_to_last_step: bool, largest_file: int
+    ) -> Look:
         """With `up_to_last_step`, this and the next capture leave out what was added after it."""
         began = time.monotonic()
         activity = Activity.of(self._files, attempt_id, logged_step_ago)
@@ -90,10 +94,21 @@ class CheckpointService:
         last_step_at = activity.last_step_at and activity.last_step_at + lead
         self._cut_at = last_step_at - judging.CLOCK_TICK if last_step_at and up_to_last_step else None
         view = self._view()
+        self._roles.note_largest_file(largest_file)
         self._roles.watch(view.newer_than(self._index.baseline), time.time(), last_step_at)
         look = view.look(activity, lead)
         look["seconds"] = time.monotonic() - began
         return look
+
+    def open_files(self, attempt_id: str) -> list[str]:
+        activity = Activity.of(self._files, attempt_id, logged_step_ago=None)
+        return looking.open_files(self._folder, activity, self._file_systems_lead())
+
+    def waited_for(self, paths: list[str]) -> list[str]:
+        """Those among `paths` that are new pieces of a save."""
+        view = self._view()
+        changed = view.with_role("save", view.newer_than(self._index.stats()))
+        return [path for path in paths if path in changed]
 
     def capture(self, version: str | None, saves: list[Save], written: bool) -> Captured:
         """This host's part of the folder, if that still has the `version` of the last look."""
@@ -110,11 +125,8 @@ class CheckpointService:
         reader = capture.Reader(self._folder, None if no_room else self._store, self._pulse)
         try:
             for path, stat in unread.items():
-                earlier = self._index.files.get(path)
-                is_as_before = earlier is not None and stat.is_same(earlier.stat)
-                by_script = earlier.entry["written"] if earlier and is_as_before else written
-                role = self._roles.of(path, stat)
-                known[path] = reader.read(path, stat, role, written=by_script)
+                read = reader.read(path, stat, self._roles.of(path, stat), written=written)
+                known[path] = _with_origin_of(self._index.files.get(path), read)
         except capture.Changed:
             return Captured(part=None, no_room=None)
         finally:
@@ -170,8 +182,9 @@ class CheckpointService:
     def note_end(self) -> None:
         """Whatever changes from now until the next launch was changed by hand."""
         self._cut_at = None
-        self._index.left = self._view().found
-        self._write_index()
+        if self._index.left is None:
+            self._index.left = self._view().found
+            self._write_index()
 
     def edits(self) -> Edits:
         self._cut_at = None
@@ -226,6 +239,13 @@ class CheckpointService:
 
     def close(self) -> None:
         self._store.close()
+
+    def _unjudged(self) -> Unjudged | None:
+        record = self._files.latest()
+        note = record.get("note")
+        if not note or note["checkpoint_folder"] != str(self._folder) or self._index.left is not None:
+            return None
+        return Unjudged(attempt_id=record["id"], hosts=note["hosts"], started=note["started"])
 
     def _load_index(self) -> None:
         self._index_stat = listing.stat_of(self._index_path)
@@ -313,6 +333,18 @@ def require_free(folder: Path, files: NodeFiles, run_id: str) -> None:
         note = NodeFiles(other_run).latest().get("note")
         if note and note["checkpoint_folder"] == str(folder):
             raise store.in_use(folder, other_run)
+
+
+def _with_origin_of(earlier: Known | None, read: Known) -> Known:
+    """A chown or a chmod does not make another node rank's file this one's."""
+    if earlier is None:
+        return read
+    before, now = earlier.entry, read.entry
+    is_untouched = (before["mtime_ns"], before["chunks"]) == (now["mtime_ns"], now["chunks"])
+    if not is_untouched and not read.stat.is_same(earlier.stat):
+        return read
+    borrowed = earlier.borrowed and now["kind"] != "folder"
+    return Known(read.stat, {**now, "written": before["written"]}, borrowed)
 
 
 def _own_part(files: dict[str, Known]) -> Part:

@@ -36,6 +36,7 @@ class Observer:
         self._in_this_step: set[int] = set()  # the optimizers that have stepped, by id
         self._has_loaded_tensors = False
         self._had_state = False
+        self._dummy_steps = 0
         self._torch: Any = None
         self._is_rank = True
 
@@ -72,6 +73,9 @@ class Observer:
             return
         if not self._is_rank:
             return
+        if not self._cells[counters.STEPS] and pytorch.is_making_state():
+            self._dummy_steps = 1
+            return
         # Several optimizers make one step together. The next begins when one of them steps again.
         if self._in_this_step and id(optimizer) not in self._in_this_step:
             self._in_this_step.add(id(optimizer))
@@ -90,11 +94,12 @@ class Observer:
         """The count starts anew in each process. The optimizer's state tells if training does."""
         counted = pytorch.steps_in_state(optimizer)
         may_have_loaded_weights = self._has_loaded_tensors or pytorch.has_other_loaders()
-        if counted is not None and counted > 1:
+        if counted is not None and counted > 1 + self._dummy_steps:
             self._cells[counters.START_STEP] = counted - 1
             self._cells[counters.START] = counters.START_RESUMED
         elif counted is None and self._had_state:
-            self._cells[counters.START] = counters.START_RESUMED
+            if not self._dummy_steps:
+                self._cells[counters.START] = counters.START_RESUMED
         elif pytorch.has_state(optimizer) and not may_have_loaded_weights:
             self._cells[counters.START] = counters.START_FRESH
 
