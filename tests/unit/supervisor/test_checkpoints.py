@@ -334,6 +334,20 @@ async def test_an_emptied_folder_is_filled_again_also_without_the_journal(tmp_pa
 
 
 @in_loop
+async def test_a_folder_that_is_emptied_under_a_live_run_gets_its_save_back(tmp_path):
+    cluster = Cluster(tmp_path)
+    await cluster.launch()
+    await cluster.save(a=in_place(1))
+    saved = contents_of(cluster.folder("a"))
+    for file in cluster.folder("a").iterdir():
+        file.unlink()
+    await cluster.train(1.5)
+    await cluster.end()
+    await cluster.launch()
+    assert contents_of(cluster.folder("a")) == contents_of(cluster.folder("b")) == saved
+
+
+@in_loop
 async def test_a_second_run_is_refused_while_the_first_lives_and_never_prunes_its_snapshots(tmp_path):
     first, second = Cluster(tmp_path), Cluster(tmp_path, name="second")
     await first.launch()

@@ -104,6 +104,7 @@ class Look(TypedDict):
     written_ago: float | None  # the last write of those
     late_shape: Shape  # of those among them that no step has followed
     largest_file: int  # in bytes
+    is_empty: bool  # but for logs and folders
     stepped_ago: float | None  # the last step of the slowest rank here
     steps_at_save: int | None  # how many steps this attempt had taken when the writing began
     unfinished: list[str]  # files that are open for writing, or visibly cut short

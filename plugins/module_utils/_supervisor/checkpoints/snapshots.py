@@ -145,6 +145,8 @@ class Snapshots:
             if has_status and time.monotonic() - self._taken_at > _STATUS_EVERY:
                 await self._take(attempt, looks, verdict, look)
             return True
+        if _are_empty(looks):
+            return True
         if verdict in (Verdict.WRITING, Verdict.PARTIAL):
             return False
         return await self._take(attempt, looks, verdict, look)
@@ -161,6 +163,8 @@ class Snapshots:
     async def _take_if_whole(self, attempt: Attempt, looks: Looks, look: Callable[[], Awaitable[Looks]]) -> bool:
         seen = list(looks.values())
         self._learner.note_steps(seen)
+        if _are_empty(looks):
+            return True
         if attempt.cause == "none":
             verdict = Verdict.CONFIRMED
         elif any(each["changed"] for each in seen):
@@ -312,6 +316,11 @@ class Snapshots:
         )
         fix = "If that is no checkpoint, write it to another folder."
         return Finding("checkpoint_unsettled", message, fix, "warning")
+
+
+def _are_empty(looks: Looks) -> bool:
+    """To empty the folder is no save, so the last snapshot stays the newest."""
+    return all(look["is_empty"] for look in looks.values())
 
 
 def _versions(looks: Looks) -> dict[str, str]:

@@ -124,6 +124,7 @@ class View:
             written_ago=_age(written_at, now),
             late_shape=_shape_of(late_files),
             largest_file=max((stat.size for stat in self.with_role("save", self.found).values()), default=0),
+            is_empty=not self._has_files(),
             stepped_ago=_age(activity.last_step_at, now),
             steps_at_save=activity.steps_until(began_at),
             unfinished=self._unfinished(saved, activity, clock_lead)[:_MOST_NAMED],
@@ -131,6 +132,10 @@ class View:
             alive_ago=activity.alive_ago(now),
             seconds=0,
         )
+
+    def _has_files(self) -> bool:
+        logs = self.with_role("log", self.found)
+        return any(stat.kind != "folder" and path not in logs for path, stat in self.found.items())
 
     def _last_write(self, unconfirmed: Listing, *, has_removals: bool) -> float | None:
         # A status file that is replaced by a rename changes its folder every time.
@@ -167,6 +172,7 @@ def of_ranks_alone(activity: Activity) -> Look:
         written_ago=None,
         late_shape={},
         largest_file=0,
+        is_empty=True,
         stepped_ago=_age(activity.last_step_at, time.time()),
         steps_at_save=None,
         unfinished=[],
