@@ -90,7 +90,10 @@ def test_the_gpus_are_held_across_restarts_and_freed_without_a_playbook(lab):
         run.await_step(2)
         other.stop()
         assert run.start(UNTIL_TOLD)["outcome"] == "ok"
+        assert codes(run.start(UNTIL_TOLD, restart=True)) == []
+        run.await_step(3)
         assert [each["metadata"]["uid"] for each in placeholders(lab)] == [pod["metadata"]["uid"]]
+        assert phases(lab) == ["Running"]
 
         lab.on("node1", f"touch /tmp/end-{run.name}")
         await_phases(lab, "Succeeded")
