@@ -16,7 +16,7 @@ from lightning import LightningModule, Trainer, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 SEED = 42
 BATCH_SIZE = 64
@@ -58,6 +58,8 @@ def parse_arguments() -> argparse.Namespace:
 def load_windows() -> TensorDataset:
     text = torch.tensor(list("\n".join(topics.values()).encode()))
     windows = text.unfold(0, CONTEXT + 1, 1)
+    # Shuffled once, as Lightning does not bring back the order of a shuffling loader at a resume.
+    windows = windows[torch.randperm(len(windows))]
     return TensorDataset(windows[:, :-1], windows[:, -1])
 
 
@@ -72,9 +74,12 @@ def main() -> None:
     args = parse_arguments()
     seed_everything(SEED)
     model = NextByte()
-    loader = DataLoader(load_windows(), batch_size=BATCH_SIZE, shuffle=True)
+    windows = load_windows()
+    world_size, rank = int(os.environ["WORLD_SIZE"]), int(os.environ["RANK"])
+    sampler = DistributedSampler(windows, world_size, rank, shuffle=False)
+    loader = DataLoader(windows, batch_size=BATCH_SIZE, sampler=sampler)
 
-    checkpoints = ModelCheckpoint(args.output, every_n_train_steps=args.save_every, save_last=True)
+    checkpoints = ModelCheckpoint(args.output, save_last=True)
     trainer = Trainer(
         accelerator="cuda" if torch.cuda.is_available() else "cpu",
         # Without find_unused_parameters, DDP regroups the gradients after a process's first step.

@@ -348,6 +348,17 @@ async def test_a_folder_that_is_emptied_under_a_live_run_gets_its_save_back(tmp_
 
 
 @in_loop
+async def test_a_folder_that_was_made_at_the_start_does_not_date_the_first_save(tmp_path):
+    cluster = Cluster(tmp_path)
+    await cluster.launch()
+    (cluster.folder("a") / "lightning_logs").mkdir()
+    for _ in range(5):
+        await cluster.step()
+    await cluster.save(a=in_place(1))
+    assert cluster.catalog.newest["step"] == 6
+
+
+@in_loop
 async def test_a_second_run_is_refused_while_the_first_lives_and_never_prunes_its_snapshots(tmp_path):
     first, second = Cluster(tmp_path), Cluster(tmp_path, name="second")
     await first.launch()

@@ -112,7 +112,8 @@ class View:
         written_at = self._last_write(unconfirmed, has_removals=bool(removed))
         if written_at is not None:
             written_at -= clock_lead
-        began_at = min((stat.changed_at for stat in saved.values()), default=now) - clock_lead
+        file_times = [stat.changed_at for stat in saved.values() if stat.kind != "folder"]
+        began_at = min(file_times, default=now) - clock_lead
         late_from = (activity.last_step_at or 0) + clock_lead - judging.CLOCK_TICK
         late_files = {path: stat for path, stat in files.items() if stat.changed_at > late_from}
         return Look(
