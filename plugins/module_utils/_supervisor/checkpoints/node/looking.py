@@ -102,7 +102,6 @@ class View:
 
     def look(self, activity: Activity, clock_lead: float) -> Look:
         """`clock_lead` is how far the file system's clock is ahead of this host's."""
-        now = time.time()
         snapshot = self._index.stats()
         changed = self.newer_than(snapshot)
         saved = self.with_role("save", changed)
@@ -113,26 +112,33 @@ class View:
         if written_at is not None:
             written_at -= clock_lead
         file_times = [stat.changed_at for stat in saved.values() if stat.kind != "folder"]
-        began_at = min(file_times, default=now) - clock_lead
+        began_at = min(file_times, default=time.time()) - clock_lead
         late_from = (activity.last_step_at or 0) + clock_lead - judging.CLOCK_TICK
         late_files = {path: stat for path, stat in files.items() if stat.changed_at > late_from}
-        return Look(
+        unfinished = self._unfinished(saved, activity, clock_lead)
+        look = Look(
             version=self.version(),
             changed=bool(saved or removed),
             changed_bytes=sum(stat.size for stat in saved.values() if stat.kind == "file"),
             status_changed=bool(self.with_role("status", changed)),
             shape=_shape_of(files),
-            written_ago=_age(written_at, now),
+            written_ago=None,
             late_shape=_shape_of(late_files),
             largest_file=max((stat.size for stat in self.with_role("save", self.found).values()), default=0),
             is_empty=not self._has_files(),
-            stepped_ago=_age(activity.last_step_at, now),
+            stepped_ago=None,
             steps_at_save=activity.steps_until(began_at),
-            unfinished=self._unfinished(saved, activity, clock_lead)[:_MOST_NAMED],
+            unfinished=unfinished[:_MOST_NAMED],
             newest_file=max(files, key=lambda path: files[path].ctime_ns, default=None),
-            alive_ago=activity.alive_ago(now),
+            alive_ago=None,
             seconds=0,
         )
+        # Last of all, as the supervisor takes each age to be from the moment of the answer.
+        now = time.time()
+        look["written_ago"] = _age(written_at, now)
+        look["stepped_ago"] = _age(activity.last_step_at, now)
+        look["alive_ago"] = activity.alive_ago(now)
+        return look
 
     def _has_files(self) -> bool:
         logs = self.with_role("log", self.found)
