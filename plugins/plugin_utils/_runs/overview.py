@@ -8,6 +8,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings impo
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import request
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import duration, some, table
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import status
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.catalog import SafeCopy
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import log_tail
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet, findings_of
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.run import CONTROL_MODULE, on_orchestrator
@@ -16,7 +17,9 @@ MOST_LOG_LINES = 5000
 
 _USUAL_LOG_LINES = 50
 _LOG_PATIENCE = 60  # seconds
-_HEADER = ("RUN", "STATUS", "STEP", "LOSS", "RATE", "RESTARTS", "GOODPUT", "LAST SAFE CHECKPOINT")
+# No cell has a space in it, as Ansible's YAML output folds a long line at a single space.
+_HEADER = ("RUN", "STATUS", "STEP", "LOSS", "RATE", "RESTARTS", "GOODPUT", "CHECKPOINT", "AGE", "COPIES")
+_MOST_HOSTS = 3
 _UNKNOWN = "-"
 
 
@@ -75,7 +78,7 @@ def _row_of(run: Json) -> list[str]:
         _formatted(run["steps_per_second"], "{:g}/s"),
         str(run["restarts"]),
         _formatted(run["goodput"], "{:.0%}"),
-        _checkpoint_of(run["checkpoint"]),
+        *_checkpoint_cells(run["checkpoint"]),
     ]
 
 
@@ -86,12 +89,17 @@ def _status_of(run: Json) -> str:
     return "waiting" if "run_waiting" in codes else str(run["status"])
 
 
-def _checkpoint_of(copy: Json | None) -> str:
+def _checkpoint_cells(copy: SafeCopy | None) -> list[str]:
     if copy is None:
-        return _UNKNOWN
-    step = "" if copy["step"] is None else f"step {copy['step']:,}, "
-    where = "in the shared folder" if copy["shared"] else f"on {some(copy['hosts'], 3)}"
-    return f"{step}{duration(copy['age'])} ago, {where}"
+        return [_UNKNOWN] * 3
+    hosts = copy["hosts"]
+    where = ",".join(hosts[:_MOST_HOSTS])
+    if copy["shared"]:
+        where = "shared"
+    elif len(hosts) > _MOST_HOSTS:
+        where += f",+{len(hosts) - _MOST_HOSTS}"
+    age = duration(copy["age"]).replace(" ", "")
+    return [_formatted(copy["step"], "{:,}"), age, where]
 
 
 def _formatted(value: float | None, template: str) -> str:
