@@ -87,7 +87,7 @@ def test_the_demo_trains_across_a_killed_rank(lab):
     assert "cifar10 is done at step 225, 2 attempts (killed on node2)" in output
     assert "pass over socket on node1, node2, node3" in output
     assert "gpt is done at step 500, 2 attempts (killed on node2)" in output
-    assert re.search(r"gpt +done +500 .* step 500, .* ago, on node1, node2", output)
+    assert re.search(r"gpt +done +500 .* 500 +\S+s +node1,node2", output)
     assert "bin/lab down" in output
     assert demo.shortfall(lab.on("node1", "cat $(ls -tr .local/state/gpufleet/ranks/cifar10/*.log)")) is None
 

@@ -79,7 +79,7 @@ def main() -> None:
     sampler = DistributedSampler(windows, world_size, rank, shuffle=False)
     loader = DataLoader(windows, batch_size=BATCH_SIZE, sampler=sampler)
 
-    checkpoints = ModelCheckpoint(args.output, save_last=True)
+    checkpoints = ModelCheckpoint(args.output, every_n_train_steps=args.save_every, save_last=True)
     trainer = Trainer(
         accelerator="cuda" if torch.cuda.is_available() else "cpu",
         # Without find_unused_parameters, DDP regroups the gradients after a process's first step.
