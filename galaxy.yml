@@ -18,6 +18,7 @@ repository: https://example.org/gpufleet/ops  # a placeholder, as Galaxy require
 dependencies: {}
 build_ignore:
   - ".*"
+  - "*/.gitignore"
   - "*.tar.gz"
   - "*.egg-info"
   - Makefile
