@@ -70,7 +70,7 @@ class Lab:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=600,
+            timeout=1500,  # the demo takes 7 minutes on a slow machine that does nothing else
         )
 
     def __call__(self, *arguments, stdin=""):
