@@ -116,29 +116,33 @@ class View:
         late_from = (activity.last_step_at or 0) + clock_lead - judging.CLOCK_TICK
         late_files = {path: stat for path, stat in files.items() if stat.changed_at > late_from}
         unfinished = self._unfinished(saved, activity, clock_lead)
-        look = Look(
-            version=self.version(),
-            changed=bool(saved or removed),
-            changed_bytes=sum(stat.size for stat in saved.values() if stat.kind == "file"),
-            status_changed=bool(self.with_role("status", changed)),
-            shape=_shape_of(files),
-            written_ago=None,
-            late_shape=_shape_of(late_files),
-            largest_file=max((stat.size for stat in self.with_role("save", self.found).values()), default=0),
-            is_empty=not self._has_files(),
-            stepped_ago=None,
-            steps_at_save=activity.steps_until(began_at),
-            unfinished=unfinished[:_MOST_NAMED],
-            newest_file=max(files, key=lambda path: files[path].ctime_ns, default=None),
-            alive_ago=None,
-            seconds=0,
-        )
+        version = self.version()
+        changed_bytes = sum(stat.size for stat in saved.values() if stat.kind == "file")
+        status_changed = bool(self.with_role("status", changed))
+        shape, late_shape = _shape_of(files), _shape_of(late_files)
+        largest_file = max((stat.size for stat in self.with_role("save", self.found).values()), default=0)
+        is_empty = not self._has_files()
+        steps_at_save = activity.steps_until(began_at)
+        newest_file = max(files, key=lambda path: files[path].ctime_ns, default=None)
         # Last of all, as the supervisor takes each age to be from the moment of the answer.
         now = time.time()
-        look["written_ago"] = _age(written_at, now)
-        look["stepped_ago"] = _age(activity.last_step_at, now)
-        look["alive_ago"] = activity.alive_ago(now)
-        return look
+        return Look(
+            version=version,
+            changed=bool(saved or removed),
+            changed_bytes=changed_bytes,
+            status_changed=status_changed,
+            shape=shape,
+            written_ago=_age(written_at, now),
+            late_shape=late_shape,
+            largest_file=largest_file,
+            is_empty=is_empty,
+            stepped_ago=_age(activity.last_step_at, now),
+            steps_at_save=steps_at_save,
+            unfinished=unfinished[:_MOST_NAMED],
+            newest_file=newest_file,
+            alive_ago=activity.alive_ago(now),
+            seconds=0,
+        )
 
     def _has_files(self) -> bool:
         logs = self.with_role("log", self.found)
