@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging.labels import label_hosts
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging.staging import Staging
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.labels import label_hosts
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.staging import Staging
 
 
-class ActionModule(FleetAction):
+class ActionModule(FleetAction[Json]):
     MODULE = "dataset_stage"
 
-    def defaults(self, fleet: Fleet) -> Json:
+    def defaults(self, fleet: PlayFleet) -> Json:
         return {**fleet.cluster(), **fleet.settings("gpufleet_staging")}
 
-    def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
+    def run_once(self, options: Json, fleet: PlayFleet) -> dict[str, Json]:
         check_mode = bool(self._task.check_mode)
         staging = Staging(options, fleet, self._display, check_mode=check_mode)
         results = staging.run()

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.audit import Audit
 
 
-class ActionModule(FleetAction):
+class ActionModule(FleetAction[Json]):
     MODULE = "fleet_report"
 
-    def defaults(self, fleet: Fleet) -> Json:
+    def defaults(self, fleet: PlayFleet) -> Json:
         return {
             **fleet.cluster(),
             **fleet.output_dir("audit"),
             "tolerations": fleet.settings("gpufleet_pod").get("tolerations", []),
         }
 
-    def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
+    def run_once(self, options: Json, fleet: PlayFleet) -> dict[str, Json]:
         audit = Audit(options, fleet, check_mode=bool(self._task.check_mode))
         return dict.fromkeys(fleet.recipients, audit.run())

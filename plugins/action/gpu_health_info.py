@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._host_action import HostAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.host_action import HostAction
 
 
 class ActionModule(HostAction):

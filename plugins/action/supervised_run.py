@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.run import Run
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.run import Run
 
 _FOR_PLACEHOLDERS = ("image_pull_secrets", "priority_class", "runtime_class")
 
 
-class ActionModule(FleetAction):
+class ActionModule(FleetAction[Json]):
     MODULE = "supervised_run"
 
-    def defaults(self, fleet: Fleet) -> Json:
+    def defaults(self, fleet: PlayFleet) -> Json:
         shared = fleet.settings("gpufleet_training")
-        pod = {name: value for name, value in fleet.settings("gpufleet_pod").items() if name in _FOR_PLACEHOLDERS}
-        return {**fleet.cluster(), **shared, "placeholder": {**pod, **shared.get("placeholder", {})}}
+        pod = {
+            name: value
+            for name, value in fleet.settings("gpufleet_pod").items()
+            if name in _FOR_PLACEHOLDERS
+        }
+        return {
+            **fleet.cluster(),
+            **shared,
+            "placeholder": {**pod, **shared.get("placeholder", {})},
+        }
 
-    def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
+    def run_once(self, options: Json, fleet: PlayFleet) -> dict[str, Json]:
         run = Run(options, fleet, self._display.display, check_mode=bool(self._task.check_mode))
         return dict.fromkeys(fleet.batch, run.reconcile())

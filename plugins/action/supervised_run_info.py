@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.overview import run_info
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.overview import run_info
 
 
-class ActionModule(FleetAction):
+class ActionModule(FleetAction[Json]):
     MODULE = "supervised_run_info"
 
-    def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
+    def run_once(self, options: Json, fleet: PlayFleet) -> dict[str, Json]:
         return dict.fromkeys(fleet.batch, run_info(options, fleet))

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_action import FleetAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._teardown import tear_down
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._teardown.teardown import tear_down
 
 
-class ActionModule(FleetAction):
+class ActionModule(FleetAction[Json]):
     MODULE = "teardown"
 
-    def defaults(self, fleet: Fleet) -> Json:
+    def defaults(self, fleet: PlayFleet) -> Json:
         return {**fleet.cluster(), **fleet.settings("gpufleet_volcano_location")}
 
-    def run_once(self, options: Json, fleet: Fleet) -> dict[str, Json]:
+    def run_once(self, options: Json, fleet: PlayFleet) -> dict[str, Json]:
         return tear_down(options, fleet, check_mode=bool(self._task.check_mode))

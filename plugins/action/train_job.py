@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ansible_collections.gpufleet.ops.plugins.action._cluster import ActionModule as ClusterAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._bundle import trainkit_archive
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.bundle import trainkit_archive
 
 
 class ActionModule(ClusterAction):

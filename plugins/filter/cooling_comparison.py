@@ -31,12 +31,12 @@ _value:
 
 from typing import Any
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._capacity import cost
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._filters import on_mapping
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import on_mapping
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._capacity import cost
 
 
 def cooling_comparison(inputs: Any) -> dict[str, Any]:
-    return on_mapping(cost.cooling_comparison, inputs)
+    return on_mapping(cost.cooling_comparison, inputs)  # type: ignore[no-any-return]
 
 
 class FilterModule:

@@ -46,7 +46,7 @@ _value:
 from typing import Any, TypedDict
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import CrashLog
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._filters import lines_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import lines_of
 
 
 class Diagnosis(TypedDict):

@@ -56,11 +56,13 @@ _value:
 from collections.abc import Iterable
 from typing import Any
 
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_health import health_of_fleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._gpu.fleet_health import health_of_fleet
 
 
-def fleet_health(hosts: Iterable[str], hostvars: Any, registered: str = "gpu_node_checked") -> dict[str, Any]:
-    return health_of_fleet({host: hostvars[host] for host in hosts}, registered)
+def fleet_health(
+    hosts: Iterable[str], hostvars: Any, registered: str = "gpu_node_checked"
+) -> dict[str, Any]:
+    return health_of_fleet({host: hostvars[host] for host in hosts}, registered)  # type: ignore[no-any-return]
 
 
 class FilterModule:

@@ -42,7 +42,7 @@ _value:
 from collections.abc import Iterable
 from typing import Any
 
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._summary import summary
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.summary import summary
 
 
 def fleet_summary(hosts: Iterable[str], hostvars: Any, active: Iterable[str]) -> list[str]:

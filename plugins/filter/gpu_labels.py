@@ -41,12 +41,17 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import hardware_labels, inventory_labels
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import (
+    hardware_labels,
+    inventory_labels,
+)
 
 
 def gpu_labels(facts: Any, role: Any = None, pool: Any = None, rack: Any = None) -> dict[str, str]:
     if not isinstance(facts, Mapping) or not facts.get("gpus"):
-        raise AnsibleFilterError("gpu_labels needs ansible_facts.gpufleet from a gpu_facts task that found GPUs.")
+        raise AnsibleFilterError(
+            "gpu_labels needs ansible_facts.gpufleet from a gpu_facts task that found GPUs."
+        )
     return {**hardware_labels(dict(facts)), **inventory_labels(role=role, pool=pool, rack=rack)}
 
 

@@ -51,12 +51,12 @@ _value:
 
 from typing import Any
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.perf_table import PerfTable
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._filters import lines_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import lines_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.perf_table import PerfTable
 
 
 def nccl_tests_table(output: Any) -> dict[str, Any]:
-    return PerfTable.of(lines_of(output, "nccl_tests_table")).result()
+    return PerfTable.of(lines_of(output, "nccl_tests_table")).result()  # type: ignore[no-any-return]
 
 
 class FilterModule:

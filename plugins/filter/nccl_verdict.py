@@ -52,12 +52,12 @@ _value:
 
 from typing import Any
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.debug_log import DebugLog
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._filters import lines_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import lines_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.debug_log import DebugLog
 
 
 def nccl_verdict(log: Any) -> dict[str, Any]:
-    return DebugLog.of(lines_of(log, "nccl_verdict")).verdict()
+    return DebugLog.of(lines_of(log, "nccl_verdict")).verdict()  # type: ignore[no-any-return]
 
 
 class FilterModule:

@@ -60,7 +60,10 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings impo
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.kinds import NODE
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import has_gpus
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._node_hosts import groups_of, host_variables
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._gpu.node_hosts import (
+    groups_of,
+    host_variables,
+)
 
 
 class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
@@ -89,7 +92,10 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         if not self.get_option("cache"):
             return self._hosts()
         # One file can stand for several clusters, and must never answer with another's hosts.
-        asked = [self.get_option(name) for name in ("kubeconfig", "context", "label_selector", "address_type")]
+        asked = [
+            self.get_option(name)
+            for name in ("kubeconfig", "context", "label_selector", "address_type")
+        ]
         key = (
             self.get_cache_key(path)
             + hashlib.sha256(repr([asked, os.environ.get("KUBECONFIG")]).encode()).hexdigest()[:8]
@@ -102,7 +108,9 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
     def _hosts(self) -> list[Json]:
         try:
             api = Api(self.get_option("kubeconfig"), self.get_option("context"))
-            nodes = filter(has_gpus, api.each(NODE, labelSelector=self.get_option("label_selector")))
+            nodes = filter(
+                has_gpus, api.each(NODE, labelSelector=self.get_option("label_selector"))
+            )
             return [host_variables(node, self.get_option("address_type")) for node in nodes]
         except FleetError as error:
             raise AnsibleParserError(str(error)) from None

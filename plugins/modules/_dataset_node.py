@@ -34,7 +34,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import node
 
 
 def main() -> None:
-    module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True)
+    module = AnsibleModule(
+        {"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True
+    )
     serve(module, node.inspect, node.make_room, node.start, node.poll, node.remove)
 
 

@@ -35,8 +35,18 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node impo
 
 
 def main() -> None:
-    module = AnsibleModule({"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True)
-    serve(module, control.start, control.stop, control.await_news, status.info, status.all_runs, log_tail.tail)
+    module = AnsibleModule(
+        {"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True
+    )
+    serve(
+        module,
+        control.start,
+        control.stop,
+        control.await_news,
+        status.info,
+        status.all_runs,
+        log_tail.tail,
+    )
 
 
 if __name__ == "__main__":

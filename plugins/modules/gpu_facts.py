@@ -84,7 +84,11 @@ findings:
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import HARDWARE_OPTIONS, as_facts, gather
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import (
+    HARDWARE_OPTIONS,
+    as_facts,
+    gather,
+)
 
 
 def main() -> None:

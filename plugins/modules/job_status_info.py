@@ -65,7 +65,10 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings impo
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.config import CONNECTION_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.status import KINDS, job_status
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.status import (
+    KINDS,
+    job_status,
+)
 
 
 def run(options: Json, check_mode: bool) -> Json:

@@ -68,7 +68,11 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._kube.labels import l
 
 def run(options: Json, check_mode: bool) -> Json:
     return label_nodes(
-        Api.of(options), options["nodes"], options["scope"], adopt=options["adopt"], check_mode=check_mode
+        Api.of(options),
+        options["nodes"],
+        options["scope"],
+        adopt=options["adopt"],
+        check_mode=check_mode,
     )
 
 

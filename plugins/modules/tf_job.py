@@ -153,9 +153,15 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.submission import JOB_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.tf_job import ensure_tf_job
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.workload import WORKLOAD_OPTIONS
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.submission import (
+    JOB_OPTIONS,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.tf_job import (
+    ensure_tf_job,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.workload import (
+    WORKLOAD_OPTIONS,
+)
 
 
 def run(options: Json, check_mode: bool) -> Json:
@@ -174,9 +180,17 @@ def main() -> None:
             "memory": {"type": "str", "default": "8Gi"},
             "chief_selector": {"type": "dict", "default": {}},
             "worker_selector": {"type": "dict", "default": {}},
-            "restart_policy": {"type": "str", "choices": ["OnFailure", "Never"], "default": "OnFailure"},
+            "restart_policy": {
+                "type": "str",
+                "choices": ["OnFailure", "Never"],
+                "default": "OnFailure",
+            },
             "backoff_limit": {"type": "int", "default": 6},
-            "clean_pod_policy": {"type": "str", "choices": ["Running", "All", "None"], "default": "Running"},
+            "clean_pod_policy": {
+                "type": "str",
+                "choices": ["Running", "All", "None"],
+                "default": "Running",
+            },
             "output": {
                 "type": "dict",
                 "options": {

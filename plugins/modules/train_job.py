@@ -85,8 +85,12 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.submission import JOB_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.train_job import ensure_train_job
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.submission import (
+    JOB_OPTIONS,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.train_job import (
+    ensure_train_job,
+)
 
 
 def run(options: Json, check_mode: bool) -> Json:

@@ -123,8 +123,13 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.reconcile import OBJECT_OPTIONS
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import ensure_runtime
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.scheduler_config import VOLCANO_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.workload import SCRIPT_OPTIONS, WORKLOAD_OPTIONS
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.scheduler_config import (
+    VOLCANO_OPTIONS,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.workload import (
+    SCRIPT_OPTIONS,
+    WORKLOAD_OPTIONS,
+)
 
 
 def run(options: Json, check_mode: bool) -> Json:

@@ -124,7 +124,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.reconcile import OBJECT_OPTIONS
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.queue import ensure_queue
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.scheduler_config import VOLCANO_OPTIONS
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.scheduler_config import (
+    VOLCANO_OPTIONS,
+)
 
 
 def run(options: Json, check_mode: bool) -> Json:
@@ -136,7 +138,11 @@ def main() -> None:
         argument_spec={
             **OBJECT_OPTIONS,
             **VOLCANO_OPTIONS,
-            "state": {"type": "str", "choices": ["present", "open", "closed", "absent"], "default": "present"},
+            "state": {
+                "type": "str",
+                "choices": ["present", "open", "closed", "absent"],
+                "default": "present",
+            },
             "weight": {"type": "int", "default": 1},
             "reclaimable": {"type": "bool"},
             "capability": {"type": "dict", "default": {}},

@@ -88,7 +88,8 @@ def main() -> None:
             **VOLCANO_OPTIONS,
             "gang": {"type": "bool", "default": True},
             **{
-                name: {"type": "bool", "default": False} for name in ("gpu_packing", "reclaim", "topology", "hierarchy")
+                name: {"type": "bool", "default": False}
+                for name in ("gpu_packing", "reclaim", "topology", "hierarchy")
             },
             "gpu_resources": {"type": "list", "elements": "str", "default": ["nvidia.com/gpu"]},
         },

@@ -66,8 +66,12 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings impo
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.config import CONNECTION_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.scheduler_config import VOLCANO_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.topology import ensure_topology
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.scheduler_config import (
+    VOLCANO_OPTIONS,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.topology import (
+    ensure_topology,
+)
 
 
 def run(options: Json, check_mode: bool) -> Json:

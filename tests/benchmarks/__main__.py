@@ -25,7 +25,9 @@ BENCHMARKS = {
 
 def main(names: list[str]) -> int:
     if unknown := set(names) - set(BENCHMARKS):
-        raise SystemExit(f"bench: there is no {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
+        raise SystemExit(
+            f"bench: there is no {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}"
+        )
     missed = 0
     for name in names or BENCHMARKS:
         for ratio in BENCHMARKS[name]():

@@ -35,23 +35,44 @@ _SHAPE = {
 def measure() -> Iterator[Ratio]:
     with fresh_lab("--nodes", "1") as lab:
         _fill(lab, range(FLEET))
-        ours = ["ansible", "localhost", "-m", "gpu_capacity_info", "--tree", str(lab.folder), "-a", json.dumps(_SHAPE)]
+        ours = [
+            "ansible",
+            "localhost",
+            "-m",
+            "gpu_capacity_info",
+            "--tree",
+            str(lab.folder),
+            "-a",
+            json.dumps(_SHAPE),
+        ]
         seconds = median(lab.seconds(ours) for _ in range(3))
         peer = lab.seconds(["sh", "-c", _PEER, lab.folder / "peer"])
-        free = {each["name"]: each["free"]["nvidia.com/gpu"] for each in _result(lab)["nodes"] if each["pool"]}
+        free = {
+            each["name"]: each["free"]["nvidia.com/gpu"]
+            for each in _result(lab)["nodes"]
+            if each["pool"]
+        }
         if free != {
-            name: int(number) for name, number in map(str.split, (lab.folder / "peer").read_text().splitlines())
+            name: int(number)
+            for name, number in map(str.split, (lab.folder / "peer").read_text().splitlines())
         }:
             raise SystemExit("bench: the script counts otherwise")
         figures = f"ours {seconds:.1f} s; the script {peer:.0f} s"
-        yield Ratio(f"{FLEET} Nodes, times faster than kubectl and jq", peer / seconds, figures, at_least=12)
+        yield Ratio(
+            f"{FLEET} Nodes, times faster than kubectl and jq", peer / seconds, figures, at_least=12
+        )
 
         _fill(lab, range(FLEET, 10 * FLEET))
-        seconds = median(lab.seconds([sys.executable, "-c", _PEAK, lab.folder / "peak", *ours]) for _ in range(3))
+        seconds = median(
+            lab.seconds([sys.executable, "-c", _PEAK, lab.folder / "peak", *ours]) for _ in range(3)
+        )
         figures = f"{len(_result(lab)['nodes'])} Nodes; {_result(lab)['fit'][0]['summary']}"
         yield Ratio("ten times that, seconds", seconds, figures, at_most=15)
         yield Ratio(
-            "ten times that, peak MB", int((lab.folder / "peak").read_text()) / 1000, "the largest process", at_most=500
+            "ten times that, peak MB",
+            int((lab.folder / "peak").read_text()) / 1000,
+            "the largest process",
+            at_most=500,
         )
 
 
@@ -61,12 +82,31 @@ def _result(lab: Lab) -> dict[str, Any]:
 
 def _fill(lab: Lab, numbers: range) -> None:
     """The Nodes have no kubelet, so the controller manager is held, or it would find them dead and evict their pods."""
-    lab("exec", "--", "sh", "-c", "kill -STOP $(cut -d' ' -f1 /run/lab/servers/kube-controller-manager)")
-    chance, resources = random.Random(8), {"nvidia.com/gpu": "8", "cpu": "128", "memory": "1Ti", "pods": "110"}
-    status = {"capacity": resources, "allocatable": resources, "conditions": [{"type": "Ready", "status": "True"}]}
+    lab(
+        "exec",
+        "--",
+        "sh",
+        "-c",
+        "kill -STOP $(cut -d' ' -f1 /run/lab/servers/kube-controller-manager)",
+    )
+    chance, resources = (
+        random.Random(8),
+        {"nvidia.com/gpu": "8", "cpu": "128", "memory": "1Ti", "pods": "110"},
+    )
+    status = {
+        "capacity": resources,
+        "allocatable": resources,
+        "conditions": [{"type": "Ready", "status": "True"}],
+    }
     objects: list[dict[str, Any]] = []
     for name in (f"gpu{number}" for number in numbers):
-        objects.append({"kind": "Node", "metadata": {"name": name, "labels": {"gpu.pool": "train"}}, "status": status})
+        objects.append(
+            {
+                "kind": "Node",
+                "metadata": {"name": name, "labels": {"gpu.pool": "train"}},
+                "status": status,
+            }
+        )
         for index in range(PODS_EACH):
             limits = {"nvidia.com/gpu": chance.choice([0, 1, 1]), "cpu": "4", "memory": "16Gi"}
             spec = {
@@ -82,7 +122,16 @@ def _fill(lab: Lab, numbers: range) -> None:
             "kind": "List",
             "items": [{"apiVersion": "v1", **each} for each in objects[part::4]],
         }
-        lab("exec", "--", "kubectl", "create", "--validate=false", "-f", "-", stdin=json.dumps(listed))
+        lab(
+            "exec",
+            "--",
+            "kubectl",
+            "create",
+            "--validate=false",
+            "-f",
+            "-",
+            stdin=json.dumps(listed),
+        )
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(create, range(4)))

@@ -31,7 +31,9 @@ def stall(save: Callable[[int], object], settle: Callable[[], object]) -> float:
 
 def main(folder: Path, width: int) -> None:
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        model = torch.nn.Sequential(*(torch.nn.Linear(width, width, bias=False) for _ in range(2**28 // width**2)))
+        model = torch.nn.Sequential(
+            *(torch.nn.Linear(width, width, bias=False) for _ in range(2**28 // width**2))
+        )
     checkpoints = Checkpointer({"model": model}, folder / "ours", every=1, keep=1)
     seconds = {"ours": stall(checkpoints.step, checkpoints.wait)}
     checkpoints.close()

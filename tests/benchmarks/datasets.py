@@ -39,7 +39,12 @@ def measure_one_node() -> Iterator[Ratio]:
             ["node1"],
             "PYTHONPATH=/mnt/nvme/peers python3 -m awscli s3 sync --quiet s3://datasets/small /mnt/nvme/aws",
         )
-        yield Ratio("small files, times faster than aws s3 sync", aws / ours["small"], f"aws {aws:.0f} s", at_least=3)
+        yield Ratio(
+            "small files, times faster than aws s3 sync",
+            aws / ours["small"],
+            f"aws {aws:.0f} s",
+            at_least=3,
+        )
 
 
 def measure_six_nodes() -> Iterator[Ratio]:
@@ -57,10 +62,20 @@ def measure_six_nodes() -> Iterator[Ratio]:
         )
         ours = _stage(lab, "gpu_nodes", "shared", endpoint)
         sent = int(counter.read_text())
-        yield Ratio("six nodes, times the dataset drawn", sent / (files * size), f"{sent / 1e6:.1f} MB", at_most=1.1)
-        apart = _on_nodes(lab, nodes, f"AWS_ENDPOINT_URL={endpoint}; {_BARE} :s3:datasets/shared /mnt/nvme/bare")
         yield Ratio(
-            "six nodes, times sooner than six pulls", apart / ours, f"{ours:.0f} s against {apart:.0f} s", at_least=4
+            "six nodes, times the dataset drawn",
+            sent / (files * size),
+            f"{sent / 1e6:.1f} MB",
+            at_most=1.1,
+        )
+        apart = _on_nodes(
+            lab, nodes, f"AWS_ENDPOINT_URL={endpoint}; {_BARE} :s3:datasets/shared /mnt/nvme/bare"
+        )
+        yield Ratio(
+            "six nodes, times sooner than six pulls",
+            apart / ours,
+            f"{ours:.0f} s against {apart:.0f} s",
+            at_least=4,
         )
 
 
@@ -77,10 +92,25 @@ def measure_many_files() -> Iterator[Ratio]:
         threading.Thread(target=watch, daemon=True).start()
         first = _stage(lab, "node1", "many")
         done.set()
-        yield Ratio("100,000 files, peak MB on the node", max(peaks), f"staged in {first:.0f} s", at_most=300)
+        yield Ratio(
+            "100,000 files, peak MB on the node",
+            max(peaks),
+            f"staged in {first:.0f} s",
+            at_most=300,
+        )
         pinned = _stage(lab, "node1", "many", checksum=_digest(lab, "many"))
-        yield Ratio("100,000 files, seconds to rerun with a checksum", pinned, "the origin is not asked", at_most=15)
-        yield Ratio("100,000 files, seconds to rerun without", _stage(lab, "node1", "many"), "it is listed", at_most=15)
+        yield Ratio(
+            "100,000 files, seconds to rerun with a checksum",
+            pinned,
+            "the origin is not asked",
+            at_most=15,
+        )
+        yield Ratio(
+            "100,000 files, seconds to rerun without",
+            _stage(lab, "node1", "many"),
+            "it is listed",
+            at_most=15,
+        )
 
 
 def _round(lab: Lab, name: str, number: int) -> tuple[float, float, float]:
@@ -90,7 +120,9 @@ def _round(lab: Lab, name: str, number: int) -> tuple[float, float, float]:
     plain = _stage(lab, "node1", name, dest=f"/mnt/nvme/{name}-plain{number}")
     checksum = _digest(lab, f"{name}-plain{number}")
     pinned = _stage(lab, "node1", name, dest=f"/mnt/nvme/{name}-pinned{number}", checksum=checksum)
-    lab("ssh", "node1", "rm -rf /mnt/nvme/large-* /mnt/nvme/.large-*")  # ext4 is slow to reuse many inodes
+    lab(
+        "ssh", "node1", "rm -rf /mnt/nvme/large-* /mnt/nvme/.large-*"
+    )  # ext4 is slow to reuse many inodes
     os.sync()
     return bare, plain, pinned
 
@@ -109,7 +141,9 @@ def _prepare(lab: Lab, hosts: str) -> float:
 def _publish(lab: Lab, name: str, files: int, size: int) -> None:
     """Uploads one object and links MinIO's files for it under the other names, which takes seconds, not minutes."""
     with (lab.folder / "object").open("wb") as file:
-        file.writelines(random.randbytes(min(size - start, 1 << 20)) for start in range(0, size, 1 << 20))
+        file.writelines(
+            random.randbytes(min(size - start, 1 << 20)) for start in range(0, size, 1 << 20)
+        )
     lab("exec", "--", "sh", "-c", f"{_RCLONE} copyto {lab.folder}/object :s3:datasets/model/{name}")
     bucket = lab.folder / "state/minio/datasets"
     for number in range(files):
@@ -134,12 +168,16 @@ def _stage(lab: Lab, hosts: str, name: str, endpoint: str | None = None, **more:
 
 def _on_nodes(lab: Lab, nodes: list[str], script: str) -> float:
     """Seconds from the first start to the last end, by the nodes' own clock."""
-    keys = json.loads((lab.folder / "state/s3.json").read_text()) | {"AWS_EC2_METADATA_DISABLED": "true"}
+    keys = json.loads((lab.folder / "state/s3.json").read_text()) | {
+        "AWS_EC2_METADATA_DISABLED": "true"
+    }
     exports = " ".join(f"{name}={value}" for name, value in keys.items())
     timed = f"set -e; export {exports}; date +%s.%N; {script}; date +%s.%N"
     with ThreadPoolExecutor(len(nodes)) as threads:
         times = [
-            float(word) for said in threads.map(lambda node: lab("ssh", node, timed), nodes) for word in said.split()
+            float(word)
+            for said in threads.map(lambda node: lab("ssh", node, timed), nodes)
+            for word in said.split()
         ]
     return max(times) - min(times)
 
@@ -150,5 +188,7 @@ def _staging_mb() -> float:
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if b"SSH_CONNECTION=10.200." in (process / "environ").read_bytes():
-                total += int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+                total += int((process / "statm").read_text().split()[1]) * os.sysconf(
+                    "SC_PAGE_SIZE"
+                )
     return total / 1e6

@@ -35,17 +35,30 @@ class Lab:
     folder: Path
 
     def __call__(self, *arguments: str | Path, stdin: str = "") -> str:
-        command = ["env", f"LAB_DIR={self.folder / 'state'}", str(CHECKOUT / "bin/lab"), *map(str, arguments)]
-        done = subprocess.run(command, input=stdin, capture_output=True, text=True, cwd=CHECKOUT, check=False)
+        command = [
+            "env",
+            f"LAB_DIR={self.folder / 'state'}",
+            str(CHECKOUT / "bin/lab"),
+            *map(str, arguments),
+        ]
+        done = subprocess.run(
+            command, input=stdin, capture_output=True, text=True, cwd=CHECKOUT, check=False
+        )
         if done.returncode:
-            raise SystemExit(f"bench: bin/lab {arguments} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
+            raise SystemExit(
+                f"bench: bin/lab {arguments} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
+            )
         return done.stdout
 
-    def seconds(self, command: Sequence[str | Path], variables: Mapping[str, str] | None = None) -> float:
+    def seconds(
+        self, command: Sequence[str | Path], variables: Mapping[str, str] | None = None
+    ) -> float:
         """The wall time of a command in the lab, without that of entering the lab."""
         settings = [f"{name}={value}" for name, value in (variables or {}).items()]
         started = time.time()
-        entered = self("exec", "--", "sh", "-c", 'date +%s.%N; exec "$@"', "-", "env", *settings, *command)
+        entered = self(
+            "exec", "--", "sh", "-c", 'date +%s.%N; exec "$@"', "-", "env", *settings, *command
+        )
         return time.time() - max(started, float(entered.partition("\n")[0]))
 
 

@@ -14,7 +14,8 @@ from tests.lab.paths import CHECKOUT
 _HEALTHY_RUNS = 10
 _LINES = (
     "gpu1:41:45 [0] NCCL INFO Channel 00/0 : 7[7] -> 8[0] [send] via NET/IB/0/GDRDMA\n"
-    + "gpu1:41:45 [0] NCCL INFO AllReduce: opCount 0 sendbuff 0x720000000 recvbuff 0x920000000 count 4194304\n" * 9
+    + "gpu1:41:45 [0] NCCL INFO AllReduce: opCount 0 sendbuff 0x720000000 recvbuff 0x920000000 count 4194304\n"
+    * 9
 )
 
 
@@ -26,7 +27,12 @@ def measure_logs() -> Iterator[Ratio]:
             while file.tell() < 500e6:
                 file.write(_LINES * 1000)
         base, peak = _peak_mb(small), _peak_mb(huge)
-    yield Ratio("judging a 500 MB log, extra MB", peak - base, f"{peak:.0f} MB against {base:.0f} MB", at_most=100)
+    yield Ratio(
+        "judging a 500 MB log, extra MB",
+        peak - base,
+        f"{peak:.0f} MB against {base:.0f} MB",
+        at_most=100,
+    )
 
 
 def measure_noise() -> Iterator[Ratio]:
@@ -45,8 +51,17 @@ def measure_noise() -> Iterator[Ratio]:
 
 def _peak_mb(log: Path) -> float:
     """That of Ansible's largest process."""
-    command = [str(Path(sys.executable).with_name("ansible")), "localhost", "-m", "nccl_check", "-a", f"logs={log}"]
-    ansible = subprocess.Popen(command, cwd=CHECKOUT, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    command = [
+        str(Path(sys.executable).with_name("ansible")),
+        "localhost",
+        "-m",
+        "nccl_check",
+        "-a",
+        f"logs={log}",
+    ]
+    ansible = subprocess.Popen(
+        command, cwd=CHECKOUT, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(ansible.pid, 0)
     if status:
         raise SystemExit(f"bench: {log} was not judged a pass")

@@ -40,7 +40,9 @@ os.kill(int(sys.argv[2]), 9)
 def kill_supervisor(folder: Path) -> None:
     inode = (folder / "supervisor.lock").stat().st_ino
     locks = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
-    (pid,) = [int(lock[4]) for lock in locks if lock[3] == "WRITE" and lock[5].endswith(f":{inode}")]
+    (pid,) = [
+        int(lock[4]) for lock in locks if lock[3] == "WRITE" and lock[5].endswith(f":{inode}")
+    ]
     os.kill(pid, signal.SIGKILL)
 
 
@@ -61,11 +63,27 @@ class Ordeal:
         self._output = f"/mnt/nvme/checkpoints/{name}"
 
     def start(self, steps: int = 10**9, **options: object) -> None:
-        command = ["-m", "trainkit.examples.cifar10_torch", "--data=/home/ubuntu/cifar-10-batches-py"]
+        command = [
+            "-m",
+            "trainkit.examples.cifar10_torch",
+            "--data=/home/ubuntu/cifar-10-batches-py",
+        ]
         command += [f"--output={self._output}", f"--steps={steps}", f"--checkpoint-every={_EVERY}"]
         patience = {"node_timeout": 8, "stall_timeout": 10, "max_restarts": 1000}
-        launch = {"hosts": HOSTS, "spares": SPARES, "nproc_per_node": 1, "env": {"OMP_NUM_THREADS": 1}}
-        self._module(**{**launch, **patience, "command": [*command, "--batch-size=8", "--log-every=1"], **options})
+        launch = {
+            "hosts": HOSTS,
+            "spares": SPARES,
+            "nproc_per_node": 1,
+            "env": {"OMP_NUM_THREADS": 1},
+        }
+        self._module(
+            **{
+                **launch,
+                **patience,
+                "command": [*command, "--batch-size=8", "--log-every=1"],
+                **options,
+            }
+        )
 
     def finish(self) -> tuple[int, str]:
         """Stops the run, trains a little further, and returns that step and a hash of the weights."""
@@ -75,7 +93,14 @@ class Ordeal:
         return steps, self.weights()
 
     def weights(self) -> str:
-        model = self._state / "nodes" / self.attempt()["hosts"][0] / "nvme/checkpoints" / self.name / "model.pt"
+        model = (
+            self._state
+            / "nodes"
+            / self.attempt()["hosts"][0]
+            / "nvme/checkpoints"
+            / self.name
+            / "model.pt"
+        )
         dump = "import sys, torch; print([each.numpy().tobytes() for each in torch.load(sys.argv[1]).values()])"
         return hashlib.sha256(self._lab("python", "-c", dump, model).encode()).hexdigest()
 
@@ -90,7 +115,10 @@ class Ordeal:
 
         def has_trained() -> bool:
             last = self.attempt()
-            return bool(last["number"] >= attempt and (last["last_step"] or 0) - (last["first_step"] or 0) > 3 * _EVERY)
+            return bool(
+                last["number"] >= attempt
+                and (last["last_step"] or 0) - (last["first_step"] or 0) > 3 * _EVERY
+            )
 
         self.until(has_trained, f"attempt {attempt} does not train")
 
@@ -114,7 +142,11 @@ class Ordeal:
             self.freeze_rank(each)
         for each in self.attempt()["hosts"]:
             newest = f"$(dirname $(ls {self._output}/*/*.json | tail -1))"
-            torn = f"{newest}/*.pt /dev/shm/gpufleet-{self.journal()['id']}/*/*.[ab]" if each == host else ""
+            torn = (
+                f"{newest}/*.pt /dev/shm/gpufleet-{self.journal()['id']}/*/*.[ab]"
+                if each == host
+                else ""
+            )
             self._lab("ssh", each, f"truncate -c -s 999 {torn} {newest}/*.patch")
         self.kill_rank(host)
 
@@ -123,7 +155,10 @@ class Ordeal:
         kill_supervisor(self.folder)
         log = self.attempt()["logs"][first := self.attempt()["hosts"][0]]
         length = self._lab("ssh", first, f"wc -l < {log}")
-        self.until(lambda: int(self._lab("ssh", first, f"wc -l < {log}")) > int(length) + 5, "training stopped")
+        self.until(
+            lambda: int(self._lab("ssh", first, f"wc -l < {log}")) > int(length) + 5,
+            "training stopped",
+        )
         self.kill_rank(host)
         self.start()
 
@@ -143,7 +178,10 @@ class Ordeal:
             self.until(lambda: host not in self.attempt()["hosts"], f"no spare replaces {host}")
         finally:
             self._lab("fault", host, remedy)
-        self.until(lambda: not self._lab("ssh", host, f"echo {self.ranks}").strip(), f"stale ranks stay on {host}")
+        self.until(
+            lambda: not self._lab("ssh", host, f"echo {self.ranks}").strip(),
+            f"stale ranks stay on {host}",
+        )
 
     def _module(self, **options: object) -> None:
         arguments = json.dumps({"name": self.name, **options})
@@ -152,15 +190,21 @@ class Ordeal:
     def until(self, condition: Callable[[], bool], complaint: str) -> None:
         deadline = time.monotonic() + 180
         while not condition():
-            if (time.monotonic() > deadline or self.journal()["status"] != "running") and not condition():
-                raise AssertionError(f"{complaint}:\n{(self.folder / 'supervisor.log').read_text()[-3000:]}")
+            if (
+                time.monotonic() > deadline or self.journal()["status"] != "running"
+            ) and not condition():
+                raise AssertionError(
+                    f"{complaint}:\n{(self.folder / 'supervisor.log').read_text()[-3000:]}"
+                )
             time.sleep(0.1)
 
 
 class OwnCode(Ordeal):
     """The same for a script in examples/training, which knows nothing of the collection."""
 
-    def __init__(self, lab: Callable[..., str], state: Path, name: str, example: str, *arguments: str) -> None:
+    def __init__(
+        self, lab: Callable[..., str], state: Path, name: str, example: str, *arguments: str
+    ) -> None:
         super().__init__(lab, state, name)
         self._example, self._arguments = example, arguments
 
@@ -169,7 +213,12 @@ class OwnCode(Ordeal):
             "name": self.name,
             "hosts": HOSTS,
             "code": str(CHECKOUT / "examples/training" / self._example),
-            "command": ["train.py", f"--output={self._output}", f"--steps={steps}", *self._arguments],
+            "command": [
+                "train.py",
+                f"--output={self._output}",
+                f"--steps={steps}",
+                *self._arguments,
+            ],
             "checkpoint_dir": self._output,
         }
 
@@ -192,14 +241,20 @@ class OwnCode(Ordeal):
 
     def safe_step(self) -> int:
         saves = self.journal()["checkpoints"]["saves"]
-        return max((save["step"] or 0 for save in saves if save["safe"] and save["confirmed"]), default=0)
+        return max(
+            (save["step"] or 0 for save in saves if save["safe"] and save["confirmed"]), default=0
+        )
 
     def await_training(self, attempt: int = 1) -> None:
         """Until a save of that attempt, or of a later one, is safe."""
 
         def has_saved() -> bool:
             last = self.attempt()
-            return bool(last["number"] >= attempt and last["first_step"] and self.safe_step() > last["first_step"])
+            return bool(
+                last["number"] >= attempt
+                and last["first_step"]
+                and self.safe_step() > last["first_step"]
+            )
 
         self.until(has_saved, f"attempt {attempt} makes no safe save")
 

@@ -78,10 +78,15 @@ def measure_safe_copy() -> Iterator[Ratio]:
         key = (lab.folder / "state/ssh/id_ed25519").read_text()
         lab("ssh", "node1", "umask 77; cat > key; cat > send.py <<'E'\n" + _SEND + "E", stdin=key)
         lab(
-            "ssh", "node2", "cat > receive.py; setsid python3 receive.py > /dev/null 2>&1 < /dev/null &", stdin=_RECEIVE
+            "ssh",
+            "node2",
+            "cat > receive.py; setsid python3 receive.py > /dev/null 2>&1 < /dev/null &",
+            stdin=_RECEIVE,
         )
         model, login = "/mnt/nvme/checkpoints/saver/model.pt", "-i key -o StrictHostKeyChecking=no"
-        scp = f"scp -q {login} {model} node2:/mnt/nvme/copy && ssh {login} node2 sync /mnt/nvme/copy"
+        scp = (
+            f"scp -q {login} {model} node2:/mnt/nvme/copy && ssh {login} node2 sync /mnt/nvme/copy"
+        )
         ours, by_scp, by_tcp = [], [], []
         for number in range(_ROUNDS):
             saved_at = _save(lab, number, f"1024 {number} train")
@@ -92,7 +97,12 @@ def measure_safe_copy() -> Iterator[Ratio]:
             by_tcp.append(_seconds_on_node1(lab, f"python3 send.py {model}"))
             lab("ssh", "node2", "rm /mnt/nvme/copy /mnt/nvme/raw; sync /mnt/nvme")
     figures = f"ours {_spread(ours)}; scp {_spread(by_scp)}; plain TCP {_spread(by_tcp)}"
-    yield Ratio("1 GiB safe on a second host, times scp", median(ours) / median(by_scp), figures, at_most=1.5)
+    yield Ratio(
+        "1 GiB safe on a second host, times scp",
+        median(ours) / median(by_scp),
+        figures,
+        at_most=1.5,
+    )
 
 
 def measure_power_off() -> Iterator[Ratio]:
@@ -108,7 +118,12 @@ def measure_power_off() -> Iterator[Ratio]:
         lab("fault", "node1", "off")
         run.until(lambda: "node3" in run.attempt()["logs"], "no spare stands in")
         restored = lab("ssh", "node3", "sha256sum /mnt/nvme/checkpoints/saver/model.pt || true")
-    yield Ratio("a save 5 s before its host's power-off is on the spare", restored == written, figures, at_least=1)
+    yield Ratio(
+        "a save 5 s before its host's power-off is on the spare",
+        restored == written,
+        figures,
+        at_least=1,
+    )
 
 
 def measure_observer() -> Iterator[Ratio]:
@@ -117,9 +132,18 @@ def measure_observer() -> Iterator[Ratio]:
         observed = {**rank, "PYTHONPATH": str(_OBSERVER), "GPUFLEET_COUNTERS": f"{folder}/rank-"}
         costs = [_cpu_seconds_a_step(observed) - _cpu_seconds_a_step(rank) for _ in range(_ROUNDS)]
         with open(f"{folder}/rank-0", "rb") as counters:
-            assert int.from_bytes(counters.read(8), "little") == 201 * _ROUNDS, "the ranks were not observed"
-    figures = f"{median(costs) * 1e6:.0f} µs a step ({min(costs) * 1e6:.0f} to {max(costs) * 1e6:.0f})"
-    yield Ratio("observer, percent of a 50 ms step", 100 * max(median(costs), 0) / _STEP_SECONDS, figures, at_most=1)
+            assert int.from_bytes(counters.read(8), "little") == 201 * _ROUNDS, (
+                "the ranks were not observed"
+            )
+    figures = (
+        f"{median(costs) * 1e6:.0f} µs a step ({min(costs) * 1e6:.0f} to {max(costs) * 1e6:.0f})"
+    )
+    yield Ratio(
+        "observer, percent of a 50 ms step",
+        100 * max(median(costs), 0) / _STEP_SECONDS,
+        figures,
+        at_most=1,
+    )
 
 
 def _start_saver(lab: Lab, spares: list[str]) -> OwnCode:
@@ -137,7 +161,9 @@ def _save(lab: Lab, number: int, order: str) -> float:
     """When the script had finished it."""
     log = lab.folder / "state/nodes/node1/nvme/saved"
     lab("ssh", "node1", f"echo {order} > /tmp/order; mv /tmp/order /tmp/save")
-    wait_until(lambda: log.exists() and log.read_text().count("\n") > number, "the script does not save")
+    wait_until(
+        lambda: log.exists() and log.read_text().count("\n") > number, "the script does not save"
+    )
     return float(log.read_text().split()[number])
 
 

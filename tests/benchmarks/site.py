@@ -25,5 +25,12 @@ def measure() -> Iterator[Ratio]:
     if output.count(" changed=0 ") < 16:
         raise SystemExit(f"bench: the second run changed something:\n{output[-3000:]}")
     tasks = output.count("\nTASK [")
-    yield Ratio("an unchanged site.yml on 16 nodes, seconds", seconds, "without validate and train", at_most=60)
-    yield Ratio("its tasks, against those for 2 nodes", tasks / few, f"{tasks} and {few}", at_most=1)
+    yield Ratio(
+        "an unchanged site.yml on 16 nodes, seconds",
+        seconds,
+        "without validate and train",
+        at_most=60,
+    )
+    yield Ratio(
+        "its tasks, against those for 2 nodes", tasks / few, f"{tasks} and {few}", at_most=1
+    )

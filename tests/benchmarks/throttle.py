@@ -12,7 +12,9 @@ PORT = 9100
 async def serve(bytes_a_second: float, counter: Path) -> None:
     sent, free_at = 0, 0.0
 
-    async def pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, *, slow: bool) -> None:
+    async def pipe(
+        reader: asyncio.StreamReader, writer: asyncio.StreamWriter, *, slow: bool
+    ) -> None:
         nonlocal sent, free_at
         with suppress(ConnectionError):
             while block := await reader.read(1 << 15):
@@ -26,7 +28,9 @@ async def serve(bytes_a_second: float, counter: Path) -> None:
 
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         from_minio, to_minio = await asyncio.open_connection("hub", 9000)
-        await asyncio.gather(pipe(reader, to_minio, slow=False), pipe(from_minio, writer, slow=True))
+        await asyncio.gather(
+            pipe(reader, to_minio, slow=False), pipe(from_minio, writer, slow=True)
+        )
         counter.write_text(str(sent))
 
     await (await asyncio.start_server(relay, "hub", PORT)).serve_forever()

@@ -37,16 +37,39 @@ def measure_relaunch() -> Iterator[Ratio]:
         run.start(command=["stepper.py"], spares=[], stall_timeout=0)
         deaths, ours = _kill_repeatedly(lab, "GPUFLEET_RUN=relaunch")
         starts = [attempt["started"] for attempt in run.journal()["attempts"][1:]]
-        lab("exec", "--", "ansible", "localhost", "-m", "supervised_run", "-a", "name=relaunch state=stopped")
+        lab(
+            "exec",
+            "--",
+            "ansible",
+            "localhost",
+            "-m",
+            "supervised_run",
+            "-a",
+            "name=relaunch state=stopped",
+        )
         peer = "torchrun --nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=node1:29400 --rdzv-id=peer --max-restarts=99"
         lab("ssh", "node2", "rm /mnt/nvme/first-steps")
         for host in HOSTS:
-            lab("ssh", host, f"PEER=1 OMP_NUM_THREADS=1 setsid {peer} stepper.py > peer.log 2>&1 < /dev/null &")
+            lab(
+                "ssh",
+                host,
+                f"PEER=1 OMP_NUM_THREADS=1 setsid {peer} stepper.py > peer.log 2>&1 < /dev/null &",
+            )
         _, theirs = _kill_repeatedly(lab, "PEER=1")
     relaunches = [start - death for death, start in zip(deaths, starts, strict=True)]
-    yield Ratio("seconds from a rank's death to the relaunch", max(relaunches), f"the slowest of {_KILLS}", at_most=2)
+    yield Ratio(
+        "seconds from a rank's death to the relaunch",
+        max(relaunches),
+        f"the slowest of {_KILLS}",
+        at_most=2,
+    )
     figures = f"ours {_spread(ours)}; torchrun {_spread(theirs)}"
-    yield Ratio("kill to next step, times as long as torchrun", median(ours) / median(theirs), figures, at_most=0.75)
+    yield Ratio(
+        "kill to next step, times as long as torchrun",
+        median(ours) / median(theirs),
+        figures,
+        at_most=0.75,
+    )
 
 
 def measure_survival() -> Iterator[Ratio]:
@@ -58,7 +81,10 @@ def measure_survival() -> Iterator[Ratio]:
 
 def measure_survival_of_own_code() -> Iterator[Ratio]:
     with fresh_lab("--nodes", "3", "--ssh-only") as lab:
-        run, calm = (OwnCode(lab, lab.folder / "state", name, "plain", "--save-every=100") for name in ("hit", "calm"))
+        run, calm = (
+            OwnCode(lab, lab.folder / "state", name, "plain", "--save-every=100")
+            for name in ("hit", "calm")
+        )
         yield _survival("the plain script", run, calm)
 
 
@@ -72,14 +98,29 @@ def _survival(trainer: str, run: Ordeal, calm: Ordeal) -> Ratio:
     steps, weights = run.finish()
     calm.start(steps, wait=True)
     figures = f"{steps} steps in {run.attempt()['number']} attempts"
-    return Ratio(f"bit-identical weights after 50 faults, {trainer}", weights == calm.weights(), figures, at_least=1)
+    return Ratio(
+        f"bit-identical weights after 50 faults, {trainer}",
+        weights == calm.weights(),
+        figures,
+        at_least=1,
+    )
 
 
 def measure_checkpoint() -> Iterator[Ratio]:
-    command = ["env", "PYTHONPATH=trainkit/src", "bin/lab", "python", "tests/benchmarks/checkpoint_stall.py"]
+    command = [
+        "env",
+        "PYTHONPATH=trainkit/src",
+        "bin/lab",
+        "python",
+        "tests/benchmarks/checkpoint_stall.py",
+    ]
     # The allocator hands async_save small tensors' memory back warm, and it then costs no more than a bare copy.
     for width, tensors in (("4096", "64 MiB"), ("2048", "16 MiB")):
-        seconds = json.loads(subprocess.run([*command, width], stdout=subprocess.PIPE, check=True, cwd=CHECKOUT).stdout)
+        seconds = json.loads(
+            subprocess.run(
+                [*command, width], stdout=subprocess.PIPE, check=True, cwd=CHECKOUT
+            ).stdout
+        )
         figures = "; ".join(f"{name} {value:.2f} s" for name, value in seconds.items())
         title = f"1 GiB in tensors of {tensors}, times async_save's stall"
         yield Ratio(title, seconds["ours"] / seconds["async_save"], figures, at_most=0.5)
@@ -97,7 +138,15 @@ def _kill_repeatedly(lab: Lab, mark: str) -> tuple[list[float], list[float]]:
     for number in range(_KILLS):
         first_step(number)
         time.sleep(10)
-        deaths.append(float(lab("ssh", "node2", f"p={processes_with(mark, 'LOCAL_RANK=0')}; date +%s.%N; kill -9 $p")))
+        deaths.append(
+            float(
+                lab(
+                    "ssh",
+                    "node2",
+                    f"p={processes_with(mark, 'LOCAL_RANK=0')}; date +%s.%N; kill -9 $p",
+                )
+            )
+        )
     return deaths, [first_step(number + 1) - death for number, death in enumerate(deaths)]
 
 

@@ -24,9 +24,13 @@ def file_of(item):
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: ORDER.index(file_of(item)) if file_of(item) in ORDER else len(ORDER))
+    items.sort(
+        key=lambda item: ORDER.index(file_of(item)) if file_of(item) in ORDER else len(ORDER)
+    )
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("shared" if file_of(item) in SHARING_A_LAB else file_of(item)))
+        item.add_marker(
+            pytest.mark.xdist_group("shared" if file_of(item) in SHARING_A_LAB else file_of(item))
+        )
 
 
 @pytest.fixture(scope="session")

@@ -44,10 +44,18 @@ def home(lab):
     (tarball,) = home.glob("*.tar.gz")
     run(BIN / "ansible-galaxy", "collection", "install", "--force", "-p", "from-tarball", tarball)
     with tarfile.open(tarball) as archive:
-        files = [member for member in archive if member.isfile() and member.name not in ("MANIFEST.json", "FILES.json")]
+        files = [
+            member
+            for member in archive
+            if member.isfile() and member.name not in ("MANIFEST.json", "FILES.json")
+        ]
         archive.extractall(home / "repository", files, filter="data")
     shutil.copy(CHECKOUT / "galaxy.yml", home / "repository")
-    for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit --message=all"):
+    for command in (
+        "init",
+        "add .",
+        "-c user.name=test -c user.email=test@example.com commit --message=all",
+    ):
         run("git", *command.split(), cwd=home / "repository")
     run(
         BIN / "ansible-galaxy",
@@ -65,7 +73,10 @@ def home(lab):
 def as_account(lab, home):
     """Runs a playbook as a user with sudo, through a jump host, with a ServiceAccount's token from a plugin."""
     for node in ("node1", "node2"):
-        lab.on(node, "useradd -m -p '*' operator1; cp -r .ssh ~operator1; chown -R operator1 ~operator1")
+        lab.on(
+            node,
+            "useradd -m -p '*' operator1; cp -r .ssh ~operator1; chown -R operator1 ~operator1",
+        )
         lab.on(node, "echo 'operator1 ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/operator1")
     jump = f"ssh {' '.join(ssh.CLIENT_OPTIONS)} -i {SSH_KEY} -W %h:%p operator1@node2"
     login = {"ansible_user": "operator1", "ansible_become": True}
@@ -75,22 +86,49 @@ def as_account(lab, home):
     for name in (*PLAYBOOKS, "teardown"):
         lab.kubectl("create", "serviceaccount", name)
         lab.kubectl(
-            "create", "clusterrolebinding", name, f"--clusterrole=gpufleet-{name}", f"--serviceaccount=default:{name}"
+            "create",
+            "clusterrolebinding",
+            name,
+            f"--clusterrole=gpufleet-{name}",
+            f"--serviceaccount=default:{name}",
         )
 
     def run(playbook, *flags, account=None, **variables):
         version = "client.authentication.k8s.io/v1"
         token = lab.kubectl("create", "token", account or playbook).strip()
         credential = lab.scratch(
-            json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}})
+            json.dumps(
+                {"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}}
+            )
         )
         config = json.loads((lab.state / "kubeconfig").read_text())
-        plugin = {"apiVersion": version, "command": "cat", "args": [str(credential)], "interactiveMode": "Never"}
+        plugin = {
+            "apiVersion": version,
+            "command": "cat",
+            "args": [str(credential)],
+            "interactiveMode": "Never",
+        }
         config["users"][0]["user"] = {"exec": plugin}
-        environment = (f"KUBECONFIG={lab.scratch(json.dumps(config))}", f"ANSIBLE_COLLECTIONS_PATH={home}/from-tarball")
-        command = ("ansible-playbook", "-i", INVENTORY, "-i", inventory, f"gpufleet.ops.{playbook}", *flags)
+        environment = (
+            f"KUBECONFIG={lab.scratch(json.dumps(config))}",
+            f"ANSIBLE_COLLECTIONS_PATH={home}/from-tarball",
+        )
+        command = (
+            "ansible-playbook",
+            "-i",
+            INVENTORY,
+            "-i",
+            inventory,
+            f"gpufleet.ops.{playbook}",
+            *flags,
+        )
         return lab.ansible(
-            "env", *environment, "ANSIBLE_PIPELINING=1", *command, cwd=home / "empty", **SMALL | variables
+            "env",
+            *environment,
+            "ANSIBLE_PIPELINING=1",
+            *command,
+            cwd=home / "empty",
+            **SMALL | variables,
         )
 
     return run
@@ -100,16 +138,38 @@ def test_the_tarball_holds_only_the_product(home):
     with tarfile.open(next(home.glob("*.tar.gz"))) as archive:
         names = archive.getnames()
     assert {name.partition("/")[0] for name in names if name.islower()} == {
-        *("docs", "examples", "inventories", "meta", "playbooks", "plugins", "requirements.txt", "roles", "trainkit"),
+        *(
+            "docs",
+            "examples",
+            "inventories",
+            "meta",
+            "playbooks",
+            "plugins",
+            "requirements.txt",
+            "roles",
+            "trainkit",
+        ),
     }
-    assert [name for name in names if "/." in name or "cache" in name or "lab" in name.split("/")] == []
+    assert [
+        name for name in names if "/." in name or "cache" in name or "lab" in name.split("/")
+    ] == []
 
 
 def test_trainkit_installs_by_pip(home):
     source = home / "from-tarball/ansible_collections/gpufleet/ops/trainkit"
     shutil.copytree(source, home / "trainkit")
     subprocess.run(
-        [BIN / "python", "-m", "pip", "install", "--quiet", "--target", home / "site", home / "trainkit"], check=True
+        [
+            BIN / "python",
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--target",
+            home / "site",
+            home / "trainkit",
+        ],
+        check=True,
     )
     assert {path.relative_to(home / "site") for path in home.glob("site/trainkit/**/*.py")} == {
         path.relative_to(source / "src") for path in source.glob("src/**/*.py")
@@ -118,7 +178,10 @@ def test_trainkit_installs_by_pip(home):
 
 def test_a_refusal_names_the_verb_and_the_resource(as_account):
     ran = as_account("label", account="audit")
-    assert (ran.status, 'cannot patch resource "nodes"' in " ".join(ran.output.split())) == (2, True)
+    assert (ran.status, 'cannot patch resource "nodes"' in " ".join(ran.output.split())) == (
+        2,
+        True,
+    )
 
 
 def test_each_playbook_runs_with_its_own_role_alone(lab, as_account):
@@ -134,9 +197,18 @@ def test_each_playbook_runs_with_its_own_role_alone(lab, as_account):
     )
     upload, output = upload_to(lab, "s3://datasets/x"), {"claim": "out", "size": "1Gi"}
     jobs = {
-        "gpufleet_train_jobs": [{"name": "cifar10", "runtime": "torch-distributed-volcano", "scripts": {"a": ""}}],
+        "gpufleet_train_jobs": [
+            {"name": "cifar10", "runtime": "torch-distributed-volcano", "scripts": {"a": ""}}
+        ],
         "gpufleet_tf_jobs": [
-            {**POD, "name": "two", "command": ["true"], "queue": "training-queue", "upload": upload, "output": output}
+            {
+                **POD,
+                "name": "two",
+                "command": ["true"],
+                "queue": "training-queue",
+                "upload": upload,
+                "output": output,
+            }
         ],
     }
     for playbook in PLAYBOOKS:
@@ -152,13 +224,22 @@ def test_each_playbook_runs_with_its_own_role_alone(lab, as_account):
 def test_the_manuals_commands_work_as_written(lab, home):
     """Those that would probe or train do a dry run, as other tests do that for real."""
     blocks = (
-        block for page in CHECKOUT.glob("docs/*.md") for block in re.findall(r"(?s)```sh\n(.*?)```", page.read_text())
+        block
+        for page in CHECKOUT.glob("docs/*.md")
+        for block in re.findall(r"(?s)```sh\n(.*?)```", page.read_text())
     )
-    commands = sorted(line for block in blocks for line in block.splitlines() if re.match("ansible(-playbook)? ", line))
+    commands = sorted(
+        line
+        for block in blocks
+        for line in block.splitlines()
+        if re.match("ansible(-playbook)? ", line)
+    )
     assert len(commands) > 10
     (folder := home / "reader").mkdir()
     (folder / "my-cluster").symlink_to(INVENTORY)
-    (folder / "job.log").write_text("a:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/IB/0/GDRDMA\n")
+    (folder / "job.log").write_text(
+        "a:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/IB/0/GDRDMA\n"
+    )
     environment = (
         "env",
         "--unset=ANSIBLE_INVENTORY",
@@ -166,27 +247,43 @@ def test_the_manuals_commands_work_as_written(lab, home):
         "ANSIBLE_PIPELINING=1",
     )
     for command in commands:
-        words = shlex.split(command.replace("gpu01", "node1").replace("/var/log/job-4711", "job.log"), comments=True)
+        words = shlex.split(
+            command.replace("gpu01", "node1").replace("/var/log/job-4711", "job.log"), comments=True
+        )
         dry = ["--check"] if re.search(r"nccl_check|ops\.(site|train)", command) else []
-        assert lab.ansible(*environment, *words, *dry, cwd=folder, **SMALL).succeeded().records, command
+        assert lab.ansible(*environment, *words, *dry, cwd=folder, **SMALL).succeeded().records, (
+            command
+        )
 
 
 def test_ansible_runner_leaves_reports_and_no_secret(lab, home):
-    runner, artifacts = shutil.copytree(CHECKOUT / "examples/runner", home / "runner"), home / "artifacts"
+    runner, artifacts = (
+        shutil.copytree(CHECKOUT / "examples/runner", home / "runner"),
+        home / "artifacts",
+    )
     variables = lab.scratch(json.dumps(SMALL), ".json")
 
     def run(flags):
-        environment = ("env", f"ANSIBLE_COLLECTIONS_PATH={home}/from-git", f"ANSIBLE_INVENTORY={INVENTORY}")
+        environment = (
+            "env",
+            f"ANSIBLE_COLLECTIONS_PATH={home}/from-git",
+            f"ANSIBLE_INVENTORY={INVENTORY}",
+        )
         command = (runner / "run", INVENTORY, artifacts, f"--cmdline=-e @{variables} {flags}")
         return lab.run("exec", "--", *environment, *command, cwd=home / "empty")
 
     done = run("-v")
     assert done.returncode == 0, done.stdout + done.stderr
     assert json.loads((artifacts / "audit/report.json").read_text())["nccl"]["overall"] == "pass"
-    assert all(any(artifacts.glob(name)) for name in ("audit/report.html", "nccl/latest/junit.xml", "junit/*.xml"))
+    assert all(
+        any(artifacts.glob(name))
+        for name in ("audit/report.html", "nccl/latest/junit.xml", "junit/*.xml")
+    )
     assert run("--tags stage -e lab_cifar10_checksum=md5:" + "0" * 32).returncode == 2
     secret = upload_to(lab, "")["secret_key"].encode()
-    stored = [path for folder in (artifacts, runner) for path in folder.rglob("*") if path.is_file()]
+    stored = [
+        path for folder in (artifacts, runner) for path in folder.rglob("*") if path.is_file()
+    ]
     assert [path for path in stored if secret in path.read_bytes()] == []
     assert list((home / "empty").iterdir()) == []
 
@@ -195,24 +292,38 @@ def test_a_teardown_removes_what_is_ours_and_data_only_when_asked(lab, as_accoun
     kinds = "queues,hypernodes,clustertrainingruntimes,trainjobs,tfjobs,podgroups,secrets,pods"
     for name in ("theirs", "adopted"):
         lab.apply(
-            {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": {"name": name}, "spec": {}}
+            {
+                "apiVersion": "scheduling.volcano.sh/v1beta1",
+                "kind": "Queue",
+                "metadata": {"name": name},
+                "spec": {},
+            }
         )
     lab.module("localhost", "volcano_queue", name="adopted", weight=2, adopt=True).succeeded()
     lab.kubectl("label", "node", "node1", "gpu.owner=them")
     runtime = {**POD, "name": "kept", "framework": "torch", "queue": "needed", "scripts": {"a": ""}}
     lab.play(
-        "localhost", {"gpufleet.ops.volcano_queue": {"name": "needed"}}, {"gpufleet.ops.training_runtime": runtime}
+        "localhost",
+        {"gpufleet.ops.volcano_queue": {"name": "needed"}},
+        {"gpufleet.ops.training_runtime": runtime},
     )
     lab.kubectl("label", "clustertrainingruntime", "kept", "app.kubernetes.io/managed-by-")
-    lab.kubectl("delete", "crd", "jobsets.jobset.x-k8s.io")  # as where only the Training Operator is installed
+    lab.kubectl(
+        "delete", "crd", "jobsets.jobset.x-k8s.io"
+    )  # as where only the Training Operator is installed
     before = lab.kubectl("get", kinds, "--output=name"), lab.on("node1", LEFT)
     assert as_account("teardown", "--check").succeeded().changed()
     assert (lab.kubectl("get", kinds, "--output=name"), lab.on("node1", LEFT)) == before
     as_account("teardown", "--limit=node2").succeeded()
-    assert (lab.kubectl("get", kinds, "--output=name"), "gpu.model" in lab.labels("node2")) == (before[0], False)
+    assert (lab.kubectl("get", kinds, "--output=name"), "gpu.model" in lab.labels("node2")) == (
+        before[0],
+        False,
+    )
 
     as_account("teardown").succeeded()
-    assert [name.rpartition("/")[2] for name in lab.kubectl("get", kinds, "--output=name").split()] == [
+    assert [
+        name.rpartition("/")[2] for name in lab.kubectl("get", kinds, "--output=name").split()
+    ] == [
         *("adopted", "needed", "theirs", "kept"),
     ]
     assert lab.get("configmap", "kept-scripts")["data"] == {"a": ""}

@@ -39,7 +39,9 @@ class Dataset:
         write_tree(self.local, files)
         flags = "--s3-provider Other --s3-env-auth --s3-endpoint $AWS_ENDPOINT_URL"
         flags += " --s3-upload-cutoff 5M --s3-disable-checksum"
-        self.lab.shell(f"rclone -q copy /run/lab/origins/{self.name} :s3:datasets/{self.name} {flags}")
+        self.lab.shell(
+            f"rclone -q copy /run/lab/origins/{self.name} :s3:datasets/{self.name} {flags}"
+        )
         return self
 
     def options(self, **options):
@@ -49,7 +51,9 @@ class Dataset:
         return self.lab.module(hosts, "dataset_stage", *flags, **self.options(**options))
 
     def digest_on(self, node):
-        return self.lab.on(node, f"cd {self.dest} 2>/dev/null && {DIGEST} || echo absent").split()[0]
+        return self.lab.on(node, f"cd {self.dest} 2>/dev/null && {DIGEST} || echo absent").split()[
+            0
+        ]
 
     def digest(self):
         return self.lab.shell(f"cd /run/lab/origins/{self.name} && {DIGEST}").split()[0]
@@ -59,7 +63,11 @@ class Dataset:
 
     def await_files(self, node, number=3):
         def whole():
-            return [path for path in self.store(node).glob("incoming/tree/*.bin") if path.stat().st_size == 100_000]
+            return [
+                path
+                for path in self.store(node).glob("incoming/tree/*.bin")
+                if path.stat().st_size == 100_000
+            ]
 
         wait_until(lambda: len(whole()) >= number, "nothing arrives")
 
@@ -97,7 +105,11 @@ def test_odd_names_arrive_intact_and_are_fetched_once(lab, dataset):
         "50%+&?",
         "look\u240aalike",
     ]
-    files = {name: name.encode() for name in names} | {"empty": b"", "multipart": bytes(6 << 20)} | blobs(60)
+    files = (
+        {name: name.encode() for name in names}
+        | {"empty": b"", "multipart": bytes(6 << 20)}
+        | blobs(60)
+    )
     size = sum(map(len, files.values()))
     ran = dataset.publish(files).stage("node1,node2", "--forks=1", "-vvv").succeeded()
     assert [dataset.digest_on(node) for node in ("node1", "node2")] == [dataset.digest()] * 2
@@ -114,17 +126,35 @@ def test_odd_names_arrive_intact_and_are_fetched_once(lab, dataset):
 @needs_root
 def test_an_update_fetches_what_changed_and_spares_a_version_in_use(lab, dataset):
     first = dataset.publish(blobs(10)).stage().succeeded().result["path"]
-    reader = lab.on("node1", f"cd {dataset.dest}; setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $!")
-    result = dataset.publish(blobs(1, seed=1)).stage(keep_versions=0, owner="1000", mode="0640").succeeded().result
+    reader = lab.on(
+        "node1", f"cd {dataset.dest}; setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $!"
+    )
+    result = (
+        dataset.publish(blobs(1, seed=1))
+        .stage(keep_versions=0, owner="1000", mode="0640")
+        .succeeded()
+        .result
+    )
     assert (result["bytes_from_origin"], dataset.digest_on("node1")) == (100_000, dataset.digest())
-    assert lab.on("node1", f"stat -Lc %u:%a {dataset.dest} {dataset.dest}/000.bin").split() == ["1000:750", "1000:640"]
+    assert lab.on("node1", f"stat -Lc %u:%a {dataset.dest} {dataset.dest}/000.bin").split() == [
+        "1000:750",
+        "1000:640",
+    ]
     assert lab.on("node1", f"stat -c %u:%a {first}/005.bin") == "0:644\n"
-    assert lab.on("node1", f"cd {first} && {DIGEST}").split()[0] == tree_checksum(blobs(10)).partition(":")[2]
+    assert (
+        lab.on("node1", f"cd {first} && {DIGEST}").split()[0]
+        == tree_checksum(blobs(10)).partition(":")[2]
+    )
 
     lab.on("node1", f"kill {reader}")
-    lab.on("node1", f"cd {dataset.dest}; cp -p 003.bin /tmp/t; cat 004.bin > 003.bin; touch -r /tmp/t 003.bin")
+    lab.on(
+        "node1",
+        f"cd {dataset.dest}; cp -p 003.bin /tmp/t; cat 004.bin > 003.bin; touch -r /tmp/t 003.bin",
+    )
     same = dataset.options(keep_versions=0, owner="1000", mode="0640")
-    pruned, quick, full = lab.series("node1", "dataset_stage", same, same, {**same, "verify": "full"})
+    pruned, quick, full = lab.series(
+        "node1", "dataset_stage", same, same, {**same, "verify": "full"}
+    )
     assert [(each["changed"], each["bytes_from_origin"]) for each in (pruned, quick, full)] == [
         (True, 0),
         (False, 0),
@@ -136,7 +166,10 @@ def test_an_update_fetches_what_changed_and_spares_a_version_in_use(lab, dataset
 
 def test_a_lying_peer_is_replaced_by_the_origin(lab, dataset):
     dataset.publish(blobs(4)).stage().succeeded()
-    lab.on("node1", f"cd {dataset.dest}; cp -p 001.bin /tmp/t; cat 002.bin > 001.bin; touch -r /tmp/t 001.bin")
+    lab.on(
+        "node1",
+        f"cd {dataset.dest}; cp -p 001.bin /tmp/t; cat 002.bin > 001.bin; touch -r /tmp/t 001.bin",
+    )
     result = dataset.stage("node1,node2").succeeded().task()["node2"]
     assert (result["bytes_from_origin"], dataset.digest_on("node2")) == (100_000, dataset.digest())
 
@@ -146,9 +179,14 @@ def test_a_killed_transfer_harms_nothing_and_resumes(lab, dataset, background):
     before = dataset.digest()
     running = background(dataset.publish(blobs(120, seed=1)).stage, **SLOW)
     dataset.await_files("node1", 10)
-    assert dataset.s3["secret_key"] not in lab.on("node1", "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '")
+    assert dataset.s3["secret_key"] not in lab.on(
+        "node1", "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '"
+    )
     lab.on("node1", f"kill -9 $({WORKERS})")
-    assert (codes(running.result().result), dataset.digest_on("node1")) == (["transfer_died"], before)
+    assert (codes(running.result().result), dataset.digest_on("node1")) == (
+        ["transfer_died"],
+        before,
+    )
     assert dataset.stage().succeeded().result["bytes_from_origin"] <= 110 * 100_000
     assert dataset.digest_on("node1") == dataset.digest()
 
@@ -170,17 +208,27 @@ def test_an_origin_that_changes_mid_copy_leaves_nothing(dataset, background):
     running = background(dataset.publish(blobs(150)).stage, **SLOW)
     dataset.await_files("node1", 1)
     dataset.publish(blobs(150, seed=1))
-    assert (codes(running.result().result), dataset.digest_on("node1")) == (["origin_changed"], "absent")
+    assert (codes(running.result().result), dataset.digest_on("node1")) == (
+        ["origin_changed"],
+        "absent",
+    )
     dataset.stage().succeeded()
     assert dataset.digest_on("node1") == dataset.digest()
 
 
 def test_two_runs_at_once_and_a_dropped_connection(lab, dataset, background):
     runs = [background(dataset.publish(blobs(100)).stage, "node1,node2", **SLOW)]
-    dataset.await_files("node1", 15)  # it is the transfer that outlasts its connection, not a first look at a host
-    lab.on("node1", "kill $(grep -las '^sshd.*root@notty' /proc/[0-9]*/cmdline | cut -d/ -f3 | grep -vx $PPID); true")
+    dataset.await_files(
+        "node1", 15
+    )  # it is the transfer that outlasts its connection, not a first look at a host
+    lab.on(
+        "node1",
+        "kill $(grep -las '^sshd.*root@notty' /proc/[0-9]*/cmdline | cut -d/ -f3 | grep -vx $PPID); true",
+    )
     runs.append(background(dataset.stage, "node1,node2", **SLOW))
-    assert [running.result().status for running in runs] == [0, 0], [running.result().output for running in runs]
+    assert [running.result().status for running in runs] == [0, 0], [
+        running.result().output for running in runs
+    ]
     assert [dataset.digest_on(node) for node in ("node1", "node2")] == [dataset.digest()] * 2
     assert len(list(dataset.store("node1").glob("versions/*.json"))) == 1
 
@@ -192,15 +240,23 @@ def test_a_disk_that_is_too_small_or_fills_up(lab, dataset, background):
     dataset.publish(blobs(1)).stage().succeeded()
     before = dataset.digest()
     running = background(dataset.publish(blobs(100, seed=1)).stage, **SLOW)
-    wait_until(lambda: lab.on("node1", "ls /small/.data.gpufleet/incoming/tree 2>/dev/null; true"), "nothing arrives")
+    wait_until(
+        lambda: lab.on("node1", "ls /small/.data.gpufleet/incoming/tree 2>/dev/null; true"),
+        "nothing arrives",
+    )
     lab.on("node1", "cat /dev/zero > /small/filler; true")
     ran = running.result()
     assert (codes(ran.result), dataset.digest_on("node1")) == (["no_space"], before), ran.output
 
     lab.on("node1", "rm /small/filler")
     dataset.publish({f"tiny/{number}": b"x" for number in range(100)})
-    refusals = lab.series("node1", "dataset_stage", dataset.options(min_free_percent=90), dataset.options())
-    assert (list(map(codes, refusals)), dataset.digest_on("node1")) == ([["no_space"], ["no_inodes"]], before)
+    refusals = lab.series(
+        "node1", "dataset_stage", dataset.options(min_free_percent=90), dataset.options()
+    )
+    assert (list(map(codes, refusals)), dataset.digest_on("node1")) == (
+        [["no_space"], ["no_inodes"]],
+        before,
+    )
 
 
 def test_what_is_refused(lab, dataset):
@@ -230,24 +286,30 @@ def test_what_is_refused(lab, dataset):
         "dest_not_ours",
     ]
     assert [codes(result) for result in results] == [[code] for code in expected]
-    assert (dataset.digest_on("node1"), lab.on("node1", f"ls {dataset.dest}-theirs")) == ("absent", "notes\n")
+    assert (dataset.digest_on("node1"), lab.on("node1", f"ls {dataset.dest}-theirs")) == (
+        "absent",
+        "notes\n",
+    )
 
 
-SILENT_SERVER = (
-    "import socket, time; s = socket.create_server(('hub', 0)); print(s.getsockname()[1], flush=True); time.sleep(300)"
-)
+SILENT_SERVER = "import socket, time; s = socket.create_server(('hub', 0)); print(s.getsockname()[1], flush=True); time.sleep(300)"
 
 
 def test_a_private_authority_and_the_nodes_own_keys(lab, dataset):
     authority = Authority()
     identity = authority.issue("s3", addresses=[HUB_IP]).save(lab.state / "tls.pem")
-    keys = "[default]\naws_access_key_id={access_key}\naws_secret_access_key={secret_key}\n".format(**dataset.s3)
+    keys = "[default]\naws_access_key_id={access_key}\naws_secret_access_key={secret_key}\n".format(
+        **dataset.s3
+    )
     lab.on("node3", "mkdir -p .aws && cat > .aws/credentials", stdin=keys)
     with lab.start("exec", "--", "python3", "-m", "tests.support.tls_proxy", identity) as proxy:
         s3 = {"endpoint": f"https://{HUB_IP}:{proxy.stdout.readline().strip()}"}
         options = dataset.publish(blobs(2)).options
         untrusted, trusted = lab.series(
-            "node3", "dataset_stage", options(s3=s3), options(s3={**s3, "ca_cert": authority.certificate})
+            "node3",
+            "dataset_stage",
+            options(s3=s3),
+            options(s3={**s3, "ca_cert": authority.certificate}),
         )
         proxy.terminate()
     assert "certificate" in untrusted["msg"]
@@ -257,7 +319,9 @@ def test_a_private_authority_and_the_nodes_own_keys(lab, dataset):
 def test_peer_servers_end_although_the_controller_dies(lab, dataset):
     options = json.dumps(dataset.publish(blobs(60)).options(**SLOW))
     script = 'echo $$; exec setsid ansible node1,node2 -m dataset_stage -a "$0" >/dev/null'
-    with lab.start("exec", "--", "sh", "-c", 'sh -c "$0" "$1"; true', script, options) as controller:
+    with lab.start(
+        "exec", "--", "sh", "-c", 'sh -c "$0" "$1"; true', script, options
+    ) as controller:
         leader = int(controller.stdout.readline())
         for node in ("node1", "node2"):
             dataset.await_files(node)
@@ -270,7 +334,9 @@ def test_a_correct_copy_is_accepted_as_it_is(lab, dataset):
     files = blobs(2) | {"multipart": bytes(6 << 20)}
     write_tree(lab.state / "nodes/node1/nvme" / dataset.publish(files).name, files)
     accepted, again = lab.series("node1", "dataset_stage", dataset.options(), dataset.options())
-    assert [(each["outcome"], each["digest"]) for each in (accepted, again)] == [("ok", tree_checksum(files))] * 2
+    assert [(each["outcome"], each["digest"]) for each in (accepted, again)] == [
+        ("ok", tree_checksum(files))
+    ] * 2
     assert again["bytes_from_origin"] == 0
     assert lab.on("node1", f"stat -c %F {dataset.dest}") == "directory\n"
 
@@ -282,14 +348,20 @@ def test_an_archive_is_downloaded_once_from_the_mirror_that_works(lab, dataset):
         "checksum": "{{ lab_cifar10_checksum }}",
     }
     ran = dataset.stage("gpu_nodes", **options).succeeded()
-    assert sorted(bool(result["bytes_from_origin"]) for result in ran.task().values()) == [False, False, True]
+    assert sorted(bool(result["bytes_from_origin"]) for result in ran.task().values()) == [
+        False,
+        False,
+        True,
+    ]
     assert "data_batch_1" in lab.on("node3", f"ls {dataset.dest}/")
 
 
 def test_a_folder_on_the_controller(lab, dataset):
     write_tree(dataset.local, blobs(3) | {"only/one": b"1"})
     options = {"src": str(dataset.local), "from_controller": True}
-    assert set(dataset.stage("node1,node2", **options).succeeded().outcomes().values()) == {"changed"}
+    assert set(dataset.stage("node1,node2", **options).succeeded().outcomes().values()) == {
+        "changed"
+    }
     assert dataset.digest_on("node2") == dataset.digest()
     # On a port that is taken, no peer can serve.
     ran = dataset.stage("gpu_nodes", **options, peer_port=22).succeeded()

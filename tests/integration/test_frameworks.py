@@ -18,17 +18,31 @@ def site(lab, run, steps, *flags):
     """The run names nothing but its code, command and checkpoint_dir beside its hosts."""
     shared = "gpufleet_training: {nproc_per_node: 1, require_cuda: false, env: {OMP_NUM_THREADS: 1}, node_timeout: 10}"
     spares = lab.scratch("[gpu_spares]\nnode3\n", ".ini")
-    inventories = ["-i", lab.state / "inventory", "-i", spares, "-e", f"@{lab.scratch(shared, '.yml')}"]
-    return lab.site(*inventories, *flags, gpufleet_runs=[run.declared(steps)], gpufleet_datasets=[]).succeeded()
+    inventories = [
+        "-i",
+        lab.state / "inventory",
+        "-i",
+        spares,
+        "-e",
+        f"@{lab.scratch(shared, '.yml')}",
+    ]
+    return lab.site(
+        *inventories, *flags, gpufleet_runs=[run.declared(steps)], gpufleet_datasets=[]
+    ).succeeded()
 
 
 @pytest.mark.parametrize(
     ("example", "every", "arguments"),
     [("huggingface", 80, ["--model=tiny"]), ("lightning", 150, []), ("plain", 200, [])],
 )
-def test_it_resumes_from_its_newest_whole_save_and_ends_as_if_undisturbed(lab, example, every, arguments):
+def test_it_resumes_from_its_newest_whole_save_and_ends_as_if_undisturbed(
+    lab, example, every, arguments
+):
     steps, arguments = SAVES * every, [*arguments, f"--save-every={every}"]
-    run, calm = (OwnCode(lab, lab.state, f"{example}-{name}", example, *arguments) for name in ("hit", "calm"))
+    run, calm = (
+        OwnCode(lab, lab.state, f"{example}-{name}", example, *arguments)
+        for name in ("hit", "calm")
+    )
     site(lab, run, steps, "--skip-tags=validate,audit")
     run.await_training()
     run.suffer("kill_rank", rank=1)
@@ -40,8 +54,17 @@ def test_it_resumes_from_its_newest_whole_save_and_ends_as_if_undisturbed(lab, e
 
     info = lab.module("localhost", "supervised_run_info", name=run.name, log_lines=5).result
     killed, torn, powered_off, last = info["attempts"]
-    assert causes(info) == [("killed", "node2"), ("killed", "node1"), ("node_lost", "node1"), ("none", None)]
-    assert (info["status"], info["last_step"], set(codes(info))) == ("done", steps, {"checkpoint_moved_aside"})
+    assert causes(info) == [
+        ("killed", "node2"),
+        ("killed", "node1"),
+        ("node_lost", "node1"),
+        ("none", None),
+    ]
+    assert (info["status"], info["last_step"], set(codes(info))) == (
+        "done",
+        steps,
+        {"checkpoint_moved_aside"},
+    )
     assert [(each["rank"], each["host"], each["step"]) for each in info["ranks"]] == [
         (0, "node3", steps),
         (1, "node2", steps),
@@ -49,7 +72,9 @@ def test_it_resumes_from_its_newest_whole_save_and_ends_as_if_undisturbed(lab, e
     assert 0 < info["goodput"] < 1
     assert info["checkpoint"]["hosts"] == ["node2", "node3"]
     # A save counts as whole once a step or two have followed it.
-    assert torn["resumed_from"] in {(killed["last_step"] - late) // every * every for late in (1, 4)}
+    assert torn["resumed_from"] in {
+        (killed["last_step"] - late) // every * every for late in (1, 4)
+    }
     assert powered_off["resumed_from"] == torn["last_step"] - every
     assert last["resumed_from"] >= safe_before_power_off - 2
 

@@ -19,21 +19,43 @@ def ended(lab, *selection):
     def pods():
         return lab.get("pods", *selection)["items"]
 
-    wait_until(lambda: {pod["status"]["phase"] for pod in pods()} in ({"Succeeded"}, {"Failed"}), "the pods run on")
+    wait_until(
+        lambda: {pod["status"]["phase"] for pod in pods()} in ({"Succeeded"}, {"Failed"}),
+        "the pods run on",
+    )
     return pods()
 
 
 @pytest.fixture(scope="module")
 def runtime(lab):
     lab.site("--tags", "label,stage").succeeded()
-    options = {**POD, "queue": "jobs", "gpus_per_node": 1, "datasets": CIFAR10, "pod_patch": UNTHROTTLED}
+    options = {
+        **POD,
+        "queue": "jobs",
+        "gpus_per_node": 1,
+        "datasets": CIFAR10,
+        "pod_patch": UNTHROTTLED,
+    }
     lab.module("localhost", "volcano_queue", name="jobs", capability={GPU: 4}).succeeded()
-    return lab.module("localhost", "training_runtime", name="jobs", framework="tensorflow", **options).result["runtime"]
+    return lab.module(
+        "localhost", "training_runtime", name="jobs", framework="tensorflow", **options
+    ).result["runtime"]
 
 
 def test_a_job_is_checked_submitted_once_and_replaced_only_when_asked(lab, runtime):
-    job = {"name": "life", "runtime": "jobs", "command": ["sh", "run.sh"], "scripts": {"run.sh": "echo one"}}
-    edited = {**job, "scripts": {"run.sh": "echo two"}, "queue": "jobs", "deadline": 60, "cpu": "50m"}
+    job = {
+        "name": "life",
+        "runtime": "jobs",
+        "command": ["sh", "run.sh"],
+        "scripts": {"run.sh": "echo one"},
+    }
+    edited = {
+        **job,
+        "scripts": {"run.sh": "echo two"},
+        "queue": "jobs",
+        "deadline": 60,
+        "cpu": "50m",
+    }
     writes = len(lab.writes())
     refused = lab.series(
         "localhost",
@@ -56,12 +78,18 @@ def test_a_job_is_checked_submitted_once_and_replaced_only_when_asked(lab, runti
         {**edited, "replace": True, "patch": {"spec": {"typo": 1}}},
         *[{**edited, "replace": True}] * 2,
     ]
-    results = lab.series("localhost", "train_job", *calls, {**edited, "wait": True, "wait_timeout": 1})
-    assert outcomes(results) == ["changed", "ok", "failed", "failed", "changed", "ok", "failed"], results
+    results = lab.series(
+        "localhost", "train_job", *calls, {**edited, "wait": True, "wait_timeout": 1}
+    )
+    assert outcomes(results) == ["changed", "ok", "failed", "failed", "changed", "ok", "failed"], (
+        results
+    )
     assert (codes(results[2]), "scripts" in results[2]["msg"]) == (["job_differs"], True)
     assert "Its controller has made no pods" in results[-1]["msg"]
     assert lab.get("configmap", "life-job-scripts")["data"] == {"run.sh": "echo two"}
-    assert outcomes(lab.series("localhost", "train_job", *[{"name": "life", "state": "absent"}] * 2)) == [
+    assert outcomes(
+        lab.series("localhost", "train_job", *[{"name": "life", "state": "absent"}] * 2)
+    ) == [
         "changed",
         "ok",
     ]
@@ -70,35 +98,82 @@ def test_a_job_is_checked_submitted_once_and_replaced_only_when_asked(lab, runti
 @needs_root
 def test_two_tensorflow_workers_train_through_the_helper(lab, runtime):
     command = ["python3", "-m", "trainkit.examples.cifar10_tensorflow"]
-    options = {"name": "tf", "runtime": "jobs", "num_nodes": 2, "command": command, "env": {"EPOCHS": 3}}
+    options = {
+        "name": "tf",
+        "runtime": "jobs",
+        "num_nodes": 2,
+        "command": command,
+        "env": {"EPOCHS": 3},
+    }
     job = lab.module("localhost", "train_job", **options).succeeded().result["job"]["spec"]
 
-    from_runtime = runtime["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
-    from_job = job["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"][0]["template"]
+    from_runtime = runtime["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"][
+        "template"
+    ]
+    from_job = job["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"][
+        "replicatedJobs"
+    ][0]["template"]
     own = {"containers": [{"name": "node", "command": command, "env": job["trainer"]["env"]}]}
     template = merged(merged(from_runtime, from_job["spec"]["template"]), {"spec": own})
     labels = {"jobset.sigs.k8s.io/jobset-name": "tf"}
-    template = merged(template, {"metadata": {"labels": labels}, "spec": {"subdomain": "tf", "schedulerName": None}})
-    indexed = {"completions": 2, "parallelism": 2, "completionMode": "Indexed", "backoffLimit": 0, "template": template}
+    template = merged(
+        template,
+        {"metadata": {"labels": labels}, "spec": {"subdomain": "tf", "schedulerName": None}},
+    )
+    indexed = {
+        "completions": 2,
+        "parallelism": 2,
+        "completionMode": "Indexed",
+        "backoffLimit": 0,
+        "template": template,
+    }
     headless = {"clusterIP": "None", "selector": labels, "publishNotReadyAddresses": True}
     lab.apply(
         {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "tf"}, "spec": headless},
-        {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "tf-node-0"}, "spec": indexed},
+        {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"name": "tf-node-0"},
+            "spec": indexed,
+        },
     )
     pods = ended(lab, "--selector=job-name=tf-node-0")
     logs = [lab.kubectl("logs", pod["metadata"]["name"]) for pod in pods]
     lab.kubectl("delete", "job/tf-node-0", "service/tf", "trainjob/tf")
     assert [pod["status"]["phase"] for pod in pods] == ["Succeeded"] * 2, logs
-    (report,) = [line.split() for log in logs for line in log.splitlines() if line.startswith("test accuracy")]
+    (report,) = [
+        line.split()
+        for log in logs
+        for line in log.splitlines()
+        if line.startswith("test accuracy")
+    ]
     assert (float(report[2]) > 0.3, report[4]) == (True, "2")
     assert pods[0]["spec"]["nodeName"] == pods[1]["spec"]["nodeName"]  # packed
 
 
 UPLOADS = {
-    "success": ("echo 1 > /output/model; touch /output/DONE", "datasets", "Succeeded", "", ["DONE", "model"]),
-    "failed-sync": ("touch /output/model /output/DONE", "no-such-bucket", "Failed", "the sync to", []),
+    "success": (
+        "echo 1 > /output/model; touch /output/DONE",
+        "datasets",
+        "Succeeded",
+        "",
+        ["DONE", "model"],
+    ),
+    "failed-sync": (
+        "touch /output/model /output/DONE",
+        "no-such-bucket",
+        "Failed",
+        "the sync to",
+        [],
+    ),
     "failed-training": ("touch /output/model; exit 3", "datasets", "Failed", "training failed", []),
-    "stale-done": ("sleep 5; touch /output/model", "datasets", "Failed", "without writing /output/DONE", []),
+    "stale-done": (
+        "sleep 5; touch /output/model",
+        "datasets",
+        "Failed",
+        "without writing /output/DONE",
+        [],
+    ),
 }
 
 
@@ -122,9 +197,22 @@ def test_the_uploader(lab):
     ).succeeded()
     assert calls[0]["upload"]["secret_key"] not in ran.output
     for job in lab.get("tfjobs")["items"]:
-        name, spec = job["metadata"]["name"], job["spec"]["tfReplicaSpecs"]["Chief"]["template"]["spec"]
-        metadata = {"name": f"{name}-chief-0", "labels": {"training.kubeflow.org/job-name": name, "test": "uploader"}}
-        lab.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {**spec, "restartPolicy": "Never"}})
+        name, spec = (
+            job["metadata"]["name"],
+            job["spec"]["tfReplicaSpecs"]["Chief"]["template"]["spec"],
+        )
+        metadata = {
+            "name": f"{name}-chief-0",
+            "labels": {"training.kubeflow.org/job-name": name, "test": "uploader"},
+        }
+        lab.apply(
+            {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "metadata": metadata,
+                "spec": {**spec, "restartPolicy": "Never"},
+            }
+        )
     for name, (_, _, phase, words, objects) in UPLOADS.items():
         (pod,) = ended(lab, f"--selector=training.kubeflow.org/job-name={name}")
         said = pod["status"]["containerStatuses"][1]["state"]["terminated"].get("message", "")
@@ -133,12 +221,18 @@ def test_the_uploader(lab):
         )
         assert in_s3(lab, f"datasets/job-{name}-chief-0") == objects
     status = lab.module("localhost", "job_status_info", kind="TFJob", name="failed-sync").result
-    assert "The container uploader of failed-sync-chief-0 exited with 1: the sync to" in status["summary"]
+    assert (
+        "The container uploader of failed-sync-chief-0 exited with 1: the sync to"
+        in status["summary"]
+    )
     lab.kubectl("delete", "tfjobs,pods", "--all")
 
 
 def test_the_example_inventory_passes_the_real_crds(lab):
-    files = [f"--extra-vars=@{path}" for path in sorted(CHECKOUT.glob("inventories/example/group_vars/all/*.yml"))]
+    files = [
+        f"--extra-vars=@{path}"
+        for path in sorted(CHECKOUT.glob("inventories/example/group_vars/all/*.yml"))
+    ]
     too_small = [
         "pod_too_big",
         "gang_too_big",
@@ -169,9 +263,15 @@ def test_the_example_inventory_passes_the_real_crds(lab):
 def test_a_queue_in_use_is_protected_and_racks_must_keep_gangs_whole(lab):
     limits = {"capability": {GPU: "50%"}, "deserved": {GPU: 8}, "guarantee": {GPU: 1}}
     queue = {"name": "full", "pool": "train", **limits, "priority": 2, "dequeue_strategy": "fifo"}
-    queue |= {"affinity": {"required": ["a"], "avoided": ["b"]}, "type": "t", "extend_clusters": [{"name": "c"}]}
+    queue |= {
+        "affinity": {"required": ["a"], "avoided": ["b"]},
+        "type": "t",
+        "extend_clusters": [{"name": "c"}],
+    }
     lab.kubectl("label", "nodes", "node1", "node2", "node3", "gpu.pool=train", "--overwrite")
-    assert lab.module("localhost", "volcano_queue", **queue).result["queue"]["spec"]["capability"] == {GPU: "12"}
+    assert lab.module("localhost", "volcano_queue", **queue).result["queue"]["spec"][
+        "capability"
+    ] == {GPU: "12"}
     lab.kubectl("patch", "queue", "full", "--type=merge", "--patch", '{"spec": {"parent": "root"}}')
     lab.kubectl(
         "patch",
@@ -189,24 +289,68 @@ def test_a_queue_in_use_is_protected_and_racks_must_keep_gangs_whole(lab):
         "networkTopology": {"mode": "hard", "highestTierAllowed": 1},
     }
     lab.apply(
-        {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "metadata": {"name": "gang"}, "spec": spec}
+        {
+            "apiVersion": "scheduling.volcano.sh/v1beta1",
+            "kind": "PodGroup",
+            "metadata": {"name": "gang"},
+            "spec": spec,
+        }
     )
     lowered, closed = {**queue, "capability": {GPU: 8}}, {**queue, "state": "closed", "timeout": 0}
     results = lab.series(
         "localhost",
         "volcano_queue",
-        *(queue, lowered, {"name": "full", "state": "absent"}, {"name": "top"}, {**queue, "parent": "top"}),
+        *(
+            queue,
+            lowered,
+            {"name": "full", "state": "absent"},
+            {"name": "top"},
+            {**queue, "parent": "top"},
+        ),
         *({"name": "top", "state": "absent"}, closed, closed, {**lowered, "force": True}),
     )
-    assert outcomes(results) == ["ok", "failed", "failed", "changed", "changed", "failed", "changed", "ok", "changed"]
-    assert [codes(results[n]) for n in (1, 2, 5)] == [["queue_holds_more"], ["queue_busy"], ["queue_busy"]]
+    assert outcomes(results) == [
+        "ok",
+        "failed",
+        "failed",
+        "changed",
+        "changed",
+        "failed",
+        "changed",
+        "ok",
+        "changed",
+    ]
+    assert [codes(results[n]) for n in (1, 2, 5)] == [
+        ["queue_holds_more"],
+        ["queue_busy"],
+        ["queue_busy"],
+    ]
 
-    racks, apart = {"nodes": {"node1": "A", "node2": "A", "node3": 2}}, {"nodes": {"node1": 1, "node2": 2}}
-    results = lab.series("localhost", "volcano_topology", racks, racks, apart, {"nodes": {"node1": "A", "node2": "A"}})
-    assert (outcomes(results), codes(results[2])) == (["changed", "ok", "failed", "changed"], ["gang_would_not_fit"])
-    assert [each["metadata"]["name"] for each in lab.get("hypernodes")["items"]] == ["fabric", "fabric-a"]
+    racks, apart = (
+        {"nodes": {"node1": "A", "node2": "A", "node3": 2}},
+        {"nodes": {"node1": 1, "node2": 2}},
+    )
+    results = lab.series(
+        "localhost",
+        "volcano_topology",
+        racks,
+        racks,
+        apart,
+        {"nodes": {"node1": "A", "node2": "A"}},
+    )
+    assert (outcomes(results), codes(results[2])) == (
+        ["changed", "ok", "failed", "changed"],
+        ["gang_would_not_fit"],
+    )
+    assert [each["metadata"]["name"] for each in lab.get("hypernodes")["items"]] == [
+        "fabric",
+        "fabric-a",
+    ]
     lab.kubectl("delete", "podgroups,hypernodes", "--all")
 
 
 def test_a_missing_volcano_gives_its_install_command(lab):
-    assert "helm install volcano" in lab.module("localhost", "volcano_scheduler", reclaim=True).result["msg"]
+    assert (
+        "helm install volcano"
+        in lab.module("localhost", "volcano_scheduler", reclaim=True).result["msg"]
+    )

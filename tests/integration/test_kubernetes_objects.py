@@ -25,7 +25,12 @@ def test_a_queue_is_made_once_and_follows_its_options(lab):
 def test_someone_elses_queue_needs_adopt(lab):
     spec = {"weight": 5, "reclaimable": True}
     lab.apply(
-        {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": {"name": "theirs"}, "spec": spec}
+        {
+            "apiVersion": "scheduling.volcano.sh/v1beta1",
+            "kind": "Queue",
+            "metadata": {"name": "theirs"},
+            "spec": spec,
+        }
     )
     same, refused, adopted = lab.series(
         "localhost",
@@ -38,13 +43,21 @@ def test_someone_elses_queue_needs_adopt(lab):
     assert codes(refused) == ["not_ours"]
 
     lab.kubectl("patch", "queue", "theirs", "--type=merge", '--patch={"spec": {"weight": 9}}')
-    assert codes(lab.module("localhost", "volcano_queue", name="theirs").result) == ["field_conflict"]
+    assert codes(lab.module("localhost", "volcano_queue", name="theirs").result) == [
+        "field_conflict"
+    ]
     assert lab.get("queue", "theirs")["spec"]["weight"] == 9
 
 
 def test_a_runtime_can_be_edited_in_every_part(lab):
     runtime = {"name": "edited", "framework": "torch", "image": "example/one"}
-    edited = {**runtime, "image": "example/two", "max_restarts": 7, "num_nodes": 3, "topology": {"mode": "soft"}}
+    edited = {
+        **runtime,
+        "image": "example/two",
+        "max_restarts": 7,
+        "num_nodes": 3,
+        "topology": {"mode": "soft"},
+    }
     results = lab.series("localhost", "training_runtime", runtime, runtime, edited, edited)
     assert outcomes(results) == ["changed", "ok", "changed", "ok"], results[2]
     assert results[-1]["runtime"]["spec"]["template"]["spec"]["failurePolicy"]["maxRestarts"] == 7
@@ -60,9 +73,16 @@ def test_labels_are_removed_only_within_their_scope(lab):
         {"scope": "a", "nodes": {"node3": {"one": 1, "team": "ours"}}},
         {"scope": "b", "nodes": {"node3": {}}, "_check": True},
     )
-    assert (first["changed_nodes"], second["changed_nodes"], cleared["changed_nodes"]) == (["node3"],) * 3
+    assert (first["changed_nodes"], second["changed_nodes"], cleared["changed_nodes"]) == (
+        ["node3"],
+    ) * 3
     assert "no Node named node03. The nearest names are node3" in second["msg"]
     assert codes(conflict) == ["label_not_ours"]
     labels = lab.labels("node3")
-    assert [labels.get(key) for key in ("one", "two", "gone", "team")] == ["1", "true", None, "theirs"]
+    assert [labels.get(key) for key in ("one", "two", "gone", "team")] == [
+        "1",
+        "true",
+        None,
+        "theirs",
+    ]
     assert len(lab.get("nodes")["items"]) == 4

@@ -26,7 +26,13 @@ pytestmark = pytest.mark.skipif(
 )
 
 DETACH = "setsid sleep 1000 </dev/null >/dev/null 2>&1 &"
-SYSCTLS = ("vm/overcommit_memory", "kernel/panic", "kernel/panic_on_oops", "kernel/hostname", "net/ipv4/ip_forward")
+SYSCTLS = (
+    "vm/overcommit_memory",
+    "kernel/panic",
+    "kernel/panic_on_oops",
+    "kernel/hostname",
+    "net/ipv4/ip_forward",
+)
 
 
 class Lab(support.Lab):
@@ -48,7 +54,10 @@ class Lab(support.Lab):
         found = {}
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
-                if any(os.fsencode(mark) in (process / file).read_bytes() for file, mark in marks.items()):
+                if any(
+                    os.fsencode(mark) in (process / file).read_bytes()
+                    for file, mark in marks.items()
+                ):
                     found[int(process.name)] = (process / "comm").read_text().strip()
         return found
 
@@ -65,7 +74,11 @@ def is_alive(pid):
 
 def machine_settings():
     files = ["/proc/self/mountinfo", "/etc/hosts", *(f"/proc/sys/{name}" for name in SYSCTLS)]
-    return [Path(file).read_text() for file in files], os.listdir("/sys/class/net"), os.listdir("/opt")
+    return (
+        [Path(file).read_text() for file in files],
+        os.listdir("/sys/class/net"),
+        os.listdir("/opt"),
+    )
 
 
 def assert_down_leaves_nothing(lab, processes):
@@ -119,12 +132,16 @@ class TestRunningLab:
         assert (result.stdout, result.returncode) == (f"in\n{Path.cwd()}\n", 7)
 
     def test_exec_has_the_labs_variables_and_no_route_out(self, lab):
-        found = lab.shell('command -v python3; echo "$HOME ${HTTPS_PROXY-none} ${AWS_PROFILE-none}"; ip route')
+        found = lab.shell(
+            'command -v python3; echo "$HOME ${HTTPS_PROXY-none} ${AWS_PROFILE-none}"; ip route'
+        )
         assert found.startswith(f"{CHECKOUT}/.venv/bin/python3\n/run/lab/home none none\n")
         assert "default" not in found
 
     def test_exec_passes_on_signals(self, lab):
-        with lab.start("exec", "--", "sh", "-c", "trap 'exit 9' TERM; echo; while sleep 0.1; do :; done") as command:
+        with lab.start(
+            "exec", "--", "sh", "-c", "trap 'exit 9' TERM; echo; while sleep 0.1; do :; done"
+        ) as command:
             command.stdout.readline()
             command.terminate()
             assert command.wait(10) == 9
@@ -133,8 +150,21 @@ class TestRunningLab:
         keyboard, terminal = pty.openpty()
         script = "test -t 0 && trap 'sleep 0.2; exit 5' INT; echo; for _ in $(seq 200); do sleep 0.1; done"
         # A test run that was started in the background ignores SIGINT, and so would its children.
-        command = ["env", "--default-signal=INT", "setsid", "--ctty", LAB, "exec", "--", "sh", "-c", script]
-        with subprocess.Popen(command, env=lab.variables, stdin=terminal, stdout=subprocess.PIPE) as process:
+        command = [
+            "env",
+            "--default-signal=INT",
+            "setsid",
+            "--ctty",
+            LAB,
+            "exec",
+            "--",
+            "sh",
+            "-c",
+            script,
+        ]
+        with subprocess.Popen(
+            command, env=lab.variables, stdin=terminal, stdout=subprocess.PIPE
+        ) as process:
             process.stdout.readline()
             os.write(keyboard, b"\x03")
             assert process.wait(10) == 5
@@ -143,7 +173,12 @@ class TestRunningLab:
 
     def test_node_has_its_programs_and_hardware(self, lab):
         script = "hostname; mountpoint -q /mnt/nvme && which python3 torchrun rclone; cat /sys/class/*/mlx5_0/*/1/rate"
-        expected = ["node2", "/usr/local/bin/python3", "/usr/local/bin/torchrun", "200 Gb/sec (4X HDR)"]
+        expected = [
+            "node2",
+            "/usr/local/bin/python3",
+            "/usr/local/bin/torchrun",
+            "200 Gb/sec (4X HDR)",
+        ]
         assert lab("ssh", "node2", script).splitlines() == expected
         listing = lab("ssh", "node1", "nvidia-smi -L") + lab("ssh", "node2", "nvidia-smi -L")
         assert len(set(re.findall(r"GPU-[-\w]+", listing))) == 16
@@ -168,14 +203,20 @@ class TestRunningLab:
             find . -type f -printf '%P\\n' | LC_ALL=C sort | xargs sha256sum"""
         ).split("\n", 1)
         assert variables["lab_cifar10_checksum"] == f"md5:{archive.split()[0]}"
-        assert variables["lab_shards_checksum"] == f"sha256:{hashlib.sha256(shards.encode()).hexdigest()}"
+        assert (
+            variables["lab_shards_checksum"]
+            == f"sha256:{hashlib.sha256(shards.encode()).hexdigest()}"
+        )
 
     def test_gpu_pods_meet_by_name_and_only_their_creation_is_audited(self, lab):
         variables = yaml.safe_load((lab.state / "inventory/hosts.yml").read_text())["all"]["vars"]
         assert (lab.state / "audit.log").read_text() == ""
         lab.shell("kubectl create -f -", stdin=json.dumps(meeting_job(variables)))
         lab.shell("kubectl wait --for=condition=complete job/meet --timeout=60s")
-        assert sorted(lab.shell("kubectl logs -l job-name=meet").split()) == ["10.244.1.2", "10.244.2.2"]
+        assert sorted(lab.shell("kubectl logs -l job-name=meet").split()) == [
+            "10.244.1.2",
+            "10.244.2.2",
+        ]
         writes = map(json.loads, (lab.state / "audit.log").read_text().splitlines())
         assert [write["objectRef"]["resource"] for write in writes] == ["services", "jobs"]
 
@@ -235,8 +276,17 @@ def meeting_job(variables):
         "containers": [container],
         "volumes": [{"name": "parts", "hostPath": {"path": mount["host_path"]}}],
     }
-    job = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "template": {"spec": pod}}
-    service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"job-name": "meet"}}
+    job = {
+        "completionMode": "Indexed",
+        "completions": 2,
+        "parallelism": 2,
+        "template": {"spec": pod},
+    }
+    service = {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": True,
+        "selector": {"job-name": "meet"},
+    }
     items = [
         {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "meet"}, "spec": service},
         {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "meet"}, "spec": job},
@@ -274,11 +324,18 @@ def test_after_a_crash_up_is_fresh_and_down_is_clean(idle):
 
 
 def test_failed_up_names_the_part_and_keeps_only_its_logs(idle):
-    with subprocess.Popen([LAB, "up", "--nodes", "1"], env=idle.variables, stderr=subprocess.PIPE, text=True) as up:
+    with subprocess.Popen(
+        [LAB, "up", "--nodes", "1"], env=idle.variables, stderr=subprocess.PIPE, text=True
+    ) as up:
         wait_until((idle.state / "servers/kube-apiserver").exists, "the API server has not started")
         processes = idle.processes()
-        os.kill(next(pid for pid, name in processes.items() if name == "kube-apiserver"), signal.SIGKILL)
-        assert f"kube-apiserver ended with code -9; see {idle.state}/logs/kube-apiserver.log" in up.stderr.read()
+        os.kill(
+            next(pid for pid, name in processes.items() if name == "kube-apiserver"), signal.SIGKILL
+        )
+        assert (
+            f"kube-apiserver ended with code -9; see {idle.state}/logs/kube-apiserver.log"
+            in up.stderr.read()
+        )
     assert up.returncode == 1
     assert not any(map(is_alive, processes))
     assert sorted(os.listdir(idle.state)) == [".lab-state", "logs"]
@@ -294,10 +351,16 @@ def test_a_folder_with_other_files_is_left_alone(idle):
 
 def test_where_kubelets_cannot_start_it_does_without(idle):
     containerd = idle.state / "nodes/node1/upper/etc/containerd/config.toml"
-    with subprocess.Popen([LAB, "up", "--nodes", "1"], env=idle.variables, stderr=subprocess.PIPE, text=True) as up:
+    with subprocess.Popen(
+        [LAB, "up", "--nodes", "1"], env=idle.variables, stderr=subprocess.PIPE, text=True
+    ) as up:
         wait_until(containerd.exists, "the node is not installed")
         containerd.write_text("broken")
         said = up.stderr.read()
-    assert (up.returncode, "the kubelets cannot start" in said, "no pod runs" in said) == (0, True, True)
+    assert (up.returncode, "the kubelets cannot start" in said, "no pod runs" in said) == (
+        0,
+        True,
+        True,
+    )
     assert idle.get("node", "node1")["status"]["allocatable"]["nvidia.com/gpu"] == "8"
     assert "kubelet" not in idle.processes().values()

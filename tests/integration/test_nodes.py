@@ -18,7 +18,11 @@ def states(result):
 
 @contextmanager
 def gpu_pod(lab, node):
-    container = {"name": "hold", "image": "localhost/none", "resources": {"limits": {"nvidia.com/gpu": 1}}}
+    container = {
+        "name": "hold",
+        "image": "localhost/none",
+        "resources": {"limits": {"nvidia.com/gpu": 1}},
+    }
     lab.apply(
         {
             "apiVersion": "v1",
@@ -44,13 +48,18 @@ def test_faults_set_the_health_label_and_a_broken_driver_keeps_the_others(lab):
     label(lab).succeeded()
     before = lab.labels("node2")
     xid = "4,1,$(cut -d. -f1 /proc/uptime)000000,-;NVRM: Xid (PCI:0000:07:00): 79, GPU has fallen off the bus."
-    lab.on("node1", f'echo "100 Gb/sec (2X HDR)" > {PORT}/rate; rm /dev/kmsg; echo "{xid}" > /dev/kmsg')
+    lab.on(
+        "node1", f'echo "100 Gb/sec (2X HDR)" > {PORT}/rate; rm /dev/kmsg; echo "{xid}" > /dev/kmsg'
+    )
     try:
         with (
             lab.hardware("node2", lambda host: host.update(hang=True)),
             lab.hardware("node3", lambda host: host["gpus"][0].update(link_width=8)),
         ):
-            ran = label(lab, gpufleet_health={"timeout": 8, "ignore": ["memlock_low", "shm_small", "nvme_full"]})
+            ran = label(
+                lab,
+                gpufleet_health={"timeout": 8, "ignore": ["memlock_low", "shm_small", "nvme_full"]},
+            )
     finally:
         lab.on("node1", f'echo "200 Gb/sec (4X HDR)" > {PORT}/rate; ln -sf null /dev/kmsg')
     assert {host: codes(result) for host, result in ran.task("check the hardware").items()} == {
@@ -59,21 +68,33 @@ def test_faults_set_the_health_label_and_a_broken_driver_keeps_the_others(lab):
         "node3": ["pcie_narrow"],
         "node4": [],
     }
-    assert ran.outcomes("not fit") == {"node1": "failed", "node2": "failed", "node3": "skipped", "node4": "skipped"}
+    assert ran.outcomes("not fit") == {
+        "node1": "failed",
+        "node2": "failed",
+        "node3": "skipped",
+        "node4": "skipped",
+    }
     assert "odd_nic_rates" in ran.output
     assert lab.labels("node2") == before | {"gpu.health": "unhealthy"}
     assert lab.labels("node3")["gpu.health"] == "degraded"
 
     written = len(lab.writes())
     label(lab, "--limit=node1,node4").succeeded()
-    assert [(verb, uri.partition("?")[0]) for verb, uri in lab.writes()[written:]] == [("patch", "/api/v1/nodes/node1")]
+    assert [(verb, uri.partition("?")[0]) for verb, uri in lab.writes()[written:]] == [
+        ("patch", "/api/v1/nodes/node1")
+    ]
 
 
 def test_a_host_without_a_node_is_named_after_the_rest_are_done(lab):
     inventory = lab.scratch("[gpu_nodes]\nnode2 k8s_node_name=node2.example.com\n", ".ini")
     ran = label(lab, "-i", "/run/lab/inventory", "-i", inventory)
-    assert [host for host, outcome in ran.outcomes("not fit").items() if outcome == "failed"] == ["node2"]
-    assert "no Node named node2.example.com. The nearest names are node2." in ran.task("not fit")["node2"]["msg"]
+    assert [host for host, outcome in ran.outcomes("not fit").items() if outcome == "failed"] == [
+        "node2"
+    ]
+    assert (
+        "no Node named node2.example.com. The nearest names are node2."
+        in ran.task("not fit")["node2"]["msg"]
+    )
     assert lab.labels("node3")["gpu.health"] == "healthy"
 
     label(lab).succeeded()
@@ -83,7 +104,9 @@ def test_a_host_without_a_node_is_named_after_the_rest_are_done(lab):
 
 
 def test_the_inventory_repartitions_a_node_and_its_labels_follow(lab):
-    ran = label(lab, "--limit=node4", gpu_mig_config="all-balanced", gpufleet_mig={"adopt": True}).succeeded()
+    ran = label(
+        lab, "--limit=node4", gpu_mig_config="all-balanced", gpufleet_mig={"adopt": True}
+    ).succeeded()
     assert ran.task("MIG layouts")["node4"]["nodes"]["node4"]["resources"] == {
         "nvidia.com/mig-1g.10gb": 4,
         "nvidia.com/mig-2g.20gb": 2,
@@ -97,16 +120,28 @@ def test_the_inventory_repartitions_a_node_and_its_labels_follow(lab):
 def test_a_rollout_refuses_what_it_must_and_stops_at_the_first_failure(lab):
     sliced = dict.fromkeys(["node1", "node2", "node3"], "all-3g.40gb")
     unseen_user = [{"pid": 7, "name": "python", "memory_mib": 1}]
-    with gpu_pod(lab, "node1"), lab.hardware("node2", lambda host: host["gpus"][0].update(processes=unseen_user)):
+    with (
+        gpu_pod(lab, "node1"),
+        lab.hardware("node2", lambda host: host["gpus"][0].update(processes=unseen_user)),
+    ):
         written = len(lab.writes())
         checked, rolled = lab.series(
             "localhost",
             "mig_config",
-            {"nodes": sliced | {"node4": "all-1g.5gb"}, "busy": {"node2": ["python"]}, "_check": True},
+            {
+                "nodes": sliced | {"node4": "all-1g.5gb"},
+                "busy": {"node2": ["python"]},
+                "_check": True,
+            },
             {"nodes": sliced},
         )
         assert len(lab.writes()) == written + 1
-    assert states(checked) == {"node1": "refused", "node2": "refused", "node3": "changed", "node4": "refused"}
+    assert states(checked) == {
+        "node1": "refused",
+        "node2": "refused",
+        "node3": "changed",
+        "node4": "refused",
+    }
     assert sorted(codes(checked)) == ["mig_busy", "mig_busy", "mig_layout"]
     assert states(rolled) == {"node1": "refused", "node2": "failed", "node3": "not_started"}
 
@@ -115,7 +150,11 @@ def test_a_rollout_refuses_what_it_must_and_stops_at_the_first_failure(lab):
         forced, restored, again = lab.series(
             "localhost",
             "mig_config",
-            {"nodes": dict.fromkeys(sliced, "all-7g.80gb"), "max_unavailable": "100%", "force": True},
+            {
+                "nodes": dict.fromkeys(sliced, "all-7g.80gb"),
+                "max_unavailable": "100%",
+                "force": True,
+            },
             {"nodes": whole, "max_unavailable": 3, "force": True},
             {"nodes": whole},
         )
@@ -141,15 +180,27 @@ def test_the_inventory_plugin(lab):
     def listed(*flags):
         return json.loads(lab("exec", "--", "ansible-inventory", "-i", path, "--list", *flags))
 
-    bare = {"new": {"nvidia.com/gpu.present": "true", "nvidia.com/gpu.product": "NVIDIA-H200"}, "cpu": {}}
-    lab.apply(*({"apiVersion": "v1", "kind": "Node", "metadata": {"name": n, "labels": v}} for n, v in bare.items()))
+    bare = {
+        "new": {"nvidia.com/gpu.present": "true", "nvidia.com/gpu.product": "NVIDIA-H200"},
+        "cpu": {},
+    }
+    lab.apply(
+        *(
+            {"apiVersion": "v1", "kind": "Node", "metadata": {"name": n, "labels": v}}
+            for n, v in bare.items()
+        )
+    )
     try:
         first = listed()
     finally:
         lab.kubectl("delete", "node", *bare)
     groups = {name: sorted(group["hosts"]) for name, group in first.items() if "hosts" in group}
     assert groups["gpu_nodes"] == ["new", "node1", "node2", "node3", "node4"]
-    assert (groups["model_H200"], groups["role_chief"], groups["in_rack2"]) == (["new"], ["node1"], ["node3", "node4"])
+    assert (groups["model_H200"], groups["role_chief"], groups["in_rack2"]) == (
+        ["new"],
+        ["node1"],
+        ["node3", "node4"],
+    )
     assert groups["pool_mig"] == groups["mig_enabled"] == ["node4"]
     assert first["_meta"]["hostvars"]["node1"]["ansible_port"] == 22
     assert "new" in listed()["gpu_nodes"]["hosts"]

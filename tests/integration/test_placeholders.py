@@ -190,7 +190,11 @@ def test_a_bare_pod_of_the_first_release_is_adopted_where_the_account_may(lab, f
 
 
 def test_a_pod_with_gpus_keeps_a_run_off_its_node(lab):
-    container = {"name": "it", "image": "localhost/lab/sandbox:1", "resources": {"limits": {"nvidia.com/gpu": 1}}}
+    container = {
+        "name": "it",
+        "image": "localhost/lab/sandbox:1",
+        "resources": {"limits": {"nvidia.com/gpu": 1}},
+    }
     spec = {"nodeName": "node1", "containers": [container], "terminationGracePeriodSeconds": 0}
     lab.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "theirs"}, "spec": spec})
     try:

@@ -28,18 +28,26 @@ pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium i
 
 def luminance(colour):
     channels = [int(part) / 255 for part in colour[4:-1].split(",")]
-    linear = [each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in channels]
-    return 0.05 + sum(weight * each for weight, each in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+    linear = [
+        each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in channels
+    ]
+    return 0.05 + sum(
+        weight * each for weight, each in zip((0.2126, 0.7152, 0.0722), linear, strict=True)
+    )
 
 
 def test_markup_stays_text(tmp_path):
-    seen = evaluated(tmp_path, render(invented_report(4, MARKUP, title=MARKUP, cost={"currency": MARKUP})), LOOK)
+    seen = evaluated(
+        tmp_path, render(invented_report(4, MARKUP, title=MARKUP, cost={"currency": MARKUP})), LOOK
+    )
     assert (seen["ran"], seen["active"]) == (0, 0)
     assert f"default/{MARKUP}-waits" in seen["text"]
     assert f"{MARKUP}: uncorrectable ECC error" in seen["text"]
 
 
-@pytest.mark.parametrize(("nodes", "width", "dark"), [(4, 500, False), (4, 1280, True), (1000, 1280, False)])
+@pytest.mark.parametrize(
+    ("nodes", "width", "dark"), [(4, 500, False), (4, 1280, True), (1000, 1280, False)]
+)
 def test_it_is_readable(tmp_path, nodes, width, dark):
     seen = evaluated(tmp_path, render(invented_report(nodes)), LOOK, dark=dark, size=(width, 900))
     assert seen["sections"] == ["findings", "nodes", "nccl", "datasets", "runs", "cost"]
@@ -47,4 +55,6 @@ def test_it_is_readable(tmp_path, nodes, width, dark):
     assert len(set(seen["cells"])) == 3  # they differ in more than colour
     card = luminance(seen["card"])
     assert (card < 0.5) == dark
-    assert all(max(card, luminance(each)) / min(card, luminance(each)) >= 4.5 for each in seen["colours"])
+    assert all(
+        max(card, luminance(each)) / min(card, luminance(each)) >= 4.5 for each in seen["colours"]
+    )

@@ -35,7 +35,12 @@ def report_after_failure(lab, *arguments, **variables):
 def test_check_mode_shows_the_changes_and_makes_none(lab):
     before = [lab.on(node, EVERYTHING_WRITTEN) for node in NODES]
     ran = lab.site("--check", "--diff").succeeded()
-    for expected in ("gpu.model: A100", "/mnt/nvme/dataset", "nvidia.com/gpu: '24'", "schedulerName: volcano"):
+    for expected in (
+        "gpu.model: A100",
+        "/mnt/nvme/dataset",
+        "nvidia.com/gpu: '24'",
+        "schedulerName: volcano",
+    ):
         assert re.search(rf"(?m)^\+.*{expected}", ran.output), expected
     assert "cifar10 would be launched" in summary(ran)
     assert "Nothing reads the variable" not in ran.output
@@ -89,11 +94,17 @@ def test_the_demo_trains_across_a_killed_rank(lab):
     assert "gpt is done at step 500, 2 attempts (killed on node2)" in output
     assert re.search(r"gpt +done +500 .* 500 +\S+s +node1,node2", output)
     assert "bin/lab down" in output
-    assert demo.shortfall(lab.on("node1", "cat $(ls -tr .local/state/gpufleet/ranks/cifar10/*.log)")) is None
+    assert (
+        demo.shortfall(lab.on("node1", "cat $(ls -tr .local/state/gpufleet/ranks/cifar10/*.log)"))
+        is None
+    )
 
 
 def test_the_labels_follow_hardware_and_inventory(lab):
-    ours = {node: {k: v for k, v in lab.labels(node).items() if k.startswith("gpu.")} for node in ("node1", "node4")}
+    ours = {
+        node: {k: v for k, v in lab.labels(node).items() if k.startswith("gpu.")}
+        for node in ("node1", "node4")
+    }
     common = {
         "gpu.vendor": "nvidia",
         "gpu.model": "A100",
@@ -119,18 +130,28 @@ def test_the_labels_follow_hardware_and_inventory(lab):
 
 
 def test_the_nodes_say_which_datasets_they_have_and_the_run_read_one_version(lab):
-    digest = lab.shell("ansible-inventory --host node1 | grep -o 'sha256:[0-9a-f]*'").partition(":")[2]
+    digest = lab.shell("ansible-inventory --host node1 | grep -o 'sha256:[0-9a-f]*'").partition(
+        ":"
+    )[2]
     assert lab.labels("node4")["dataset.gpufleet.ops/dataset"] == digest[:32]
-    journal = json.loads((lab.state / "home/.local/state/gpufleet/runs/cifar10/journal.json").read_text())
-    assert list(journal["datasets"].values()) == [lab.labels("node1")["dataset.gpufleet.ops/cifar-10-batches-py"][:16]]
+    journal = json.loads(
+        (lab.state / "home/.local/state/gpufleet/runs/cifar10/journal.json").read_text()
+    )
+    assert list(journal["datasets"].values()) == [
+        lab.labels("node1")["dataset.gpufleet.ops/cifar-10-batches-py"][:16]
+    ]
 
 
 def test_it_ended_by_writing_the_report(lab):
     report = json.loads((lab.state / "home/.local/state/gpufleet/audit/report.json").read_text())
-    assert [(run["name"], run["failures"], run["lost_gpu_hours"] > 0) for run in report["runs"]] == [
-        ("cifar10", 1, True)
-    ]
-    assert (report["nccl"]["overall"], len(report["datasets"]), report["cost"]["num_gpus"]) == ("pass", 2, 26)
+    assert [
+        (run["name"], run["failures"], run["lost_gpu_hours"] > 0) for run in report["runs"]
+    ] == [("cifar10", 1, True)]
+    assert (report["nccl"]["overall"], len(report["datasets"]), report["cost"]["num_gpus"]) == (
+        "pass",
+        2,
+        26,
+    )
 
 
 def test_a_second_run_changes_nothing_and_shows_no_key(lab):
@@ -143,12 +164,17 @@ def test_a_second_run_changes_nothing_and_shows_no_key(lab):
 
 
 def test_an_unreachable_api_server_gets_one_message(lab):
-    elsewhere = re.sub(r"https://[\d.]+:\d+", "https://127.0.0.1:1", (lab.state / "kubeconfig").read_text())
+    elsewhere = re.sub(
+        r"https://[\d.]+:\d+", "https://127.0.0.1:1", (lab.state / "kubeconfig").read_text()
+    )
     ran, found = report_after_failure(lab, gpufleet_kubeconfig=str(lab.scratch(elsewhere)))
     assert (ran.status, "api_unreachable" in found, ran.task("Stage")) == (2, True, {})
     assert ran.output.count("[ERROR]") == 1
     unwrapped = " ".join(ran.output.split())
-    assert "https://127.0.0.1:1 cannot be reached: Connection refused. Fix: Check that `kubectl" in unwrapped
+    assert (
+        "https://127.0.0.1:1 cannot be reached: Connection refused. Fix: Check that `kubectl"
+        in unwrapped
+    )
 
 
 def test_it_reports_when_every_host_is_unhealthy(lab):
@@ -222,10 +248,19 @@ def test_a_wrong_checksum_gets_one_message_and_keeps_the_dataset(lab):
 
 def test_a_dataset_for_some_hosts_comes_and_goes_with_its_label(lab):
     entry = {"src": "/etc/lab", "dest": "/mnt/nvme/some", "name": "few"}
-    hosts = {"gpu_nodes": {"hosts": {"node2": {"gpufleet_datasets": [entry]}, "node1": {"gpufleet_datasets": []}}}}
+    hosts = {
+        "gpu_nodes": {
+            "hosts": {"node2": {"gpufleet_datasets": [entry]}, "node1": {"gpufleet_datasets": []}}
+        }
+    }
     inventory = lab.scratch(json.dumps(hosts), ".yml")
-    lab.site("-i", "/run/lab/inventory", "-i", inventory, "--tags=stage", "--limit=node1,node2").succeeded()
-    assert ["dataset.gpufleet.ops/few" in lab.labels(node) for node in ("node1", "node2")] == [False, True]
+    lab.site(
+        "-i", "/run/lab/inventory", "-i", inventory, "--tags=stage", "--limit=node1,node2"
+    ).succeeded()
+    assert ["dataset.gpufleet.ops/few" in lab.labels(node) for node in ("node1", "node2")] == [
+        False,
+        True,
+    ]
     assert "some" not in lab.on("node1", "ls -A /mnt/nvme")
     assert lab.module("node2", "dataset_stage", **entry, state="absent").result["changed"]
     assert "dataset.gpufleet.ops/few" not in lab.labels("node2")
@@ -233,18 +268,24 @@ def test_a_dataset_for_some_hosts_comes_and_goes_with_its_label(lab):
 
 
 def test_the_example_inventory_is_accepted_by_the_real_crds(lab):
-    ran = lab.site("-i", "inventories/example", "--tags=schedule", "--check", gpufleet_topology=True).succeeded()
+    ran = lab.site(
+        "-i", "inventories/example", "--tags=schedule", "--check", gpufleet_topology=True
+    ).succeeded()
     runtimes = [each["runtime"] for each in ran.task("Apply the runtimes")["gpu01"]["results"]]
     assert [each["metadata"]["name"] for each in runtimes] == [
         "tensorflow-distributed-volcano",
         "torch-distributed-volcano",
     ]
-    assert [each["metadata"]["name"] for each in ran.task("racks")["gpu01"]["hypernodes"]][-1] == "fabric"
+    assert [each["metadata"]["name"] for each in ran.task("racks")["gpu01"]["hypernodes"]][
+        -1
+    ] == "fabric"
 
 
 def test_an_inventory_that_would_be_half_ignored_is_refused(lab):
     for playbook in ("site.yml", "gpufleet.ops.validate"):
-        ungrouped = lab.ansible("ansible-playbook", playbook, "-i", lab.scratch("[gpu]\nnode1\n", ".ini"))
+        ungrouped = lab.ansible(
+            "ansible-playbook", playbook, "-i", lab.scratch("[gpu]\nnode1\n", ".ini")
+        )
         assert (ungrouped.status, "no host in the group gpu_nodes" in ungrouped.output) == (2, True)
     per_host = lab.scratch("[gpu_nodes]\na\nb gpufleet_runs=\"[{'name': 'x'}]\"\n", ".ini")
     assert "gpufleet_runs differs between hosts" in lab.site("-i", per_host, "--tags=train").output
@@ -266,14 +307,25 @@ def test_an_ini_inventory_as_people_write_it_gives_the_same(lab):
     nodes = known["children"]["gpu_nodes"]
     lines = [
         "[gpu_nodes]",
-        *(f"{name}  " + " ".join(map("=".join, own.items())) for name, own in nodes["hosts"].items()),
+        *(
+            f"{name}  " + " ".join(map("=".join, own.items()))
+            for name, own in nodes["hosts"].items()
+        ),
     ]
-    lines += ["", "[gpu_nodes:vars]", *map(" = ".join, nodes["vars"].items()), "gpufleet_kubernetes=yes"]
+    lines += [
+        "",
+        "[gpu_nodes:vars]",
+        *map(" = ".join, nodes["vars"].items()),
+        "gpufleet_kubernetes=yes",
+    ]
     lines += [
         "gpufleet_health={'expected_ports': '8', 'min_memlock_mib': '0', 'min_shm_mib': 0, 'max_nvme_percent': 100}"
     ]
     lines += ["gpufleet_staging={'min_free_percent': '0'}", "gpufleet_topology=no"]
-    archive = {"src": known["vars"]["lab_cifar10_url"], "checksum": known["vars"]["lab_cifar10_checksum"].upper()}
+    archive = {
+        "src": known["vars"]["lab_cifar10_url"],
+        "checksum": known["vars"]["lab_cifar10_checksum"].upper(),
+    }
     lines += [f"gpufleet_datasets={[{**archive, 'dest': '/home/ubuntu/cifar-10-batches-py/'}]}"]
     inventory = lab.scratch("\r\n".join(lines), ".ini")
     assert lab.site("-i", inventory, "--tags=label,stage,schedule").succeeded().changed() == []

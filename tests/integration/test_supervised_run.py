@@ -40,7 +40,14 @@ def test_every_fault_leaves_the_weights_bit_identical_and_bystanders_alone(lab):
 
     info = lab.module("localhost", "supervised_run_info", name="hit").result
     ended = causes(info)[:-1]
-    assert [cause for cause, _ in ended] == ["killed", "stall", "killed", "killed", "node_lost", "node_lost"]
+    assert [cause for cause, _ in ended] == [
+        "killed",
+        "stall",
+        "killed",
+        "killed",
+        "node_lost",
+        "node_lost",
+    ]
     assert [host for _, host in ended] == ["node2"] * 5 + ["node1"]
     assert (info["hosts"], info["faulty_hosts"]) == (["node2", "node3"], {"node1": "node_lost"})
     assert 0 < info["goodput"] < 1
@@ -52,7 +59,9 @@ def test_every_fault_leaves_the_weights_bit_identical_and_bystanders_alone(lab):
     assert last["first_step"] >= stopped["last_step"]  # the stop saved, between two checkpoints
     calm.start(steps, wait=True)
     assert weights == calm.weights()
-    assert [lab.on(f"node{n}", "ls /dev/shm | grep -c ^gpufleet || true") for n in (1, 2, 3)] == ["0\n"] * 3
+    assert [lab.on(f"node{n}", "ls /dev/shm | grep -c ^gpufleet || true") for n in (1, 2, 3)] == [
+        "0\n"
+    ] * 3
 
 
 def test_orphans_and_shared_memory_go_and_a_rank_that_ignores_sigterm_delays_nothing(run):
@@ -77,24 +86,38 @@ def test_a_stale_heartbeat_names_its_host(run):
         "    if rank == 0 or beat < 30: open('/tmp/beat', 'w').close()\n"
         "    time.sleep(0.1)"
     )
-    result = run.start(script, hosts=["node1", "node2"], heartbeat_file="/tmp/beat", stall_timeout=6, wait=True)
+    result = run.start(
+        script, hosts=["node1", "node2"], heartbeat_file="/tmp/beat", stall_timeout=6, wait=True
+    )
     assert causes(result) == [("stall", "node2"), ("none", None)]
 
 
 def test_it_gives_up_early_without_progress_and_tells_the_webhook(run):
     script = "import os; print('step 7'); raise ValueError(os.environ['API_TOKEN'])"
     with webhook(run.lab, events=3) as (url, events):
-        result = run.start(script, max_stuck_attempts=2, wait=True, webhook=url, env={"API_TOKEN": "s3cr3t-too"})
+        result = run.start(
+            script, max_stuck_attempts=2, wait=True, webhook=url, env={"API_TOKEN": "s3cr3t-too"}
+        )
     assert "2 attempts in a row that made no progress" in result["reason"]
-    assert [(each["event"], each["attempt"]) for each in events] == [("restart", 1), ("restart", 2), ("gave_up", 3)]
-    assert "s3cr3t" not in json.dumps([result, events]) + (run.folder / "supervisor.log").read_text()
+    assert [(each["event"], each["attempt"]) for each in events] == [
+        ("restart", 1),
+        ("restart", 2),
+        ("gave_up", 3),
+    ]
+    assert (
+        "s3cr3t" not in json.dumps([result, events]) + (run.folder / "supervisor.log").read_text()
+    )
 
 
 def test_a_faulty_gpu_gets_the_spare_that_has_the_data(run):
     for node in ("node1", "node3"):
         run.lab.on(node, f"echo x > /tmp/{run.name}")
-    script = FIRST + "if first: raise RuntimeError('CUDA error: uncorrectable ECC error encountered')"
-    result = run.start(script, env={"DATA": f"/tmp/{run.name}"}, spares=["node2", "node3"], wait=True)
+    script = (
+        FIRST + "if first: raise RuntimeError('CUDA error: uncorrectable ECC error encountered')"
+    )
+    result = run.start(
+        script, env={"DATA": f"/tmp/{run.name}"}, spares=["node2", "node3"], wait=True
+    )
     assert [each["hosts"] for each in result["attempts"]] == [["node1"], ["node3"]]
     assert (result["faulty_hosts"], codes(result)) == ({"node1": "gpu_fault"}, ["spare_unfit"])
 
@@ -102,12 +125,18 @@ def test_a_faulty_gpu_gets_the_spare_that_has_the_data(run):
 def test_an_unkillable_rank_marks_its_node(run):
     """The freezer of cgroup v1 holds off SIGKILL, as a wedged driver does."""
     freezer = "/sys/fs/cgroup/freezer/wedge"
-    if run.lab.run("ssh", "node1", f"mkdir {freezer} && echo FROZEN > {freezer}/freezer.state").returncode:
+    if run.lab.run(
+        "ssh", "node1", f"mkdir {freezer} && echo FROZEN > {freezer}/freezer.state"
+    ).returncode:
         pytest.skip("making a process unkillable needs the freezer of cgroup v1")
     try:
         script = FIRST + f"if first: os.system('echo 0 > {freezer}/tasks &')\n"
         result = run.start(
-            script + "time.sleep(1); sys.exit(first)", spares=["node2"], inputs=[], node_timeout=4, wait=True
+            script + "time.sleep(1); sys.exit(first)",
+            spares=["node2"],
+            inputs=[],
+            node_timeout=4,
+            wait=True,
         )
     finally:
         run.lab.on("node1", f"echo THAWED > {freezer}/freezer.state")
@@ -130,7 +159,10 @@ def test_without_a_spare_it_waits_for_the_node_and_then_gives_up(run):
 
 def test_a_stop_lets_the_job_save(run):
     save = f"lambda *_: (time.sleep(1), open('/tmp/{run.name}', 'w').write('saved'), sys.exit())"
-    run.start(FIRST + f"import signal; signal.signal(signal.SIGUSR1, {save}); {SLEEP}", stop_signal="SIGUSR1")
+    run.start(
+        FIRST + f"import signal; signal.signal(signal.SIGUSR1, {save}); {SLEEP}",
+        stop_signal="SIGUSR1",
+    )
     run.await_step()
     assert run.stop()["status"] == "stopped"
     assert run.lab.on("node1", f"cat /tmp/{run.name}") == "saved"
@@ -174,7 +206,9 @@ def test_preflight(run):
     run.lab.on("node2", "mkdir -p /etc/systemd; cat > /etc/systemd/logind.conf", stdin=logind)
     with run.lab.hardware("node1", busy):
         options = json.dumps(run.options(SLEEP, hosts=["node1", "node2"], nproc_per_node="gpu"))
-        result = run.lab.ansible("env", "CI=true", "ansible", "localhost", "-m", "supervised_run", "-a", options).result
+        result = run.lab.ansible(
+            "env", "CI=true", "ansible", "localhost", "-m", "supervised_run", "-a", options
+        ).result
     run.lab.on("node2", "rm /etc/systemd/logind.conf")
     assert [(each["code"], each["host"]) for each in result["findings"]] == [
         ("controller_short_lived", None),
@@ -187,8 +221,15 @@ def test_preflight(run):
 
 
 def test_a_wrapper_gets_the_variables_by_name(run):
-    wrapper = ["sh", "-c", 'echo "$@" > /tmp/wrapped; while [ "$1" != -- ]; do shift; done; shift; exec "$@"', "-"]
-    result = run.start("pass", wrapper=[*wrapper, "--env={env}", "--"], env={"TOKEN": "s3cr3t"}, wait=True)
+    wrapper = [
+        "sh",
+        "-c",
+        'echo "$@" > /tmp/wrapped; while [ "$1" != -- ]; do shift; done; shift; exec "$@"',
+        "-",
+    ]
+    result = run.start(
+        "pass", wrapper=[*wrapper, "--env={env}", "--"], env={"TOKEN": "s3cr3t"}, wait=True
+    )
     words = run.lab.on("node1", "cat /tmp/wrapped")
     assert (result["status"], "--env=TOKEN" in words, "s3cr3t" in words) == ("done", True, False)
 
@@ -199,12 +240,21 @@ def test_a_running_run_is_left_alone_reattached_and_stopped(run):
     ranks = run.processes()
     kill_supervisor(run.folder)
     same = run.options(SLEEP, env={"TOKEN": "s3cr3t-value"})
-    reattached, again, other = run.lab.series("localhost", "supervised_run", same, same, run.options("pass"))
-    assert (reattached["outcome"], again["outcome"], codes(other)) == ("changed", "ok", ["run_differs"])
+    reattached, again, other = run.lab.series(
+        "localhost", "supervised_run", same, same, run.options("pass")
+    )
+    assert (reattached["outcome"], again["outcome"], codes(other)) == (
+        "changed",
+        "ok",
+        ["run_differs"],
+    )
     assert run.processes() == ranks
 
     stopped = run.stop()
-    assert (stopped["status"], [each["cause"] for each in stopped["attempts"]]) == ("stopped", ["stopped"])
+    assert (stopped["status"], [each["cause"] for each in stopped["attempts"]]) == (
+        "stopped",
+        ["stopped"],
+    )
     assert run.processes() == []
     assert not any(b"s3cr3t" in path.read_bytes() for path in run.folder.iterdir())
     assert run.start(SLEEP, env={"TOKEN": "s3cr3t-value"})["outcome"] == "ok"
@@ -217,7 +267,11 @@ def test_it_gives_up_with_the_cause_and_the_node(run):
     assert causes(result) == [("user_error", "node2")] * 2
     assert "KeyError: 'missing'" in result["msg"]
     assert run.processes("node1") == []
-    assert run.lab.run("exec", "--", *result["supervisor_command"]).returncode == result["exit_code"] == 3
+    assert (
+        run.lab.run("exec", "--", *result["supervisor_command"]).returncode
+        == result["exit_code"]
+        == 3
+    )
 
 
 def test_nan_ends_a_run_without_a_resume(run):
@@ -232,7 +286,10 @@ def test_a_finished_run_is_not_rerun_even_without_its_journal(run):
     assert run.start(script, wait=True)["status"] == "done"
     run.folder.joinpath("journal.json").unlink()
     found, restarted = run.lab.series(
-        "localhost", "supervised_run", run.options(script), run.options(script, restart=True, wait=True)
+        "localhost",
+        "supervised_run",
+        run.options(script),
+        run.options(script, restart=True, wait=True),
     )
     assert (found["outcome"], found["status"], restarted["status"]) == ("ok", "done", "done")
     assert run.lab.on("node1", f"cat /tmp/{run.name}") == "xx"
@@ -248,4 +305,6 @@ def test_a_launch_error_is_reported_and_leaves_no_run(run):
         flags=["--become", "--become-method=su"],
     )
     assert list(map(codes, results)) == [["torchrun_missing"], ["run_finished"], ["run_unknown"]]
-    assert codes(run.lab.module("localhost", "supervised_run_info", name=run.name).result) == ["run_unknown"]
+    assert codes(run.lab.module("localhost", "supervised_run_info", name=run.name).result) == [
+        "run_unknown"
+    ]

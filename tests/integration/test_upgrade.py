@@ -49,16 +49,27 @@ def test_a_dataset_a_live_run_and_its_checkpoints_are_taken_over(lab, released):
 
     assert lab.site("--tags=stage").succeeded().changed() == []
     before = lab.module("localhost", "supervised_run_info", name="run", log_lines=1).result
-    assert (before["status"], codes(before), before["log"].startswith("step ")) == ("running", [], True)
+    assert (before["status"], codes(before), before["log"].startswith("step ")) == (
+        "running",
+        [],
+        True,
+    )
 
     run.start()
     run.until(lambda: run.journal()["format"] == 2, "the released supervisor goes on")
     assert (lab.on("node1", f"echo {run.ranks}"), causes(run.journal())) == (ranks, [(None, None)])
-    assert json.loads((run.folder / "command.json").read_text())["command"] != before["supervisor_command"]
+    assert (
+        json.loads((run.folder / "command.json").read_text())["command"]
+        != before["supervisor_command"]
+    )
 
     run.suffer("kill_rank", rank=1)
     first, second = run.journal()["attempts"]
-    assert (first["cause"], second["observed"], second["resumed_from"] > 60) == ("killed", True, True)
+    assert (first["cause"], second["observed"], second["resumed_from"] > 60) == (
+        "killed",
+        True,
+        True,
+    )
     steps, weights = run.finish()
     calm.start(steps, wait=True)
     assert (weights, run.journal()["findings"]) == (calm.weights(), [])

@@ -25,7 +25,10 @@ class Cgroup:
     folders: dict[Path, Path]
 
     def save(self, state: Path) -> None:
-        write(state / "cgroup.json", json.dumps({str(mount): str(folder) for mount, folder in self.folders.items()}))
+        write(
+            state / "cgroup.json",
+            json.dumps({str(mount): str(folder) for mount, folder in self.folders.items()}),
+        )
 
     @classmethod
     def load(cls, state: Path) -> "Cgroup":
@@ -39,7 +42,9 @@ class Cgroup:
     def create(self) -> None:
         for mount, folder in self.folders.items():
             folder.mkdir()
-            if mount != ROOT and (folder / "cpuset.mems").exists():  # in v1 a new cpuset is empty and admits nobody
+            if (
+                mount != ROOT and (folder / "cpuset.mems").exists()
+            ):  # in v1 a new cpuset is empty and admits nobody
                 for name in ("cpuset.cpus", "cpuset.mems"):
                     (folder / name).write_text((folder.parent / name).read_text())
 
@@ -47,7 +52,9 @@ class Cgroup:
         """In v2, hand the controllers down to the children. The cgroup itself must hold no process."""
         if folder := self.folders.get(ROOT):
             controllers = (folder / "cgroup.controllers").read_text().split()
-            (folder / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
+            (folder / "cgroup.subtree_control").write_text(
+                " ".join(f"+{name}" for name in controllers)
+            )
 
     def join(self) -> None:
         for folder in self.folders.values():
@@ -72,15 +79,24 @@ class Cgroup:
     def destroy(self) -> None:
         """Kill every process in the cgroup and below it, and remove them all."""
         deadline = time.monotonic() + REMOVAL_SECONDS
-        while busy := [folder for top in self.folders.values() for folder in _subtree(top) if not _remove(folder)]:
+        while busy := [
+            folder
+            for top in self.folders.values()
+            for folder in _subtree(top)
+            if not _remove(folder)
+        ]:
             if time.monotonic() > deadline:
-                raise LabError(f"the processes in {busy[0]} have not ended after {REMOVAL_SECONDS} s; try again")
+                raise LabError(
+                    f"the processes in {busy[0]} have not ended after {REMOVAL_SECONDS} s; try again"
+                )
             time.sleep(0.02)
 
 
 def plan(name: str, *, for_kubelets: bool) -> Cgroup:
     """Choose a place for a new cgroup, under the caller's own where that can work."""
-    own = own_folders(Path("/proc/self/cgroup").read_text(), Path("/proc/self/mountinfo").read_text())
+    own = own_folders(
+        Path("/proc/self/cgroup").read_text(), Path("/proc/self/mountinfo").read_text()
+    )
     if not own:
         raise LabError(f"no cgroup hierarchy is mounted under {ROOT}")
     if ROOT in own and for_kubelets:
@@ -93,7 +109,12 @@ def own_folders(memberships: str, mountinfo: str) -> dict[Path, Path]:
     folders = {}
     for line in mountinfo.splitlines():
         fields = line.split()
-        mounted_part, mount, kind, options = fields[3], Path(fields[4]), fields[-3], set(fields[-1].split(","))
+        mounted_part, mount, kind, options = (
+            fields[3],
+            Path(fields[4]),
+            fields[-3],
+            set(fields[-1].split(",")),
+        )
         if kind not in ("cgroup", "cgroup2") or not mount.is_relative_to(ROOT):
             continue
         for membership in memberships.splitlines():

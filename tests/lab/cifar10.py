@@ -11,7 +11,18 @@ from dataclasses import dataclass
 from functools import cache
 
 FOLDER = "cifar-10-batches-py"
-CLASSES = (b"airplane", b"automobile", b"bird", b"cat", b"deer", b"dog", b"frog", b"horse", b"ship", b"truck")
+CLASSES = (
+    b"airplane",
+    b"automobile",
+    b"bird",
+    b"cat",
+    b"deer",
+    b"dog",
+    b"frog",
+    b"horse",
+    b"ship",
+    b"truck",
+)
 IMAGE_BYTES = 3 * 32 * 32
 
 # An image is its class's stripes, the often nearly as strong stripes of other classes, and noise.
@@ -54,7 +65,10 @@ def _batch(name: str, size: int, chance: random.Random) -> dict[bytes, object]:
     drawn = [chance.randrange(len(CLASSES)) for _ in range(size)]
     return {
         b"batch_label": name.encode(),
-        b"labels": [chance.randrange(len(CLASSES)) if chance.random() < _WRONG_LABELS else label for label in drawn],
+        b"labels": [
+            chance.randrange(len(CLASSES)) if chance.random() < _WRONG_LABELS else label
+            for label in drawn
+        ],
         b"data": _Images([_image(label, chance) for label in drawn]),
         b"filenames": [b"%s_%06d.png" % (name.encode(), index) for index in range(size)],
     }
@@ -75,7 +89,11 @@ def _stripes(label: int, phase: int, contrast: int) -> int:
     angle = math.pi * (label % 5) / 5
     frequency = 0.5 if label < 5 else 1.0
     across, down = frequency * math.cos(angle), frequency * math.sin(angle)
-    waves = (math.sin(across * x + down * y + math.tau * phase / _PHASES) for y in range(32) for x in range(32))
+    waves = (
+        math.sin(across * x + down * y + math.tau * phase / _PHASES)
+        for y in range(32)
+        for x in range(32)
+    )
     return int.from_bytes(bytes(round(contrast * (1 + wave) / 2) for wave in waves) * 3)
 
 
@@ -97,12 +115,25 @@ def _python2_pickle(value: object) -> bytes:
         case list():
             return pickle.EMPTY_LIST + pickle.MARK + each(*value) + pickle.APPENDS
         case dict():
-            return pickle.EMPTY_DICT + pickle.MARK + b"".join(each(*pair) for pair in value.items()) + pickle.SETITEMS
+            return (
+                pickle.EMPTY_DICT
+                + pickle.MARK
+                + b"".join(each(*pair) for pair in value.items())
+                + pickle.SETITEMS
+            )
         case _Images(rows):
             uint8 = pickle.GLOBAL + b"numpy\ndtype\n" + each((b"u1", 0, 1)) + pickle.REDUCE
             uint8 += each((3, b"|", None, None, None, -1, -1, 0)) + pickle.BUILD
             empty = pickle.GLOBAL + b"numpy.core.multiarray\n_reconstruct\n"
-            empty += pickle.GLOBAL + b"numpy\nndarray\n" + each((0,), b"b") + pickle.TUPLE3 + pickle.REDUCE
-            state = each(1, (len(rows), IMAGE_BYTES)) + uint8 + pickle.NEWFALSE + each(b"".join(rows))
+            empty += (
+                pickle.GLOBAL
+                + b"numpy\nndarray\n"
+                + each((0,), b"b")
+                + pickle.TUPLE3
+                + pickle.REDUCE
+            )
+            state = (
+                each(1, (len(rows), IMAGE_BYTES)) + uint8 + pickle.NEWFALSE + each(b"".join(rows))
+            )
             return empty + pickle.MARK + state + pickle.TUPLE + pickle.BUILD
     raise TypeError(f"cannot pickle {type(value)}")

@@ -20,20 +20,28 @@ def main(arguments: list[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="bin/lab", description="A small GPU cluster on this machine.")
+    parser = argparse.ArgumentParser(
+        prog="bin/lab", description="A small GPU cluster on this machine."
+    )
     commands = parser.add_subparsers(dest="action", required=True)
     commands.add_parser("setup", help="install the lab's parts")
     commands.add_parser("python", help="run the Python that has PyTorch; needs no running lab")
     up = commands.add_parser("up", help="start the lab, or find it running")
-    up.add_argument("--nodes", type=int, default=Shape.node_count, metavar="N", help="default: %(default)s")
+    up.add_argument(
+        "--nodes", type=int, default=Shape.node_count, metavar="N", help="default: %(default)s"
+    )
     up.add_argument("--ssh-only", action="store_true", help="leave Kubernetes out")
     up.add_argument("--no-kubelets", action="store_true", help="run no pods, as without root")
-    execute = commands.add_parser("exec", help="run a command in the lab's network, with its variables set")
+    execute = commands.add_parser(
+        "exec", help="run a command in the lab's network, with its variables set"
+    )
     execute.add_argument("command", nargs=argparse.REMAINDER)
     login = commands.add_parser("ssh", help="open a shell or run a command on a node")
     login.add_argument("node")
     login.add_argument("command", nargs=argparse.REMAINDER)
-    fault = commands.add_parser("fault", help="power a node off or on, or cut, throttle or restore its link")
+    fault = commands.add_parser(
+        "fault", help="power a node off or on, or cut, throttle or restore its link"
+    )
     fault.add_argument("node")
     fault.add_argument("fault", choices=power.FAULTS)
     commands.add_parser("down", help="end the lab and delete its state")

@@ -62,7 +62,9 @@ def _start_bare_nodes(shape: Shape) -> None:
     in_parallel(*(partial(power.on, node) for node in shape.nodes))
 
 
-def _start_kubernetes(shape: Shape, crd_manifests: dict[str, bytes], operators: Operators | None) -> None:
+def _start_kubernetes(
+    shape: Shape, crd_manifests: dict[str, bytes], operators: Operators | None
+) -> None:
     authority = Authority()
     api = Api(authority)
     in_parallel(
@@ -78,7 +80,9 @@ def _start_kubernetes(shape: Shape, crd_manifests: dict[str, bytes], operators: 
         *(partial(_join if shape.kubelets else _register, api, node) for node in shape.nodes),
     )
     authority.write_kubeconfig(mig_manager.KUBECONFIG, control_plane.LAB_USER)
-    hub.start_server("mig-manager", ["-m", mig_manager.__name__], {"PYTHONPATH": str(CHECKOUT)}, sys.executable)
+    hub.start_server(
+        "mig-manager", ["-m", mig_manager.__name__], {"PYTHONPATH": str(CHECKOUT)}, sys.executable
+    )
     if operators:
         operators.start(authority, api)
 
@@ -104,7 +108,9 @@ def _join(api: Api, node: Node) -> None:
 
     try:
         power.on(node)
-        wait_until(lambda: api.answers(path) and takes_pods(), f"{node.name} is not Ready; see {log}")
+        wait_until(
+            lambda: api.answers(path) and takes_pods(), f"{node.name} is not Ready; see {log}"
+        )
     except LabError as error:
         raise KubeletError(str(error)) from error
     resources = hardware.resources(hardware.gpus_of(node))
@@ -115,10 +121,16 @@ def _register(api: Api, node: Node) -> None:
     """What a kubelet would have said, once."""
     path, resources = f"/api/v1/nodes/{node.name}", hardware.resources(hardware.gpus_of(node))
     power.on(node)
-    metadata = {"name": node.name, "labels": {**hardware.operator_labels(node), "kubernetes.io/hostname": node.name}}
+    metadata = {
+        "name": node.name,
+        "labels": {**hardware.operator_labels(node), "kubernetes.io/hostname": node.name},
+    }
     api.apply(path, json.dumps({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).encode())
     api.merge(path, {"spec": {"taints": [kubelet.GPU_TAINT]}})
     resources |= {"cpu": "128", "memory": "1Ti", "pods": "110"}
     addresses = [{"type": "InternalIP", "address": node.ip}]
     status = {"capacity": resources, "allocatable": resources, "addresses": addresses}
-    api.merge(f"{path}/status", {"status": {**status, "conditions": [{"type": "Ready", "status": "True"}]}})
+    api.merge(
+        f"{path}/status",
+        {"status": {**status, "conditions": [{"type": "Ready", "status": "True"}]}},
+    )

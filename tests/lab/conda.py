@@ -32,14 +32,18 @@ def install() -> None:
     if is_installed():
         return
     specs = _lines("parts.txt")
-    say(f"installing from {CHANNEL} into .lab/parts: {', '.join(spec.split()[0] for spec in specs)}")
+    say(
+        f"installing from {CHANNEL} into .lab/parts: {', '.join(spec.split()[0] for spec in specs)}"
+    )
     INSTALLED_SPECS.unlink(missing_ok=True)
     shutil.rmtree(PARTS, ignore_errors=True)
     try:
         _solve_and_link(specs, ".")
         _solve_and_link([OLDEST_PYTHON], "oldest")
     except Exception as error:  # rattler's exceptions share no base class
-        raise LabError(f"installing from {CHANNEL} failed; run the set-up again to resume: {error}") from error
+        raise LabError(
+            f"installing from {CHANNEL} failed; run the set-up again to resume: {error}"
+        ) from error
     _add_wheels()
     _precompile()
     shutil.rmtree(CACHE)
@@ -70,9 +74,20 @@ def _solve_and_link(specs: list[str], folder: str) -> None:
 
 def _add_wheels() -> None:
     say("installing TensorFlow, Transformers and Lightning")
-    pip = [sys.executable, "-m", "pip", "--python", str(PARTS / "bin/python3"), "install", "--quiet", "--no-compile"]
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        str(PARTS / "bin/python3"),
+        "install",
+        "--quiet",
+        "--no-compile",
+    ]
     for line in _lines("wheels.txt"):
-        if subprocess.run([*pip, "--root-user-action=ignore", "--no-warn-script-location", *line.split()]).returncode:
+        if subprocess.run(
+            [*pip, "--root-user-action=ignore", "--no-warn-script-location", *line.split()]
+        ).returncode:
             raise LabError(f"installing {line} failed; run the set-up again")
 
 
@@ -82,4 +97,16 @@ def _precompile() -> None:
     for prefix in (PARTS, PARTS / "oldest"):
         libraries = {folder.resolve() for folder in prefix.glob("lib/python3.*")}
         # Some packages ship files for other versions of Python, so failures are expected.
-        subprocess.run([prefix / "bin/python3", "-I", "-W", "ignore", "-m", "compileall", "-qq", "-j0", *libraries])
+        subprocess.run(
+            [
+                prefix / "bin/python3",
+                "-I",
+                "-W",
+                "ignore",
+                "-m",
+                "compileall",
+                "-qq",
+                "-j0",
+                *libraries,
+            ]
+        )

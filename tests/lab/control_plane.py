@@ -20,7 +20,12 @@ _CA = _FOLDER / "ca.pem"
 _TOKEN_KEY = _FOLDER / "service-accounts.key"
 _ETCD_PORT = 2379
 LAB_USER = "system:lab"
-_OWN_USERS = [LAB_USER, "system:apiserver", "system:kube-controller-manager", "system:kube-scheduler"]
+_OWN_USERS = [
+    LAB_USER,
+    "system:apiserver",
+    "system:kube-controller-manager",
+    "system:kube-scheduler",
+]
 # The cluster writes all the time. Leaving that out makes every line a write by a user of the lab.
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -50,7 +55,9 @@ class Api:
 
     def __init__(self, authority: pki.Authority) -> None:
         self._tls = ssl.create_default_context(cadata=authority.certificate)
-        self._tls.load_cert_chain(authority.issue(LAB_USER, pki.ADMINISTRATORS).save(_FOLDER / "lab.pem"))
+        self._tls.load_cert_chain(
+            authority.issue(LAB_USER, pki.ADMINISTRATORS).save(_FOLDER / "lab.pem")
+        )
 
     def answers(self, path: str) -> bool:
         try:
@@ -68,8 +75,12 @@ class Api:
     def apply(self, path: str, manifest: bytes) -> None:
         self._request("PATCH", f"{path}?fieldManager=lab", manifest, "application/apply-patch+yaml")
 
-    def _request(self, method: str, path: str, body: bytes | None = None, kind: str = "application/json") -> bytes:
-        with closing(http.client.HTTPSConnection(HUB_IP, pki.API_PORT, context=self._tls, timeout=60)) as connection:
+    def _request(
+        self, method: str, path: str, body: bytes | None = None, kind: str = "application/json"
+    ) -> bytes:
+        with closing(
+            http.client.HTTPSConnection(HUB_IP, pki.API_PORT, context=self._tls, timeout=60)
+        ) as connection:
             connection.request(method, path, body, {"Content-Type": kind})
             response = connection.getresponse()
             answer = response.read()
@@ -80,15 +91,21 @@ class Api:
 
 def has_condition(resource: Any, kind: str) -> bool:
     conditions = resource.get("status", {}).get("conditions") or []
-    return any(condition["type"] == kind and condition["status"] == "True" for condition in conditions)
+    return any(
+        condition["type"] == kind and condition["status"] == "True" for condition in conditions
+    )
 
 
 def start_api(authority: pki.Authority, api: Api) -> None:
     write(_CA, authority.certificate)
     write(_TOKEN_KEY, pki.key_text(pki.new_key()), 0o600)
     authority.write_kubeconfig(KUBECONFIG, "admin")
-    serving = authority.issue("kube-apiserver", addresses=[HUB_IP, "hub"]).save(_FOLDER / "serving.pem")
-    kubelet_client = authority.issue("system:apiserver", pki.ADMINISTRATORS).save(_FOLDER / "kubelet-client.pem")
+    serving = authority.issue("kube-apiserver", addresses=[HUB_IP, "hub"]).save(
+        _FOLDER / "serving.pem"
+    )
+    kubelet_client = authority.issue("system:apiserver", pki.ADMINISTRATORS).save(
+        _FOLDER / "kubelet-client.pem"
+    )
 
     etcd_url = f"http://127.0.0.1:{_ETCD_PORT}"
     etcd = hub.start_server(

@@ -36,14 +36,21 @@ class Crd:
             "served": True,
             "storage": True,
             "subresources": {"status": {}},
-            "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+            "schema": {
+                "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+            },
         }
         names = {"plural": self.plural, "kind": self.kind}
         manifest = {
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
             "metadata": {"name": self.name},
-            "spec": {"group": self.group, "scope": self.scope, "names": names, "versions": [version]},
+            "spec": {
+                "group": self.group,
+                "scope": self.scope,
+                "names": names,
+                "versions": [version],
+            },
         }
         return json.dumps(manifest).encode()
 
@@ -63,7 +70,9 @@ def download_missing(crds: list[Crd], upstream: str = _UPSTREAM) -> None:
             with urllib.request.urlopen(url, timeout=10) as response:
                 content = response.read()
         except OSError as error:
-            say(f"warning: cannot download {url} ({error}); the lab will use schemaless stand-ins for missing CRDs")
+            say(
+                f"warning: cannot download {url} ({error}); the lab will use schemaless stand-ins for missing CRDs"
+            )
             return
         if hashlib.sha256(content).hexdigest() != crd.sha256:
             raise LabError(f"{url} does not have the SHA-256 that tests/lab/crds.json pins")
@@ -73,7 +82,9 @@ def download_missing(crds: list[Crd], upstream: str = _UPSTREAM) -> None:
 def manifests(crds: list[Crd]) -> dict[str, bytes]:
     files = {crd: _find(crd) for crd in crds}
     if missing := [crd.kind for crd, file in files.items() if file is None]:
-        say(f"warning: nothing validates {', '.join(missing)}: their CRDs are schemaless stand-ins; set LAB_CRDS")
+        say(
+            f"warning: nothing validates {', '.join(missing)}: their CRDs are schemaless stand-ins; set LAB_CRDS"
+        )
     return {crd.name: file.read_bytes() if file else crd.stand_in() for crd, file in files.items()}
 
 

@@ -25,7 +25,10 @@ PROGRAM_OF_PACKAGE = {
     "sudo": "sudo",
 }
 _WITHOUT_ROOT = ("iproute2", "openssh-client", "openssh-server")
-UNITS_OF_PACKAGE = {"containerd": ["containerd.service"], "openssh-server": ["ssh.service", "ssh.socket"]}
+UNITS_OF_PACKAGE = {
+    "containerd": ["containerd.service"],
+    "openssh-server": ["ssh.service", "ssh.socket"],
+}
 
 POLICY = Path("/usr/sbin/policy-rc.d")
 DENY_ALL = "#!/bin/sh\n# Present only while `bin/lab setup` installs packages.\nexit 101\n"
@@ -33,7 +36,11 @@ DENY_ALL = "#!/bin/sh\n# Present only while `bin/lab setup` installs packages.\n
 
 def missing_packages() -> list[str]:
     wanted = PROGRAM_OF_PACKAGE if os.geteuid() == 0 else _WITHOUT_ROOT
-    return [package for package in wanted if not shutil.which(PROGRAM_OF_PACKAGE[package], path=SYSTEM_PATH)]
+    return [
+        package
+        for package in wanted
+        if not shutil.which(PROGRAM_OF_PACKAGE[package], path=SYSTEM_PATH)
+    ]
 
 
 def install() -> None:
@@ -42,19 +49,29 @@ def install() -> None:
         return
     names = " ".join(packages)
     if os.geteuid() != 0 or not shutil.which("apt-get"):
-        raise LabError(f"these Debian packages are missing: {names}; install them, or run the set-up as root with apt")
+        raise LabError(
+            f"these Debian packages are missing: {names}; install them, or run the set-up as root with apt"
+        )
     say(f"installing Debian packages, with their services off: {names}")
     _apt_get("update")
     with _services_held_back():
         _apt_get("install", "--yes", "--no-install-recommends", "--no-remove", *packages)
     if shutil.which("systemctl"):
         for unit in (unit for package in packages for unit in UNITS_OF_PACKAGE.get(package, [])):
-            subprocess.run(["systemctl", "disable", "--no-reload", unit], capture_output=True, check=False)
+            subprocess.run(
+                ["systemctl", "disable", "--no-reload", unit], capture_output=True, check=False
+            )
 
 
 def _apt_get(*arguments: str) -> None:
-    environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "PATH": SYSTEM_PATH}
-    result = subprocess.run(["apt-get", *arguments], env=environment, capture_output=True, text=True, check=False)
+    environment = os.environ | {
+        "DEBIAN_FRONTEND": "noninteractive",
+        "NEEDRESTART_SUSPEND": "1",
+        "PATH": SYSTEM_PATH,
+    }
+    result = subprocess.run(
+        ["apt-get", *arguments], env=environment, capture_output=True, text=True, check=False
+    )
     if result.returncode:
         raise LabError(f"apt-get {arguments[0]} failed:\n{result.stderr.strip()}")
 

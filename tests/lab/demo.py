@@ -31,7 +31,9 @@ Stop it, and delete its state, with: bin/lab down"""
 
 
 def main() -> int:
-    trained_before = subprocess.run(_on("node1", _RANK_LOGS + " </dev/null"), capture_output=True).stdout
+    trained_before = subprocess.run(
+        _on("node1", _RANK_LOGS + " </dev/null"), capture_output=True
+    ).stdout
     site = subprocess.Popen(["ansible-playbook", "site.yml"], cwd=CHECKOUT)
     if not trained_before:
         _kill_a_rank(site, "cifar10", _AWAIT_STEP, f"after step {KILL_AFTER_STEP}")
@@ -39,7 +41,11 @@ def main() -> int:
         return site.returncode
     log = subprocess.run(_on("node1", _RANK_LOGS), capture_output=True, text=True).stdout
     print("Rank 0's log:\n")
-    print("\n".join(f"  {line}" for line in log.splitlines() if re.match("training|step|resumed|test", line)))
+    print(
+        "\n".join(
+            f"  {line}" for line in log.splitlines() if re.match("training|step|resumed|test", line)
+        )
+    )
     if trained_before:
         print("\nThis lab had trained already. To see it all again: bin/lab down && make demo")
     elif problem := shortfall(log):
@@ -53,18 +59,24 @@ def main() -> int:
 
 def _train_own_code(*, is_first_time: bool) -> int:
     print(
-        "\n>>> demo: now a Hugging Face Trainer that imports nothing of ours, and saves on rank 0's disk\n", flush=True
+        "\n>>> demo: now a Hugging Face Trainer that imports nothing of ours, and saves on rank 0's disk\n",
+        flush=True,
     )
     site = subprocess.Popen(["ansible-playbook", *_OWN_CODE], cwd=CHECKOUT)
     if is_first_time:
         _kill_a_rank(site, "gpt", _AWAIT_SAVE, "after the first save")
-    return site.wait() or subprocess.run(["ansible-playbook", "gpufleet.ops.status"], cwd=CHECKOUT).returncode
+    return (
+        site.wait()
+        or subprocess.run(["ansible-playbook", "gpufleet.ops.status"], cwd=CHECKOUT).returncode
+    )
 
 
 def shortfall(log: str) -> str | None:
     """What rank 0's log lacks to show a run that learned across a resume."""
     parts = re.split(r"(?m)^resumed from step \d+$", log)
-    losses = [[float(loss) for loss in re.findall(r"(?m)^step \d+ loss (\S+)$", part)] for part in parts]
+    losses = [
+        [float(loss) for loss in re.findall(r"(?m)^step \d+ loss (\S+)$", part)] for part in parts
+    ]
     if len(parts) < 2 or not losses[0] or not losses[-1]:
         return "the run did not train on both sides of a resume"
     before, after = losses[0], losses[-1]
@@ -79,7 +91,10 @@ def _kill_a_rank(site: subprocess.Popen[bytes], run: str, await_moment: str, mom
         time.sleep(0.1)
     if watcher.returncode is None:
         watcher.terminate()
-    elif subprocess.run(_on(VICTIM, _KILL_RANK.format(run=run)), stdin=subprocess.DEVNULL).returncode == 0:
+    elif (
+        subprocess.run(_on(VICTIM, _KILL_RANK.format(run=run)), stdin=subprocess.DEVNULL).returncode
+        == 0
+    ):
         print(f"\n>>> demo: killed the rank on {VICTIM} {moment}\n", flush=True)
 
 

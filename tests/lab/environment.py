@@ -3,17 +3,38 @@
 import json
 from collections.abc import Mapping
 
-from tests.lab.paths import CHECKOUT, HOME, INVENTORY, KUBECONFIG, RUN, SYSTEM_PATH, TOOLS, state_folder
+from tests.lab.paths import (
+    CHECKOUT,
+    HOME,
+    INVENTORY,
+    KUBECONFIG,
+    RUN,
+    SYSTEM_PATH,
+    TOOLS,
+    state_folder,
+)
 
 S3_VARIABLES = RUN / "s3.json"
 
 # The machine's own clouds, clusters and folders. None is reachable, or to be changed, from the lab.
 _FOREIGN_PREFIXES = ("AWS_", "K8S_AUTH_", "KUBERNETES_", "RCLONE_", "XDG_")
-_FOREIGN_NAMES = {"ALL_PROXY", "FTP_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSH_AUTH_SOCK"}
+_FOREIGN_NAMES = {
+    "ALL_PROXY",
+    "FTP_PROXY",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "SSH_AUTH_SOCK",
+}
 
 
 def for_daemons() -> dict[str, str]:
-    return {"PATH": SYSTEM_PATH, "HOME": str(HOME), "LANG": "C.UTF-8", "LAB_DIR": str(state_folder())}
+    return {
+        "PATH": SYSTEM_PATH,
+        "HOME": str(HOME),
+        "LANG": "C.UTF-8",
+        "LAB_DIR": str(state_folder()),
+    }
 
 
 def for_commands(inherited: Mapping[str, str]) -> dict[str, str]:

@@ -18,13 +18,17 @@ MIG_PROFILE = "1g.10gb"
 MIG_SLICES = 7
 
 
-def make_host(count: int = GPUS, name: str = MODEL, memory_mib: int = 81920, mig: Sequence[str] = ()) -> Host:
+def make_host(
+    count: int = GPUS, name: str = MODEL, memory_mib: int = 81920, mig: Sequence[str] = ()
+) -> Host:
     """A healthy host with new UUIDs. `mig` lists the profiles of every card's slices."""
     gpus = [make_gpu(index, name, memory_mib, mig) for index in range(count)]
     return {"driver_version": "550.127.08", "cuda_version": "12.4", "gpus": gpus}
 
 
-def make_gpu(index: int, name: str = MODEL, memory_mib: int = 81920, mig: Sequence[str] = ()) -> Gpu:
+def make_gpu(
+    index: int, name: str = MODEL, memory_mib: int = 81920, mig: Sequence[str] = ()
+) -> Gpu:
     mig_mode = "Enabled" if mig else "Disabled"
     return {
         "name": name,
@@ -63,7 +67,11 @@ def _mig_device(profile: str) -> MigDevice:
     if not size:
         raise ValueError(f"{profile!r} is not a MIG profile such as 1g.10gb")
     # A slice offers a little less than its name says.
-    return {"profile": profile, "uuid": f"MIG-{uuid.uuid4()}", "memory_mib": int(size[1]) * 1024 - 512}
+    return {
+        "profile": profile,
+        "uuid": f"MIG-{uuid.uuid4()}",
+        "memory_mib": int(size[1]) * 1024 - 512,
+    }
 
 
 def gpus_of(node: Node) -> Host:
@@ -80,9 +88,14 @@ def partition(gpu: Gpu, profiles: Sequence[str]) -> None:
 
 
 def resources(host: Host) -> dict[str, str]:
-    counts = Counter(f"mig-{device['profile']}" for gpu in host["gpus"] for device in gpu["mig_devices"])
+    counts = Counter(
+        f"mig-{device['profile']}" for gpu in host["gpus"] for device in gpu["mig_devices"]
+    )
     counts.update("gpu" for gpu in host["gpus"] if gpu["mig_current"] != "Enabled")
-    return {f"nvidia.com/{name}": str(count) for name, count in {**counts, "hostdev": FABRIC_PORTS}.items()}
+    return {
+        f"nvidia.com/{name}": str(count)
+        for name, count in {**counts, "hostdev": FABRIC_PORTS}.items()
+    }
 
 
 def operator_labels(node: Node) -> dict[str, str]:
@@ -101,7 +114,9 @@ def sysfs_classes() -> dict[str, str]:
     ports = [("InfiniBand", "200 Gb/sec (4X HDR)", True)] * FABRIC_PORTS
     ports += [("Ethernet", "100 Gb/sec (4X EDR)", True), ("Ethernet", "40 Gb/sec (4X QDR)", False)]
     files = {
-        "nvme/nvme0/model": "SAMSUNG MZQL23T8HCLS-00A07".ljust(40),  # the kernel keeps the drive's padding
+        "nvme/nvme0/model": "SAMSUNG MZQL23T8HCLS-00A07".ljust(
+            40
+        ),  # the kernel keeps the drive's padding
         "nvme/nvme0/serial": f"S64HNE0T{random.randrange(10**6):06}".ljust(20),
         "nvme/nvme0/firmware_rev": "GDC5602Q",
         "nvme/nvme0/nvme0n1/size": "7501476528",  # in sectors of 512 bytes

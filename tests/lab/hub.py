@@ -14,7 +14,14 @@ from tests.lab.paths import OPT, RUN, state_folder
 from tests.lab.processes import Daemon, PidFile
 
 _SERVERS = RUN / "servers"
-_FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+_FORWARDED = {
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+}
 _SI_KERNEL = 0x80
 
 
@@ -43,7 +50,9 @@ def call(state: Path, action: Callable[[], int | None]) -> int:
     if pid is None:
         raise LabError("the lab has stopped; start it with 'bin/lab up'")
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
-    pids, *others = (os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for kind in ("pid", "net", "mnt"))
+    pids, *others = (
+        os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY) for kind in ("pid", "net", "mnt")
+    )
     if rootless := os.geteuid() != 0:
         linux.setns(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY))
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_FORWARDED})
@@ -89,14 +98,21 @@ def _wait_forwarding_signals(child: int) -> int:
                 code = os.waitstatus_to_exitcode(status)
                 return code if code >= 0 else 128 - code
         elif received.si_code != _SI_KERNEL or received.si_signo == signal.SIGHUP:
-            os.kill(child, received.si_signo)  # a key press has reached the child already, through the terminal
+            os.kill(
+                child, received.si_signo
+            )  # a key press has reached the child already, through the terminal
 
 
 def start_server(
-    name: str, arguments: Sequence[str], variables: Mapping[str, str] | None = None, program: str | None = None
+    name: str,
+    arguments: Sequence[str],
+    variables: Mapping[str, str] | None = None,
+    program: str | None = None,
 ) -> Daemon:
     log = f"logs/{name}.log"
-    server = Daemon([program or OPT / "bin" / name, *arguments], RUN / log, state_folder() / log, variables)
+    server = Daemon(
+        [program or OPT / "bin" / name, *arguments], RUN / log, state_folder() / log, variables
+    )
     PidFile(_SERVERS / name).record(server.process.pid)
     return server
 
@@ -105,4 +121,6 @@ def check_servers() -> None:
     for record in sorted(_SERVERS.iterdir()):
         if PidFile(record).living() is None:
             log = state_folder() / f"logs/{record.name}.log"
-            raise LabError(f"{record.name} has stopped; see {log}, then run 'bin/lab down' and 'bin/lab up'")
+            raise LabError(
+                f"{record.name} has stopped; see {log}, then run 'bin/lab down' and 'bin/lab up'"
+            )

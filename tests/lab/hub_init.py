@@ -25,7 +25,10 @@ def boot(state: Path) -> None:
     linux.bind(state, RUN)
 
     shape = Shape.load(RUN)
-    linux.bind(write(RUN / "hosts", f"{shape.hosts_file()}127.0.1.1 {socket.gethostname()}\n"), Path("/etc/hosts"))
+    linux.bind(
+        write(RUN / "hosts", f"{shape.hosts_file()}127.0.1.1 {socket.gethostname()}\n"),
+        Path("/etc/hosts"),
+    )
     network.configure_hub(shape)
 
 

@@ -23,7 +23,15 @@ _SHELL_TOOLS = """
     printenv rm sed seq sh sha256sum sleep sort tail tee test timeout touch tr true uname wc
 """
 # The parts link against these pieces of the C library and bring the rest themselves.
-_C_LIBRARY = ("dl.so.2", "m.so.6", "nss_dns.so.2", "pthread.so.0", "resolv.so.2", "rt.so.1", "util.so.1")
+_C_LIBRARY = (
+    "dl.so.2",
+    "m.so.6",
+    "nss_dns.so.2",
+    "pthread.so.0",
+    "resolv.so.2",
+    "rt.so.1",
+    "util.so.1",
+)
 _SETTINGS = {
     "etc/passwd": b"root:x:0:0:root:/root:/bin/sh\n",
     "etc/group": b"root:x:0:\n",
@@ -38,8 +46,16 @@ def build() -> None:
     files = _programs(_SHELL_TOOLS.split())
     libraries = next(Path("/", name).parent for name in files if name.endswith("/libc.so.6"))
     files |= _contents(path for name in _C_LIBRARY if (path := libraries / f"lib{name}").exists())
-    links = {f"usr/local/bin/{name}": f"{OPT}/bin/{name}" for name in ("aws", "python", "python3", "torchrun")}
-    _write_image("pytorch.tar", PYTORCH, _tar(files | _SETTINGS, links | {"bin": "usr/bin"}, ["root", "tmp"]), ["sh"])
+    links = {
+        f"usr/local/bin/{name}": f"{OPT}/bin/{name}"
+        for name in ("aws", "python", "python3", "torchrun")
+    }
+    _write_image(
+        "pytorch.tar",
+        PYTORCH,
+        _tar(files | _SETTINGS, links | {"bin": "usr/bin"}, ["root", "tmp"]),
+        ["sh"],
+    )
 
 
 def _programs(names: Iterable[str]) -> dict[str, bytes]:
@@ -57,17 +73,24 @@ def _contents(paths: Iterable[Path]) -> dict[str, bytes]:
 def _write_image(file_name: str, tag: str, layer: bytes, command: list[str]) -> None:
     """Write the archive that `docker save` would."""
     config = {
-        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine()),
+        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(
+            platform.machine(), platform.machine()
+        ),
         "os": "linux",
         "config": {"Cmd": command, "Env": [f"PATH={SYSTEM_PATH}"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
     manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]
-    documents = {"config.json": json.dumps(config).encode(), "manifest.json": json.dumps(manifest).encode()}
+    documents = {
+        "config.json": json.dumps(config).encode(),
+        "manifest.json": json.dumps(manifest).encode(),
+    }
     (IMAGES / file_name).write_bytes(_tar(documents | {"layer.tar": layer}))
 
 
-def _tar(files: Mapping[str, bytes], links: Mapping[str, str] | None = None, scratch: Iterable[str] = ()) -> bytes:
+def _tar(
+    files: Mapping[str, bytes], links: Mapping[str, str] | None = None, scratch: Iterable[str] = ()
+) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in files.items():

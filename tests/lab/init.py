@@ -49,7 +49,9 @@ def start(cgroup: Cgroup, pid_file: PidFile, boot: Callable[[], None]) -> None:
         pid_file.record(pid)
         os._exit(0)
     os.close(parent_alive)
-    os.read(wait_for_parent, 1)  # in cgroup v2 a node cannot delegate controllers while the parent is in its cgroup
+    os.read(
+        wait_for_parent, 1
+    )  # in cgroup v2 a node cannot delegate controllers while the parent is in its cgroup
     try:
         linux.unshare(linux.CLONE_NEWNS)
         linux.set_propagation(linux.MS_PRIVATE)
@@ -60,5 +62,7 @@ def start(cgroup: Cgroup, pid_file: PidFile, boot: Callable[[], None]) -> None:
     os.write(1, BOOTED.encode())
     os.dup2(2, 1)
     os.chdir("/")
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # survives exec, and has the kernel reap every orphan
+    signal.signal(
+        signal.SIGCHLD, signal.SIG_IGN
+    )  # survives exec, and has the kernel reap every orphan
     os.execvp("sleep", ["sleep", "infinity"])

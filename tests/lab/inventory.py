@@ -18,7 +18,9 @@ def describe(shape: Shape, datasets: Mapping[str, str]) -> dict[str, Any]:
         "ansible_python_interpreter": f"{OPT}/oldest/bin/python3",
     }
     if shape.rootless:
-        connection["ansible_ssh_use_tty"] = "false"  # an sshd that is not root cannot hand over a terminal
+        connection["ansible_ssh_use_tty"] = (
+            "false"  # an sshd that is not root cannot hand over a terminal
+        )
     variables = {
         "lab_kubelets": shape.kubelets,
         "lab_kubernetes": shape.kubernetes,
@@ -27,7 +29,10 @@ def describe(shape: Shape, datasets: Mapping[str, str]) -> dict[str, Any]:
         **datasets,
     }
     groups = {
-        "gpu_nodes": {"vars": connection, "hosts": {node.name: _host(node) for node in shape.nodes}},
+        "gpu_nodes": {
+            "vars": connection,
+            "hosts": {node.name: _host(node) for node in shape.nodes},
+        },
         "trainers": {"hosts": {node.name: {} for node in shape.nodes if not node.has_mig}},
     }
     return {"all": {"vars": variables, "children": groups}}

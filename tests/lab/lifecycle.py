@@ -21,19 +21,25 @@ def up(state: Path, shape: Shape) -> int:
     setup.require()
     for folder in (CHECKOUT, state):
         if folder.is_relative_to(OPT) or folder.is_relative_to(RUN):
-            raise LabError(f"the lab covers {OPT} and {RUN} with its own mounts; move {folder} elsewhere")
+            raise LabError(
+                f"the lab covers {OPT} and {RUN} with its own mounts; move {folder} elsewhere"
+            )
     with locked(state):
         if hub.is_up(state):
             return _find_running(state, shape)
         if any(state.iterdir()) and not (state / _MARK).exists():
-            raise LabError(f"{state} holds files that are not a lab's; set LAB_DIR to a new or empty folder")
+            raise LabError(
+                f"{state} holds files that are not a lab's; set LAB_DIR to a new or empty folder"
+            )
         started = time.monotonic()
         code = _try_to_start(state, shape)
         if code == _KUBELETS_FAILED:
             shape = replace(shape, kubelets=False)
             code = _try_to_start(state, shape)
         if shape.kubernetes and not shape.kubelets and not code:
-            say("there are no kubelets, so no pod runs: the Nodes are only records, and the NCCL check goes over SSH")
+            say(
+                "there are no kubelets, so no pod runs: the Nodes are only records, and the NCCL check goes over SSH"
+            )
         if not code:
             say(f"up in {time.monotonic() - started:.0f} s ({shape})")
         return code
@@ -67,7 +73,9 @@ def _do_without_kubelets(error: KubeletError) -> int:
 
 def _find_running(state: Path, shape: Shape) -> int:
     if (running := Shape.load(state)) != shape:
-        raise LabError(f"the running lab has {running}, not {shape}; end it first with 'bin/lab down'")
+        raise LabError(
+            f"the running lab has {running}, not {shape}; end it first with 'bin/lab down'"
+        )
     code = hub.call(state, hub.check_servers)
     if not code:
         say(f"already up ({shape})")
@@ -82,7 +90,9 @@ def _start(state: Path, shape: Shape) -> int:
     (state / _MARK).touch()
     shape.save(state)
     name = f"gpufleet-lab-{secrets.token_hex(4)}"
-    cgroup = cgroups.Cgroup({}) if shape.rootless else cgroups.plan(name, for_kubelets=shape.kubelets)
+    cgroup = (
+        cgroups.Cgroup({}) if shape.rootless else cgroups.plan(name, for_kubelets=shape.kubelets)
+    )
     cgroup.save(state)  # before it exists, so that `down` finds it after a crash at any point
     cgroup.create()
     cgroup.delegate()
@@ -105,7 +115,10 @@ def _clear(state: Path, *, keep_logs: bool = False) -> None:
     # The hub's init is in the cgroup, and its end takes every process, mount and link of the lab with it.
     cgroups.Cgroup.load(state).destroy()
     hub.pid_file(state).kill()  # without root there is no cgroup
-    wait_until(lambda: not hub.pid_file(state).living(), "the lab still ends; is a 'bin/lab exec' suspended?")
+    wait_until(
+        lambda: not hub.pid_file(state).living(),
+        "the lab still ends; is a 'bin/lab exec' suspended?",
+    )
     kept = {_MARK, "logs"} if keep_logs else {_MARK}
     for entry in state.iterdir():
         if entry.name in kept:

@@ -41,7 +41,11 @@ def become_root() -> None:
     """In a new user namespace."""
     user, group = os.geteuid(), os.getegid()
     unshare(CLONE_NEWUSER)
-    for name, text in (("setgroups", "deny"), ("uid_map", f"0 {user} 1"), ("gid_map", f"0 {group} 1")):
+    for name, text in (
+        ("setgroups", "deny"),
+        ("uid_map", f"0 {user} 1"),
+        ("gid_map", f"0 {group} 1"),
+    ):
         Path("/proc/self", name).write_text(text)
 
 
@@ -50,12 +54,20 @@ def setns(descriptor: int) -> None:
 
 
 def die_with_parent() -> None:
-    _check(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)), "follow the parent process")
+    _check(
+        _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)), "follow the parent process"
+    )
 
 
-def _mount(source: str | Path, target: Path, kind: str = "", flags: int = 0, options: str = "") -> None:
+def _mount(
+    source: str | Path, target: Path, kind: str = "", flags: int = 0, options: str = ""
+) -> None:
     result = _libc.mount(
-        os.fsencode(source), os.fsencode(target), kind.encode(), ctypes.c_ulong(flags), options.encode() or None
+        os.fsencode(source),
+        os.fsencode(target),
+        kind.encode(),
+        ctypes.c_ulong(flags),
+        options.encode() or None,
     )
     _check(result, f"mount {source} on {target}")
 
@@ -77,7 +89,9 @@ def bind(source: Path, target: Path, *, read_only: bool = False) -> None:
 
 
 def make_read_only(target: Path) -> None:
-    locked = os.statvfs(target).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)  # a user namespace must keep these
+    locked = os.statvfs(target).f_flag & (
+        os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
+    )  # a user namespace must keep these
     _mount("none", target, flags=MS_BIND | MS_REMOUNT | MS_RDONLY | locked)
 
 

@@ -30,7 +30,15 @@ def main() -> None:
     nodes = {node.name: node for node in Shape.load(RUN).nodes}
     asked = {name: hardware.mig_layout(node) for name, node in nodes.items()}
     while True:  # the API server ends a watch now and then
-        command = [*_KUBECTL, "get", "nodes", "--selector=nvidia.com/mig.config", "--watch", "-o", _NAME_AND_LAYOUT]
+        command = [
+            *_KUBECTL,
+            "get",
+            "nodes",
+            "--selector=nvidia.com/mig.config",
+            "--watch",
+            "-o",
+            _NAME_AND_LAYOUT,
+        ]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
             for line in watch.stdout or ():
                 name, _, layout = line.strip().partition(" ")
@@ -57,11 +65,22 @@ def _reconfigure(node: Node, layout: str) -> None:
     time.sleep(_STEP_SECONDS)  # the device plugin restarts
     resources = dict.fromkeys(before, "0") | hardware.resources(host)
     patch = json.dumps({"status": {"capacity": resources, "allocatable": resources}})
-    run(*_KUBECTL, "patch", "node", node.name, "--subresource=status", "--type=merge", "--patch", patch)
+    run(
+        *_KUBECTL,
+        "patch",
+        "node",
+        node.name,
+        "--subresource=status",
+        "--type=merge",
+        "--patch",
+        patch,
+    )
 
 
 def _set_state(node: Node, state: str) -> None:
-    run(*_KUBECTL, "label", "node", node.name, "--overwrite", f"nvidia.com/mig.config.state={state}")
+    run(
+        *_KUBECTL, "label", "node", node.name, "--overwrite", f"nvidia.com/mig.config.state={state}"
+    )
 
 
 if __name__ == "__main__":

@@ -30,7 +30,11 @@ def configure_node(node: Node, shape: Shape) -> None:
         f"address add {node.ip}/24 dev eth0",
         "link set eth0 up",
         f"route add default via {HUB_IP}",
-        *(f"route add {other.pod_network} via {other.ip}" for other in shape.nodes if other != node),
+        *(
+            f"route add {other.pod_network} via {other.ip}"
+            for other in shape.nodes
+            if other != node
+        ),
     )
     run("nsenter", f"--net={_HUB_NETWORK}", "ip", "link", "set", node.name, "master", "br0", "up")
     if shape.rootless:  # for sshd
@@ -71,4 +75,6 @@ def _ip(*commands: str) -> None:
 
 
 def _enable_forwarding() -> None:
-    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")  # a setting of this network namespace alone
+    Path("/proc/sys/net/ipv4/ip_forward").write_text(
+        "1"
+    )  # a setting of this network namespace alone

@@ -13,7 +13,17 @@ from tests.lab.rootless import HIDDEN_PROGRAMS
 from tests.lab.shape import Node, Shape
 
 # Folders that start empty instead of showing the machine's own content.
-_EMPTY = ("etc/cni", "etc/containerd", "etc/kubernetes", "etc/ssh", "home", "mnt", "opt", "usr/local", "var/log")
+_EMPTY = (
+    "etc/cni",
+    "etc/containerd",
+    "etc/kubernetes",
+    "etc/ssh",
+    "home",
+    "mnt",
+    "opt",
+    "usr/local",
+    "var/log",
+)
 _EMPTY_WITH_MODE = {"root": 0o700, "tmp": 0o1777, "var/tmp": 0o1777}
 
 
@@ -57,8 +67,14 @@ def _install_programs(root: Path, node: Node, shape: Shape) -> None:
         (programs / name).symlink_to(OPT / "bin" / name)
     driver = folder(node) / "driver" if node.has_driver_container else root
     place = "usr/local/bin" if shape.rootless and driver == root else "usr/bin"
-    write(driver / place / "nvidia-smi", f"#!{OPT}/bin/python3 -IS\n{Path(nvidia_smi.__file__).read_text()}", 0o755)
+    write(
+        driver / place / "nvidia-smi",
+        f"#!{OPT}/bin/python3 -IS\n{Path(nvidia_smi.__file__).read_text()}",
+        0o755,
+    )
     for name in () if shape.rootless else HIDDEN_PROGRAMS:
         if Path("/", name).exists() and not (root / name).exists():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
-            os.mknod(root / name, stat.S_IFCHR, os.makedev(0, 0))  # overlayfs's mark for a deleted file
+            os.mknod(
+                root / name, stat.S_IFCHR, os.makedev(0, 0)
+            )  # overlayfs's mark for a deleted file

@@ -17,7 +17,14 @@ _LOGS = Path("/var/log/lab")
 _IMAGES = Path("/run/images")
 # Overlayfs cannot hold containerd's own overlays, and the NVMe drive is a mount point on real nodes too.
 _VOLUMES = ("mnt/nvme", "var/lib/containerd", "var/lib/kubelet")
-_DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "urandom": (1, 9), "tty": (5, 0)}
+_DEVICES = {
+    "null": (1, 3),
+    "zero": (1, 5),
+    "full": (1, 7),
+    "random": (1, 8),
+    "urandom": (1, 9),
+    "tty": (5, 0),
+}
 _DEVICE_LINKS = {
     "fd": "/proc/self/fd",
     "stdin": "/proc/self/fd/0",
@@ -59,7 +66,9 @@ def boot(node: Node, shape: Shape) -> None:
     def start(name: str, *arguments: str) -> Daemon:
         wrapper = ["unshare", *rootless.AS_LOGIN_USER] if shape.rootless else []
         return Daemon(
-            [*wrapper, shutil.which(name) or name, *arguments], _LOGS / f"{name}.log", shown_logs / f"{name}.log"
+            [*wrapper, shutil.which(name) or name, *arguments],
+            _LOGS / f"{name}.log",
+            shown_logs / f"{name}.log",
         )
 
     ssh.PRIVILEGE_SEPARATION_FOLDER.mkdir()
@@ -68,7 +77,9 @@ def boot(node: Node, shape: Shape) -> None:
         start("containerd").wait_until(lambda: accepts_connections(kubelet.CONTAINERD_SOCKET))
         for image in sorted(_IMAGES.iterdir()):
             run("ctr", "--namespace", "k8s.io", "images", "import", image)
-        start("kubelet", *kubelet.arguments(node)).wait_until(lambda: accepts_connections((node.ip, kubelet.PORT)))
+        start("kubelet", *kubelet.arguments(node)).wait_until(
+            lambda: accepts_connections((node.ip, kubelet.PORT))
+        )
     sshd.wait_until(lambda: accepts_connections((node.ip, 22)))
 
 
@@ -81,7 +92,9 @@ def _mount_root(node: Node, shape: Shape) -> Path:
         # Without `volatile`, every power-off would sync the machine's whole disk. It wants a new work folder each time.
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir()
-        linux.mount("overlay", root, f"lowerdir=/,upperdir={disk}/upper,workdir={work},index=off,volatile")
+        linux.mount(
+            "overlay", root, f"lowerdir=/,upperdir={disk}/upper,workdir={work},index=off,volatile"
+        )
     for volume in _VOLUMES:
         source = disk / Path(volume).name
         source.mkdir(exist_ok=True)
@@ -95,7 +108,11 @@ def _mount_root(node: Node, shape: Shape) -> Path:
 def _mount_dev(dev: Path, shape: Shape) -> None:
     linux.mount("tmpfs", dev, "mode=755")
     linux.mount("tmpfs", dev / "shm", "mode=1777")
-    linux.mount("devpts", dev / "pts", "newinstance,ptmxmode=666,mode=620" + ("" if shape.rootless else ",gid=5"))
+    linux.mount(
+        "devpts",
+        dev / "pts",
+        "newinstance,ptmxmode=666,mode=620" + ("" if shape.rootless else ",gid=5"),
+    )
     for name, numbers in _DEVICES.items():
         if shape.rootless:
             linux.bind(Path("/dev", name), dev / name)
@@ -123,7 +140,10 @@ def _mount_sys(sysfs: Path, node: Node) -> None:
     linux.shadow(sysfs / "class", keep=lambda name: name not in simulated)
     for name, folder in simulated.items():
         linux.bind(folder, sysfs / "class" / name)
-    for name in ("module", "bus/pci/devices"):  # the machine's own GPUs and drivers are not the node's
+    for name in (
+        "module",
+        "bus/pci/devices",
+    ):  # the machine's own GPUs and drivers are not the node's
         if (sysfs / name).exists():
             linux.bind(node_disk.folder(node) / "sys" / name, sysfs / name)
 
@@ -139,4 +159,6 @@ def _mount_driver_container(root: Path, node: Node) -> None:
 if __name__ == "__main__":
     lab_shape = Shape.load(RUN)
     this_node = lab_shape.node(sys.argv[1])
-    init.start(power.cgroup(this_node), power.pid_file(this_node), lambda: boot(this_node, lab_shape))
+    init.start(
+        power.cgroup(this_node), power.pid_file(this_node), lambda: boot(this_node, lab_shape)
+    )

@@ -84,7 +84,9 @@ def render_list(host: Host) -> str:
     for index, gpu in enumerate(host["gpus"]):
         lines.append(f"GPU {index}: {gpu['name']} (UUID: {gpu['uuid']})\n")
         for number, device in enumerate(gpu["mig_devices"]):
-            lines.append(f"  MIG {device['profile']:<11} Device {number:>2}: (UUID: {device['uuid']})\n")
+            lines.append(
+                f"  MIG {device['profile']:<11} Device {number:>2}: (UUID: {device['uuid']})\n"
+            )
     return "".join(lines)
 
 
@@ -95,7 +97,10 @@ def render_nvlinks(host: Host) -> str:
         lines.append(f"GPU {index}: {gpu['name']} (UUID: {gpu['uuid']})\n")
         active = 0 if gpu["mig_current"] == "Enabled" else gpu["nvlinks_active"]
         if active:
-            lines += [f"\t Link {n}: {'25 GB/s' if n < active else '<inactive>'}\n" for n in range(gpu["nvlinks"])]
+            lines += [
+                f"\t Link {n}: {'25 GB/s' if n < active else '<inactive>'}\n"
+                for n in range(gpu["nvlinks"])
+            ]
         elif gpu["nvlinks"]:
             lines.append("NVML: Unable to retrieve NVLink information as all links are inActive\n")
     return "".join(lines)
@@ -120,7 +125,10 @@ def respond(host: Host, arguments: list[str]) -> tuple[str, int]:
         return host["failure"]["text"].rstrip("\n") + "\n", host["failure"]["exit_code"]
     if not host["gpus"]:
         return "No devices were found\n", 6
-    short = sorted({"--query": "-q", "--xml-format": "-x", "--list-gpus": "-L"}.get(word, word) for word in arguments)
+    short = sorted(
+        {"--query": "-q", "--xml-format": "-x", "--list-gpus": "-L"}.get(word, word)
+        for word in arguments
+    )
     if short == ["-q", "-x"]:
         return render_xml(host, time.ctime()), 0
     if short == ["-L"]:
@@ -135,7 +143,11 @@ def _element(tag: str, content: object, indent: str = "") -> str:
     if isinstance(content, list):
         return "".join(_element(tag, item, indent) for item in content)
     if isinstance(content, dict):
-        inner = "\n" + "".join(_element(name, value, indent + "\t") for name, value in content.items()) + indent
+        inner = (
+            "\n"
+            + "".join(_element(name, value, indent + "\t") for name, value in content.items())
+            + indent
+        )
     else:
         inner = str(content).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return f"{indent}<{tag}>{inner}</{tag.split()[0]}>\n"
@@ -181,7 +193,10 @@ def _gpu(gpu: Gpu) -> dict[str, Any]:
         "gpu_power_readings": {
             "power_state": "P0",
             "power_draw": f"{gpu['power_draw_w']:.2f} W",
-            **{f"{kind}_power_limit": f"{gpu['power_limit_w']:.2f} W" for kind in ("current", "default", "max")},
+            **{
+                f"{kind}_power_limit": f"{gpu['power_limit_w']:.2f} W"
+                for kind in ("current", "default", "max")
+            },
         },
         "processes": {"process_info": [_process(process) for process in gpu["processes"]]},
     }
@@ -193,7 +208,9 @@ def _mig_device(index: int, device: MigDevice) -> dict[str, Any]:
         "index": index,
         "gpu_instance_id": 7 + index,
         "compute_instance_id": 0,
-        "device_attributes": {"shared": {"multiprocessor_count": _MULTIPROCESSORS_PER_SLICE * compute_slices}},
+        "device_attributes": {
+            "shared": {"multiprocessor_count": _MULTIPROCESSORS_PER_SLICE * compute_slices}
+        },
         "ecc_error_count": {"volatile_count": {"sram_uncorrectable": 0}},
         "fb_memory_usage": _memory(device["memory_mib"], used=12, reserved=0),
     }
@@ -207,7 +224,10 @@ def _pci(gpu: Gpu) -> dict[str, Any]:
         "pci_domain": domain[-4:],
         "pci_bus_id": gpu["bus_id"],
         "pci_gpu_link_info": {
-            "pcie_gen": {"max_link_gen": gpu["pcie_generation_max"], "current_link_gen": gpu["pcie_generation"]},
+            "pcie_gen": {
+                "max_link_gen": gpu["pcie_generation_max"],
+                "current_link_gen": gpu["pcie_generation"],
+            },
             "link_widths": {
                 "max_link_width": f"{gpu['link_width_max']}x",
                 "current_link_width": f"{gpu['link_width']}x",

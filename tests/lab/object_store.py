@@ -21,7 +21,12 @@ _ACCESS_KEY = "lab-access-key"
 _PUBLIC_READ = {
     "Version": "2012-10-17",
     "Statement": [
-        {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::public/*"]}
+        {
+            "Effect": "Allow",
+            "Principal": "*",
+            "Action": ["s3:GetObject"],
+            "Resource": ["arn:aws:s3:::public/*"],
+        }
     ],
 }
 
@@ -29,14 +34,19 @@ _PUBLIC_READ = {
 def shards() -> dict[str, bytes]:
     chance = random.Random(3)
     counts = {"train": 32, "val": 8}
-    names = [f"{split}/shard-{index:05}.bin" for split, count in counts.items() for index in range(count)]
+    names = [
+        f"{split}/shard-{index:05}.bin" for split, count in counts.items() for index in range(count)
+    ]
     files = {name: chance.randbytes(chance.randrange(64_000, 128_000)) for name in names}
     return files | {"index.json": json.dumps(names).encode()}
 
 
 def tree_checksum(files: Mapping[str, bytes]) -> str:
     """The SHA-256 of what `sha256sum` prints for the files, sorted bytewise by path."""
-    lines = (f"{hashlib.sha256(files[name]).hexdigest()}  {name}\n" for name in sorted(files, key=str.encode))
+    lines = (
+        f"{hashlib.sha256(files[name]).hexdigest()}  {name}\n"
+        for name in sorted(files, key=str.encode)
+    )
     return f"sha256:{hashlib.sha256(''.join(lines).encode()).hexdigest()}"
 
 
@@ -89,7 +99,9 @@ def _put(secret: str, path: str, body: bytes = b"", query: str = "") -> None:
     signed = ";".join(headers)
     request = "\n".join(["PUT", path, query, *map(":".join, headers.items()), "", signed, digest])
     scope = f"{now[:8]}/us-east-1/s3/aws4_request"
-    statement = "\n".join(["AWS4-HMAC-SHA256", now, scope, hashlib.sha256(request.encode()).hexdigest()])
+    statement = "\n".join(
+        ["AWS4-HMAC-SHA256", now, scope, hashlib.sha256(request.encode()).hexdigest()]
+    )
     signature = f"AWS4{secret}".encode()
     for part in (*scope.split("/"), statement):
         signature = hmac.digest(signature, part.encode(), "sha256")

@@ -25,7 +25,14 @@ _FOLDER = RUN / "operators"
 _KUBECONFIG = _FOLDER / "kubeconfig"
 _SCHEDULER_CONFIG = _FOLDER / "volcano/volcano-scheduler.conf"
 _WEBHOOK_PORTS = {"volcano": 9440, "jobset": 9441, "trainer": 9442, "training-operator": 9443}
-_PROGRAMS = ("vc-scheduler", "vc-controller-manager", "vc-webhook-manager", "jobset", "trainer", "training-operator")
+_PROGRAMS = (
+    "vc-scheduler",
+    "vc-controller-manager",
+    "vc-webhook-manager",
+    "jobset",
+    "trainer",
+    "training-operator",
+)
 _PATHS = {
     "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
     "ConfigMap": "/api/v1/namespaces/volcano-system/configmaps",
@@ -44,46 +51,77 @@ class Operators:
     def named_by_environment(cls) -> "Operators | None":
         if not (given := os.environ.get("LAB_OPERATORS")):
             return None
-        wanted = [*(f"bin/{name}" for name in _PROGRAMS), *(f"manifests/{name}" for name in _WEBHOOK_PORTS)]
+        wanted = [
+            *(f"bin/{name}" for name in _PROGRAMS),
+            *(f"manifests/{name}" for name in _WEBHOOK_PORTS),
+        ]
         if missing := [name for name in wanted if not Path(given, name).exists()]:
-            raise LabError(f"LAB_OPERATORS names {given}, which lacks {', '.join(missing)}; see docs/lab.md")
+            raise LabError(
+                f"LAB_OPERATORS names {given}, which lacks {', '.join(missing)}; see docs/lab.md"
+            )
         return cls(Path(given).resolve())
 
     def start(self, authority: Authority, api: Api) -> None:
         shutil.copytree(self.folder / "bin", _FOLDER / "bin")
         authority.write_kubeconfig(_KUBECONFIG, LAB_USER)
-        identity, certificates = authority.issue("webhook", addresses=["127.0.0.1"]), _FOLDER / "tmp"
+        identity, certificates = (
+            authority.issue("webhook", addresses=["127.0.0.1"]),
+            _FOLDER / "tmp",
+        )
         for server in ("webhook", "metrics"):
             write(certificates / f"k8s-{server}-server/serving-certs/tls.crt", identity.certificate)
             write(certificates / f"k8s-{server}-server/serving-certs/tls.key", identity.key, 0o600)
         for namespace in ("volcano-system", "kubeflow"):
             _apply(
-                api, "/api/v1/namespaces", {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+                api,
+                "/api/v1/namespaces",
+                {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
             )
-        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "training-operator-webhook-cert"}}
+        secret = {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": "training-operator-webhook-cert"},
+        }
         _apply(api, "/api/v1/namespaces/kubeflow/secrets", secret)
         for operator in _WEBHOOK_PORTS:
             self._apply_manifests(operator, authority, api)
-        hub.start_server("volcano-config", ["-m", __name__], {"PYTHONPATH": str(CHECKOUT)}, sys.executable).wait_until(
-            _SCHEDULER_CONFIG.exists
+        hub.start_server(
+            "volcano-config", ["-m", __name__], {"PYTHONPATH": str(CHECKOUT)}, sys.executable
+        ).wait_until(_SCHEDULER_CONFIG.exists)
+        serving, ca = (
+            identity.save(_FOLDER / "serving.pem"),
+            write(_FOLDER / "ca.pem", authority.certificate),
         )
-        serving, ca = identity.save(_FOLDER / "serving.pem"), write(_FOLDER / "ca.pem", authority.certificate)
-        in_parallel(partial(_start_volcano, api, serving, ca), _start_jobset, _start_trainer, _start_training_operator)
+        in_parallel(
+            partial(_start_volcano, api, serving, ca),
+            _start_jobset,
+            _start_trainer,
+            _start_training_operator,
+        )
 
     def _apply_manifests(self, operator: str, authority: Authority, api: Api) -> None:
         """Of all that they hold: CRDs that the lab lacks, the scheduler's configuration, and the webhooks."""
         files = sorted((self.folder / "manifests" / operator).rglob("*.yaml"))
-        for manifest in (each for file in files for each in yaml.load_all(file.read_bytes(), yaml.CSafeLoader) if each):
+        for manifest in (
+            each
+            for file in files
+            for each in yaml.load_all(file.read_bytes(), yaml.CSafeLoader)
+            if each
+        ):
             kind, metadata = manifest.get("kind"), manifest.get("metadata", {})
             if "webhooks" in manifest:
-                metadata["name"] = metadata["name"] if operator == "volcano" else f"{operator}-{metadata['name']}"
+                metadata["name"] = (
+                    metadata["name"] if operator == "volcano" else f"{operator}-{metadata['name']}"
+                )
                 for webhook in manifest["webhooks"]:
                     url = f"https://127.0.0.1:{_WEBHOOK_PORTS[operator]}{webhook['clientConfig']['service']['path']}"
                     webhook["clientConfig"] = {
                         "url": url,
                         "caBundle": base64.b64encode(authority.certificate.encode()).decode(),
                     }
-            is_wanted = kind in _PATHS and (kind != "ConfigMap" or _SCHEDULER_CONFIG.name in manifest["data"])
+            is_wanted = kind in _PATHS and (
+                kind != "ConfigMap" or _SCHEDULER_CONFIG.name in manifest["data"]
+            )
             if is_wanted and not api.answers(f"{_PATHS[kind]}/{metadata['name']}"):
                 _apply(api, _PATHS[kind], manifest)
 
@@ -93,27 +131,53 @@ def _apply(api: Api, path: str, manifest: dict[str, Any]) -> None:
 
 
 def _start(name: str, *arguments: str, port: int | None = None) -> None:
-    command = [*_WITH_OWN_TMP, str(_FOLDER / "bin" / name), f"--kubeconfig={_KUBECONFIG}", *arguments]
+    command = [
+        *_WITH_OWN_TMP,
+        str(_FOLDER / "bin" / name),
+        f"--kubeconfig={_KUBECONFIG}",
+        *arguments,
+    ]
     # The lab's etcd is too old for streaming lists.
-    server = hub.start_server(name, command, {"KUBE_FEATURE_WatchListClient": "false"}, shutil.which("unshare"))
+    server = hub.start_server(
+        name, command, {"KUBE_FEATURE_WatchListClient": "false"}, shutil.which("unshare")
+    )
     if port:
         server.wait_until(lambda: accepts_connections(("127.0.0.1", port)))
 
 
 def _start_volcano(api: Api, serving: Path, ca: Path) -> None:
-    configurations = [each["metadata"]["name"] for kind in list(_PATHS)[2:] for each in api.get(_PATHS[kind])["items"]]
+    configurations = [
+        each["metadata"]["name"]
+        for kind in list(_PATHS)[2:]
+        for each in api.get(_PATHS[kind])["items"]
+    ]
     prefix, port = "volcano-admission-service", _WEBHOOK_PORTS["volcano"]
-    paths = [name.removeprefix(prefix).replace("-", "/") for name in configurations if name.startswith(prefix)]
+    paths = [
+        name.removeprefix(prefix).replace("-", "/")
+        for name in configurations
+        if name.startswith(prefix)
+    ]
     _start(
         "vc-webhook-manager",
-        *(f"--tls-cert-file={serving}", f"--tls-private-key-file={serving}", f"--ca-cert-file={ca}"),
-        *("--listen-address=127.0.0.1", f"--port={port}", f"--webhook-url=https://127.0.0.1:{port}"),
+        *(
+            f"--tls-cert-file={serving}",
+            f"--tls-private-key-file={serving}",
+            f"--ca-cert-file={ca}",
+        ),
+        *(
+            "--listen-address=127.0.0.1",
+            f"--port={port}",
+            f"--webhook-url=https://127.0.0.1:{port}",
+        ),
         f"--enabled-admission={','.join(paths)}",
         port=port,
     )
     _start("vc-controller-manager", "--leader-elect=false")
     _start("vc-scheduler", "--leader-elect=false", f"--scheduler-conf={_SCHEDULER_CONFIG}")
-    wait_until(lambda: api.answers("/apis/scheduling.volcano.sh/v1beta1/queues/default"), "Volcano has made no queue")
+    wait_until(
+        lambda: api.answers("/apis/scheduling.volcano.sh/v1beta1/queues/default"),
+        "Volcano has made no queue",
+    )
 
 
 def _start_configured(name: str, **settings: object) -> None:
@@ -146,8 +210,20 @@ def _start_training_operator() -> None:
 
 def _mirror_scheduler_config() -> None:
     """What the kubelet does for a mounted ConfigMap."""
-    kubectl = [str(OPT / "bin/kubectl"), f"--kubeconfig={_KUBECONFIG}", "--namespace=volcano-system"]
-    command = [*kubectl, "get", "configmap", "volcano-scheduler-configmap", "--watch", "-o", 'jsonpath={.data}{"\\n"}']
+    kubectl = [
+        str(OPT / "bin/kubectl"),
+        f"--kubeconfig={_KUBECONFIG}",
+        "--namespace=volcano-system",
+    ]
+    command = [
+        *kubectl,
+        "get",
+        "configmap",
+        "volcano-scheduler-configmap",
+        "--watch",
+        "-o",
+        'jsonpath={.data}{"\\n"}',
+    ]
     while True:  # the API server ends a watch now and then
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
             for line in watch.stdout or ():

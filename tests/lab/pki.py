@@ -38,13 +38,17 @@ class Authority:
             self._name,
             self._key,
             x509.BasicConstraints(ca=True, path_length=None),
-            x509.KeyUsage(True, False, False, False, False, True, True, False, False),  # signs certificates and lists
+            x509.KeyUsage(
+                True, False, False, False, False, True, True, False, False
+            ),  # signs certificates and lists
         )
 
     def issue(self, user: str, group: str | None = None, addresses: Sequence[str] = ()) -> Identity:
         key = new_key()
         extensions: list[x509.ExtensionType] = [
-            x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]),
+            x509.ExtendedKeyUsage(
+                [ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]
+            ),
             x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()),
         ]
         if addresses:
@@ -53,8 +57,14 @@ class Authority:
 
     def write_kubeconfig(self, path: Path, user: str, group: str = ADMINISTRATORS) -> Path:
         identity = self.issue(user, group)
-        cluster = {"server": f"https://{HUB_IP}:{API_PORT}", "certificate-authority-data": _base64(self.certificate)}
-        login = {"client-certificate-data": _base64(identity.certificate), "client-key-data": _base64(identity.key)}
+        cluster = {
+            "server": f"https://{HUB_IP}:{API_PORT}",
+            "certificate-authority-data": _base64(self.certificate),
+        }
+        login = {
+            "client-certificate-data": _base64(identity.certificate),
+            "client-key-data": _base64(identity.key),
+        }
         config = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -65,7 +75,9 @@ class Authority:
         }
         return write(path, json.dumps(config, indent=2), 0o600)
 
-    def _sign(self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> str:
+    def _sign(
+        self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType
+    ) -> str:
         now = datetime.datetime.now(datetime.UTC)
         builder = x509.CertificateBuilder(
             issuer_name=self._name,
@@ -76,8 +88,14 @@ class Authority:
             not_valid_after=now + datetime.timedelta(days=365),
         )
         for extension in (*extensions, x509.SubjectKeyIdentifier.from_public_key(key.public_key())):
-            builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
-        return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
+            builder = builder.add_extension(
+                extension, critical=isinstance(extension, x509.BasicConstraints)
+            )
+        return (
+            builder.sign(self._key, hashes.SHA256())
+            .public_bytes(serialization.Encoding.PEM)
+            .decode()
+        )
 
 
 def new_key() -> ec.EllipticCurvePrivateKey:
@@ -86,7 +104,9 @@ def new_key() -> ec.EllipticCurvePrivateKey:
 
 def key_text(key: ec.EllipticCurvePrivateKey) -> str:
     return key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
     ).decode()
 
 
@@ -96,7 +116,11 @@ def _name(user: str, group: str | None = None) -> x509.Name:
 
 
 def _alternative_name(address: str) -> x509.GeneralName:
-    return x509.IPAddress(ipaddress.ip_address(address)) if address[0].isdigit() else x509.DNSName(address)
+    return (
+        x509.IPAddress(ipaddress.ip_address(address))
+        if address[0].isdigit()
+        else x509.DNSName(address)
+    )
 
 
 def _base64(text: str) -> str:

@@ -40,7 +40,9 @@ def wait_until(condition: Callable[[], object], failure: str) -> None:
             return
         if time.monotonic() > deadline:
             raise LabError(f"after {START_SECONDS} s, {failure}")
-        time.sleep(min(max(time.monotonic() - asked, 0.1), 1))  # a costly look must leave time for what it waits for
+        time.sleep(
+            min(max(time.monotonic() - asked, 0.1), 1)
+        )  # a costly look must leave time for what it waits for
 
 
 def accepts_connections(address: str | tuple[str, int]) -> bool:
@@ -83,7 +85,11 @@ class Daemon:
     """A server that outlives its starter and shares no terminal or pipe with it."""
 
     def __init__(
-        self, command: Sequence[str | Path], log: Path, shown_log: Path, variables: Mapping[str, str] | None = None
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        shown_log: Path,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         self._name = Path(command[0]).name
         self._shown_log = shown_log

@@ -11,7 +11,16 @@ HIDDEN_PROGRAMS = ("usr/bin/nvidia-smi", "usr/bin/rclone")
 # As root, sshd wants other users to switch to, and this namespace has none. So the node's `root` is user 1.
 AS_LOGIN_USER = ("--user", "--map-user=1", "--map-group=1")
 
-_SETTINGS = ("alternatives", "ld.so.cache", "localtime", "nsswitch.conf", "os-release", "protocols", "services", "ssl")
+_SETTINGS = (
+    "alternatives",
+    "ld.so.cache",
+    "localtime",
+    "nsswitch.conf",
+    "os-release",
+    "protocols",
+    "services",
+    "ssl",
+)
 
 
 def install_settings(root: Path) -> None:

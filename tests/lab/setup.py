@@ -21,7 +21,10 @@ def require() -> None:
 
 
 def _generate_cifar10() -> None:
-    if CIFAR10_ARCHIVE.exists() and CIFAR10_ARCHIVE.stat().st_mtime >= Path(cifar10.__file__).stat().st_mtime:
+    if (
+        CIFAR10_ARCHIVE.exists()
+        and CIFAR10_ARCHIVE.stat().st_mtime >= Path(cifar10.__file__).stat().st_mtime
+    ):
         return
     partial = CIFAR10_ARCHIVE.with_suffix(".partial")
     partial.write_bytes(cifar10.archive())

@@ -8,7 +8,14 @@ from tests.lab.shape import Node
 
 PRIVILEGE_SEPARATION_FOLDER = Path("/run/sshd")
 # ssh finds its settings through the password file and not HOME, so the user's own must be turned off.
-CLIENT_OPTIONS = ("-F", "/dev/null", "-o", f"UserKnownHostsFile={KNOWN_HOSTS}", "-o", "StrictHostKeyChecking=yes")
+CLIENT_OPTIONS = (
+    "-F",
+    "/dev/null",
+    "-o",
+    f"UserKnownHostsFile={KNOWN_HOSTS}",
+    "-o",
+    "StrictHostKeyChecking=yes",
+)
 
 _SERVER_CONFIG = """\
 HostKey /etc/ssh/ssh_host_ed25519_key
@@ -43,7 +50,15 @@ def install_server(root: Path, node: Node) -> None:
 
 
 def login_command(node: Node, command: list[str], *, terminal: bool) -> list[str]:
-    options = ["-i", str(SSH_KEY), "-o", "ConnectTimeout=5", "-o", "LogLevel=ERROR", "-t" if terminal else "-T"]
+    options = [
+        "-i",
+        str(SSH_KEY),
+        "-o",
+        "ConnectTimeout=5",
+        "-o",
+        "LogLevel=ERROR",
+        "-t" if terminal else "-T",
+    ]
     return ["ssh", *CLIENT_OPTIONS, *options, "--", f"root@{node.name}", *command]
 
 

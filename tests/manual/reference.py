@@ -25,16 +25,22 @@ def pages() -> dict[str, str]:
             index.append(f"- [{path.stem}]({path.stem}.md): {about['short_description']}")
             lines = [f"# {path.stem}", "", _text(about["description"])]
             lines += _table("Options", about.get("options")) + _table("Results", returned)
-            found[f"reference/{path.stem}.md"] = "\n".join([*lines, "", "```yaml", examples.strip(), "```", ""])
+            found[f"reference/{path.stem}.md"] = "\n".join(
+                [*lines, "", "```yaml", examples.strip(), "```", ""]
+            )
     return {**found, "reference/README.md": "\n".join([*index, ""])}
 
 
 def _table(title: str, entries: dict[str, Any] | None) -> list[str]:
-    return ["", f"| {title} | Type | |", "| --- | --- | --- |", *_rows(entries, "")] if entries else []
+    return (
+        ["", f"| {title} | Type | |", "| --- | --- | --- |", *_rows(entries, "")] if entries else []
+    )
 
 
 def _rows(entries: dict[str, Any], prefix: str) -> Iterator[str]:
-    for name, entry in sorted(entries.items(), key=lambda item: (not item[1].get("required"), item[0])):
+    for name, entry in sorted(
+        entries.items(), key=lambda item: (not item[1].get("required"), item[0])
+    ):
         notes = ["Required."] if entry.get("required") else []
         if choices := entry.get("choices"):
             notes.append(f"One of {', '.join(f'`{each}`' for each in choices)}.")
@@ -47,6 +53,12 @@ def _rows(entries: dict[str, Any], prefix: str) -> Iterator[str]:
 def _text(description: str | list[str]) -> str:
     def marked(found: re.Match[str]) -> str:
         name = found[2].removeprefix("gpufleet.ops.").partition("#")[0]
-        return f"[{name}]({name}.md)" if found[1] in "MP" and found[2].startswith("gpufleet") else f"`{found[2]}`"
+        return (
+            f"[{name}]({name}.md)"
+            if found[1] in "MP" and found[2].startswith("gpufleet")
+            else f"`{found[2]}`"
+        )
 
-    return _MARKUP.sub(marked, description if isinstance(description, str) else " ".join(description))
+    return _MARKUP.sub(
+        marked, description if isinstance(description, str) else " ".join(description)
+    )

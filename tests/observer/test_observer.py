@@ -28,10 +28,21 @@ def rank(tmp_path):
     def run(script, *python_path, prefix=tmp_path / "rank-"):
         """What it printed, and its counters. The observer must say nothing."""
         path = os.pathsep.join(map(str, (OBSERVER, *python_path)))
-        variables = {"RANK": "3", "LOCAL_RANK": "0", "PYTHONPATH": path, "GPUFLEET_COUNTERS": str(prefix)}
+        variables = {
+            "RANK": "3",
+            "LOCAL_RANK": "0",
+            "PYTHONPATH": path,
+            "GPUFLEET_COUNTERS": str(prefix),
+        }
         variables |= {"GLOO_SOCKET_IFNAME": "lo", "PYTHONDONTWRITEBYTECODE": "1"}
         (tmp_path / "train.py").write_text(script)
-        done = subprocess.run([sys.executable, "train.py"], cwd=tmp_path, env=variables, capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "train.py"],
+            cwd=tmp_path,
+            env=variables,
+            capture_output=True,
+            text=True,
+        )
         assert (done.returncode, "observer" in done.stderr) == (0, False), done.stderr
         counters = tmp_path / "rank-3"
         cells = array("q", counters.read_bytes()) if counters.exists() else None
@@ -55,7 +66,12 @@ def test_several_optimizers_make_one_step_and_children_count_nothing(rank):
         "for _ in range(5): dist.all_reduce(torch.ones(1))\n"
         "time.sleep(1.5)"
     )
-    assert rank(script)[1] == {"STEPS": 7, "COLLECTIVES": 5, "START": CELLS["START_FRESH"], "START_STEP": 0}
+    assert rank(script)[1] == {
+        "STEPS": 7,
+        "COLLECTIVES": 5,
+        "START": CELLS["START_FRESH"],
+        "START_STEP": 0,
+    }
 
 
 @pytest.mark.parametrize(
@@ -66,12 +82,18 @@ def test_several_optimizers_make_one_step_and_children_count_nothing(rank):
         ("AdamW(model.parameters())", "model", "START_UNKNOWN", 0),
     ],
 )
-def test_a_resume_shows_in_the_optimizers_state(rank, tmp_path, optimizer, loads, start, start_step):
+def test_a_resume_shows_in_the_optimizers_state(
+    rank, tmp_path, optimizer, loads, start, start_step
+):
     first = MODEL + f"optimizer = torch.optim.{optimizer}\n"
     saving = first + f"train(4, optimizer); torch.save({loads}.state_dict(), 'saved')"
     subprocess.run([sys.executable, "-c", saving], cwd=tmp_path, check=True)
     counted = rank(first + f"{loads}.load_state_dict(torch.load('saved')); train(2, optimizer)")[1]
-    assert (counted["STEPS"], counted["START"], counted["START_STEP"]) == (2, CELLS[start], start_step)
+    assert (counted["STEPS"], counted["START"], counted["START_STEP"]) == (
+        2,
+        CELLS[start],
+        start_step,
+    )
 
 
 def test_the_dummy_step_before_a_distributed_checkpoint_is_loaded_does_not_count(rank, tmp_path):
@@ -80,14 +102,21 @@ def test_the_dummy_step_before_a_distributed_checkpoint_is_loaded_does_not_count
         "from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict\n"
         "optimizer = torch.optim.AdamW(model.parameters())\n"
     )
-    saving = first + "train(4, optimizer); dcp.save(get_optimizer_state_dict(model, optimizer), checkpoint_id='saved')"
+    saving = (
+        first
+        + "train(4, optimizer); dcp.save(get_optimizer_state_dict(model, optimizer), checkpoint_id='saved')"
+    )
     subprocess.run([sys.executable, "-c", saving], cwd=tmp_path, check=True)
     loading = (
         "state = get_optimizer_state_dict(model, optimizer); dcp.load(state, checkpoint_id='saved')\n"
         "set_optimizer_state_dict(model, optimizer, state); train(2, optimizer)"
     )
     counted = rank(first + loading)[1]
-    assert (counted["STEPS"], counted["START"], counted["START_STEP"]) == (2, CELLS["START_RESUMED"], 4)
+    assert (counted["STEPS"], counted["START"], counted["START_STEP"]) == (
+        2,
+        CELLS["START_RESUMED"],
+        4,
+    )
 
 
 def test_a_compiled_step_is_compiled_once(rank):
@@ -106,9 +135,7 @@ def test_a_compiled_step_is_compiled_once(rank):
 def test_the_sites_own_sitecustomize_runs_and_pytorch_is_not_imported(rank, tmp_path):
     (site := tmp_path / "site").mkdir()
     (site / "sitecustomize.py").write_text("MINE = True")
-    script = (
-        "import json, sitecustomize, sys; print(json.dumps([sitecustomize.MINE, 'torch' in sys.modules, sys.path]))"
-    )
+    script = "import json, sitecustomize, sys; print(json.dumps([sitecustomize.MINE, 'torch' in sys.modules, sys.path]))"
     is_mine, has_torch, path = json.loads(rank(script, site)[0])
     assert (is_mine, has_torch, str(OBSERVER) in path) == (True, False, False)
 
@@ -129,5 +156,7 @@ def test_another_pytorch_runs_unobserved(rank, tmp_path, optimizer_module):
 
 
 def test_tensorflow_trains_where_the_counters_cannot_be_written(rank):
-    script = "import tensorflow as tf; weight = tf.Variable(1); weight.assign_add(1); print(int(weight))"
+    script = (
+        "import tensorflow as tf; weight = tf.Variable(1); weight.assign_add(1); print(int(weight))"
+    )
     assert rank(script, prefix="/proc/none/rank-") == ("2\n", None)

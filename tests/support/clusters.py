@@ -29,7 +29,11 @@ def pod(name, on=None, gpus=1, cpu=0, labels=None, **spec):
 
 
 def queue(name, state="Open", allocated=None, **spec):
-    return {"metadata": {"name": name}, "spec": spec, "status": {"state": state, "allocated": allocated or {}}}
+    return {
+        "metadata": {"name": name},
+        "spec": spec,
+        "status": {"state": state, "allocated": allocated or {}},
+    }
 
 
 class Shelf:

@@ -8,17 +8,26 @@ import random
 import time
 import uuid
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.catalog import Catalog
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.guard import CheckpointGuard
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.catalog import (
+    Catalog,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.guard import (
+    CheckpointGuard,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.node.service import (
     CheckpointService,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import Attempt, Journal
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
+    Attempt,
+    Journal,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.link import NodeLost
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import observed
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.files import NodeFiles
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.nodes import Nodes
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.observer.gpufleet_observer import counters
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.observer.gpufleet_observer import (
+    counters,
+)
 from tests.support.options import options_of
 
 
@@ -40,7 +49,9 @@ class LocalNodes(Nodes):
             self.services[host] = CheckpointService(files, self._journal.id, session, lambda: None)
         await asyncio.sleep(0)
         self.asked = host
-        return json.loads(json.dumps(getattr(self.services[host], asked["request"])(**asked["arguments"])))
+        return json.loads(
+            json.dumps(getattr(self.services[host], asked["request"])(**asked["arguments"]))
+        )
 
     call_if_there = call
 
@@ -52,7 +63,9 @@ class Cluster:
         self.homes = {host: root / ("all" if shared else host) for host in hosts + spares}
         for home in self.homes.values():
             home.mkdir(exist_ok=True)
-        self.settings = options_of("supervised_run", name=name, hosts=list(hosts), spares=list(spares))
+        self.settings = options_of(
+            "supervised_run", name=name, hosts=list(hosts), spares=list(spares)
+        )
         routes = {host: {"address": "127.0.0.1"} for host in self.homes}
         self.settings.update(routes=routes, usable_spares=list(spares), racks=racks or {})
         self.journal = Journal(name, uuid.uuid4().hex[:8], {}, checkpoints=Catalog("out"))
@@ -74,13 +87,17 @@ class Cluster:
 
     async def launch(self, hosts="ab", follow=True):
         save = await self.guard.before_launch(list(hosts))
-        self.attempt = Attempt(self.journal.next_number, list(hosts), time.time(), snapshot=save["number"])
+        self.attempt = Attempt(
+            self.journal.next_number, list(hosts), time.time(), snapshot=save["number"]
+        )
         self.attempt.observed, self.attempt.first_step = True, (save["step"] or 0) + 1
         self.journal.attempts.append(self.attempt)
         prefix = observed.variables(self.journal.attempt_id(self.attempt))[counters.PREFIX_VARIABLE]
         self.cells = counters.claim(prefix + "0")
         if follow:
-            self.following = asyncio.ensure_future(self.guard.while_training(self.attempt, lambda: None))
+            self.following = asyncio.ensure_future(
+                self.guard.while_training(self.attempt, lambda: None)
+            )
 
     async def step(self):
         await asyncio.sleep(0.03)
@@ -96,7 +113,9 @@ class Cluster:
         await self.step()
         for host, files in files_by_host.items():
             self.write(host, files)
-        await self.until(lambda: self.catalog.last_number > before and self.catalog.newest["safe"], self.step)
+        await self.until(
+            lambda: self.catalog.last_number > before and self.catalog.newest["safe"], self.step
+        )
 
     async def until(self, condition, meanwhile=None):
         deadline = time.monotonic() + 20
@@ -169,4 +188,8 @@ def in_folder(step, *names):
 
 
 def contents_of(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }

@@ -4,8 +4,19 @@ import json
 
 from tests.lab.images import PYTORCH, PYTORCH_MOUNTS
 
-POD = {"image": PYTORCH, "host_mounts": PYTORCH_MOUNTS, "cpu": "100m", "memory": "2Gi", "shm_size": "256Mi"}
-CIFAR10 = [{"dest": "/home/ubuntu/cifar-10-batches-py", "mount_path": "/workspace/data/cifar-10-batches-py"}]
+POD = {
+    "image": PYTORCH,
+    "host_mounts": PYTORCH_MOUNTS,
+    "cpu": "100m",
+    "memory": "2Gi",
+    "shm_size": "256Mi",
+}
+CIFAR10 = [
+    {
+        "dest": "/home/ubuntu/cifar-10-batches-py",
+        "mount_path": "/workspace/data/cifar-10-batches-py",
+    }
+]
 # A trainer that is held to a tenth of a core would take minutes to import its framework.
 UNTHROTTLED = {"spec": {"containers": [{"name": "node", "resources": {"limits": {"cpu": None}}}]}}
 
@@ -24,9 +35,15 @@ def upload_to(lab, destination):
 
 def offer_volume(lab, name):
     """The lab has no provisioner, so a folder of the node waits for a claim of the class `name`."""
-    spec = {"capacity": {"storage": "500Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": name}
+    spec = {
+        "capacity": {"storage": "500Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": name,
+    }
     spec["hostPath"] = {"path": f"/mnt/nvme/{name}", "type": "DirectoryOrCreate"}
-    lab.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec})
+    lab.apply(
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}
+    )
     return {"claim": name, "size": "500Gi", "storage_class": name}
 
 

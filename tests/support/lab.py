@@ -18,7 +18,9 @@ LAB = str(CHECKOUT / "bin/lab")
 # Not one that torchrun logs, after `file.py:LINE] `. Now and then it does as a job ends well, and -vvv shows that.
 _TRACEBACK = re.compile(r"(?<!\d\] )Traceback \(most recent")
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="without root the lab has no kubelets, mounts or other users")
+needs_root = pytest.mark.skipif(
+    os.geteuid() != 0, reason="without root the lab has no kubelets, mounts or other users"
+)
 
 
 @dataclass
@@ -43,7 +45,11 @@ class Ran:
         return {host: result["outcome"] for host, result in self.task(name).items()}
 
     def changed(self):
-        return [(each["host"], each["task"]) for each in self.records if each["result"]["outcome"] == "changed"]
+        return [
+            (each["host"], each["task"])
+            for each in self.records
+            if each["result"]["outcome"] == "changed"
+        ]
 
     def succeeded(self):
         assert self.status == 0, self.output
@@ -51,7 +57,11 @@ class Ran:
 
 
 def codes(result):
-    return [finding["code"] for each in result.get("results", [result]) for finding in each.get("findings", [])]
+    return [
+        finding["code"]
+        for each in result.get("results", [result])
+        for finding in each.get("findings", [])
+    ]
 
 
 class Lab:
@@ -79,7 +89,9 @@ class Lab:
         return result.stdout
 
     def start(self, *arguments):
-        return subprocess.Popen([LAB, *map(str, arguments)], env=self.variables, stdout=subprocess.PIPE, text=True)
+        return subprocess.Popen(
+            [LAB, *map(str, arguments)], env=self.variables, stdout=subprocess.PIPE, text=True
+        )
 
     def shell(self, script, stdin=""):
         return self("exec", "--", "sh", "-ec", script, stdin=stdin)
@@ -103,7 +115,11 @@ class Lab:
     def writes(self):
         """The write requests that the API server has had, dry runs aside."""
         entries = map(json.loads, (self.state / "audit.log").read_text().splitlines())
-        return [(each["verb"], each["requestURI"]) for each in entries if "dryRun=" not in each["requestURI"]]
+        return [
+            (each["verb"], each["requestURI"])
+            for each in entries
+            if "dryRun=" not in each["requestURI"]
+        ]
 
     def scratch(self, content="", suffix=""):
         path = self.state / f"scratch-{uuid.uuid4().hex[:8]}{suffix}"
@@ -122,18 +138,28 @@ class Lab:
         done = self.run("exec", "--", *command, *extra, env=env, cwd=cwd)
         output = done.stdout + done.stderr
         assert not _TRACEBACK.search(output), output
-        return Ran(done.returncode, output, [json.loads(line) for line in record.read_text().splitlines()])
+        return Ran(
+            done.returncode, output, [json.loads(line) for line in record.read_text().splitlines()]
+        )
 
     def site(self, *arguments, **variables):
         return self.ansible("ansible-playbook", "site.yml", *arguments, **variables)
 
     def play(self, hosts, *tasks, flags=(), **variables):
-        playbook = self.scratch(json.dumps([{"hosts": hosts, "gather_facts": False, "tasks": tasks}]), ".yml")
+        playbook = self.scratch(
+            json.dumps([{"hosts": hosts, "gather_facts": False, "tasks": tasks}]), ".yml"
+        )
         return self.ansible("ansible-playbook", playbook, *flags, **variables)
 
     def module(self, hosts, module, /, *flags, **options):
         return self.ansible(
-            "ansible", hosts, "-m", f"gpufleet.ops.{module}", "-a", json.dumps(options) if options else "", *flags
+            "ansible",
+            hosts,
+            "-m",
+            f"gpufleet.ops.{module}",
+            "-a",
+            json.dumps(options) if options else "",
+            *flags,
         )
 
     def series(self, hosts, module, *calls, flags=()):
@@ -141,7 +167,9 @@ class Lab:
         tasks = [
             {
                 "name": f"call {number}.",
-                f"gpufleet.ops.{module}": {key: value for key, value in options.items() if key != "_check"},
+                f"gpufleet.ops.{module}": {
+                    key: value for key, value in options.items() if key != "_check"
+                },
                 "check_mode": options.get("_check", False),
                 "ignore_errors": True,
             }

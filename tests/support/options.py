@@ -1,7 +1,7 @@
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import validated
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.options import validated
 
 
 def options_of(module, **given):

@@ -2,22 +2,33 @@
 
 import json
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.conclusions import conclude
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.investigation import Investigation
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.outcome import Outcome, Target
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.conclusions import conclude
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.investigation import Investigation
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.outcome import Outcome, Target
 from tests.support.options import options_of
 
-PORTS = tuple({"name": f"mlx5_{n}", "state": "ACTIVE", "rate_gbit": 200, "link_layer": "InfiniBand"} for n in range(8))
+PORTS = tuple(
+    {"name": f"mlx5_{n}", "state": "ACTIVE", "rate_gbit": 200, "link_layer": "InfiniBand"}
+    for n in range(8)
+)
 
 
 def probe_log(*paths, busbw=180, wrong=0):
     events = [
         {"event": "started", "ranks": 1, "ports": []},
         {"event": "joined"},
-        {"event": "row", "collective": "all_reduce", "bytes": 1 << 30, "busbw_gbs": busbw, "wrong": wrong},
+        {
+            "event": "row",
+            "collective": "all_reduce",
+            "bytes": 1 << 30,
+            "busbw_gbs": busbw,
+            "wrong": wrong,
+        },
         {"event": "finished"},
     ]
-    channels = [f"a:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/{path}" for path in paths]
+    channels = [
+        f"a:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/{path}" for path in paths
+    ]
     return "\n".join([*channels, *(f"GPUFLEET-PROBE {json.dumps(event)}" for event in events)])
 
 
@@ -30,7 +41,10 @@ def target(host, rack=None, **more):
 
 
 def fleet(size, rack_size=None):
-    return [target(f"n{number}", f"r{number // rack_size}" if rack_size else None) for number in range(size)]
+    return [
+        target(f"n{number}", f"r{number // rack_size}" if rack_size else None)
+        for number in range(size)
+    ]
 
 
 def check(targets, behave, health=None, **given):
@@ -47,5 +61,7 @@ def check(targets, behave, health=None, **given):
     investigation.run()
     conclusions, _ = conclude(investigation, health or {}, options)
     assert len(conclusions) == len(targets)
-    not_passed = {host: each.verdict for host, each in conclusions.items() if each.verdict != "pass"}
+    not_passed = {
+        host: each.verdict for host, each in conclusions.items() if each.verdict != "pass"
+    }
     return not_passed, conclusions, investigation

@@ -25,14 +25,23 @@ class Run:
 
     def options(self, script, hosts=("node1",), **options):
         command = ["--no-python", "python3", "-c", script]
-        launch = {"hosts": list(hosts), "nproc_per_node": 1, "command": command, "ignore_nccl_check": True}
+        launch = {
+            "hosts": list(hosts),
+            "nproc_per_node": 1,
+            "command": command,
+            "ignore_nccl_check": True,
+        }
         return {"name": self.name, **launch, **options}
 
     def start(self, script, **options):
-        return self.lab.module("localhost", "supervised_run", **self.options(script, **options)).result
+        return self.lab.module(
+            "localhost", "supervised_run", **self.options(script, **options)
+        ).result
 
     def stop(self):
-        return self.lab.module("localhost", "supervised_run", name=self.name, state="stopped").result
+        return self.lab.module(
+            "localhost", "supervised_run", name=self.name, state="stopped"
+        ).result
 
     def journal(self):
         return json.loads((self.folder / "journal.json").read_text())

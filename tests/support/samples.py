@@ -7,7 +7,11 @@ import pytest
 from tests.lab.paths import CHECKOUT
 
 FOLDER = CHECKOUT.parent / "shared/samples"
-_ABSENT = [pytest.param(None, None, marks=pytest.mark.skip(reason="the public samples are not beside the checkout"))]
+_ABSENT = [
+    pytest.param(
+        None, None, marks=pytest.mark.skip(reason="the public samples are not beside the checkout")
+    )
+]
 
 
 def published(prefix, suffix=""):
@@ -15,7 +19,11 @@ def published(prefix, suffix=""):
     if not FOLDER.is_dir():
         return _ABSENT
     entries = json.loads((FOLDER / "index.json").read_text())
-    chosen = [each for each in entries if each["file"].startswith(prefix) and each["file"].endswith(suffix)]
+    chosen = [
+        each
+        for each in entries
+        if each["file"].startswith(prefix) and each["file"].endswith(suffix)
+    ]
     assert chosen
     return [pytest.param(FOLDER / each["file"], each["expect"], id=each["file"]) for each in chosen]
 
@@ -24,7 +32,9 @@ def logs(kind):
     """Cases of (text, expected reading): the published logs of a kind, and the short composed ones."""
     if not FOLDER.is_dir():
         return _ABSENT
-    composed = [each for each in json.loads((FOLDER / "composed.json").read_text()) if each["kind"] == kind]
+    composed = [
+        each for each in json.loads((FOLDER / "composed.json").read_text()) if each["kind"] == kind
+    ]
     return [
         *(pytest.param(each["text"], each["expect"], id=each["name"]) for each in composed),
         *(

@@ -14,17 +14,24 @@ from trainkit.checkpoint import Checkpointer, NonFiniteError
 from trainkit.checkpoint._page_lock import PageLock
 from trainkit.data import Loader
 
-pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built() or not torch.cuda.is_available(), reason="no GPU")
+pytestmark = pytest.mark.skipif(
+    not torch.backends.cuda.is_built() or not torch.cuda.is_available(), reason="no GPU"
+)
 
 
 def trained(folder, until, **options):
     """Leaves its checkpointer open, as a crash would."""
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 512), nn.Dropout(), nn.Linear(512, 1)).cuda()
-    optimizer, loader = torch.optim.Adam(model.parameters(), fused=True), Loader(torch.rand(64, 8), 4, workers=1)
+    optimizer, loader = (
+        torch.optim.Adam(model.parameters(), fused=True),
+        Loader(torch.rand(64, 8), 4, workers=1),
+    )
     state = {"model": model, "optimizer": optimizer, "loader": loader}
     checkpoints = Checkpointer(state, folder, every=5, stop_signal=None, **options)
-    for step, batch in zip(range(checkpoints.restore() + 1, until + 1), loader.forever(), strict=False):
+    for step, batch in zip(
+        range(checkpoints.restore() + 1, until + 1), loader.forever(), strict=False
+    ):
         optimizer.zero_grad()
         model(batch.cuda()).square().mean().backward()
         optimizer.step()
@@ -36,7 +43,10 @@ def trained(folder, until, **options):
 @pytest.mark.parametrize(("overhead", "tier"), [(1, "memory"), (0, "disk")])
 def test_a_resumed_run_ends_with_the_same_weights(tmp_path, overhead, tier):
     trained(tmp_path / "hit", 17, max_overhead=overhead)
-    assert trained(tmp_path / "hit", 40, max_overhead=overhead) == (tier, trained(tmp_path / "calm", 40)[1])
+    assert trained(tmp_path / "hit", 40, max_overhead=overhead) == (
+        tier,
+        trained(tmp_path / "calm", 40)[1],
+    )
 
 
 def test_a_step_holds_what_the_gpu_had_yet_to_compute_and_nothing_later(tmp_path):
@@ -48,7 +58,9 @@ def test_a_step_holds_what_the_gpu_had_yet_to_compute_and_nothing_later(tmp_path
         checkpoints.step(step)
         model.weight.fill_(torch.nan)
     checkpoints.wait()
-    saved = [torch.load(path)["state"]["model"]["weight"] for path in sorted(tmp_path.glob("*/*.pt"))]
+    saved = [
+        torch.load(path)["state"]["model"]["weight"] for path in sorted(tmp_path.glob("*/*.pt"))
+    ]
     assert [each.unique().tolist() for each in saved] == [[1], [2], [3]]
     with pytest.raises(NonFiniteError):
         checkpoints.save(4)
@@ -64,7 +76,9 @@ def test_a_crash_leaves_no_loader_worker_for_pytorch_to_wait_for():
         raise ValueError(next(batches).is_pinned())
     """
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, env=env)
+    ended = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120, env=env
+    )
     assert (ended.stdout, ended.stderr.splitlines()[-1]) == ("", "ValueError: True")
 
 

@@ -47,12 +47,18 @@ def test_loading_leaves_the_models_generator_alone(workers):
     assert torch.equal(torch.get_rng_state(), before)
 
 
-@pytest.mark.parametrize(("cpus", "ranks", "workers"), [(128, 8, 4), (32, 8, 3), (2, 8, 1), (0.5, 1, 1)])
+@pytest.mark.parametrize(
+    ("cpus", "ranks", "workers"), [(128, 8, 4), (32, 8, 3), (2, 8, 1), (0.5, 1, 1)]
+)
 def test_workers_follow_the_ranks_share(monkeypatch, cpus, ranks, workers):
     monkeypatch.setattr(data, "cpus", lambda: cpus)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
     inner = Loader(Noisy(), 4)._loader
-    assert (inner.num_workers, inner.prefetch_factor, inner.persistent_workers) == (workers, 4, True)
+    assert (inner.num_workers, inner.prefetch_factor, inner.persistent_workers) == (
+        workers,
+        4,
+        True,
+    )
 
 
 def test_a_containers_limits_count(tmp_path):

@@ -20,7 +20,9 @@ def undisturbed(cluster, **options):
 
 
 def crash_after(cluster, step, **options):
-    assert cluster.run(lambda folder: Job(folder, **options).restore().train(step).step) == [step] * 3
+    assert (
+        cluster.run(lambda folder: Job(folder, **options).restore().train(step).step) == [step] * 3
+    )
 
 
 def resumed(cluster, **options):
@@ -62,13 +64,20 @@ def test_fsdp_resumes_and_fills_a_fresh_node_from_s3(cluster, bucket):
     options = {**SHARDED, "s3": f"s3://{bucket}/run", "s3_every": 10}
     crash_after(cluster, 16, **options)
     cluster.replace_node(1)
-    assert resumed(cluster, **options) == [[10] * 3, ["disk", "s3", "disk"], undisturbed(cluster, **SHARDED)]
+    assert resumed(cluster, **options) == [
+        [10] * 3,
+        ["disk", "s3", "disk"],
+        undisturbed(cluster, **SHARDED),
+    ]
 
 
 def test_a_lost_shard_is_an_error_and_no_fresh_start(cluster):
     crash_after(cluster, 10, **SHARDED)
     cluster.replace_node(1)
-    assert list(map(type, cluster.run(lambda folder: Job(folder, **SHARDED).restore()))) == [CheckpointError] * 3
+    assert (
+        list(map(type, cluster.run(lambda folder: Job(folder, **SHARDED).restore())))
+        == [CheckpointError] * 3
+    )
 
 
 def test_nan_on_one_rank_stops_all_and_commits_nothing(cluster):

@@ -74,16 +74,32 @@ def test_training_goes_on_while_the_disk_is_written(tmp_path, monkeypatch):
     assert steps_in(tmp_path) == []
     allowed.set()
     checkpoints.close()
-    assert torch.load(tmp_path / "step-000000010/rank-00000.pt")["state"]["it"]["x"].tolist() == [0, 0, 0]
+    assert torch.load(tmp_path / "step-000000010/rank-00000.pt")["state"]["it"]["x"].tolist() == [
+        0,
+        0,
+        0,
+    ]
 
 
 def test_any_plain_state_comes_back(tmp_path):
     kinds = (torch.bfloat16, torch.bool, torch.complex64, torch.float8_e4m3fn, torch.int64)
-    tensors = [*(torch.ones(3).to(kind) for kind in kinds), torch.ones(0, 2), torch.tensor(1.5), torch.rand(2, 3).T]
-    value = {"tensors": tensors, 3: (None, b"x", float("inf")), "mask": torch.tensor([-torch.inf]), "n": np.int64(4)}
+    tensors = [
+        *(torch.ones(3).to(kind) for kind in kinds),
+        torch.ones(0, 2),
+        torch.tensor(1.5),
+        torch.rand(2, 3).T,
+    ]
+    value = {
+        "tensors": tensors,
+        3: (None, b"x", float("inf")),
+        "mask": torch.tensor([-torch.inf]),
+        "n": np.int64(4),
+    }
     Checkpointer({"it": Holder(value)}, tmp_path, stop_signal=None).save(1)
     for overhead in (1, 0):
-        Checkpointer({"it": (back := Holder(None))}, tmp_path, max_overhead=overhead, stop_signal=None).restore()
+        Checkpointer(
+            {"it": (back := Holder(None))}, tmp_path, max_overhead=overhead, stop_signal=None
+        ).restore()
         assert repr(back.value) == repr({**value, "n": 4})
 
 
@@ -98,7 +114,11 @@ def test_what_could_not_be_loaded_is_not_saved_and_no_pickle_is_loaded(tmp_path,
 
     save = torch.save
     with monkeypatch.context() as patched:
-        patched.setattr(torch, "save", lambda tree, file: save(Trap() if type(file) is _disk._Hashing else tree, file))
+        patched.setattr(
+            torch,
+            "save",
+            lambda tree, file: save(Trap() if type(file) is _disk._Hashing else tree, file),
+        )
         Job(tmp_path).train(5)
     with pytest.raises(CheckpointError, match=r"None of the steps \[5\]"):
         Job(tmp_path).restore()
@@ -182,26 +202,42 @@ def test_sigterm_saves_and_exits(tmp_path):
 def test_pruning_spares_the_newest_whole_ones():
     chance = random.Random(1)
     for _ in range(200):
-        keys = {Key(chance.randrange(2), chance.choice([9, 900, 1200, 10**9 + 1, 50]), 0) for _ in range(6)}
+        keys = {
+            Key(chance.randrange(2), chance.choice([9, 900, 1200, 10**9 + 1, 50]), 0)
+            for _ in range(6)
+        }
         whole, keep = sorted(key for key in keys if chance.random() < 0.6), chance.randint(1, 3)
         gone = obsolete([*(key.folder for key in keys), "step-notes", "model.pt"], whole, keep)
         assert len([key for key in whole if key.folder not in gone]) >= min(len(whole), keep)
-        assert all(key < whole[-1] and key.step <= whole[-1].step for key in keys if key.folder in gone)
+        assert all(
+            key < whole[-1] and key.step <= whole[-1].step for key in keys if key.folder in gone
+        )
         assert all(key.folder in gone for key in whole[:-keep] if key.step <= whole[-1].step)
         assert not {"step-notes", "model.pt"} & set(gone)
 
 
 def stored(bucket):
-    return [each["Key"] for each in boto3.client("s3").list_objects_v2(Bucket=bucket).get("Contents", [])]
+    return [
+        each["Key"]
+        for each in boto3.client("s3").list_objects_v2(Bucket=bucket).get("Contents", [])
+    ]
 
 
 def test_s3_keeps_the_last_and_restores_a_lost_disk(tmp_path, bucket, undisturbed):
     options = {"s3": f"s3://{bucket}/my run/", "s3_every": 10, "keep": 2}
     Job(tmp_path / "lost", **options).train(37).checkpoints.close()
-    assert stored(bucket) == [f"my run/step-0000000{n}/rank-00000.{end}" for n in (20, 30) for end in ("json", "pt")]
-    boto3.client("s3").put_object(Bucket=bucket, Key="my run/step-000000030/rank-00000.pt", Body=b"torn")
+    assert stored(bucket) == [
+        f"my run/step-0000000{n}/rank-00000.{end}" for n in (20, 30) for end in ("json", "pt")
+    ]
+    boto3.client("s3").put_object(
+        Bucket=bucket, Key="my run/step-000000030/rank-00000.pt", Body=b"torn"
+    )
     job = Job(tmp_path / "fresh", **options).restore()
-    assert (job.step, job.checkpoints.restored_from, job.train(40).weights()) == (20, "s3", undisturbed)
+    assert (job.step, job.checkpoints.restored_from, job.train(40).weights()) == (
+        20,
+        "s3",
+        undisturbed,
+    )
 
 
 def test_a_failed_upload_is_retried_and_reported(tmp_path, bucket, monkeypatch, capsys):

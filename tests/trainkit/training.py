@@ -32,20 +32,28 @@ class Job:
     def __init__(self, folder, *, sharded=False, width=16, also=None, **options):
         rank = dist.get_rank() if dist.is_initialized() else 0
         torch.manual_seed(0)
-        self.model = nn.Sequential(nn.Linear(8, width), nn.BatchNorm1d(width), nn.Dropout(), nn.Linear(width, 1))
+        self.model = nn.Sequential(
+            nn.Linear(8, width), nn.BatchNorm1d(width), nn.Dropout(), nn.Linear(width, 1)
+        )
         for seed in (torch.manual_seed, random.seed, np.random.seed):
             seed(rank)
         self.forward = self.model
         if sharded:
             fully_shard(self.model)
         elif dist.is_initialized():
-            self.forward = nn.parallel.DistributedDataParallel(self.model, find_unused_parameters=True)
+            self.forward = nn.parallel.DistributedDataParallel(
+                self.model, find_unused_parameters=True
+            )
         self.optimizer = torch.optim.Adam(self.model.parameters(), 0.01)
         self.scheduler = torch.optim.lr_scheduler.MultiStepLR(self.optimizer, [4, 12], 0.5)
         self.loader = Loader(Noisy(), 4, workers=0)
-        state = {name: getattr(self, name) for name in ("model", "optimizer", "scheduler", "loader")}
+        state = {
+            name: getattr(self, name) for name in ("model", "optimizer", "scheduler", "loader")
+        }
         state.update(also or {})
-        self.checkpoints = Checkpointer(state, folder, **{"every": 5, "max_overhead": 0, "stop_signal": None} | options)
+        self.checkpoints = Checkpointer(
+            state, folder, **{"every": 5, "max_overhead": 0, "stop_signal": None} | options
+        )
         self.step = 0
 
     def restore(self, step=None):
@@ -64,8 +72,13 @@ class Job:
         return self
 
     def weights(self):
-        tensors = [each.to_local() if hasattr(each, "to_local") else each for each in self.model.state_dict().values()]
-        return hashlib.sha256(b"".join(each.detach().numpy().tobytes() for each in tensors)).hexdigest()
+        tensors = [
+            each.to_local() if hasattr(each, "to_local") else each
+            for each in self.model.state_dict().values()
+        ]
+        return hashlib.sha256(
+            b"".join(each.detach().numpy().tobytes() for each in tensors)
+        ).hexdigest()
 
 
 class Cluster:
@@ -85,7 +98,9 @@ class Cluster:
             ranks.append(context.Process(target=self._rank, args=(rank, nodes, pipe, work)))
         for process in ranks:
             process.start()
-        store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)  # after the fork
+        store = dist.TCPStore(
+            "127.0.0.1", 0, is_master=True, wait_for_workers=False
+        )  # after the fork
         try:
             for pipe, _ in pipes:
                 pipe.send(store.port)

@@ -23,7 +23,9 @@ CAPACITY_OPTIONS: Json = {
 
 
 def read_snapshot(api: Api, options: Json) -> Snapshot:
-    return Snapshot.of(api.each(NODE), api.each(POD, fieldSelector=UNFINISHED), options["tolerations"])
+    return Snapshot.of(
+        api.each(NODE), api.each(POD, fieldSelector=UNFINISHED), options["tolerations"]
+    )
 
 
 def capacity(api: Api, snapshot: Snapshot, options: Json) -> Json:
@@ -32,7 +34,9 @@ def capacity(api: Api, snapshot: Snapshot, options: Json) -> Json:
     answers = []
     if options["fit"]:
         sizes = {name: group.get("spec", {}).get("minMember", 1) for name, group in groups.items()}
-        planner = Planner(snapshot, list(api.each(DISRUPTION_BUDGET)), sizes, options["tolerations"])
+        planner = Planner(
+            snapshot, list(api.each(DISRUPTION_BUDGET)), sizes, options["tolerations"]
+        )
         answers = [planner.answer(shape) for shape in options["fit"]]
     return {
         "nodes": rows,
@@ -64,13 +68,27 @@ def _waiting_gangs(groups: dict[str, Json], pending: list[Pod]) -> list[Json]:
     for name, group in groups.items():
         spec = group.get("spec", {})
         gpus = whole_gpus(in_milli(spec.get("minResources"))) or dict(asked.get(name, {}))
-        if gpus and (name in asked or group.get("status", {}).get("phase", "Pending") in ("Pending", "Inqueue")):
-            row = {"name": name, "queue": spec.get("queue", "default"), "pods": spec.get("minMember", 1), "gpus": gpus}
+        if gpus and (
+            name in asked
+            or group.get("status", {}).get("phase", "Pending") in ("Pending", "Inqueue")
+        ):
+            row = {
+                "name": name,
+                "queue": spec.get("queue", "default"),
+                "pods": spec.get("minMember", 1),
+                "gpus": gpus,
+            }
             gangs.append({**row, "reason": schedulers_word([], group, [])})
     members = Counter(pod.gang for pod in pending)
     reasons = {pod.gang: pod.waits_because for pod in pending}
     for name in (name for name in asked if name and name not in groups):
         gangs.append(
-            {"name": name, "queue": None, "pods": members[name], "gpus": dict(asked[name]), "reason": reasons[name]}
+            {
+                "name": name,
+                "queue": None,
+                "pods": members[name],
+                "gpus": dict(asked[name]),
+                "reason": reasons[name],
+            }
         )
     return gangs

@@ -14,7 +14,9 @@ _COLUMNS = ("allocatable", "used", "free")
 def node_row(node: Node) -> Json:
     allocatable, used, free = whole_gpus(node.allocatable), whole_gpus(node.used()), node.free()
     # A resource of an earlier MIG layout lingers as 0.
-    names = [name for name in {**allocatable, **used} if allocatable.get(name) or used.get(name)] or list(allocatable)
+    names = [
+        name for name in {**allocatable, **used} if allocatable.get(name) or used.get(name)
+    ] or list(allocatable)
     row = {
         "name": node.name,
         "pool": node.labels.get("gpu.pool"),
@@ -23,7 +25,9 @@ def node_row(node: Node) -> Json:
         "allocatable": {name: allocatable.get(name, 0) for name in names},
         "used": {name: used.get(name, 0) for name in names},
         "free": {name: max(free[name] // 1000, 0) for name in names},
-        "units": {name: node.units.get(name, "mig" if "/mig-" in name else "whole") for name in names},
+        "units": {
+            name: node.units.get(name, "mig" if "/mig-" in name else "whole") for name in names
+        },
         "free_cpu": max(free.get("cpu", 0), 0) / 1000,
         "free_memory": max(free.get("memory", 0), 0) // 1000,
         "pods": [{"name": pod.title, "gpus": gpus} for pod in node.pods if (gpus := pod.gpus)],
@@ -34,7 +38,9 @@ def node_row(node: Node) -> Json:
 
 def sums(rows: list[Json]) -> list[Json]:
     """By resource and unit, as one name can mean whole GPUs on one node and slices on another."""
-    found: dict[tuple[str, str], dict[str, int]] = defaultdict(lambda: dict.fromkeys((*_COLUMNS, "unavailable"), 0))
+    found: dict[tuple[str, str], dict[str, int]] = defaultdict(
+        lambda: dict.fromkeys((*_COLUMNS, "unavailable"), 0)
+    )
     for row in rows:
         for name, unit in row["units"].items():
             if row["state"] == "available":
@@ -42,18 +48,25 @@ def sums(rows: list[Json]) -> list[Json]:
                     found[name, unit][column] += row[column][name]
             else:
                 found[name, unit]["unavailable"] += row["allocatable"][name]
-    return [{"resource": name, "unit": unit, **counts} for (name, unit), counts in sorted(found.items())]
+    return [
+        {"resource": name, "unit": unit, **counts} for (name, unit), counts in sorted(found.items())
+    ]
 
 
 def fragmentation(rows: list[Json]) -> Json:
     """The share of the free whole GPUs that lie on partly used nodes, where no whole-node job can have them."""
     available = [row for row in rows if row["state"] == "available"]
-    free, stranded = sum(_whole(row, "free") for row in available), sum(row["stranded"] for row in available)
+    free, stranded = (
+        sum(_whole(row, "free") for row in available),
+        sum(row["stranded"] for row in available),
+    )
     return {
         "ratio": round(stranded / free, 4) if free else 0.0,
         "free_gpus": free,
         "stranded_gpus": stranded,
-        "empty_nodes": sum(1 for row in available if _whole(row, "free") and not _whole(row, "used")),
+        "empty_nodes": sum(
+            1 for row in available if _whole(row, "free") and not _whole(row, "used")
+        ),
     }
 
 
@@ -69,12 +82,16 @@ def pools(rows: list[Json]) -> list[Json]:
 
 def unavailable(rows: list[Json]) -> dict[str, list[str]]:
     return {
-        state: [row["name"] for row in rows if row["state"] == state] for state in ("not_ready", "cordoned", "tainted")
+        state: [row["name"] for row in rows if row["state"] == state]
+        for state in ("not_ready", "cordoned", "tainted")
     }
 
 
 def free_count_labels(rows: list[Json]) -> dict[str, dict[str, str]]:
-    return {row["name"]: {FREE_COUNT: str(_whole(row, "free") if row["state"] == "available" else 0)} for row in rows}
+    return {
+        row["name"]: {FREE_COUNT: str(_whole(row, "free") if row["state"] == "available" else 0)}
+        for row in rows
+    }
 
 
 def _whole(row: Json, column: str) -> int:

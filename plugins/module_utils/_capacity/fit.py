@@ -31,12 +31,20 @@ SHAPE_OPTIONS: Json = {
 
 class Planner:
     def __init__(
-        self, snapshot: Snapshot, budgets: list[Json], gang_sizes: dict[str, int], tolerations: list[Json]
+        self,
+        snapshot: Snapshot,
+        budgets: list[Json],
+        gang_sizes: dict[str, int],
+        tolerations: list[Json],
     ) -> None:
         """`gang_sizes` has each PodGroup's minMember."""
-        self._nodes = {node.name: node for node in snapshot.nodes if node.state in ("available", "tainted")}
+        self._nodes = {
+            node.name: node for node in snapshot.nodes if node.state in ("available", "tainted")
+        }
         self._tolerations = [GPU_TOLERATION, *tolerations]
-        self._budgets = {title_of(each): each.get("status", {}).get("disruptionsAllowed", 0) for each in budgets}
+        self._budgets = {
+            title_of(each): each.get("status", {}).get("disruptionsAllowed", 0) for each in budgets
+        }
         self._pods: dict[Item, Pod] = {}
         self._held: dict[Pod, str] = {}  # those that stay, and why
         for pod in (pod for node in self._nodes.values() for pod in node.pods):
@@ -48,42 +56,82 @@ class Planner:
             elif len(covering) > 1 or (covering and not self._budgets[covering[0]]):
                 self._held[pod] = f"is protected by the disruption budget {covering[0]}"
             else:
-                self._pods[Item(pod.title, pod.request, self._allowing(pod), next(iter(covering), None))] = pod
+                self._pods[
+                    Item(pod.title, pod.request, self._allowing(pod), next(iter(covering), None))
+                ] = pod
 
     def answer(self, shape: Json) -> Json:
         job, title = self._job_pod(shape), shape["name"] or _title_of_shape(shape)
         movable: dict[str, list[Item]] = {name: [] for name in self._nodes}
         for item, pod in self._pods.items():
             movable[str(pod.node)].append(item)
-        plan = Search({name: node.free() for name, node in self._nodes.items()}, movable, self._budgets).plan(
-            job, shape["nodes"]
-        )
+        plan = Search(
+            {name: node.free() for name, node in self._nodes.items()}, movable, self._budgets
+        ).plan(job, shape["nodes"])
         eligible = [node for name, node in self._nodes.items() if job.may_use(name)]
         large = [node for node in eligible if not _lacks(node.allocatable, job)]
         could_be_better = plan.moves or (not plan.nodes and len(large) >= shape["nodes"])
         doubts = list(self._doubts(plan, job, large)) if could_be_better else []
         caveats, is_exact = [*doubts, *self._cautions(plan)], not doubts
-        answer = ("after_moves" if plan.moves else "yes") if plan.nodes else "no" if is_exact else "unknown"
+        answer = (
+            ("after_moves" if plan.moves else "yes")
+            if plan.nodes
+            else "no"
+            if is_exact
+            else "unknown"
+        )
         moves = [
-            {"pod": pod.title, "from": pod.node, "to": node, "gpus": pod.gpus, "has_controller": pod.has_controller}
+            {
+                "pod": pod.title,
+                "from": pod.node,
+                "to": node,
+                "gpus": pod.gpus,
+                "has_controller": pod.has_controller,
+            }
             for pod, node in ((self._pods[item], node) for item, node in plan.moves.items())
         ]
-        result = {"name": title, "answer": answer, "fits": answer == "yes", "nodes": sorted(plan.nodes or [])}
+        result = {
+            "name": title,
+            "answer": answer,
+            "fits": answer == "yes",
+            "nodes": sorted(plan.nodes or []),
+        }
         summary = f"{title}: {self._summary(plan, shape, large)}"
-        return {**result, "moves": moves, "minimal": is_exact, "caveats": caveats, "summary": summary}
+        return {
+            **result,
+            "moves": moves,
+            "minimal": is_exact,
+            "caveats": caveats,
+            "summary": summary,
+        }
 
     def _job_pod(self, shape: Json) -> Item:
         if min(shape["nodes"], shape["gpus_per_node"]) < 1:
-            raise FleetError("bad_option", "A shape has nodes or gpus_per_node below 1.", "Give 1 or more of each.")
+            raise FleetError(
+                "bad_option",
+                "A shape has nodes or gpus_per_node below 1.",
+                "Give 1 or more of each.",
+            )
         resource = shape["resource"]
         for name in ("cpu", "memory"):
             amount(shape[name], name)
-        request = in_milli({resource: shape["gpus_per_node"], "cpu": shape["cpu"], "memory": shape["memory"]})
-        unit = shape["unit"] or (
-            "time_sliced" if resource.endswith(".shared") else "mig" if "/mig-" in resource else "whole"
+        request = in_milli(
+            {resource: shape["gpus_per_node"], "cpu": shape["cpu"], "memory": shape["memory"]}
         )
-        selector = label_values({**shape["node_selector"], **({"gpu.pool": shape["pool"]} if shape["pool"] else {})})
-        spec = {"nodeSelector": selector, "tolerations": [*self._tolerations, *shape["tolerations"]]}
+        unit = shape["unit"] or (
+            "time_sliced"
+            if resource.endswith(".shared")
+            else "mig"
+            if "/mig-" in resource
+            else "whole"
+        )
+        selector = label_values(
+            {**shape["node_selector"], **({"gpu.pool": shape["pool"]} if shape["pool"] else {})}
+        )
+        spec = {
+            "nodeSelector": selector,
+            "tolerations": [*self._tolerations, *shape["tolerations"]],
+        }
         request = {name: number for name, number in {**request, **ONE_POD}.items() if number}
         return Item("", request, self._allowed(spec, {resource: unit}))
 
@@ -113,7 +161,9 @@ class Planner:
             if short & set(pod.request)
         }
         # A pod on another node matters only to a plan of two moves or more.
-        far_matters = len(plan.moves) not in (1, 2) and any(pod not in self._held for pod in in_the_way)
+        far_matters = len(plan.moves) not in (1, 2) and any(
+            pod not in self._held for pod in in_the_way
+        )
         beyond = [
             f"{pod.title} ({pod.unmodelled})"
             for pod, why in self._held.items()
@@ -130,10 +180,16 @@ class Planner:
     def _cautions(self, plan: Plan) -> list[str]:
         caveats = []
         if plan.nodes and (
-            repelling := [pod.title for node in self._nodes.values() for pod in node.pods if pod.repels]
+            repelling := [
+                pod.title for node in self._nodes.values() for pod in node.pods if pod.repels
+            ]
         ):
-            caveats.append(f"The anti-affinity of {some(repelling, 3)} was not followed, and may keep pods off a node.")
-        if lost := [self._pods[item].title for item in plan.moves if not self._pods[item].has_controller]:
+            caveats.append(
+                f"The anti-affinity of {some(repelling, 3)} was not followed, and may keep pods off a node."
+            )
+        if lost := [
+            self._pods[item].title for item in plan.moves if not self._pods[item].has_controller
+        ]:
             caveats.append(f"Nothing would start {some(lost, 3)} again.")
         return caveats
 
@@ -145,7 +201,10 @@ class Planner:
             return f"does not fit; {count(len(large), 'available node')} could hold such a pod, even if empty."
         free = sum(max(node.free().get(shape["resource"], 0), 0) for node in large) // 1000
         held = [
-            f"{pod.title} {self._held[pod]}" for node in large for pod in node.pods if pod in self._held and pod.gpus
+            f"{pod.title} {self._held[pod]}"
+            for node in large
+            for pod in node.pods
+            if pod in self._held and pod.gpus
         ]
         return f"no way was found to make room; its nodes have {free} free{f', and {some(held, 2)}' if held else ''}."
 
@@ -169,4 +228,6 @@ def _title_of_shape(shape: Json) -> str:
         if shape["resource"] == GPU
         else "{gpus_per_node} {resource}".format(**shape)
     )
-    return f"{count(shape['nodes'], 'node')} x {what}" + (f" in {shape['pool']}" if shape["pool"] else "")
+    return f"{count(shape['nodes'], 'node')} x {what}" + (
+        f" in {shape['pool']}" if shape["pool"] else ""
+    )

@@ -38,7 +38,9 @@ Choice = tuple[str, tuple[Item, ...]]  # a node, and what must leave it
 
 
 class Search:
-    def __init__(self, room: dict[str, Amounts], movable: dict[str, list[Item]], budgets: dict[str, int]) -> None:
+    def __init__(
+        self, room: dict[str, Amounts], movable: dict[str, list[Item]], budgets: dict[str, int]
+    ) -> None:
         self._room = {name: dict(each) for name, each in room.items()}
         self._staying = {name: list(movable.get(name, [])) for name in room}
         self._budgets = Counter(budgets)
@@ -67,7 +69,9 @@ class Search:
         def for_the_job() -> Iterator[Choice]:
             """Its pods are alike, so they take nodes in one order only."""
             left = count - len(self._targets)
-            for index in range(position[self._targets[-1]] + 1 if self._targets else 0, len(order) - left + 1):
+            for index in range(
+                position[self._targets[-1]] + 1 if self._targets else 0, len(order) - left + 1
+            ):
                 later = floors[index + left] - floors[index + 1]
                 for way in self._ways(pod, order[index]):
                     if len(self._displaced) + len(way) + later < limit():
@@ -86,7 +90,10 @@ class Search:
                 item, home = self._displaced[len(self._targets) - count]
                 stack.append(self._tried(item, self._for_displaced(item, home, limit)))
             elif len(self._displaced) < limit():
-                moves = {item: node for (item, _home), node in zip(self._displaced, self._targets[count:])}
+                moves = {
+                    item: node
+                    for (item, _home), node in zip(self._displaced, self._targets[count:])
+                }
                 best = Plan(self._targets[:count], moves, is_exact=True)
         if best and len(best.moves) == floors[count] and floors_are_sure:
             return best
@@ -101,7 +108,12 @@ class Search:
                 return
             yield node, ()
         if len(self._displaced) + 1 < limit():
-            pushing = [(node, way) for node in others if self._shortfall(item, node) for way in self._ways(item, node)]
+            pushing = [
+                (node, way)
+                for node in others
+                if self._shortfall(item, node)
+                for way in self._ways(item, node)
+            ]
             for node, way in sorted(pushing, key=lambda choice: len(choice[1])):
                 if len(self._displaced) + len(way) < limit():
                     yield node, way
@@ -128,9 +140,19 @@ class Search:
         shortfall = self._shortfall(item, node)
         if not shortfall:
             return [()]
-        useful = [each for each in self._staying[node] if any(name in each.request for name in shortfall)]
-        useful.sort(key=lambda each: -sum(min(each.request.get(name, 0) / n, 1) for name, n in shortfall.items()))
-        ways = list(itertools.islice(self._covers(shortfall, useful, (), self._effort + _EFFORT_A_NODE), _MOST_SETS))
+        useful = [
+            each for each in self._staying[node] if any(name in each.request for name in shortfall)
+        ]
+        useful.sort(
+            key=lambda each: (
+                -sum(min(each.request.get(name, 0) / n, 1) for name, n in shortfall.items())
+            )
+        )
+        ways = list(
+            itertools.islice(
+                self._covers(shortfall, useful, (), self._effort + _EFFORT_A_NODE), _MOST_SETS
+            )
+        )
         self._is_exact &= len(ways) < _MOST_SETS
         return sorted(ways, key=len)
 
@@ -145,15 +167,25 @@ class Search:
         for index, pod in enumerate(pods):
             self._effort += 1
             self._is_exact &= self._effort < until
-            if self._effort >= until or any(_most(name, pods[index:], allowed) < n for name, n in shortfall.items()):
+            if self._effort >= until or any(
+                _most(name, pods[index:], allowed) < n for name, n in shortfall.items()
+            ):
                 return
-            if (not pod.budget or allowed[pod.budget] > 0) and any(name in pod.request for name in shortfall):
-                left = {name: rest for name, n in shortfall.items() if (rest := n - pod.request.get(name, 0)) > 0}
+            if (not pod.budget or allowed[pod.budget] > 0) and any(
+                name in pod.request for name in shortfall
+            ):
+                left = {
+                    name: rest
+                    for name, n in shortfall.items()
+                    if (rest := n - pod.request.get(name, 0)) > 0
+                }
                 yield from self._covers(left, pods[index + 1 :], (*chosen, pod), until)
 
     def _shortfall(self, item: Item, node: str) -> Amounts:
         room = self._room[node]
-        return {name: n - room.get(name, 0) for name, n in item.request.items() if n > room.get(name, 0)}
+        return {
+            name: n - room.get(name, 0) for name, n in item.request.items() if n > room.get(name, 0)
+        }
 
     def _slack(self, item: Item, node: str) -> tuple[int, int]:
         """Less is fuller. Extended resources, which is to say GPUs, count first."""
@@ -163,14 +195,21 @@ class Search:
     def _is_enough_in_all(self, pod: Item, count: int) -> bool:
         """Moving pods frees nothing overall, unless a node is overcommitted, which only makes it worse."""
         rooms = self._room.values()
-        return all(sum(max(room.get(name, 0), 0) for room in rooms) >= n * count for name, n in pod.request.items())
+        return all(
+            sum(max(room.get(name, 0), 0) for room in rooms) >= n * count
+            for name, n in pod.request.items()
+        )
 
 
 def _most(resource: str, pods: list[Item], allowed: Counter[str]) -> int:
     """What these pods could free, with no more from a budget than it allows."""
     freed = sum(pod.request.get(resource, 0) for pod in pods if not pod.budget)
     for budget, number in allowed.items():
-        freed += sum(heapq.nlargest(number, (pod.request.get(resource, 0) for pod in pods if pod.budget == budget)))
+        freed += sum(
+            heapq.nlargest(
+                number, (pod.request.get(resource, 0) for pod in pods if pod.budget == budget)
+            )
+        )
     return freed
 
 

@@ -56,7 +56,9 @@ class Pod:
         metadata, spec, labels = pod["metadata"], pod["spec"], labels_of(pod)
         annotations, affinity = metadata.get("annotations") or {}, spec.get("affinity") or {}
         placing = {key: spec[key] for key in ("nodeSelector", "tolerations") if key in spec}
-        placing["affinity"] = {"nodeAffinity": {_REQUIRED: affinity.get("nodeAffinity", {}).get(_REQUIRED)}}
+        placing["affinity"] = {
+            "nodeAffinity": {_REQUIRED: affinity.get("nodeAffinity", {}).get(_REQUIRED)}
+        }
         conditions = [] if spec.get("nodeName") else pod.get("status", {}).get("conditions") or []
         return cls(
             namespace=metadata["namespace"],
@@ -69,8 +71,12 @@ class Pod:
             pinned=_pinned(metadata, annotations),
             unmodelled=_unmodelled(spec, affinity),
             repels=bool(affinity.get("podAntiAffinity", {}).get(_REQUIRED)),
-            has_controller=any(owner.get("controller") for owner in metadata.get("ownerReferences", ())),
-            waits_because=next((each.get("message") for each in conditions if each["type"] == "PodScheduled"), None),
+            has_controller=any(
+                owner.get("controller") for owner in metadata.get("ownerReferences", ())
+            ),
+            waits_because=next(
+                (each.get("message") for each in conditions if each["type"] == "PodScheduled"), None
+            ),
         )
 
 
@@ -92,22 +98,35 @@ class Node:
 
     def free(self) -> Amounts:
         used = self.used()
-        return {name: self.allocatable.get(name, 0) - used.get(name, 0) for name in {*self.allocatable, *used}}
+        return {
+            name: self.allocatable.get(name, 0) - used.get(name, 0)
+            for name in {*self.allocatable, *used}
+        }
 
     @classmethod
     def of(cls, node: Json, tolerations: list[Json]) -> Node:
         allocatable, labels, spec = allocatable_of(node), labels_of(node), node.get("spec", {})
         slices = set(mig.offers(node).values())
-        shared = labels.get(mig.PRODUCT, "").endswith("-SHARED") or labels.get("nvidia.com/gpu.replicas", "1") not in (
+        shared = labels.get(mig.PRODUCT, "").endswith("-SHARED") or labels.get(
+            "nvidia.com/gpu.replicas", "1"
+        ) not in (
             "0",
             "1",
         )
         renamed = any(name.endswith(".shared") for name, number in allocatable.items() if number)
         units = {}
         for name in filter(is_gpu, allocatable):
-            sliced = labels.get(f"{name}.replicas", "1") not in ("0", "1") if "/mig-" in name else shared
+            sliced = (
+                labels.get(f"{name}.replicas", "1") not in ("0", "1") if "/mig-" in name else shared
+            )
             in_time = name.endswith(".shared") or (sliced and not renamed)
-            units[name] = "time_sliced" if in_time else "mig" if name in slices or "/mig-" in name else "whole"
+            units[name] = (
+                "time_sliced"
+                if in_time
+                else "mig"
+                if name in slices or "/mig-" in name
+                else "whole"
+            )
         faults = {
             "not_ready": not is_ready(node),
             "cordoned": spec.get("unschedulable"),
@@ -127,7 +146,9 @@ class Snapshot:
     @classmethod
     def of(cls, nodes: Iterable[Json], pods: Iterable[Json], tolerations: list[Json]) -> Snapshot:
         """Both are read once, as they come."""
-        by_name = {node["metadata"]["name"]: Node.of(node, tolerations) for node in nodes if has_gpus(node)}
+        by_name = {
+            node["metadata"]["name"]: Node.of(node, tolerations) for node in nodes if has_gpus(node)
+        }
         pending, gang_sizes = [], Counter[str]()
         for each in pods:
             name = each["spec"].get("nodeName")
@@ -159,10 +180,14 @@ def _gang_of(metadata: Json) -> str | None:
 def _pinned(metadata: Json, annotations: Json) -> str | None:
     owners = {owner.get("kind") for owner in metadata.get("ownerReferences", ())}
     reasons = {
-        "belongs to its node": "DaemonSet" in owners or "kubernetes.io/config.mirror" in annotations,
+        "belongs to its node": "DaemonSet" in owners
+        or "kubernetes.io/config.mirror" in annotations,
         "holds a supervised run's GPUs": PLACEHOLDER in (metadata.get("labels") or {}),
         LEAVING: metadata.get("deletionTimestamp"),
-        "is marked as not safe to evict": annotations.get("cluster-autoscaler.kubernetes.io/safe-to-evict") == "false",
+        "is marked as not safe to evict": annotations.get(
+            "cluster-autoscaler.kubernetes.io/safe-to-evict"
+        )
+        == "false",
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 
@@ -170,9 +195,15 @@ def _pinned(metadata: Json, annotations: Json) -> str | None:
 def _unmodelled(spec: Json, affinity: Json) -> str | None:
     spreads = spec.get("topologySpreadConstraints", ())
     constraints = {
-        "pod affinity": any(affinity.get(kind, {}).get(_REQUIRED) for kind in ("podAffinity", "podAntiAffinity")),
-        "a topology spread": any(each.get("whenUnsatisfiable") == "DoNotSchedule" for each in spreads),
-        "a host port": any(port.get("hostPort") for each in spec["containers"] for port in each.get("ports", ())),
+        "pod affinity": any(
+            affinity.get(kind, {}).get(_REQUIRED) for kind in ("podAffinity", "podAntiAffinity")
+        ),
+        "a topology spread": any(
+            each.get("whenUnsatisfiable") == "DoNotSchedule" for each in spreads
+        ),
+        "a host port": any(
+            port.get("hostPort") for each in spec["containers"] for port in each.get("ports", ())
+        ),
         "a volume claim": any("persistentVolumeClaim" in each for each in spec.get("volumes", ())),
         "a resource claim": spec.get("resourceClaims"),
     }

@@ -2,17 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, get_args
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypedDict, cast, get_args
 
-Json = dict[str, Any]
+from .codes.every import Code
+
+Json = Any
 Severity = Literal["error", "warning", "info"]
+
+
+class FindingDict(TypedDict):
+    """A finding in a task's result or in a stored file."""
+
+    code: str  # not a Code, as another release may have stored it
+    message: str  # names the thing, what was seen and what was expected
+    fix: str
+    severity: Severity
+    host: str | None
+
+
+class Failure(TypedDict):
+    """The result of a task that failed."""
+
+    failed: bool
+    msg: str
+    findings: list[FindingDict]
 
 
 @dataclass(frozen=True)
 class Finding:
-    code: str
+    code: Code
     message: str
     fix: str
     severity: Severity = "error"
@@ -20,6 +40,20 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.message} Fix: {self.fix}"
+
+    @classmethod
+    def from_dict(cls, stored: FindingDict) -> Finding:
+        code = cast(Code, stored["code"])
+        return cls(code, stored["message"], stored["fix"], stored["severity"], stored["host"])
+
+    def as_dict(self) -> FindingDict:
+        return FindingDict(
+            code=self.code,
+            message=self.message,
+            fix=self.fix,
+            severity=self.severity,
+            host=self.host,
+        )
 
     def on(self, host: str | None) -> Finding:
         return replace(self, host=host)
@@ -31,7 +65,7 @@ class Finding:
 class FleetError(Exception):
     """A foreseeable fault. It reaches the user as a finding, never as a traceback."""
 
-    def __init__(self, code: str, message: str, fix: str) -> None:
+    def __init__(self, code: Code, message: str, fix: str) -> None:
         self.finding = Finding(code, message, fix)
         super().__init__(str(self.finding))
 
@@ -44,14 +78,20 @@ def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
 
 
-def as_dicts(findings: Iterable[Finding]) -> list[Json]:
-    return [asdict(finding) for finding in findings]
+def as_dicts(findings: Iterable[Finding]) -> list[FindingDict]:
+    return [finding.as_dict() for finding in findings]
 
 
-def failure(findings: list[Finding]) -> Json:
-    """The result of a task that failed for these findings."""
-    return {"failed": True, "msg": "\n".join(map(str, errors(findings))), "findings": as_dicts(findings)}
+def from_dicts(stored: Iterable[FindingDict]) -> list[Finding]:
+    return [Finding.from_dict(finding) for finding in stored]
 
 
-def warnings_of(result: Json) -> list[str]:
-    return [str(Finding(**finding)) for finding in result.get("findings", []) if finding["severity"] == "warning"]
+def failure(findings: list[Finding]) -> Failure:
+    message = "\n".join(map(str, errors(findings)))
+    return Failure(failed=True, msg=message, findings=as_dicts(findings))
+
+
+def warnings_of(result: Mapping[str, Any]) -> list[str]:
+    """What Ansible should print for a task's result."""
+    findings = from_dicts(result.get("findings", []))
+    return [str(finding) for finding in findings if finding.severity == "warning"]

@@ -1,30 +1,46 @@
-"""How every module ends, and how an action plugin calls into an internal one."""
+"""How every module ends, and how an internal one answers an action plugin."""
 
 from __future__ import annotations
 
 import base64
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ansible.module_utils.basic import AnsibleModule
 
-from .findings import Finding, FleetError, Json, as_dicts, errors, failure, warnings_of
+from .findings import Finding, FleetError, as_dicts, errors, failure, warnings_of
+from .foreign import AnsibleData
+
+if TYPE_CHECKING:
+    from typing import ParamSpec
+
+    Parameters = ParamSpec("Parameters")
+
+Reply = TypeVar("Reply", bound=Mapping[str, object], covariant=True)
+
+# In the result of an internal module whose function returned, and did not raise.
+REPLIED = "replied"
 
 
-def outcome(work: Callable[[], Json]) -> Json:
+def outcome(work: Callable[[], Mapping[str, object]]) -> AnsibleData:
     """The task's result. An error among the `findings` that `work` returns or raises fails it."""
+    result: AnsibleData
     try:
-        result = work()
+        result = dict(work())
     except FleetError as error:
         result = {"findings": [error.finding]}
     except OSError as error:
         fix = "Check the path, its free space and its permissions; the task may need become."
         result = {"findings": [Finding("os_error", f"{error}.", fix)]}
     findings = result.get("findings", [])
-    return {**result, **(failure(findings) if errors(findings) else {"findings": as_dicts(findings)})}
+    if errors(findings):
+        return {**result, **failure(findings)}
+    return {**result, "findings": as_dicts(findings)}
 
 
-def finish(module: AnsibleModule, work: Callable[[], Json]) -> None:
+def finish(module: AnsibleModule, work: Callable[[], Mapping[str, object]]) -> None:
     result = outcome(work)
     for warning in warnings_of(result):
         module.warn(warning)
@@ -33,15 +49,33 @@ def finish(module: AnsibleModule, work: Callable[[], Json]) -> None:
     module.exit_json(**result)
 
 
-def request(function: Callable[..., Mapping[str, object]], **arguments: object) -> Json:
-    """The options that make an internal module call `function`.
+@dataclass(frozen=True)
+class Request(Generic[Reply]):
+    """A call of a function that an internal module serves on a host."""
 
-    They are one opaque value: Ansible then logs none of it, yet does not censor every word of it in the result.
-    """
-    return {"request": base64.b64encode(json.dumps([function.__name__, arguments]).encode()).decode()}
+    function: str
+    arguments: Mapping[str, object]
+
+    def as_options(self) -> dict[str, str]:
+        """One opaque value: Ansible then logs none of it, yet censors no word of the result."""
+        text = json.dumps([self.function, self.arguments])
+        return {"request": base64.b64encode(text.encode()).decode()}
+
+
+def request(
+    function: Callable[Parameters, Reply], *args: Parameters.args, **arguments: Parameters.kwargs
+) -> Request[Reply]:
+    """mypy checks the arguments against the function. They are given by name, and must be JSON."""
+    assert not args
+    return Request(function.__name__, arguments)
+
+
+def answer(options: AnsibleData, *functions: Callable[..., Mapping[str, object]]) -> AnsibleData:
+    """Calls the one of `functions` that the options of a Request name."""
+    name, arguments = json.loads(base64.b64decode(options["request"]))
+    by_name = {function.__name__: function for function in functions}
+    return {**by_name[name](**arguments), REPLIED: True}
 
 
 def serve(module: AnsibleModule, *functions: Callable[..., Mapping[str, object]]) -> None:
-    name, arguments = json.loads(base64.b64decode(module.params["request"]))
-    function = next(function for function in functions if function.__name__ == name)
-    finish(module, lambda: dict(function(**arguments)))
+    finish(module, lambda: answer(module.params, *functions))

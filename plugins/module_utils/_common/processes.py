@@ -40,7 +40,9 @@ def members(attempt_id: str) -> dict[int, int]:
                 parents[int(folder.name)] = int(parent)
                 if mark in (folder / "environ").read_bytes().split(b"\0"):
                     marked.add(int(folder.name))
-    while children := {pid for pid, parent in parents.items() if parent in marked and pid not in marked}:
+    while children := {
+        pid for pid, parent in parents.items() if parent in marked and pid not in marked
+    }:
         marked |= children
     return {pid: parents[pid] for pid in marked}
 

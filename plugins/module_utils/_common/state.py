@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import fcntl
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypedDict
 
-from .findings import FleetError, Json
+from .findings import FleetError
+from .shapes import Shape, checked, checked_dataclass
+
+
+class _Versioned(TypedDict):
+    format: int
 
 
 def state_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "gpufleet"
 
 
-def write_atomically(path: Path, content: bytes | memoryview, mode: int = 0o600, *, durable: bool = True) -> None:
+def write_atomically(
+    path: Path, content: bytes | memoryview, mode: int = 0o600, *, durable: bool = True
+) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -43,24 +52,37 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def save(path: Path, version: int, state: Json, mode: int = 0o600, *, durable: bool = True) -> None:
-    write_atomically(path, json.dumps({"format": version, **state}).encode(), mode, durable=durable)
+def save(
+    path: Path,
+    version: int,
+    state: Mapping[str, object],
+    mode: int = 0o600,
+    *,
+    durable: bool = True,
+) -> None:
+    content = json.dumps({"format": version, **state})
+    write_atomically(path, content.encode(), mode, durable=durable)
 
 
-def load(path: Path, version: int) -> Json | None:
-    """What `save` wrote, or None if there is no such file."""
+def load(path: Path, version: int, shape: type[Shape]) -> Shape | None:
+    """What `save` wrote, as a TypedDict or a dataclass; None if there is no such file.
+
+    Raises FleetError if the file is damaged, lacks that shape, or has a format above `version`.
+    """
     try:
-        state: Json = json.loads(path.read_bytes())
-        newer = state.pop("format") > version
+        stored = json.loads(path.read_bytes())
+        if checked(stored, _Versioned)["format"] > version:
+            message = f"A later release of gpufleet.ops wrote {path}."
+            raise FleetError("state_too_new", message, "Upgrade the collection.")
+        del stored["format"]
+        if dataclasses.is_dataclass(shape):
+            return checked_dataclass(stored, shape)
+        return checked(stored, shape)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise FleetError(
-            "state_unreadable", f"{path} is damaged ({error}).", "Restore it from a backup, or move it away."
-        ) from error
-    if newer:
-        raise FleetError("state_too_new", f"A later release of gpufleet.ops wrote {path}.", "Upgrade the collection.")
-    return state
+    except ValueError as error:
+        fix = "Restore it from a backup, or move it away."
+        raise FleetError("state_unreadable", f"{path} is damaged ({error}).", fix) from error
 
 
 @contextmanager
@@ -74,7 +96,9 @@ def locked(path: Path) -> Iterator[None]:
 def is_locked(path: Path) -> bool:
     try:
         with open(path) as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # shared, so that two who only ask do not see each other
+            fcntl.flock(
+                file, fcntl.LOCK_SH | fcntl.LOCK_NB
+            )  # shared, so that two who only ask do not see each other
     except BlockingIOError:
         return True
     except FileNotFoundError:

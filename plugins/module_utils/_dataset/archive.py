@@ -32,7 +32,9 @@ _UNREADABLE = (
 )
 
 
-def unpack(archive: Path, target: Path, name: str, require_room: Callable[[list[int]], None]) -> None:
+def unpack(
+    archive: Path, target: Path, name: str, require_room: Callable[[list[int]], None]
+) -> None:
     target.mkdir()
     try:
         # Tar comes first: a tar file that ends with a zip member also passes for a zip.
@@ -42,7 +44,9 @@ def unpack(archive: Path, target: Path, name: str, require_room: Callable[[list[
             _unpack_zip(archive, target, require_room)
     except _UNREADABLE as error:
         fix = "Give a whole tar (plain, gzip, bzip2 or xz) or zip archive."
-        raise FleetError("archive_unreadable", f"{name} cannot be unpacked: {error}.", fix) from error
+        raise FleetError(
+            "archive_unreadable", f"{name} cannot be unpacked: {error}.", fix
+        ) from error
 
 
 def lone_top_folder(tree: Path) -> Path:
@@ -86,7 +90,9 @@ def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
 
 def _unpack_zip(archive: Path, target: Path, require_room: Callable[[list[int]], None]) -> None:
     with zipfile.ZipFile(archive) as opened:
-        require_room(with_folders({member.filename: member.file_size for member in opened.infolist()}))
+        require_room(
+            with_folders({member.filename: member.file_size for member in opened.infolist()})
+        )
         for member in opened.infolist():
             path = _inside(target, _name_of(member))
             if stat.S_ISLNK(member.external_attr >> 16):
@@ -118,5 +124,7 @@ def _write(content: IO[bytes], path: Path) -> None:
 
 def _unsafe(name: str, why: str) -> FleetError:
     return FleetError(
-        "archive_unsafe", f"The archive's entry {name!r} {why}.", "Pack it again with plain files and relative names."
+        "archive_unsafe",
+        f"The archive's entry {name!r} {why}.",
+        "Pack it again with plain files and relative names.",
     )

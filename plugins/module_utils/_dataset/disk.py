@@ -24,8 +24,12 @@ def nearest_existing(path: Path) -> Path:
 
 def require_own_mount(dest: Path) -> None:
     if nearest_existing(dest.parent).stat().st_dev == os.stat("/").st_dev:
-        message = f"{dest.parent} is on the root disk, and this dataset requires a mount of its own."
-        raise FleetError("not_mounted", message, "Mount the NVMe volume; see `findmnt` and /etc/fstab.")
+        message = (
+            f"{dest.parent} is on the root disk, and this dataset requires a mount of its own."
+        )
+        raise FleetError(
+            "not_mounted", message, "Mount the NVMe volume; see `findmnt` and /etc/fstab."
+        )
 
 
 def with_folders(files: Mapping[str, int]) -> list[int]:
@@ -43,8 +47,13 @@ def require_room(folder: Path, sizes: Collection[int], min_free_percent: float |
         return
     folder = nearest_existing(folder)
     stat = os.statvfs(folder)
-    shared = any(os.path.isdir(each) and os.stat(each).st_dev == folder.stat().st_dev for each in _KUBELET_FOLDERS)
-    percent = min_free_percent if min_free_percent is not None else _EVICTION_PERCENT if shared else 0
+    shared = any(
+        os.path.isdir(each) and os.stat(each).st_dev == folder.stat().st_dev
+        for each in _KUBELET_FOLDERS
+    )
+    percent = (
+        min_free_percent if min_free_percent is not None else _EVICTION_PERCENT if shared else 0
+    )
     needed = sum(-(-each // stat.f_frsize) for each in sizes) * stat.f_frsize
     free, reserve = stat.f_bavail * stat.f_frsize, stat.f_blocks * stat.f_frsize * percent / 100
     fix = "Free some, lower keep_versions or min_free_percent, or choose another dest."
@@ -52,12 +61,16 @@ def require_room(folder: Path, sizes: Collection[int], min_free_percent: float |
         why = ", or the kubelet evicts pods" if min_free_percent is None else ""
         kept = f", of which {size(reserve)} must stay free{why}" if reserve else ""
         raise FleetError(
-            "no_space", f"The dataset needs {size(needed)} more, and {folder} has {size(free)}{kept}.", fix
+            "no_space",
+            f"The dataset needs {size(needed)} more, and {folder} has {size(free)}{kept}.",
+            fix,
         )
     spare_inodes = stat.f_favail - stat.f_files * min(percent, _EVICTION_INODE_PERCENT) / 100
     if stat.f_files and len(sizes) > spare_inodes:  # some file systems have no fixed number
         message = f"The dataset needs {len(sizes):,} more inodes, and {folder} can spare {max(spare_inodes, 0):,.0f}."
-        raise FleetError("no_inodes", message, "Remove small files, or pack the dataset into shards.")
+        raise FleetError(
+            "no_inodes", message, "Remove small files, or pack the dataset into shards."
+        )
 
 
 def flush(folder: Path) -> None:
@@ -78,14 +91,18 @@ def access_of(spec: Json) -> list[int]:
         gid = -1 if not group else int(group) if group.isdigit() else grp.getgrnam(group).gr_gid
     except KeyError as error:
         raise FleetError(
-            "bad_option", f"The owner or group is unknown here: {error}.", "Create it, or give its id."
+            "bad_option",
+            f"The owner or group is unknown here: {error}.",
+            "Create it, or give its id.",
         ) from error
     return [uid, gid, spec["mode"]]
 
 
 def set_access(root: Path, access: list[int]) -> None:
     uid, gid, mode = access
-    folder_mode = mode | (mode & 0o444) >> 2 | 0o200  # entered by whoever may read; writable, so that it can be pruned
+    folder_mode = (
+        mode | (mode & 0o444) >> 2 | 0o200
+    )  # entered by whoever may read; writable, so that it can be pruned
     for folder, _subfolders, files, descriptor in os.fwalk(root):
         for name in (".", *files):
             if (uid, gid) != (-1, -1):

@@ -25,7 +25,9 @@ def shown(url: str) -> str:
     return re.sub(r"(?<=://)[^/:]*(?::[^?]*)?@", "", url).partition("?")[0]
 
 
-def download(url: str, target: Path, meter: Meter, timeout: float, require_room: Callable[[list[int]], None]) -> None:
+def download(
+    url: str, target: Path, meter: Meter, timeout: float, require_room: Callable[[list[int]], None]
+) -> None:
     """Carries on from what `target` holds, for as long as each try gets further. The caller checks the checksum."""
     target.touch()
     while True:
@@ -38,7 +40,11 @@ def download(url: str, target: Path, meter: Meter, timeout: float, require_room:
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 raise
             if target.stat().st_size <= had:
-                reason = "its address is malformed" if isinstance(error, http.client.InvalidURL) else error
+                reason = (
+                    "its address is malformed"
+                    if isinstance(error, http.client.InvalidURL)
+                    else error
+                )
                 message = f"{shown(url)} could not be downloaded: {reason}."
                 raise FleetError(
                     "origin_failed", message, "Check src, or add mirrors that this host can reach."
@@ -63,7 +69,11 @@ def _fetch_rest(
 def _request(url: str) -> urllib.request.Request:
     parts = urlsplit(url)
     login, _at, host = parts.netloc.rpartition("@")
-    request = urllib.request.Request(quote(parts._replace(netloc=host).geturl(), safe="%/:?&=+,;@[]~!$'()*"))
+    request = urllib.request.Request(
+        quote(parts._replace(netloc=host).geturl(), safe="%/:?&=+,;@[]~!$'()*")
+    )
     if login:
-        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(unquote(login).encode()).decode()}")
+        request.add_unredirected_header(
+            "Authorization", f"Basic {base64.b64encode(unquote(login).encode()).decode()}"
+        )
     return request

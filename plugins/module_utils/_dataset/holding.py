@@ -17,12 +17,18 @@ class Holding:
     damaged: frozenset[str]
 
     @classmethod
-    def of(cls, store: Store, *, rehash: bool = False, known_damage: list[str] | None = None) -> Holding | None:
+    def of(
+        cls, store: Store, *, rehash: bool = False, known_damage: list[str] | None = None
+    ) -> Holding | None:
         tree = store.tree()
         manifest = store.manifest(tree) if tree else None
         if not tree or not manifest:
             return None
-        return cls(tree, manifest, frozenset([*damaged(tree, manifest, rehash=rehash), *(known_damage or [])]))
+        return cls(
+            tree,
+            manifest,
+            frozenset([*damaged(tree, manifest, rehash=rehash), *(known_damage or [])]),
+        )
 
     def summary(self) -> Json:
         manifest = self.manifest

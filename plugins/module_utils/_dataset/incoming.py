@@ -21,7 +21,10 @@ from .plan import Item, Plan
 _FORMAT = 1
 _HASHERS = min(os.cpu_count() or 1, 16)
 _FLUSH_PAUSE = 0.5
-_BATCH_FILES, _BATCH_BYTES = 200, 8 << 20  # handing a small file to a thread costs as much as hashing it
+_BATCH_FILES, _BATCH_BYTES = (
+    200,
+    8 << 20,
+)  # handing a small file to a thread costs as much as hashing it
 
 
 class Incoming:
@@ -34,7 +37,10 @@ class Incoming:
 
     def resume(self) -> None:
         """Keep what an interrupted transfer left, if the origin has not changed it and no power cut can have."""
-        earlier, mark = dict[str, Item](), state.load(self._folder / "flushed.json", _FORMAT) or {}
+        earlier, mark = (
+            dict[str, Item](),
+            state.load(self._folder / "flushed.json", _FORMAT, dict) or {},
+        )
         with suppress(FileNotFoundError):
             earlier = Plan.unpacked((self._folder / "plan").read_bytes()).items
         durable_before = float("inf") if mark.get("boot") == _boot_id() else mark.get("time", 0)
@@ -51,7 +57,9 @@ class Incoming:
         state.write_atomically(self._folder / "plan", self.plan.packed())
         self._mark(mark.get("time", 0) if kept else 0)
 
-    def reuse(self, tree: Path, manifest: Manifest, damaged: Collection[str], *, copy: bool) -> None:
+    def reuse(
+        self, tree: Path, manifest: Manifest, damaged: Collection[str], *, copy: bool
+    ) -> None:
         """Take unchanged files from the current version. Links cost no space, but share owner and mode."""
         take: Callable[[Path, Path], None] = _copy if copy else os.link
         for path in self.missing(self.plan.items):
@@ -59,7 +67,11 @@ class Incoming:
             if (
                 entry
                 and path not in damaged
-                and (item.sha256 == entry.sha256 if item.sha256 else item[:2] == (entry.size, entry.tag))
+                and (
+                    item.sha256 == entry.sha256
+                    if item.sha256
+                    else item[:2] == (entry.size, entry.tag)
+                )
             ):
                 with suppress(OSError):  # then it is fetched
                     take(tree / path, self.place_for(path))
@@ -76,7 +88,12 @@ class Incoming:
         return place
 
     def accept(
-        self, path: str, *, claimed: str | None = None, from_origin: bool = False, skip_md5: bool = False
+        self,
+        path: str,
+        *,
+        claimed: str | None = None,
+        from_origin: bool = False,
+        skip_md5: bool = False,
     ) -> bool:
         """Hash a file that has arrived, and remove it if it is not what the plan, or its sender, says."""
         item, place = self.plan.items[path], os.path.join(self.root, path)
@@ -98,7 +115,9 @@ class Incoming:
             self.unproven.add(path)
         return True
 
-    def accept_all(self, paths: Iterable[str], *, from_origin: bool = False, skip_md5: bool = False) -> None:
+    def accept_all(
+        self, paths: Iterable[str], *, from_origin: bool = False, skip_md5: bool = False
+    ) -> None:
         """Hashing keeps pace with `paths`, which may still be arriving."""
 
         def accept_each(batch: list[str]) -> None:
@@ -138,7 +157,9 @@ class Incoming:
 
     def finish(self, access: list[int]) -> Manifest:
         for path, _status in list(walk(self.root)):
-            if path not in self.have:  # a partial file, or one that came to the origin after it was listed
+            if (
+                path not in self.have
+            ):  # a partial file, or one that came to the origin after it was listed
                 (self.root / path).unlink()
         _remove_empty_folders(self.root)
         disk.set_access(self.root, access)
@@ -155,7 +176,9 @@ class Incoming:
         yield batch
 
     def _mark(self, durable_before: float) -> None:
-        state.save(self._folder / "flushed.json", _FORMAT, {"boot": _boot_id(), "time": durable_before})
+        state.save(
+            self._folder / "flushed.json", _FORMAT, {"boot": _boot_id(), "time": durable_before}
+        )
 
 
 @contextmanager

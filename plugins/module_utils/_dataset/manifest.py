@@ -19,7 +19,9 @@ _HEX_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128}
 class Entry(NamedTuple):
     size: int
     sha256: str
-    mtime_ns: int  # with the size, this shows cheaply that the file is still the one that was hashed
+    mtime_ns: (
+        int  # with the size, this shows cheaply that the file is still the one that was hashed
+    )
     tag: str = ""  # the origin's mark for it, see plan.Item
 
 
@@ -45,7 +47,9 @@ class Checksum(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Checksum:
         algorithm, _colon, value = text.strip().lower().rpartition(":")
-        algorithm = algorithm or next((name for name, digits in _HEX_DIGITS.items() if digits == len(value)), "")
+        algorithm = algorithm or next(
+            (name for name, digits in _HEX_DIGITS.items() if digits == len(value)), ""
+        )
         if len(value) != _HEX_DIGITS.get(algorithm) or not re.fullmatch("[0-9a-f]+", value):
             fix = f"Write it as ALGORITHM:HEX, with one of {', '.join(_HEX_DIGITS)}."
             raise FleetError("bad_option", f"{text!r} is not a checksum.", fix)
@@ -95,7 +99,9 @@ def damaged(root: Path, manifest: Manifest, *, rehash: bool) -> list[str]:
     def intact(path: str, entry: Entry) -> bool:
         if path not in found or found[path].st_size != entry.size:
             return False
-        return (not rehash and found[path].st_mtime_ns == entry.mtime_ns) or file_hashes(root / path)[0] == entry.sha256
+        return (not rehash and found[path].st_mtime_ns == entry.mtime_ns) or file_hashes(
+            root / path
+        )[0] == entry.sha256
 
     if not rehash:
         return [path for path, entry in manifest.entries.items() if not intact(path, entry)]

@@ -25,7 +25,9 @@ class Meter:
         with self._lock:
             self.moved[source] += size
 
-    def copy(self, source: str, reader: Readable, writer: IO[bytes], size: float = float("inf")) -> int:
+    def copy(
+        self, source: str, reader: Readable, writer: IO[bytes], size: float = float("inf")
+    ) -> int:
         """Up to `size` bytes. Returns how many there were."""
         copied, most = 0, min(_BLOCK, (self.bytes_a_second or float("inf")) / 10 + 1)
         while copied < size and (block := reader.read(int(min(most, size - copied)))):
@@ -38,6 +40,8 @@ class Meter:
     def _pace(self, size: int) -> None:
         if self.bytes_a_second:
             with self._lock:
-                self._free_at = max(self._free_at, time.monotonic() - 0.1) + size / self.bytes_a_second
+                self._free_at = (
+                    max(self._free_at, time.monotonic() - 0.1) + size / self.bytes_a_second
+                )
                 pause = self._free_at - time.monotonic()
             time.sleep(max(pause, 0))

@@ -40,7 +40,8 @@ def inspect(spec: Json, *, look_at_origin: bool, check_mode: bool) -> Json:
     if store.is_foreign() and not store.dest.is_dir():
         raise store.not_ours("it is no folder")
     found: Json = {
-        "held": held and {**held.summary(), "source": held.manifest.source, "damaged": sorted(held.damaged)},
+        "held": held
+        and {**held.summary(), "source": held.manifest.source, "damaged": sorted(held.damaged)},
         "foreign": store.is_foreign(),
         "untidy": bool(store.prunable(spec["keep_versions"]))
         or bool(held and store.current() and held.manifest.access != access),
@@ -105,7 +106,9 @@ def remove(dest: str, *, check_mode: bool) -> Json:
     findings = []
     if store.is_foreign():
         message = f"{dest} was not staged by gpufleet.ops, so it was left alone."
-        findings.append(Finding("dest_not_ours", message, "Remove it yourself if it should go.", "warning"))
+        findings.append(
+            Finding("dest_not_ours", message, "Remove it yourself if it should go.", "warning")
+        )
     if not store.root.is_dir() and not store.current():
         return {"changed": False, "findings": findings}
     if state.is_locked(store.lock):
@@ -131,11 +134,15 @@ def _look_at_origin(spec: Json, store: Store, held: Holding | None, check_mode: 
     plan = origin_of(spec, store, Meter()).plan()
     if not check_mode and not (held and not held.damaged and held.manifest.source == plan.source):
         store.create()
-        state.write_atomically(store.listing, plan.packed(), durable=False)  # spares the worker a second listing
+        state.write_atomically(
+            store.listing, plan.packed(), durable=False
+        )  # spares the worker a second listing
     return {"archive": False, "source": plan.source}
 
 
-def _await(store: Store, job: Job, transfer: str, seconds: float, *, until_exit: bool = False) -> Json:
+def _await(
+    store: Store, job: Job, transfer: str, seconds: float, *, until_exit: bool = False
+) -> Json:
     deadline = time.monotonic() + seconds
     while True:
         running = state.is_locked(store.lock)
@@ -152,8 +159,6 @@ def _await(store: Store, job: Job, transfer: str, seconds: float, *, until_exit:
         time.sleep(0.05)
     if not running and not ended:
         said = last_line(job.log.read_text(errors="replace")) if job.log.exists() else ""
-        message = (
-            f"The transfer to {store.dest} died: {said or 'it was killed, or the host rebooted'}. Nothing was changed."
-        )
+        message = f"The transfer to {store.dest} died: {said or 'it was killed, or the host rebooted'}. Nothing was changed."
         raise FleetError("transfer_died", message, "Run again; it resumes.")
     return {**status, "running": running}

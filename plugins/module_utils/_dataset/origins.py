@@ -38,14 +38,20 @@ class Origin(Protocol):
 
 def is_archive(spec: Json) -> bool:
     if spec["kind"] == "path":
-        return any(unless_stalled(map(os.path.isfile, [spec["src"]]), spec["src"], spec["stall_timeout"]))
+        return any(
+            unless_stalled(map(os.path.isfile, [spec["src"]]), spec["src"], spec["stall_timeout"])
+        )
     return spec["kind"] in ("http", "controller")
 
 
 def origin_of(spec: Json, store: Store, meter: Meter) -> Origin:
     if is_archive(spec):
         return Archive(spec, store, meter)
-    return Bucket(spec, meter) if spec["kind"] == "s3" else Folder(Path(spec["src"]), meter, spec["stall_timeout"])
+    return (
+        Bucket(spec, meter)
+        if spec["kind"] == "s3"
+        else Folder(Path(spec["src"]), meter, spec["stall_timeout"])
+    )
 
 
 def folder_plan(folder: Path) -> Plan:
@@ -55,11 +61,17 @@ def folder_plan(folder: Path) -> Plan:
 def _items_in(folder: Path) -> Iterator[tuple[str, Item]]:
     """Links to files count as files."""
     if not folder.is_dir():
-        raise FleetError("origin_failed", f"There is no file or folder {folder}.", "Check src, and that it is mounted.")
+        raise FleetError(
+            "origin_failed",
+            f"There is no file or folder {folder}.",
+            "Check src, and that it is mounted.",
+        )
     for path, _status in walk(folder):
         if not (folder / path).is_file():
             raise FleetError(
-                "unsafe_name", f"{folder / path} is neither a file nor a link to one.", "Remove or replace it."
+                "unsafe_name",
+                f"{folder / path} is neither a file nor a link to one.",
+                "Remove or replace it.",
             )
         stat = (folder / path).stat()
         yield path, Item(stat.st_size, _time_tag(stat.st_mtime_ns, str(folder)))
@@ -78,7 +90,9 @@ def changed_meanwhile(source: str) -> FleetError:
 def archive_source(spec: Json) -> str:
     """Names what an archive unpacks to, without opening it."""
     stat = None if spec["checksum"] else os.stat(spec["src"])
-    identity = f"{stat.st_size} {_time_tag(stat.st_mtime_ns, spec['src'])}" if stat else spec["checksum"]
+    identity = (
+        f"{stat.st_size} {_time_tag(stat.st_mtime_ns, spec['src'])}" if stat else spec["checksum"]
+    )
     return f"archive {identity}{'' if spec['strip_top_folder'] else ' unstripped'}"
 
 
@@ -88,15 +102,22 @@ class Folder:
 
     def plan(self) -> Plan:
         name = str(self._folder)
-        return Plan.of_listing(dict(unless_stalled(_items_in(self._folder), name, self._timeout)), name)
+        return Plan.of_listing(
+            dict(unless_stalled(_items_in(self._folder), name, self._timeout)), name
+        )
 
     def fetch(self, paths: list[str], incoming: Incoming) -> Iterator[str]:
         copied = self._copy(paths, incoming)
-        return unless_stalled(copied, str(self._folder), self._timeout, lambda: self._meter.moved["origin"])
+        return unless_stalled(
+            copied, str(self._folder), self._timeout, lambda: self._meter.moved["origin"]
+        )
 
     def _copy(self, paths: list[str], incoming: Incoming) -> Iterator[str]:
         def copy(path: str) -> str:
-            with open(self._folder / path, "rb") as source, arriving(incoming.place_for(path)) as file:
+            with (
+                open(self._folder / path, "rb") as source,
+                arriving(incoming.place_for(path)) as file,
+            ):
                 self._meter.copy("origin", source, file)
             return path
 
@@ -106,7 +127,12 @@ class Folder:
 
 class Bucket:
     def __init__(self, spec: Json, meter: Meter) -> None:
-        self._url, self._s3, self._meter, self._timeout = spec["src"], spec["s3"], meter, spec["stall_timeout"]
+        self._url, self._s3, self._meter, self._timeout = (
+            spec["src"],
+            spec["s3"],
+            meter,
+            spec["stall_timeout"],
+        )
         self._remote = ":s3:" + spec["src"][len("s3://") :].rstrip("/") + "/"
 
     def plan(self) -> Plan:
@@ -148,7 +174,9 @@ class Bucket:
                 authority.write(s3["ca_cert"])
                 authority.flush()
                 flags.append(f"--ca-cert={authority.name}")
-            yield Rclone({f"RCLONE_S3_{key}": value for key, value in settings.items() if value}, flags)
+            yield Rclone(
+                {f"RCLONE_S3_{key}": value for key, value in settings.items() if value}, flags
+            )
 
 
 class Archive:
@@ -156,13 +184,17 @@ class Archive:
 
     def __init__(self, spec: Json, store: Store, meter: Meter) -> None:
         self._spec, self._store, self._meter = spec, store, meter
-        self._require_room = partial(disk.require_room, store.root, min_free_percent=spec["min_free_percent"])
+        self._require_room = partial(
+            disk.require_room, store.root, min_free_percent=spec["min_free_percent"]
+        )
         self._tree: Path | None = None
         self._source = ""
 
     def plan(self) -> Plan:
         tree = self._unpacked()
-        items = {path: Item(stat.st_size, "", file_hashes(tree / path)[0]) for path, stat in walk(tree)}
+        items = {
+            path: Item(stat.st_size, "", file_hashes(tree / path)[0]) for path, stat in walk(tree)
+        }
         return Plan(self._source, Plan.of_listing(items, shown(self._spec["src"])).items)
 
     def fetch(self, paths: list[str], incoming: Incoming) -> Iterator[str]:
@@ -177,7 +209,10 @@ class Archive:
             tree = self._store.incoming / "unpacked"
             self._store.incoming.mkdir(exist_ok=True)
             shutil.rmtree(tree, ignore_errors=True)
-            self._source, stamp = self._spec.get("source") or archive_source(self._spec), self._stamp()
+            self._source, stamp = (
+                self._spec.get("source") or archive_source(self._spec),
+                self._stamp(),
+            )
             unpack(self._archive(), tree, shown(self._spec["src"]), self._require_room)
             if self._stamp() != stamp:
                 raise changed_meanwhile(self._spec["src"])
@@ -195,10 +230,16 @@ class Archive:
         spec = self._spec
         if spec["kind"] == "http":
             return self._downloaded()
-        archive = self._store.upload_of(spec["source"]) if spec["kind"] == "controller" else Path(spec["src"])
+        archive = (
+            self._store.upload_of(spec["source"])
+            if spec["kind"] == "controller"
+            else Path(spec["src"])
+        )
         if spec["kind"] == "controller" and not archive.exists():
             raise FleetError(
-                "upload_needed", "Neither a peer nor the controller has given this host the dataset.", "Run again."
+                "upload_needed",
+                "Neither a peer nor the controller has given this host the dataset.",
+                "Run again.",
             )
         self._meter.add("origin", archive.stat().st_size)
         self._check(archive, spec["src"])
@@ -211,7 +252,9 @@ class Archive:
             # What an earlier try left may be what is wrong, so that earns a second one.
             for _attempt in range(2 if archive.exists() and archive.stat().st_size else 1):
                 try:
-                    download(url, archive, self._meter, self._spec["stall_timeout"], self._require_room)
+                    download(
+                        url, archive, self._meter, self._spec["stall_timeout"], self._require_room
+                    )
                     self._check(archive, shown(url))
                 except FleetError as error:
                     faults.append(error)
@@ -220,7 +263,9 @@ class Archive:
                     archive.unlink()
                 else:
                     return archive
-        raise next((each for each in reversed(faults) if each.finding.code != "origin_failed"), faults[0])
+        raise next(
+            (each for each in reversed(faults) if each.finding.code != "origin_failed"), faults[0]
+        )
 
     def _check(self, archive: Path, name: str) -> None:
         if self._spec["checksum"]:

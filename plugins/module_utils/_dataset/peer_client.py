@@ -22,7 +22,13 @@ STREAMS = 4
 _SILENCE = 15
 _PEER_FAULTS = (OSError, EOFError, ValueError, TypeError, zlib.error, http.client.HTTPException)
 # Asking the origin again would only give the same answer.
-_FINAL = ("checksum_mismatch", "archive_unsafe", "archive_unreadable", "origin_empty", "unsafe_name")
+_FINAL = (
+    "checksum_mismatch",
+    "archive_unsafe",
+    "archive_unreadable",
+    "origin_empty",
+    "unsafe_name",
+)
 
 
 class Peers:
@@ -65,7 +71,10 @@ class Peers:
 
     def say_finished(self) -> None:
         def tell(peer: str) -> None:
-            with suppress(*_PEER_FAULTS), self._ask(peer, "/finished", self._swarm["me"], patient=False):
+            with (
+                suppress(*_PEER_FAULTS),
+                self._ask(peer, "/finished", self._swarm["me"], patient=False),
+            ):
                 pass
 
         with ThreadPoolExecutor(16) as threads:
@@ -81,12 +90,16 @@ class Peers:
             self._lost.add(peer)
 
     @contextmanager
-    def _ask(self, peer: str, path: str, body: object, *, patient: bool = True) -> Iterator[http.client.HTTPResponse]:
+    def _ask(
+        self, peer: str, path: str, body: object, *, patient: bool = True
+    ) -> Iterator[http.client.HTTPResponse]:
         headers = {"Authorization": f"Bearer {self._swarm['secret']}"}
         while peer not in self._lost:
             expected_later = patient and self._may_yet_start()
             address, timeout = self._swarm["addresses"][peer], _SILENCE if patient else 2
-            with closing(http.client.HTTPConnection(address, self._swarm["port"], timeout=timeout)) as connection:
+            with closing(
+                http.client.HTTPConnection(address, self._swarm["port"], timeout=timeout)
+            ) as connection:
                 try:
                     connection.request("POST", path, json.dumps(body).encode(), headers)
                 except ConnectionRefusedError:

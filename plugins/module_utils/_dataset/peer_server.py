@@ -92,7 +92,9 @@ class _Handler(BaseHTTPRequestHandler):
             elif shelf.plan:
                 self._answer(HTTPStatus.OK, shelf.packed_plan())
             else:
-                self._answer(HTTPStatus.GONE, json.dumps(shelf.failure and asdict(shelf.failure)).encode())
+                self._answer(
+                    HTTPStatus.GONE, json.dumps(shelf.failure and asdict(shelf.failure)).encode()
+                )
 
     def _send_files(self, paths: list[str]) -> None:
         """For each path in turn, a line with its hash and then its content, or an empty line."""
@@ -103,7 +105,9 @@ class _Handler(BaseHTTPRequestHandler):
             if (entry := shelf.files.get(path)) is None:
                 self.wfile.write(b"\n")
                 continue
-            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=shelf.folder), "rb") as file:
+            with open(
+                os.open(path, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=shelf.folder), "rb"
+            ) as file:
                 self.wfile.write(f"{entry.sha256}\n".encode())
                 if entry.size and self.connection.sendfile(file, 0, entry.size) != entry.size:
                     return

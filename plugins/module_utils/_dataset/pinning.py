@@ -21,7 +21,11 @@ def pinned(text: str, pins: dict[str, str]) -> str:
     def pin(match: re.Match[str]) -> str:
         path = PurePosixPath(match[0])
         for dest in (str(each) for each in (path, *path.parents) if each.name):
-            if not os.path.isdir(pins.get(dest, "")) and os.path.islink(dest) and (version := Store(dest).current()):
+            if (
+                not os.path.isdir(pins.get(dest, ""))
+                and os.path.islink(dest)
+                and (version := Store(dest).current())
+            ):
                 pins[dest] = str(version)
             if dest in pins and match[0].startswith(dest):
                 return pins[dest] + match[0][len(dest) :]

@@ -37,15 +37,25 @@ class Plan:
         for path in self.items:
             if "\0" in path or not {"", ".", ".."}.isdisjoint(path.split("/")):
                 message = f"The name {path!r} cannot be a file inside dest."
-                raise FleetError("unsafe_name", message, "Rename it at the source, to a plain relative path.")
+                raise FleetError(
+                    "unsafe_name", message, "Rename it at the source, to a plain relative path."
+                )
 
     @classmethod
     def of_listing(cls, items: dict[str, Item], origin: str) -> Plan:
         if not items:
-            raise FleetError("origin_empty", f"{origin} holds no files.", "Check src; it must name a whole folder.")
+            raise FleetError(
+                "origin_empty",
+                f"{origin} holds no files.",
+                "Check src; it must name a whole folder.",
+            )
         if len(items) > MOST_FILES:
             message = f"{origin} holds {len(items):,} files, and a dataset may have {MOST_FILES:,}."
-            raise FleetError("too_large", message, "Pack it into shards, or stage its folders as several datasets.")
+            raise FleetError(
+                "too_large",
+                message,
+                "Pack it into shards, or stage its folders as several datasets.",
+            )
         listing = hashlib.sha256()
         for path in sorted(items):
             listing.update(json.dumps([path, items[path].size, items[path].tag]).encode())
@@ -54,7 +64,11 @@ class Plan:
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> Plan:
         return cls(
-            manifest.source, {path: Item(each.size, each.tag, each.sha256) for path, each in manifest.entries.items()}
+            manifest.source,
+            {
+                path: Item(each.size, each.tag, each.sha256)
+                for path, each in manifest.entries.items()
+            },
         )
 
     @classmethod
@@ -74,7 +88,9 @@ class Plan:
         """Every node works out the same even split by itself: the largest file left goes to the least loaded."""
         shares: dict[str, list[str]] = {owner: [] for owner in owners}
         loads = [(0, owner) for owner in sorted(owners)]
-        for path in sorted(self.items, key=lambda path: (-self.items[path].size, path)) if owners else []:
+        for path in (
+            sorted(self.items, key=lambda path: (-self.items[path].size, path)) if owners else []
+        ):
             load, owner = loads[0]
             shares[owner].append(path)
             heapq.heapreplace(loads, (load + self.items[path].size + _FILE_COST, owner))

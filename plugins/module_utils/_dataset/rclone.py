@@ -17,7 +17,10 @@ from .._common.processes import die_with_parent
 from .meter import Meter
 
 SHIPPED = "~/.local/share/gpufleet/bin/rclone"  # where the controller puts its own
-_OLDEST = (1, 63)  # earlier ones write large files in place too, so one of the right size may be half there
+_OLDEST = (
+    1,
+    63,
+)  # earlier ones write large files in place too, so one of the right size may be half there
 
 # With small files, most of the time goes to what is done for each. So: no request for its size, which only serves to
 # fetch a large one in parts; no rename, as one written front to back is whole when its size is right; few collections.
@@ -31,19 +34,30 @@ _SMALL_FILE_FLAGS = (
 )
 _SMALL_FILE_RUNTIME = {"GOGC": "off", "GOMEMLIMIT": "80MiB"}
 # Large ones come in parts, and only as many at once as there are cores, so that some are hashed while others arrive.
-_LARGE_FILE_FLAGS = (f"--transfers={min(max(os.cpu_count() or 0, 2), 16)}", "--multi-thread-cutoff=64M")
+_LARGE_FILE_FLAGS = (
+    f"--transfers={min(max(os.cpu_count() or 0, 2), 16)}",
+    "--multi-thread-cutoff=64M",
+)
 
 # rclone shows control characters, and names that are only dots, as look-alikes. A real look-alike gets a quote first.
 _QUOTE = "\u201b"
-_LOOK_ALIKES = {**{chr(0x2400 + code): chr(code) for code in range(32)}, "\u2421": "\x7f", "\uff0f": "/"}
+_LOOK_ALIKES = {
+    **{chr(0x2400 + code): chr(code) for code in range(32)},
+    "\u2421": "\x7f",
+    "\uff0f": "/",
+}
 _SHOWN = re.compile(f"{_QUOTE}(.)|([{''.join(_LOOK_ALIKES)}])")
 
 
 def find() -> str | None:
     for program in filter(None, map(shutil.which, (os.path.expanduser(SHIPPED), "rclone"))):
         with suppress(OSError):  # built for another processor
-            said = subprocess.run([program, "version"], capture_output=True, text=True, check=False).stdout
-            if (version := re.match(r"rclone v(\d+)\.(\d+)", said)) and tuple(map(int, version.groups())) >= _OLDEST:
+            said = subprocess.run(
+                [program, "version"], capture_output=True, text=True, check=False
+            ).stdout
+            if (version := re.match(r"rclone v(\d+)\.(\d+)", said)) and tuple(
+                map(int, version.groups())
+            ) >= _OLDEST:
                 return program
     return None
 
@@ -54,7 +68,9 @@ def real_name(shown: str) -> str:
 
 def shown_name(name: str) -> str:
     quoted = re.sub(f"[{_QUOTE}{''.join(_LOOK_ALIKES)}]", lambda match: _QUOTE + match[0], name)
-    return quoted.translate({ord(real): shown for shown, real in _LOOK_ALIKES.items() if real != "/"})
+    return quoted.translate(
+        {ord(real): shown for shown, real in _LOOK_ALIKES.items() if real != "/"}
+    )
 
 
 class Rclone:
@@ -62,7 +78,9 @@ class Rclone:
         program = find()
         if not program:
             raise FleetError(
-                "rclone_missing", "This host has no rclone that it can run.", "Set rclone to one for its processor."
+                "rclone_missing",
+                "This host has no rclone that it can run.",
+                "Set rclone to one for its processor.",
             )
         self._command = [
             program,
@@ -72,23 +90,41 @@ class Rclone:
             "--low-level-retries=3",
             "--use-json-log",
         ]
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith("RCLONE_")}
+        inherited = {
+            key: value for key, value in os.environ.items() if not key.startswith("RCLONE_")
+        }
         self._environment = {**inherited, "RCLONE_CONFIG": os.devnull, **settings}
 
     def files(self, remote: str) -> Iterator[Json]:
-        return self._run("lsjson", remote, "--recursive", "--files-only", "--no-mimetype", "--hash-type=md5")
+        return self._run(
+            "lsjson", remote, "--recursive", "--files-only", "--no-mimetype", "--hash-type=md5"
+        )
 
-    def copy(self, remote: str, paths: list[str], target: Path, meter: Meter, *, small: bool) -> Iterator[str]:
+    def copy(
+        self, remote: str, paths: list[str], target: Path, meter: Meter, *, small: bool
+    ) -> Iterator[str]:
         """Yields each file as soon as it is whole. Its hash is the caller's to check."""
         limit = [f"--bwlimit={meter.bytes_a_second / 1024:.1f}k"] if meter.bytes_a_second else []
         counted = 0
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="surrogateescape") as listed:
             listed.writelines(f"{shown_name(path)}\n" for path in paths)
             listed.flush()
-            choice = [f"--files-from-raw={listed.name}", "--no-traverse", "--no-check-dest", "--ignore-checksum"]
+            choice = [
+                f"--files-from-raw={listed.name}",
+                "--no-traverse",
+                "--no-check-dest",
+                "--ignore-checksum",
+            ]
             pace = ["--checkers=32", "--stats=1s", "--verbose", *limit]
-            flags = ["--local-encoding=Slash,Dot", *choice, *pace, *(_SMALL_FILE_FLAGS if small else _LARGE_FILE_FLAGS)]
-            for entry in self._run("copy", remote, str(target), *flags, **(_SMALL_FILE_RUNTIME if small else {})):
+            flags = [
+                "--local-encoding=Slash,Dot",
+                *choice,
+                *pace,
+                *(_SMALL_FILE_FLAGS if small else _LARGE_FILE_FLAGS),
+            ]
+            for entry in self._run(
+                "copy", remote, str(target), *flags, **(_SMALL_FILE_RUNTIME if small else {})
+            ):
                 if "stats" in entry:
                     meter.add("origin", entry["stats"]["bytes"] - counted)
                     counted = entry["stats"]["bytes"]
@@ -109,7 +145,11 @@ class Rclone:
         ) as rclone:
             try:
                 for line in rclone.stdout or ():
-                    entry = json.loads(line.rstrip(",\n")) if line.startswith("{") else {"level": "", "msg": line}
+                    entry = (
+                        json.loads(line.rstrip(",\n"))
+                        if line.startswith("{")
+                        else {"level": "", "msg": line}
+                    )
                     if entry.get("level") in ("error", "critical"):
                         complaint = complaint or entry["msg"]
                     elif "Path" in entry or "stats" in entry or "object" in entry:
@@ -120,12 +160,18 @@ class Rclone:
                 rclone.kill()
                 raise
         if rclone.returncode:
-            raise _failure(arguments[1].replace(":s3:", "s3://"), complaint or last, rclone.returncode)
+            raise _failure(
+                arguments[1].replace(":s3:", "s3://"), complaint or last, rclone.returncode
+            )
 
 
 def _failure(remote: str, said: str, exit_code: int) -> FleetError:
     said = " ".join(said.split())[-400:] or f"it exited with {exit_code}"
     if re.search("no space left|remaining disk space|quota exceeded", said):
-        return FleetError("no_space", f"The disk filled up during the transfer: {said}", "Free some, and run again.")
+        return FleetError(
+            "no_space",
+            f"The disk filled up during the transfer: {said}",
+            "Free some, and run again.",
+        )
     fix = "Check src, the s3 endpoint and its keys, and that this host reaches the endpoint. A new run resumes."
     return FleetError("origin_failed", f"rclone could not read {remote}: {said}", fix)

@@ -38,7 +38,9 @@ def unless_stalled(
             if progress() != before:
                 continue
             message = f"{what} has not answered for {seconds:g} s."
-            raise FleetError("origin_failed", message, "Check its mount and server. A new run resumes.") from None
+            raise FleetError(
+                "origin_failed", message, "Check its mount and server. A new run resumes."
+            ) from None
         if kind == "error":
             raise value
         if kind == "end":

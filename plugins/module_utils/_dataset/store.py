@@ -46,14 +46,18 @@ class Store:
         return target if target and target.parent == self.versions else None
 
     def is_foreign(self) -> bool:
-        return not self.current() and os.path.lexists(self.dest) and not self._dest_is_an_empty_folder()
+        return (
+            not self.current()
+            and os.path.lexists(self.dest)
+            and not self._dest_is_an_empty_folder()
+        )
 
     def tree(self) -> Path | None:
         """The files that `dest` shows, whoever put them there."""
         return self.dest if self.is_foreign() else self.current()
 
     def manifest(self, tree: Path) -> Manifest | None:
-        stored = state.load(self._manifest_path(tree), FORMAT)
+        stored = state.load(self._manifest_path(tree), FORMAT, dict)
         if stored is None:
             return None
         entries = {path: Entry(*entry) for path, entry in stored.pop("files").items()}
@@ -61,7 +65,9 @@ class Store:
 
     def record(self, tree: Path, manifest: Manifest) -> None:
         stored = {"digest": manifest.digest, "source": manifest.source, "access": manifest.access}
-        state.save(self._manifest_path(tree), FORMAT, {**stored, "files": manifest.entries}, mode=0o644)
+        state.save(
+            self._manifest_path(tree), FORMAT, {**stored, "files": manifest.entries}, mode=0o644
+        )
 
     def not_ours(self, difference: str) -> FleetError:
         return FleetError(
@@ -104,9 +110,15 @@ class Store:
 
     def prunable(self, keep: int) -> list[Path]:
         """The versions that are unused, and older than the current one and `keep` before it."""
-        earlier = [each for each in self.versions.glob("*") if each.is_dir() and each != self.current()]
+        earlier = [
+            each for each in self.versions.glob("*") if each.is_dir() and each != self.current()
+        ]
         newest_first = sorted(earlier, key=self._made_at, reverse=True)
-        old = [each for number, each in enumerate(newest_first) if number >= keep or not self._made_at(each)]
+        old = [
+            each
+            for number, each in enumerate(newest_first)
+            if number >= keep or not self._made_at(each)
+        ]
         used = in_use(old)
         return [each for each in old if each not in used]
 
@@ -125,11 +137,17 @@ class Store:
     def _made_at(self, version: Path) -> float:
         """0 for a version that is not worth keeping: a disowned one, or one whose commit was cut short."""
         manifest = self._manifest_path(version)
-        never_linked = self._next.is_symlink() and os.path.basename(os.readlink(self._next)) == version.name
+        never_linked = (
+            self._next.is_symlink() and os.path.basename(os.readlink(self._next)) == version.name
+        )
         return manifest.stat().st_mtime if manifest.exists() and not never_linked else 0
 
     def _manifest_path(self, tree: Path) -> Path:
-        return self.root / "in-place.json" if tree == self.dest else tree.with_name(f"{tree.name}.json")
+        return (
+            self.root / "in-place.json"
+            if tree == self.dest
+            else tree.with_name(f"{tree.name}.json")
+        )
 
     def _dest_is_an_empty_folder(self) -> bool:
         plain = self.dest.is_dir() and not self.dest.is_symlink() and not os.path.ismount(self.dest)

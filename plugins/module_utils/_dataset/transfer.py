@@ -26,7 +26,9 @@ from .store import Store
 
 
 class Transfer:
-    def __init__(self, spec: Json, swarm: Json, store: Store, meter: Meter, peers: Peers, shelf: Shelf) -> None:
+    def __init__(
+        self, spec: Json, swarm: Json, store: Store, meter: Meter, peers: Peers, shelf: Shelf
+    ) -> None:
         self._spec, self._swarm, self._store, self._meter, self._peers, self._shelf = (
             spec,
             swarm,
@@ -37,7 +39,9 @@ class Transfer:
         )
         self._origin = origin_of(spec, store, meter)
         # An archive's checksum is that of the file, and the origin checks it.
-        self._pinned = Checksum.parse(spec["checksum"]) if spec["checksum"] and not is_archive(spec) else None
+        self._pinned = (
+            Checksum.parse(spec["checksum"]) if spec["checksum"] and not is_archive(spec) else None
+        )
         self._plan_is_the_origins = False
 
     def run(self, known_damage: list[str]) -> Json:
@@ -85,10 +89,15 @@ class Transfer:
         manifest = incoming.finish(access)
         if before and not before.damaged and manifest.digest == before.manifest.digest:
             entries = {
-                path: entry._replace(tag=plan.items[path].tag) for path, entry in before.manifest.entries.items()
+                path: entry._replace(tag=plan.items[path].tag)
+                for path, entry in before.manifest.entries.items()
             }
-            self._store.record(before.tree, replace(before.manifest, source=plan.source, entries=entries))
-            self._shelf.offer_files(before.tree, entries)  # peers may still be asking, and the incoming tree goes
+            self._store.record(
+                before.tree, replace(before.manifest, source=plan.source, entries=entries)
+            )
+            self._shelf.offer_files(
+                before.tree, entries
+            )  # peers may still be asking, and the incoming tree goes
         else:
             self._store.commit(incoming.root, manifest)
             if before and before.damaged:
@@ -96,19 +105,27 @@ class Transfer:
 
     def _make_room(self, incoming: Incoming) -> int:
         """For the files that are missing. Returns their size."""
-        sizes = {path: incoming.plan.items[path].size for path in incoming.missing(incoming.plan.items)}
-        disk.require_room(self._store.root, disk.with_folders(sizes), self._spec["min_free_percent"])
+        sizes = {
+            path: incoming.plan.items[path].size for path in incoming.missing(incoming.plan.items)
+        }
+        disk.require_room(
+            self._store.root, disk.with_folders(sizes), self._spec["min_free_percent"]
+        )
         return sum(sizes.values())
 
     def _fill(self, incoming: Incoming) -> None:
         items, me = incoming.plan.items, self._swarm["me"]
-        if not (self._plan_is_the_origins and is_archive(self._spec)):  # that is on the disk already
+        if not (
+            self._plan_is_the_origins and is_archive(self._spec)
+        ):  # that is on the disk already
             self._meter.expected = self._make_room(incoming)
         shares = incoming.plan.shares(self._swarm["owners"])
         self._from_upstream(shares.get(me, []), incoming)
         self._shelf.offer_files(incoming.root, incoming.have)
         # Each node starts with the one after it, so that none is asked by all at once.
-        others = sorted((owner for owner in shares if owner != me), key=lambda owner: (owner < me, owner))
+        others = sorted(
+            (owner for owner in shares if owner != me), key=lambda owner: (owner < me, owner)
+        )
         self._from_peers([(owner, shares[owner]) for owner in others], incoming)
         self._from_upstream(list(items), incoming)
 
@@ -118,28 +135,41 @@ class Transfer:
             first = self._swarm["needy"].index(self._swarm["me"]) + turn
             missing = incoming.missing(paths)
             self._from_peers(
-                [(holders[(first + n) % len(holders)], missing[n::STREAMS]) for n in range(STREAMS)], incoming
+                [
+                    (holders[(first + n) % len(holders)], missing[n::STREAMS])
+                    for n in range(STREAMS)
+                ],
+                incoming,
             )
         self._from_origin(incoming.missing(paths), incoming)
 
     def _from_peers(self, requests: list[tuple[str, list[str]]], incoming: Incoming) -> None:
         with ThreadPoolExecutor(STREAMS) as threads:
-            list(threads.map(lambda each: self._peers.fetch(each[0], incoming.missing(each[1]), incoming), requests))
+            list(
+                threads.map(
+                    lambda each: self._peers.fetch(each[0], incoming.missing(each[1]), incoming),
+                    requests,
+                )
+            )
 
     def _from_origin(self, paths: list[str], incoming: Incoming) -> None:
         if not paths:
             return
-        incoming.accept_all(self._origin.fetch(paths, incoming), from_origin=True, skip_md5=bool(self._pinned))
+        incoming.accept_all(
+            self._origin.fetch(paths, incoming), from_origin=True, skip_md5=bool(self._pinned)
+        )
         items, wrong = incoming.plan.items, incoming.missing(paths)
         # A file without a hash could have been replaced by one of the same size.
-        if not wrong and not self._pinned and (blind := [p for p in paths if not (items[p].md5 or items[p].sha256)]):
+        if (
+            not wrong
+            and not self._pinned
+            and (blind := [p for p in paths if not (items[p].md5 or items[p].sha256)])
+        ):
             now = self._origin.plan().items
             wrong = [path for path in blind if now.get(path) != items[path]]
             incoming.drop(wrong)
         if wrong:
-            message = (
-                f"{shown(self._spec['src'])} changed during the copy, or {some(map(repr, wrong), 3)} arrived damaged."
-            )
+            message = f"{shown(self._spec['src'])} changed during the copy, or {some(map(repr, wrong), 3)} arrived damaged."
             fix = "Run again once it is at rest. If its bucket is encrypted with KMS, set s3.etag_is_md5 to false."
             raise FleetError("origin_changed", f"{message} Nothing was changed.", fix)
 
@@ -148,18 +178,30 @@ class Transfer:
         dest = self._store.dest
         self._shelf.offer_files(self._store.root, {})
         found = dict(walk(dest)) if dest.is_dir() else {}
-        if differing := sorted(path for path in {*found, *plan.items} if not _same_size(found, plan, path)):
+        if differing := sorted(
+            path for path in {*found, *plan.items} if not _same_size(found, plan, path)
+        ):
             raise self._store.not_ours(
                 f"{count(len(differing), 'file')} missing, extra or different, as {differing[0]!r}"
             )
-        blind = [] if self._pinned else [path for path, item in plan.items.items() if not (item.sha256 or item.md5)]
+        blind = (
+            []
+            if self._pinned
+            else [path for path, item in plan.items.items() if not (item.sha256 or item.md5)]
+        )
         reference = Incoming(self._store.incoming, plan)
-        disk.require_room(self._store.root, [plan.items[path].size for path in blind], self._spec["min_free_percent"])
+        disk.require_room(
+            self._store.root,
+            [plan.items[path].size for path in blind],
+            self._spec["min_free_percent"],
+        )
         self._from_origin(blind, reference)
         entries = {}
         for path, item in plan.items.items():
             sha256, md5 = file_hashes(dest / path, ("sha256", "md5"))
-            expected = item.sha256 or (reference.have[path].sha256 if path in reference.have else sha256)
+            expected = item.sha256 or (
+                reference.have[path].sha256 if path in reference.have else sha256
+            )
             if sha256 != expected or (item.md5 or md5) != md5:
                 raise self._store.not_ours(f"{path!r} differs")
             entries[path] = Entry(item.size, sha256, found[path].st_mtime_ns, item.tag)
@@ -176,7 +218,9 @@ class Transfer:
         store, tree = self._store, self._store.tree()
         manifest = store.manifest(tree) if tree else None
         if not tree or not manifest:
-            raise FleetError("dest_changed", f"{store.dest} was removed while it was being staged.", "Run again.")
+            raise FleetError(
+                "dest_changed", f"{store.dest} was removed while it was being staged.", "Run again."
+            )
         ours = tree != store.dest
         changed = ours and (before is None or before.tree != tree)
         if ours and manifest.access != access:
@@ -184,7 +228,10 @@ class Transfer:
             store.record(tree, replace(manifest, access=access))
             changed = True
         pruned = store.prune(self._spec["keep_versions"])
-        return {**Holding(tree, manifest, frozenset()).summary(), "changed": changed or bool(pruned)}
+        return {
+            **Holding(tree, manifest, frozenset()).summary(),
+            "changed": changed or bool(pruned),
+        }
 
 
 def _same_size(found: dict[str, os.stat_result], plan: Plan, path: str) -> bool:

@@ -31,18 +31,28 @@ def main() -> None:
 class Worker:
     def __init__(self, spec: Json, swarm: Json) -> None:
         self._spec, self._swarm, self._id = spec, swarm, swarm["id"]
-        self._job, self._meter, self._shelf = Job(spec["dest"]), Meter(spec["max_rate_gbit"]), Shelf()
+        self._job, self._meter, self._shelf = (
+            Job(spec["dest"]),
+            Meter(spec["max_rate_gbit"]),
+            Shelf(),
+        )
         self._outcome: Json = {}
         self._serving = False
         self._reporting = threading.Lock()
 
     def run(self, known_damage: list[str]) -> None:
         swarm, shelf = self._swarm, self._shelf
-        peers = Peers(swarm, self._meter, lambda: not self._orders().get("all_started") and self._controller_lives())
+        peers = Peers(
+            swarm,
+            self._meter,
+            lambda: not self._orders().get("all_started") and self._controller_lives(),
+        )
         self._serving = self._serve()
         threading.Thread(target=self._keep_reporting, daemon=True).start()
         try:
-            transfer = Transfer(self._spec, swarm, Store(self._spec["dest"]), self._meter, peers, shelf)
+            transfer = Transfer(
+                self._spec, swarm, Store(self._spec["dest"]), self._meter, peers, shelf
+            )
             self._outcome = {"result": transfer.run(known_damage)}
         except (FleetError, OSError) as error:
             failure = error.finding if isinstance(error, FleetError) else _finding(error)
@@ -52,7 +62,11 @@ class Worker:
         if swarm["me"] in swarm["needy"]:
             peers.say_finished()
         awaited = set(swarm["needy"]) - {swarm["me"]}
-        while self._serving and not awaited <= shelf.finished_peers and not self._orders().get("finish"):
+        while (
+            self._serving
+            and not awaited <= shelf.finished_peers
+            and not self._orders().get("finish")
+        ):
             if not self._controller_lives() and time.monotonic() - shelf.asked_at > LEASE:
                 break
             time.sleep(0.1)
@@ -62,7 +76,9 @@ class Worker:
         if len(swarm["addresses"]) < 2:
             return False
         try:
-            server = PeerServer(swarm["addresses"][swarm["me"]], swarm["port"], swarm["secret"], self._shelf)
+            server = PeerServer(
+                swarm["addresses"][swarm["me"]], swarm["port"], swarm["secret"], self._shelf
+            )
         except OSError:  # the others then fetch this node's share from upstream
             return False
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -95,5 +111,11 @@ class Worker:
 
 def _finding(error: OSError) -> Finding:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return Finding("no_space", "The disk filled up during the transfer.", "Free some, and run again; it resumes.")
-    return Finding("os_error", f"{error}.", "Check the path and its permissions; the task may need become.")
+        return Finding(
+            "no_space",
+            "The disk filled up during the transfer.",
+            "Free some, and run again; it resumes.",
+        )
+    return Finding(
+        "os_error", f"{error}.", "Check the path and its permissions; the task may need become."
+    )

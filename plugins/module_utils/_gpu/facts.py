@@ -40,9 +40,14 @@ def gather(options: Json) -> Hardware:
         if ports and hardware.smi:
             nearness = parse_topology(hardware.smi.ask("topo", "-m").text)["nics"]
     except FleetError as error:
-        unknown = dict.fromkeys(("driver_version", "cuda_version", "driver_in_container", "attached_gpus", "gpus"))
+        unknown = dict.fromkeys(
+            ("driver_version", "cuda_version", "driver_in_container", "attached_gpus", "gpus")
+        )
         hardware = Hardware(unknown, findings=[error.finding])
-    ports = [{**port, "gpu_distance": None, "nearest_gpus": [], **nearness.get(port["name"], {})} for port in ports]
+    ports = [
+        {**port, "gpu_distance": None, "nearest_gpus": [], **nearness.get(port["name"], {})}
+        for port in ports
+    ]
     if options["fabric_ports"] is None:
         fabric = fabric_ports(ports, len(hardware.facts["gpus"] or []))
     else:
@@ -57,7 +62,11 @@ def gather(options: Json) -> Hardware:
 
 
 def as_facts(hardware: Hardware) -> Json:
-    return {"changed": False, "ansible_facts": {"gpufleet": hardware.facts}, "findings": hardware.findings}
+    return {
+        "changed": False,
+        "ansible_facts": {"gpufleet": hardware.facts},
+        "findings": hardware.findings,
+    }
 
 
 def _ask_any(programs: list[Smi]) -> Hardware:
@@ -93,18 +102,29 @@ def _ask(smi: Smi) -> Hardware:
         raise FleetError("no_gpus", "The NVIDIA driver sees no GPU.", NO_GPUS_FIX)
     if answer.exit_code:
         message = f"nvidia-smi answered, but exited with {answer.exit_code}: {_beside_document(answer.text)}"
-        findings.append(Finding("smi_complaint", message, "Run nvidia-smi on the host to see more.", "warning"))
-    return Hardware({**facts, "driver_in_container": smi.in_container}, smi, [*findings, *_gaps(facts["gpus"])])
+        findings.append(
+            Finding("smi_complaint", message, "Run nvidia-smi on the host to see more.", "warning")
+        )
+    return Hardware(
+        {**facts, "driver_in_container": smi.in_container}, smi, [*findings, *_gaps(facts["gpus"])]
+    )
 
 
 def _beside_document(text: str) -> str:
-    return last_line("\n".join(line for line in text.splitlines() if not line.lstrip().startswith("<"))) or "no message"
+    return (
+        last_line(
+            "\n".join(line for line in text.splitlines() if not line.lstrip().startswith("<"))
+        )
+        or "no message"
+    )
 
 
 def _gaps(gpus: list[Json]) -> list[Finding]:
     findings = []
     for gpu in gpus:
-        missing = [name for name in ("name", "uuid", "memory_mib", "mig_enabled") if gpu[name] is None]
+        missing = [
+            name for name in ("name", "uuid", "memory_mib", "mig_enabled") if gpu[name] is None
+        ]
         if any(device["profile"] is None for device in gpu["mig_devices"]):
             missing.append("MIG profile")
         if missing:

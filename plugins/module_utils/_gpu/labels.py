@@ -14,7 +14,30 @@ MIXED = "mixed"
 _BRANDS = {"NVIDIA", "Tesla", "GeForce", "Quadro", "GRID", "Generation", "Edition"}
 _DATA_CENTRE_MODEL = re.compile(r"[A-Z]{1,2}\d{1,3}[A-Z]?")
 # Cards report less than they are sold as: ECC and firmware keep up to a tenth.
-_NOMINAL_GB = (*range(1, 7), 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 141, 144, 180, 186, 192, 288)
+_NOMINAL_GB = (
+    *range(1, 7),
+    8,
+    10,
+    11,
+    12,
+    16,
+    20,
+    24,
+    32,
+    40,
+    48,
+    64,
+    72,
+    80,
+    94,
+    96,
+    141,
+    144,
+    180,
+    186,
+    192,
+    288,
+)
 
 
 def hardware_labels(facts: Json) -> dict[str, str]:
@@ -23,12 +46,19 @@ def hardware_labels(facts: Json) -> dict[str, str]:
         "gpu.vendor": "nvidia",
         "gpu.count": str(len(gpus)),
         "gpu.model": _common(model(gpu["name"]) for gpu in gpus if gpu["name"]),
-        "gpu.mem": _common(f"{nominal_gb(gpu['memory_mib'])}gb" for gpu in gpus if gpu["memory_mib"]),
+        "gpu.mem": _common(
+            f"{nominal_gb(gpu['memory_mib'])}gb" for gpu in gpus if gpu["memory_mib"]
+        ),
         "gpu.mig": _common(
-            "enabled" if gpu["mig_enabled"] else "disabled" for gpu in gpus if gpu["mig_enabled"] is not None
+            "enabled" if gpu["mig_enabled"] else "disabled"
+            for gpu in gpus
+            if gpu["mig_enabled"] is not None
         ),
         "gpu.mig.profile": _common(
-            device["profile"].replace("+", ".") for gpu in gpus for device in gpu["mig_devices"] if device["profile"]
+            device["profile"].replace("+", ".")
+            for gpu in gpus
+            for device in gpu["mig_devices"]
+            if device["profile"]
         ),
         "gpu.rdma": "true" if any(is_active(port) for port in facts.get("nics", [])) else "false",
     }
@@ -48,7 +78,12 @@ def is_fully_read(facts: Json) -> bool:
     """Labels from less than this would replace good ones with gaps."""
     return bool(facts.get("gpus")) and all(
         None
-        not in (gpu["name"], gpu["memory_mib"], gpu["mig_enabled"], *(each["profile"] for each in gpu["mig_devices"]))
+        not in (
+            gpu["name"],
+            gpu["memory_mib"],
+            gpu["mig_enabled"],
+            *(each["profile"] for each in gpu["mig_devices"]),
+        )
         for gpu in facts["gpus"]
     )
 
@@ -77,7 +112,9 @@ def card_and_profile(operator_product: str) -> tuple[str, str | None]:
 
 def nominal_gb(memory_mib: int) -> int:
     reported = memory_mib / 1024
-    return next((size for size in _NOMINAL_GB if 0.9 * size <= reported <= size), math.ceil(reported))
+    return next(
+        (size for size in _NOMINAL_GB if 0.9 * size <= reported <= size), math.ceil(reported)
+    )
 
 
 def _common(values: Iterable[str]) -> str:

@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 from .._common.findings import FleetError
 
-DRIVER_CONTAINER = Path("/run/nvidia/driver")  # where the GPU Operator mounts its driver container's root
+DRIVER_CONTAINER = Path(
+    "/run/nvidia/driver"
+)  # where the GPU Operator mounts its driver container's root
 _OFF_PATH = ("/usr/local/nvidia/bin", "/home/kubernetes/bin/nvidia/bin", "/opt/nvidia/bin")
 
 
@@ -64,7 +66,11 @@ def candidates(path: str | None, timeout: float, container: Path = DRIVER_CONTAI
         found.append(Smi(_in_container(container), timeout, in_container=True))
     if found:
         return found
-    where = f"{path} is not a program" if path else f"nvidia-smi is neither on PATH nor under {container}"
+    where = (
+        f"{path} is not a program"
+        if path
+        else f"nvidia-smi is neither on PATH nor under {container}"
+    )
     raise FleetError(
         "driver_missing",
         f"No NVIDIA driver was found: {where}.",
@@ -76,5 +82,12 @@ def _in_container(root: Path) -> tuple[str, ...]:
     if os.geteuid() == 0:
         return (shutil.which("chroot") or "/usr/sbin/chroot", str(root), "/usr/bin/nvidia-smi")
     # Only this library: the container's whole library path would bring in its libc.
-    libraries = [*root.glob("usr/lib*/libnvidia-ml.so.1"), *root.glob("usr/lib/*-linux-gnu/libnvidia-ml.so.1")]
-    return ("env", *(f"LD_PRELOAD={library}" for library in libraries[-1:]), str(root / "usr/bin/nvidia-smi"))
+    libraries = [
+        *root.glob("usr/lib*/libnvidia-ml.so.1"),
+        *root.glob("usr/lib/*-linux-gnu/libnvidia-ml.so.1"),
+    ]
+    return (
+        "env",
+        *(f"LD_PRELOAD={library}" for library in libraries[-1:]),
+        str(root / "usr/bin/nvidia-smi"),
+    )

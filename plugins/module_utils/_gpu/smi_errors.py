@@ -50,5 +50,5 @@ _KNOWN = (
 def known_error(output: str) -> FleetError | None:
     for pattern, code, fix in _KNOWN:
         if line := re.search(f"^.*(?:{pattern}).*$", output, re.MULTILINE):
-            return FleetError(code, f"nvidia-smi says: {line[0].strip()[:300].rstrip('.')}.", fix)
+            return FleetError(code, f"nvidia-smi says: {line[0].strip()[:300].rstrip('.')}.", fix)  # type: ignore[arg-type]
     return None

@@ -15,8 +15,14 @@ _CELL = re.compile(r"X|NV\d+|PIX|PXB|PHB|NODE|SYS|SOC|C2C")
 def parse_topology(text: str) -> Json:
     """`gpus` is their number; `nics` gives each adapter its `gpu_distance` and `nearest_gpus`."""
     text = _ANSI.sub("", text)
-    names = dict(re.findall(r"(?m)^\s*(NIC\d+): (\S+)", text))  # older drivers put the names in the matrix
-    rows = {words[0]: words[1:] for words in map(str.split, text.splitlines()) if words[1:] and "X" in words[1:]}
+    names = dict(
+        re.findall(r"(?m)^\s*(NIC\d+): (\S+)", text)
+    )  # older drivers put the names in the matrix
+    rows = {
+        words[0]: words[1:]
+        for words in map(str.split, text.splitlines())
+        if words[1:] and "X" in words[1:]
+    }
     rows = {name: cells for name, cells in rows.items() if _CELL.fullmatch(cells[0])}
     gpus = sum(bool(re.fullmatch(r"GPU\d+", name)) for name in rows)
     nics = {}

@@ -28,7 +28,9 @@ _REPAIR_FAILED = (
     "ecc_errors/unrepairable_memory",
 )
 _LISTED_GPU = re.compile(r"GPU \d+: (?P<name>.*) \(UUID: (?P<uuid>[^)]+)\)")
-_LISTED_MIG = re.compile(r"\s+MIG (?P<profile>\S+)\s+Device\s+(?P<index>\d+): \(UUID: (?P<uuid>[^)]+)\)")
+_LISTED_MIG = re.compile(
+    r"\s+MIG (?P<profile>\S+)\s+Device\s+(?P<index>\d+): \(UUID: (?P<uuid>[^)]+)\)"
+)
 
 
 def describe(root: Element, listing: str = "") -> Json:
@@ -37,12 +39,19 @@ def describe(root: Element, listing: str = "") -> Json:
     gpus = root.findall("gpu")
     # By position where that is safe, as a driver may hide UUIDs or give several cards the same.
     by_uuid = {gpu["uuid"]: gpu for gpu in listed}
-    matching = listed if len(listed) == len(gpus) else [by_uuid.get(_text(gpu, "uuid"), {}) for gpu in gpus]
+    matching = (
+        listed
+        if len(listed) == len(gpus)
+        else [by_uuid.get(_text(gpu, "uuid"), {}) for gpu in gpus]
+    )
     return {
         "driver_version": _text(root, "driver_version"),
         "cuda_version": _text(root, "cuda_version"),
         "attached_gpus": _integer(root, "attached_gpus"),
-        "gpus": [_gpu(index, gpu, matching[index].get("mig_devices", [])) for index, gpu in enumerate(gpus)],
+        "gpus": [
+            _gpu(index, gpu, matching[index].get("mig_devices", []))
+            for index, gpu in enumerate(gpus)
+        ],
     }
 
 
@@ -52,7 +61,13 @@ def is_whole(root: Element) -> bool:
 
 
 def gpu_processes(facts: Json) -> list[str]:
-    return sorted({f"{each['name']} (pid {each['pid']})" for gpu in facts["gpus"] or [] for each in gpu["processes"]})
+    return sorted(
+        {
+            f"{each['name']} (pid {each['pid']})"
+            for gpu in facts["gpus"] or []
+            for each in gpu["processes"]
+        }
+    )
 
 
 def parse_listing(listing: str) -> list[Json]:
@@ -97,9 +112,13 @@ def _gpu(index: int, gpu: Element, slices: list[Json]) -> Json:
         "pci_bus_id": gpu.get("id"),
         "vbios": _text(gpu, "vbios_version"),
         "memory_mib": _integer(gpu, "fb_memory_usage/total"),
-        "mig_enabled": None if _ERROR.search(gpu.findtext("mig_mode/current_mig") or "") else mig_enabled,
+        "mig_enabled": None
+        if _ERROR.search(gpu.findtext("mig_mode/current_mig") or "")
+        else mig_enabled,
         "mig_pending": pending is not None and (pending == "Enabled") != mig_enabled,
-        "mig_devices": [_mig_device(device, listed) for device in gpu.findall("mig_devices/mig_device")],
+        "mig_devices": [
+            _mig_device(device, listed) for device in gpu.findall("mig_devices/mig_device")
+        ],
         "processes": [
             {"pid": _integer(process, "pid"), "name": _text(process, "process_name")}
             for process in gpu.findall("processes/process_info")
@@ -116,12 +135,23 @@ def _gpu(index: int, gpu: Element, slices: list[Json]) -> Json:
 
 def _condition(gpu: Element) -> Json:
     reasons = [*gpu.findall("clocks_event_reasons/*"), *gpu.findall("clocks_throttle_reasons/*")]
-    active = [re.sub(r"clocks_\w+?_reason_", "", reason.tag) for reason in reasons if _text(reason, ".") == "Active"]
-    counters = [each for each in gpu.findall("ecc_errors/volatile/*") if "uncorrectable" in each.tag]
-    counts = [_integer(counter, ".") for counter in (*counters, *gpu.findall("ecc_errors/volatile/double_bit/total"))]
+    active = [
+        re.sub(r"clocks_\w+?_reason_", "", reason.tag)
+        for reason in reasons
+        if _text(reason, ".") == "Active"
+    ]
+    counters = [
+        each for each in gpu.findall("ecc_errors/volatile/*") if "uncorrectable" in each.tag
+    ]
+    counts = [
+        _integer(counter, ".")
+        for counter in (*counters, *gpu.findall("ecc_errors/volatile/double_bit/total"))
+    ]
     return {
         "slowdowns": [reason for reason in active if reason.endswith("slowdown")],
-        "ecc_uncorrectable": sum(filter(None, counts)) if any(count is not None for count in counts) else None,
+        "ecc_uncorrectable": sum(filter(None, counts))
+        if any(count is not None for count in counts)
+        else None,
         "memory_repair_pending": _any_yes(gpu, *_REPAIR_PENDING),
         "memory_repair_failed": _any_yes(gpu, *_REPAIR_FAILED),
         "reset_required": bool(
@@ -140,9 +170,14 @@ def _any_yes(gpu: Element, *paths: str) -> bool:
 
 def _watts(gpu: Element, *names: str) -> float | None:
     readings = (
-        _text(gpu, f"{section}/{name}") for name in names for section in ("gpu_power_readings", "power_readings")
+        _text(gpu, f"{section}/{name}")
+        for name in names
+        for section in ("gpu_power_readings", "power_readings")
     )
-    return next((float(watts[0]) for text in readings if (watts := re.match(r"\d+(\.\d+)?", text or ""))), None)
+    return next(
+        (float(watts[0]) for text in readings if (watts := re.match(r"\d+(\.\d+)?", text or ""))),
+        None,
+    )
 
 
 def _mig_device(device: Element, listed: dict[int | None, Json]) -> Json:

@@ -16,7 +16,10 @@ _XML_NAMES = {
     "pci": {"gpu_link_info": "pci_gpu_link_info"},
     "pci_gpu_link_info": {"link_width": "link_widths"},
     "link_widths": {"max": "max_link_width", "current": "current_link_width"},
-    "remapped_rows": {"pending": "remapped_row_pending", "remapping_failure_occurred": "remapped_row_failure"},
+    "remapped_rows": {
+        "pending": "remapped_row_pending",
+        "remapping_failure_occurred": "remapped_row_failure",
+    },
     "retired_pages": {"pending_page_blacklist": "pending_retirement"},
     "process_info": {"process_id": "pid", "name": "process_name"},
 }

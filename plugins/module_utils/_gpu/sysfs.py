@@ -20,7 +20,9 @@ def read(path: Path) -> str | None:
 
 def in_natural_order(folder: Path, pattern: str = "*") -> list[Path]:
     """mlx5_2 before mlx5_10."""
-    return sorted(folder.glob(pattern), key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(10), str(path)))
+    return sorted(
+        folder.glob(pattern), key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(10), str(path))
+    )
 
 
 def rdma_ports(sysfs: Path) -> list[Json]:

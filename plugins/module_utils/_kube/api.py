@@ -25,7 +25,10 @@ _REFUSALS = {
     401: ("api_unauthorized", "Renew the credentials in the kubeconfig."),
     403: ("api_forbidden", "Grant what the message names, or use an account that has it."),
     404: ("api_not_found", "Create it, or correct the name."),
-    409: ("api_conflict", "Someone else changed it. Run again, with adopt: true if your values should win."),
+    409: (
+        "api_conflict",
+        "Someone else changed it. Run again, with adopt: true if your values should win.",
+    ),
     500: ("api_failing", "Check the API server and its admission webhooks, then run again."),
 }
 
@@ -37,7 +40,7 @@ class ApiError(FleetError):
     """The server answered, and said no."""
 
     def __init__(self, status: int, code: str, message: str, fix: str) -> None:
-        super().__init__(code, message, fix)
+        super().__init__(code, message, fix)  # type: ignore[arg-type]
         self.status = status
 
 
@@ -63,7 +66,12 @@ class Api:
             raise
 
     def each(
-        self, kind: Kind, namespace: str | None = None, *, metadata_only: bool = False, **selectors: str
+        self,
+        kind: Kind,
+        namespace: str | None = None,
+        *,
+        metadata_only: bool = False,
+        **selectors: str,
     ) -> Iterator[Json]:
         """Every object of a kind, a page at a time."""
         query: Json = {"limit": _PAGE, **selectors}
@@ -93,15 +101,23 @@ class Api:
         headers = {"Content-Type": "application/apply-patch+yaml"}
         if metadata_only:
             headers["Accept"] = _METADATA_ONLY.replace("List", "")
-            del query["fieldValidation"]  # it parses the body twice, and metadata has no field to misspell
+            del query[
+                "fieldValidation"
+            ]  # it parses the body twice, and metadata has no field to misspell
         return self._json("PATCH", kind, path, query, manifest, headers)
 
     def create(self, kind: Kind, manifest: Json, *, dry_run: bool = False) -> Json | None:
         """None if the name is taken, which the server says only of an object that it found valid."""
-        query = {"fieldManager": MANAGER, "fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
+        query = {
+            "fieldManager": MANAGER,
+            "fieldValidation": "Strict",
+            **({"dryRun": "All"} if dry_run else {}),
+        }
         path = kind.path(manifest["metadata"].get("namespace"))
         try:
-            return self._json("POST", kind, path, query, manifest, {"Content-Type": "application/json"})
+            return self._json(
+                "POST", kind, path, query, manifest, {"Content-Type": "application/json"}
+            )
         except ApiError as error:
             if error.status == 409:
                 return None
@@ -109,11 +125,18 @@ class Api:
 
     def merge(self, kind: Kind, name: str, patch: Json, namespace: str | None = None) -> Json:
         headers = {"Content-Type": "application/merge-patch+json"}
-        return self._json("PATCH", kind, kind.path(namespace, name), {"fieldManager": MANAGER}, patch, headers)
+        return self._json(
+            "PATCH", kind, kind.path(namespace, name), {"fieldManager": MANAGER}, patch, headers
+        )
 
-    def delete(self, kind: Kind, name: str, namespace: str | None = None, *, grace: int | None = None) -> None:
+    def delete(
+        self, kind: Kind, name: str, namespace: str | None = None, *, grace: int | None = None
+    ) -> None:
         """Delete an object and what it owns. It is no fault if it is gone already."""
-        query: Json = {"propagationPolicy": "Background", **({} if grace is None else {"gracePeriodSeconds": grace})}
+        query: Json = {
+            "propagationPolicy": "Background",
+            **({} if grace is None else {"gracePeriodSeconds": grace}),
+        }
         try:
             self._json("DELETE", kind, kind.path(namespace, name), query)
         except ApiError as error:
@@ -121,7 +144,9 @@ class Api:
                 raise
 
     def pod_log(self, name: str, namespace: str, **query: object) -> str:
-        return self._send("GET", POD, f"{POD.path(namespace, name)}/log?{urlencode(query)}").decode(errors="replace")
+        return self._send("GET", POD, f"{POD.path(namespace, name)}/log?{urlencode(query)}").decode(
+            errors="replace"
+        )
 
     def _json(
         self,
@@ -139,7 +164,14 @@ class Api:
             raise self._unreachable("its answer is not JSON") from None
         return answer
 
-    def _send(self, method: str, kind: Kind, path: str, body: Json | None = None, headers: Json | None = None) -> bytes:
+    def _send(
+        self,
+        method: str,
+        kind: Kind,
+        path: str,
+        body: Json | None = None,
+        headers: Json | None = None,
+    ) -> bytes:
         pauses = iter(_RETRY_PAUSES)
         while True:
             response = self._exchange(method, path, body, headers or {})
@@ -155,7 +187,9 @@ class Api:
         import urllib3
 
         # Asked for each time, so that a token from an exec plugin is renewed.
-        credentials = {auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values()}
+        credentials = {
+            auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values()
+        }
         try:
             return self._pool.request(
                 method,
@@ -163,7 +197,9 @@ class Api:
                 body=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
                 headers={"User-Agent": MANAGER, **credentials, **headers},
                 timeout=urllib3.Timeout(connect=5, read=30),
-                retries=urllib3.Retry(1, allowed_methods=None, redirect=0, respect_retry_after_header=False),
+                retries=urllib3.Retry(
+                    1, allowed_methods=None, redirect=0, respect_retry_after_header=False
+                ),
             )
         except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(_root_cause(error)) from error
@@ -181,7 +217,7 @@ def all_if_installed(api: Api, kind: Kind, **query: Any) -> list[Json]:
     try:
         return list(api.each(kind, **query))
     except FleetError as error:
-        if error.finding.code != "crd_missing":
+        if error.finding.code != "crd_missing":  # type: ignore[comparison-overlap]
             raise
         return []
 
@@ -190,7 +226,7 @@ def get_if_installed(api: Api, kind: Kind, name: str, namespace: str | None) -> 
     try:
         return api.get(kind, name, namespace)
     except FleetError as error:
-        if error.finding.code != "crd_missing":
+        if error.finding.code != "crd_missing":  # type: ignore[comparison-overlap]
             raise
         return None
 
@@ -209,14 +245,18 @@ def refusal(kind: Kind, status: int, body: str) -> FleetError:
         said, names_an_object = body.strip()[:300], False
     if status == 404 and kind.install and not names_an_object:
         message = f"The cluster has no CRD {kind.resource} that serves {kind.api_version}."
-        return FleetError("crd_missing", message, kind.install)
+        return FleetError("crd_missing", message, kind.install)  # type: ignore[arg-type]
     reason = status
-    if "denied the request" in said or "failed to create typed patch" in said:  # a verdict, whatever its status
+    if (
+        "denied the request" in said or "failed to create typed patch" in said
+    ):  # a verdict, whatever its status
         reason = 400
     elif status == 429 or status >= 500:
         reason = 500
     code, fix = _REFUSALS.get(reason, _REFUSALS[400])
-    return ApiError(status, code, f"Kubernetes refused a request for {kind.resource} ({status}): {said}.", fix)
+    return ApiError(
+        status, code, f"Kubernetes refused a request for {kind.resource} ({status}): {said}.", fix
+    )
 
 
 def _root_cause(error: BaseException) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any
+from typing import Any, TypedDict
 
 from .._common.findings import FleetError, Json
 from .._common.text import last_line
@@ -12,9 +12,19 @@ from .._common.text import last_line
 CONNECTION_OPTIONS: Json = {"kubeconfig": {"type": "path"}, "context": {"type": "str"}}
 
 
+class ClusterOptions(TypedDict):
+    """The options of the `kubernetes` documentation fragment, which CONNECTION_OPTIONS checks."""
+
+    kubeconfig: str | None
+    context: str | None
+
+
 def load_configuration(kubeconfig: str | None, context: str | None) -> Any:
     try:
-        from kubernetes import client, config  # imported late: it takes half a second, and may be absent
+        from kubernetes import (
+            client,
+            config,
+        )  # imported late: it takes half a second, and may be absent
     except ImportError as error:
         raise FleetError(
             "kube_client_missing",
@@ -39,7 +49,11 @@ def load_configuration(kubeconfig: str | None, context: str | None) -> Any:
             config.load_kube_config(paths, context or None, configuration, persist_config=False)
     except Exception as error:  # a malformed file raises nearly anything
         # Other errors quote the file, which holds credentials.
-        reason = last_line(str(error)) if isinstance(error, config.ConfigException) else "it is not valid"
+        reason = (
+            last_line(str(error))
+            if isinstance(error, config.ConfigException)
+            else "it is not valid"
+        )
         raise FleetError(
             "kubeconfig_invalid",
             f"The kubeconfig {paths} cannot be used: {reason}.",

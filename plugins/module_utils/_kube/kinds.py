@@ -67,7 +67,9 @@ PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses"
 POD_GROUP = Kind("PodGroup", "scheduling.volcano.sh/v1beta1", "podgroups", _VOLCANO)
 QUEUE = Kind("Queue", "scheduling.volcano.sh/v1beta1", "queues", _VOLCANO)
 HYPERNODE = Kind("HyperNode", "topology.volcano.sh/v1alpha1", "hypernodes", _VOLCANO)
-CLUSTER_RUNTIME = Kind("ClusterTrainingRuntime", "trainer.kubeflow.org/v1alpha1", "clustertrainingruntimes", _TRAINER)
+CLUSTER_RUNTIME = Kind(
+    "ClusterTrainingRuntime", "trainer.kubeflow.org/v1alpha1", "clustertrainingruntimes", _TRAINER
+)
 RUNTIME = Kind("TrainingRuntime", "trainer.kubeflow.org/v1alpha1", "trainingruntimes", _TRAINER)
 TRAIN_JOB = Kind("TrainJob", "trainer.kubeflow.org/v1alpha1", "trainjobs", _TRAINER)
 JOB_SET = Kind("JobSet", "jobset.x-k8s.io/v1alpha2", "jobsets", _TRAINER)

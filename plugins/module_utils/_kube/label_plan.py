@@ -21,7 +21,9 @@ _VALUE = re.compile(f"({_NAME})?")
 class LabelPlan:
     before: dict[str, str]  # the labels in question, as they are
     after: dict[str, str]
-    claimed: dict[str, str]  # what to apply: `after`, less the labels that others set to the same value
+    claimed: dict[
+        str, str
+    ]  # what to apply: `after`, less the labels that others set to the same value
     findings: list[Finding]
 
     @property
@@ -37,7 +39,11 @@ def plan_labels(metadata: Json, labels: Json, scope: str, *, adopt: bool) -> Lab
     node, live = metadata["name"], metadata.get("labels") or {}
     ours, theirs = _owners(metadata, manager_of(scope))
     wanted = {str(key): label_text(value) for key, value in labels.items() if value is not None}
-    before = {key: value for key, value in live.items() if key in wanted or (key in ours and key not in theirs)}
+    before = {
+        key: value
+        for key, value in live.items()
+        if key in wanted or (key in ours and key not in theirs)
+    }
     after, claimed, findings = {}, {}, []
     for key, value in wanted.items():
         foreign = key in live and (key in theirs or key not in ours)
@@ -62,7 +68,10 @@ def _owners(metadata: Json, manager: str) -> tuple[set[str], dict[str, str]]:
     ours: set[str] = set()
     theirs: dict[str, str] = {}
     for entry in metadata.get("managedFields") or []:
-        keys = [field[2:] for field in entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:labels", {})]
+        keys = [
+            field[2:]
+            for field in entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:labels", {})
+        ]
         if entry.get("manager") == manager:
             ours.update(keys)
         else:
@@ -76,7 +85,12 @@ def label_text(value: object) -> str:
 
 def _illegal(node: str, key: str, value: str) -> Finding:
     fix = "Use at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end."
-    return Finding("label_illegal", f"{key}={value!r} for {node} is not a legal Kubernetes label.", fix, host=node)
+    return Finding(
+        "label_illegal",
+        f"{key}={value!r} for {node} is not a legal Kubernetes label.",
+        fix,
+        host=node,
+    )
 
 
 def _not_ours(node: str, key: str, seen: str, wanted: str, owner: str) -> Finding:

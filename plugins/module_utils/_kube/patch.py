@@ -24,6 +24,10 @@ def merged(base: Any, patch: Any) -> Any:
 
 
 def _is_keyed(items: Any, key: str) -> bool:
-    if not items or not isinstance(items, list) or not all(isinstance(each, dict) and key in each for each in items):
+    if (
+        not items
+        or not isinstance(items, list)
+        or not all(isinstance(each, dict) and key in each for each in items)
+    ):
         return False
     return len({each[key] for each in items}) == len(items)

@@ -30,27 +30,41 @@ def selects(spec: Json, node: Json) -> bool:
     if any(labels.get(key) != value for key, value in (spec.get("nodeSelector") or {}).items()):
         return False
     terms = required_terms(spec)
-    return terms is None or any(_term_holds(term, labels, node["metadata"]["name"]) for term in terms)
+    return terms is None or any(
+        _term_holds(term, labels, node["metadata"]["name"]) for term in terms
+    )
 
 
 def required_terms(spec: Json) -> list[Json] | None:
     required = (
-        (spec.get("affinity") or {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+        (spec.get("affinity") or {})
+        .get("nodeAffinity", {})
+        .get("requiredDuringSchedulingIgnoredDuringExecution")
     )
     return list(required["nodeSelectorTerms"]) if required else None
 
 
 def selector_holds(selector: Json, labels: Mapping[str, str]) -> bool:
     """A LabelSelector."""
-    exact = all(labels.get(key) == value for key, value in (selector.get("matchLabels") or {}).items())
+    exact = all(
+        labels.get(key) == value for key, value in (selector.get("matchLabels") or {}).items()
+    )
     return exact and all(holds(each, labels) for each in selector.get("matchExpressions") or [])
 
 
 def holds(requirement: Json, labels: Mapping[str, str]) -> bool:
-    operator, value, values = requirement["operator"], labels.get(requirement["key"]), requirement.get("values") or []
+    operator, value, values = (
+        requirement["operator"],
+        labels.get(requirement["key"]),
+        requirement.get("values") or [],
+    )
     if operator in ("Gt", "Lt"):
         try:
-            return int(value or "") > int(values[0]) if operator == "Gt" else int(value or "") < int(values[0])
+            return (
+                int(value or "") > int(values[0])
+                if operator == "Gt"
+                else int(value or "") < int(values[0])
+            )
         except (ValueError, IndexError):
             return False
     truth = {"In": value in values, "NotIn": value not in values, "Exists": value is not None}
@@ -59,8 +73,16 @@ def holds(requirement: Json, labels: Mapping[str, str]) -> bool:
 
 def untolerated(spec: Json, node: Json) -> list[Json]:
     """The taints that keep the pod off."""
-    taints = [each for each in node.get("spec", {}).get("taints") or [] if each["effect"] != "PreferNoSchedule"]
-    return [taint for taint in taints if not any(_tolerates(each, taint) for each in spec.get("tolerations") or [])]
+    taints = [
+        each
+        for each in node.get("spec", {}).get("taints") or []
+        if each["effect"] != "PreferNoSchedule"
+    ]
+    return [
+        taint
+        for taint in taints
+        if not any(_tolerates(each, taint) for each in spec.get("tolerations") or [])
+    ]
 
 
 def is_passing(taint: Json) -> bool:
@@ -70,18 +92,25 @@ def is_passing(taint: Json) -> bool:
 
 def room_for(request: Amounts, room: Amounts) -> int:
     """How many such pods fit."""
-    return max(min(room.get(name, 0) // number for name, number in {**request, **ONE_POD}.items()), 0)
+    return max(
+        min(room.get(name, 0) // number for name, number in {**request, **ONE_POD}.items()), 0
+    )
 
 
 def _term_holds(term: Json, labels: Mapping[str, str], name: str) -> bool:
     on_labels, on_fields = term.get("matchExpressions") or [], term.get("matchFields") or []
     by_name = all(holds(each, {"metadata.name": name}) for each in on_fields)
-    return bool(on_labels or on_fields) and by_name and all(holds(each, labels) for each in on_labels)
+    return (
+        bool(on_labels or on_fields) and by_name and all(holds(each, labels) for each in on_labels)
+    )
 
 
 def _tolerates(toleration: Json, taint: Json) -> bool:
     return (
         toleration.get("effect", "") in ("", taint["effect"])
         and toleration.get("key", "") in ("", taint["key"])
-        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+        and (
+            toleration.get("operator") == "Exists"
+            or toleration.get("value", "") == taint.get("value", "")
+        )
     )

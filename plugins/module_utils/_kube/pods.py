@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import TypedDict
+
 from .._common.findings import Json
+from .._common.foreign import KubeObject
 from .quantity import checked
 
 GPU = "nvidia.com/gpu"
@@ -31,6 +34,28 @@ POD_OPTIONS: Json = {
 }
 
 
+class HostMount(TypedDict):
+    host_path: str
+    mount_path: str
+    read_only: bool
+
+
+class PodOptions(TypedDict):
+    """The options of the `kubernetes.pod` documentation fragment, which POD_OPTIONS checks."""
+
+    image_pull_secrets: list[str]
+    tolerations: list[KubeObject]
+    runtime_class: str | None
+    priority_class: str | None
+    privileged: bool
+    network_attachment: str | None
+    rdma_resource: str
+    rdma_per_node: int | None
+    shm_size: str
+    env: dict[str, object]
+    host_mounts: list[HostMount]
+
+
 def pod_template(options: Json, container: Json, resources: Json, env: Json) -> Json:
     """A template around `container`, from POD_OPTIONS. The user's `env` option wins over `env`."""
     if options["rdma_per_node"]:
@@ -42,19 +67,30 @@ def pod_template(options: Json, container: Json, resources: Json, env: Json) -> 
         "runtimeClassName": options["runtime_class"],
         "priorityClassName": options["priority_class"],
         "imagePullSecrets": [{"name": name} for name in options["image_pull_secrets"]],
-        "tolerations": [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}, *options["tolerations"]],
+        "tolerations": [
+            {"key": GPU, "operator": "Exists", "effect": "NoSchedule"},
+            *options["tolerations"],
+        ],
         "containers": [
             {
                 **container,
-                "env": [{"name": key, "value": literal(value)} for key, value in {**env, **options["env"]}.items()],
+                "env": [
+                    {"name": key, "value": literal(value)}
+                    for key, value in {**env, **options["env"]}.items()
+                ],
                 # Requests too: queues count only those, and a template's limits do not fill them in.
                 "resources": {"requests": quantities, "limits": dict(quantities)},
                 "securityContext": _security_context(options["privileged"]),
             }
         ],
     }
-    template = {"metadata": {"annotations": without_empty(annotations)}, "spec": without_empty(spec)}
-    shared_memory = {"emptyDir": {"medium": "Memory", "sizeLimit": checked(options["shm_size"], "shm_size")}}
+    template = {
+        "metadata": {"annotations": without_empty(annotations)},
+        "spec": without_empty(spec),
+    }
+    shared_memory = {
+        "emptyDir": {"medium": "Memory", "sizeLimit": checked(options["shm_size"], "shm_size")}
+    }
     mount(template, "shm", shared_memory, "/dev/shm", read_only=False)
     for number, each in enumerate(options["host_mounts"]):
         # With a type, a missing dataset stops the pod, where it would otherwise see an empty folder.

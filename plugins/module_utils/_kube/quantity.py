@@ -24,7 +24,9 @@ def amount(quantity: object, name: str = "A resource") -> Decimal:
     parts = _QUANTITY.fullmatch(str(quantity))
     if not parts:
         raise FleetError(
-            "bad_option", f"{name} is {quantity!r}, which is no Kubernetes quantity.", "Write it as 8, 500m or 512Gi."
+            "bad_option",
+            f"{name} is {quantity!r}, which is no Kubernetes quantity.",
+            "Write it as 8, 500m or 512Gi.",
         )
     return Decimal(parts["number"] + (parts["exponent"] or "")) * _UNITS.get(parts["unit"], 1)
 

@@ -19,7 +19,14 @@ OBJECT_OPTIONS: Json = {
 
 
 def reconcile(
-    api: Api, kind: Kind, wanted: Json, live: Json | None, *, adopt: bool, check_mode: bool, filled_in: str = ""
+    api: Api,
+    kind: Kind,
+    wanted: Json,
+    live: Json | None,
+    *,
+    adopt: bool,
+    check_mode: bool,
+    filled_in: str = "",
 ) -> Json:
     """Returns `changed`, `diff` and the `object`. `filled_in` is a field that holds only a controller's default."""
     metadata, wanted = wanted["metadata"], labelled(wanted)
@@ -35,12 +42,20 @@ def reconcile(
     except ApiError as error:
         if error.status != 409:
             raise
-        if not (filled_in and "1 conflict" in error.finding.message and filled_in in error.finding.message):
+        if not (
+            filled_in
+            and "1 conflict" in error.finding.message
+            and filled_in in error.finding.message
+        ):
             message = f"The {kind.name} {metadata['name']} was edited by someone else. {error.finding.message}"
             fix = "Copy the edit into the inventory, or set adopt: true."
             raise FleetError("field_conflict", message, fix) from error
         applied = api.apply(kind, wanted, force=True, dry_run=check_mode)
-    return {"changed": True, "object": without_bookkeeping(applied), "diff": difference(kind, live, applied)}
+    return {
+        "changed": True,
+        "object": without_bookkeeping(applied),
+        "diff": difference(kind, live, applied),
+    }
 
 
 def remove(api: Api, kind: Kind, live: Json | None, *, adopt: bool, check_mode: bool) -> Json:
@@ -55,12 +70,18 @@ def remove(api: Api, kind: Kind, live: Json | None, *, adopt: bool, check_mode: 
 def combined(results: Iterable[Json]) -> Json:
     """One task's `changed` and `diff`, from those of several objects."""
     diffs = [result["diff"] for result in results if result["changed"]]
-    return {"changed": bool(diffs), **({"diff": diffs[0] if len(diffs) == 1 else diffs} if diffs else {})}
+    return {
+        "changed": bool(diffs),
+        **({"diff": diffs[0] if len(diffs) == 1 else diffs} if diffs else {}),
+    }
 
 
 def labelled(manifest: Json) -> Json:
     metadata = manifest["metadata"]
-    return {**manifest, "metadata": {**metadata, "labels": {**metadata.get("labels", {}), MANAGED_BY: MANAGER}}}
+    return {
+        **manifest,
+        "metadata": {**metadata, "labels": {**metadata.get("labels", {}), MANAGED_BY: MANAGER}},
+    }
 
 
 def is_ours(live: Json) -> bool:
@@ -78,23 +99,32 @@ def require_ours(kind: Kind, live: Json, *, adopt: bool) -> None:
 
 def difference(kind: Kind, before: Json | None, after: Json | None) -> Json:
     header = f"{kind.name} {(after or before or {})['metadata']['name']}"
-    old, new = (_content(each) if each else {} for each in (before, after))
+    old, new = (_content(each) if each else {} for each in (before, after))  # type: ignore[var-annotated]
     if kind == SECRET:
         was, now = old.get("data", {}), new.get("data", {})
         old["data"] = dict.fromkeys(was, "hidden")
-        new["data"] = {key: "hidden" if was.get(key) == value else "hidden, new" for key, value in now.items()}
+        new["data"] = {
+            key: "hidden" if was.get(key) == value else "hidden, new" for key, value in now.items()
+        }
         old.pop("annotations", None)  # kubectl keeps a copy of the data there
         new.pop("annotations", None)
     return {"before": old, "after": new, "before_header": header, "after_header": header}
 
 
 def without_bookkeeping(manifest: Json) -> Json:
-    return {**manifest, "metadata": {k: v for k, v in manifest["metadata"].items() if k != "managedFields"}}
+    return {
+        **manifest,
+        "metadata": {k: v for k, v in manifest["metadata"].items() if k != "managedFields"},
+    }
 
 
 def _content(manifest: Json) -> Json:
     metadata = manifest["metadata"]
-    labels = {key: value for key, value in metadata.get("labels", {}).items() if key not in (MANAGED_BY, ADOPTED)}
+    labels = {
+        key: value
+        for key, value in metadata.get("labels", {}).items()
+        if key not in (MANAGED_BY, ADOPTED)
+    }
     content = {"labels": labels, "annotations": metadata.get("annotations")}
     content.update({part: manifest.get(part) for part in ("spec", "data")})
     return {key: value for key, value in content.items() if value}

@@ -32,7 +32,11 @@ def requests_of(spec: Json) -> Amounts:
     running = total([running, *map(_requests, spec.get("containers", ()))])
     held = {name: max(peak.get(name, 0), running.get(name, 0)) for name in {*peak, *running}}
     whole_pod = in_milli(spec.get("resources", {}).get("requests"))
-    return {name: n for name, n in total([{**held, **whole_pod}, in_milli(spec.get("overhead"))]).items() if n}
+    return {
+        name: n
+        for name, n in total([{**held, **whole_pod}, in_milli(spec.get("overhead"))]).items()
+        if n
+    }
 
 
 def total(parts: Iterable[Amounts]) -> Amounts:

@@ -23,7 +23,9 @@ def run_probe(program: str, settings: Json, env: dict[str, str]) -> Json:
     needed = (settings["command"] or [settings["torchrun"]])[0]
     if not shutil.which(needed, path=env.get("PATH")):
         fix = "Install it there, or give its full path."
-        raise FleetError("probe_not_started", f"{needed} is not on the PATH of an SSH command.", fix)
+        raise FleetError(
+            "probe_not_started", f"{needed} is not on the PATH of an SSH command.", fix
+        )
     with socket.socket(socket.AF_UNIX) as claim, tempfile.TemporaryDirectory() as folder:
         try:
             claim.bind("\0gpufleet-nccl-probe")  # a lock across all users, which leaves no file

@@ -14,7 +14,9 @@ from . import scheduler_config
 
 
 class Cluster:
-    def __init__(self, api: Api, options: Json, leaving: Callable[[Json], bool] = lambda pod: False) -> None:
+    def __init__(
+        self, api: Api, options: Json, leaving: Callable[[Json], bool] = lambda pod: False
+    ) -> None:
         """`leaving` picks the pods that count as gone."""
         self._api, self._options, self._leaving = api, options, leaving
 
@@ -30,7 +32,8 @@ class Cluster:
     def free(self) -> dict[str, Amounts]:
         """Of the nodes that take pods now."""
         free = {
-            name: dict(self.allocatable[name]) for name in (n["metadata"]["name"] for n in self.nodes if is_open(n))
+            name: dict(self.allocatable[name])
+            for name in (n["metadata"]["name"] for n in self.nodes if is_open(n))
         }
         for pod in self._api.each(POD, fieldSelector=UNFINISHED):
             if (room := free.get(pod["spec"].get("nodeName"))) and not self._leaving(pod):

@@ -25,7 +25,11 @@ def nodes_under(hypernode: Json, hypernodes: list[Json], nodes: list[Json]) -> l
 
 
 def _members(hypernode: Json, kind: str, candidates: list[Json]) -> list[Json]:
-    selectors = [each.get("selector", {}) for each in hypernode["spec"].get("members") or [] if each["type"] == kind]
+    selectors = [
+        each.get("selector", {})
+        for each in hypernode["spec"].get("members") or []
+        if each["type"] == kind
+    ]
     names = {each["exactMatch"]["name"] for each in selectors if "exactMatch" in each}
     patterns = [each["regexMatch"]["pattern"] for each in selectors if "regexMatch" in each]
     by_label = [each["labelMatch"] for each in selectors if "labelMatch" in each]

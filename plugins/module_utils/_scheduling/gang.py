@@ -52,15 +52,29 @@ class Gang:
         """Without pods, the PodGroup's total is taken to be spread evenly."""
         spec, kinds, sizes = (group or {}).get("spec", {}), {}, Counter[str]()
         for pod in pods:
-            kind = json.dumps([requests_of(pod["spec"]), *map(pod["spec"].get, _PLACING)], sort_keys=True)
+            kind = json.dumps(
+                [requests_of(pod["spec"]), *map(pod["spec"].get, _PLACING)], sort_keys=True
+            )
             kinds[kind] = pod
             sizes[kind] += 1
         roles = [Role(sizes[kind], pod) for kind, pod in kinds.items()]
         if not roles and (members := spec.get("minMember")):
-            each = {key: shown(number // members) for key, number in in_milli(spec.get("minResources")).items()}
-            pod = {"containers": [{"resources": {"requests": each}}], "tolerations": [{"operator": "Exists"}]}
+            each = {
+                key: shown(number // members)
+                for key, number in in_milli(spec.get("minResources")).items()
+            }
+            pod = {
+                "containers": [{"resources": {"requests": each}}],
+                "tolerations": [{"operator": "Exists"}],
+            }
             roles = [Role(members, {"spec": pod})]
-        return cls(name, namespace, roles, spec.get("queue", "default") if group else None, spec.get("networkTopology"))
+        return cls(
+            name,
+            namespace,
+            roles,
+            spec.get("queue", "default") if group else None,
+            spec.get("networkTopology"),
+        )
 
     @property
     def size(self) -> int:
@@ -68,7 +82,9 @@ class Gang:
 
     @property
     def request(self) -> Amounts:
-        return total({name: n * role.count for name, n in role.request.items()} for role in self.roles)
+        return total(
+            {name: n * role.count for name, n in role.request.items()} for role in self.roles
+        )
 
     @property
     def hard_tier(self) -> int | None:
@@ -88,6 +104,8 @@ class Gang:
             }
             alone += min(sum(slots.values()), role.count)
             together.update(name for name, number in slots.items() if number)
-        least = {name: min(role.request.get(name, 0) for role in self.roles) for name in self.request}
+        least = {
+            name: min(role.request.get(name, 0) for role in self.roles) for name in self.request
+        }
         least = {name: number for name, number in least.items() if number}
         return min(alone, sum(room_for(least, room[name]) for name in together))

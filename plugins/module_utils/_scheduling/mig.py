@@ -16,12 +16,23 @@ _IN_PRODUCT = re.compile(r"-MIG-(\d.*?)(?:-SHARED)?$")
 
 def offers(node: Json) -> dict[str, str]:
     """The node's profiles, each with its resource."""
-    labels, present = labels_of(node), [name for name, number in allocatable_of(node).items() if number]
-    found = {name[len("nvidia.com/mig-") :].removesuffix(".shared"): name for name in present if "/mig-" in name}
+    labels, present = (
+        labels_of(node),
+        [name for name, number in allocatable_of(node).items() if number],
+    )
+    found = {
+        name[len("nvidia.com/mig-") :].removesuffix(".shared"): name
+        for name in present
+        if "/mig-" in name
+    }
     in_product = _IN_PRODUCT.search(labels.get(PRODUCT, ""))
-    by_our_label = labels.get("gpu.mig.profile") if labels.get("nvidia.com/mig.strategy") == "single" else None
+    by_our_label = (
+        labels.get("gpu.mig.profile") if labels.get("nvidia.com/mig.strategy") == "single" else None
+    )
     if profile := (in_product[1] if in_product else by_our_label):
-        found[profile] = f"{GPU}.shared" if f"{GPU}.shared" in present else GPU  # also while its device plugin is down
+        found[profile] = (
+            f"{GPU}.shared" if f"{GPU}.shared" in present else GPU
+        )  # also while its device plugin is down
     return found
 
 

@@ -40,14 +40,22 @@ def ensure_queue(api: Api, options: Json, *, check_mode: bool) -> Json:
     if live and not options["force"]:
         _require_room_for_holdings(wanted, live)
     filled_in = ".spec.parent" if (live or {}).get("spec", {}).get("parent") == "root" else ""
-    result = reconcile(api, QUEUE, wanted, live, adopt=options["adopt"], check_mode=check_mode, filled_in=filled_in)
+    result = reconcile(
+        api, QUEUE, wanted, live, adopt=options["adopt"], check_mode=check_mode, filled_in=filled_in
+    )
     result["queue"], result["findings"] = result.pop("object"), _lacking(api, options)
-    return set_gate(api, result, options, check_mode=check_mode) if options["state"] != "present" else result
+    return (
+        set_gate(api, result, options, check_mode=check_mode)
+        if options["state"] != "present"
+        else result
+    )
 
 
 def require_legal_weight(options: Json) -> None:
     if not 1 <= options["weight"] <= 65535:
-        raise FleetError("bad_option", f"The queue's weight is {options['weight']}.", "Give one from 1 to 65535.")
+        raise FleetError(
+            "bad_option", f"The queue's weight is {options['weight']}.", "Give one from 1 to 65535."
+        )
 
 
 def queue_manifest(options: Json, live_spec: Json) -> Json:
@@ -84,7 +92,9 @@ def _spelt_as_stored(wanted: Json, stored: Json) -> Json:
     """A CRD keeps quantities as text, so 1024Mi would look like a change from 1Gi."""
     amounts = {name: amount(value, name) for name, value in wanted.items()}
     return {
-        name: stored[name] if name in stored and amount(stored[name]) == amounts[name] else str(value)
+        name: stored[name]
+        if name in stored and amount(stored[name]) == amounts[name]
+        else str(value)
         for name, value in wanted.items()
     }
 
@@ -96,7 +106,9 @@ def _require_order(limits: Json) -> None:
             bound = limits[upper].get(name, 0 if upper == "deserved" else value)
             if milli(value) > milli(bound):
                 raise FleetError(
-                    "bad_option", f"The queue's {lower} of {name} is {value}, and its {upper} {bound}.", fix
+                    "bad_option",
+                    f"The queue's {lower} of {name} is {value}, and its {upper} {bound}.",
+                    fix,
                 )
 
 
@@ -107,7 +119,10 @@ def _require_parent(api: Api, options: Json) -> None:
 
 
 def _require_room_for_holdings(wanted: Json, live: Json) -> None:
-    held, before = in_milli(live.get("status", {}).get("allocated")), in_milli(live.get("spec", {}).get("capability"))
+    held, before = (
+        in_milli(live.get("status", {}).get("allocated")),
+        in_milli(live.get("spec", {}).get("capability")),
+    )
     for name, cap in in_milli(wanted["spec"].get("capability")).items():
         if cap < held.get(name, 0) and cap < before.get(name, cap + 1):
             message = f"The queue {live['metadata']['name']} holds {shown(held[name])} {name}, above {shown(cap)}."
@@ -119,12 +134,24 @@ def _require_unused(api: Api, live: Json) -> None:
     name, status = live["metadata"]["name"], live.get("status", {})
     if name in ("default", "root"):
         raise FleetError("bad_option", f"Volcano needs the queue {name}.", "Leave it.")
-    if children := [each["metadata"]["name"] for each in api.each(QUEUE) if each.get("spec", {}).get("parent") == name]:
-        raise FleetError("queue_busy", f"The queue {name} is the parent of {some(children)}.", "Remove those first.")
-    users = gangs_in(api, name) or [f"{shown(n)} {key}" for key, n in in_milli(status.get("allocated")).items() if n]
+    if children := [
+        each["metadata"]["name"]
+        for each in api.each(QUEUE)
+        if each.get("spec", {}).get("parent") == name
+    ]:
+        raise FleetError(
+            "queue_busy",
+            f"The queue {name} is the parent of {some(children)}.",
+            "Remove those first.",
+        )
+    users = gangs_in(api, name) or [
+        f"{shown(n)} {key}" for key, n in in_milli(status.get("allocated")).items() if n
+    ]
     if users or any(status.get(phase) for phase in ("pending", "inqueue", "running")):
         fix = "Close it with state: closed, and remove it when its jobs have ended."
-        raise FleetError("queue_busy", f"The queue {name} still has {some(users, 4) or 'jobs'}.", fix)
+        raise FleetError(
+            "queue_busy", f"The queue {name} still has {some(users, 4) or 'jobs'}.", fix
+        )
 
 
 def _lacking(api: Api, options: Json) -> list[Finding]:

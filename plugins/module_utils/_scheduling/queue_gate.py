@@ -17,25 +17,40 @@ def set_gate(api: Api, result: Json, options: Json, *, check_mode: bool) -> Json
     queue, wanted, name = result["queue"], options["state"], options["name"]
     command = f"gpufleet-{name}"
     pending = (api.get(COMMAND, command, _NAMESPACE) or {}).get("action")
-    before = next((state for state, action in _ACTIONS.items() if action == pending), _gate_of(queue))
+    before = next(
+        (state for state, action in _ACTIONS.items() if action == pending), _gate_of(queue)
+    )
     if before != wanted:
         require_ours(QUEUE, queue, adopt=options["adopt"])
         diff = result.get("diff", {"before": {}, "after": {}})
-        diff = {**diff, "before": {**diff["before"], "state": before}, "after": {**diff["after"], "state": wanted}}
+        diff = {
+            **diff,
+            "before": {**diff["before"], "state": before},
+            "after": {**diff["after"], "state": wanted},
+        }
         result = {**result, "changed": True, "diff": diff}
     if check_mode:
         return result
     if before != wanted:
-        target = {"apiVersion": QUEUE.api_version, "kind": QUEUE.name, "name": name, "uid": queue["metadata"]["uid"]}
+        target = {
+            "apiVersion": QUEUE.api_version,
+            "kind": QUEUE.name,
+            "name": name,
+            "uid": queue["metadata"]["uid"],
+        }
         metadata = {"name": command, "namespace": _NAMESPACE, "ownerReferences": [target]}
         api.delete(COMMAND, command, _NAMESPACE)
-        api.create(COMMAND, labelled(COMMAND.manifest(metadata, action=_ACTIONS[wanted], target=target)))
+        api.create(
+            COMMAND, labelled(COMMAND.manifest(metadata, action=_ACTIONS[wanted], target=target))
+        )
     deadline = time.monotonic() + options["timeout"]
     while _gate_of(queue) != wanted and time.monotonic() < deadline:
         time.sleep(0.3)
         queue = without_bookkeeping(api.get(QUEUE, name) or queue)
     if _gate_of(queue) != wanted:
-        message = f"The queue {name} was asked to be {wanted}, and is not after {options['timeout']} s."
+        message = (
+            f"The queue {name} was asked to be {wanted}, and is not after {options['timeout']} s."
+        )
         fix = "Check that Volcano's controller is running, and that the queue's parent is open."
         result["findings"].append(Finding("queue_state_pending", message, fix, "warning"))
     return {**result, "queue": queue}

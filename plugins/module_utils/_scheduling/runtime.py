@@ -30,10 +30,17 @@ def ensure_runtime(api: Api, options: Json, *, check_mode: bool) -> Json:
     kind, how = _kind(options), {"adopt": options["adopt"], "check_mode": check_mode}
     live = api.get(kind, options["name"], options["namespace"])
     scripts = CONFIG_MAP.manifest(
-        {"name": _scripts_name(options), "namespace": options["namespace"] or options["scripts_namespace"]},
+        {
+            "name": _scripts_name(options),
+            "namespace": options["namespace"] or options["scripts_namespace"],
+        },
         data=script_files(options["scripts"]),
     )
-    stored = api.get(CONFIG_MAP, **scripts["metadata"]) if options["scripts"] or options["state"] == "absent" else None
+    stored = (
+        api.get(CONFIG_MAP, **scripts["metadata"])
+        if options["scripts"] or options["state"] == "absent"
+        else None
+    )
     if options["state"] == "absent":
         if live and (users := jobs_using(api, live)):
             message = f"The runtime {options['name']} is in use by {some(users, 4)}."
@@ -48,11 +55,14 @@ def ensure_runtime(api: Api, options: Json, *, check_mode: bool) -> Json:
     findings = volcano_findings(gang_of_runtime(wanted), cluster, f"the runtime {options['name']}")
     findings = [each.as_warning() if each.severity == "error" else each for each in findings]
     if live and options["scripts"] and results[0]["changed"] and (users := jobs_using(api, live)):
-        message = (
-            f"The runtime's scripts have changed under {some(users, 4)}, which run the new ones when they restart."
-        )
+        message = f"The runtime's scripts have changed under {some(users, 4)}, which run the new ones when they restart."
         findings.append(
-            Finding("scripts_in_use", message, "Give a job scripts of its own to keep them fixed.", "warning")
+            Finding(
+                "scripts_in_use",
+                message,
+                "Give a job scripts of its own to keep them fixed.",
+                "warning",
+            )
         )
     return {**combined(results), "runtime": results[-1]["object"], "findings": findings}
 
@@ -64,7 +74,10 @@ def runtime_manifest(options: Json, cluster: Cluster) -> Json:
         policy["torch"] = {}
     volcano: Json = {}
     if topology := options["topology"]:
-        volcano["networkTopology"] = {"mode": topology["mode"], "highestTierAllowed": topology["highest_tier"]}
+        volcano["networkTopology"] = {
+            "mode": topology["mode"],
+            "highestTierAllowed": topology["highest_tier"],
+        }
     job = {
         "metadata": {"labels": {_STEP: "trainer"}},
         # A pod that fails takes its Job with it, and the JobSet then restarts the whole gang.
@@ -78,9 +91,15 @@ def runtime_manifest(options: Json, cluster: Cluster) -> Json:
             "replicatedJobs": [{"name": NODE, "replicas": 1, "template": job}],
         },
     }
-    metadata = {"name": options["name"], "namespace": options["namespace"], "labels": {FRAMEWORK: options["framework"]}}
+    metadata = {
+        "name": options["name"],
+        "namespace": options["namespace"],
+        "labels": {FRAMEWORK: options["framework"]},
+    }
     spec = {"mlPolicy": policy, "podGroupPolicy": {"volcano": volcano}, "template": job_set}
-    manifest: Json = merged(_kind(options).manifest(without_empty(metadata), spec=spec), options["patch"])
+    manifest: Json = merged(
+        _kind(options).manifest(without_empty(metadata), spec=spec), options["patch"]
+    )
     return manifest
 
 
@@ -88,12 +107,20 @@ def gang_of_runtime(runtime: Json) -> Gang:
     spec, roles = runtime.get("spec", {}), []
     for job in job_set_of(runtime).get("replicatedJobs", []):
         template = job["template"]["spec"]
-        pods = spec.get("mlPolicy", {}).get("numNodes", 1) if is_trainer(job) else template.get("parallelism", 1)
+        pods = (
+            spec.get("mlPolicy", {}).get("numNodes", 1)
+            if is_trainer(job)
+            else template.get("parallelism", 1)
+        )
         roles.append(Role(pods * job.get("replicas", 1), template["template"]))
     volcano = spec.get("podGroupPolicy", {}).get("volcano")
-    queue = (spec.get("template", {}).get("metadata", {}).get("annotations") or {}).get(QUEUE_NAME, "default")
+    queue = (spec.get("template", {}).get("metadata", {}).get("annotations") or {}).get(
+        QUEUE_NAME, "default"
+    )
     where = runtime["metadata"]["name"], runtime["metadata"].get("namespace", "")
-    return Gang(*where, roles, None if volcano is None else queue, (volcano or {}).get("networkTopology"))
+    return Gang(
+        *where, roles, None if volcano is None else queue, (volcano or {}).get("networkTopology")
+    )
 
 
 def job_set_of(runtime: Json) -> Json:
@@ -110,7 +137,11 @@ def jobs_using(api: Api, runtime: Json) -> list[str]:
     return [
         title_of(job)
         for job in api.each(TRAIN_JOB, runtime["metadata"].get("namespace"))
-        if (job["spec"]["runtimeRef"].get("kind", CLUSTER_RUNTIME.name), job["spec"]["runtimeRef"]["name"]) == wanted
+        if (
+            job["spec"]["runtimeRef"].get("kind", CLUSTER_RUNTIME.name),
+            job["spec"]["runtimeRef"]["name"],
+        )
+        == wanted
         and phase_of(job) not in ENDED
     ]
 
@@ -123,9 +154,14 @@ def _scripts_name(options: Json) -> str:
     return str(options["scripts_config_map"] or f"{options['name']}-scripts")
 
 
-def _apply(api: Api, kind: Kind, wanted: Json, live: Json | None, *, adopt: bool, check_mode: bool) -> Json:
+def _apply(
+    api: Api, kind: Kind, wanted: Json, live: Json | None, *, adopt: bool, check_mode: bool
+) -> Json:
     apply = partial(reconcile, api, kind, adopt=adopt, check_mode=check_mode)
-    policy, stored = job_set_of(wanted).get("failurePolicy"), job_set_of(live or {}).get("failurePolicy")
+    policy, stored = (
+        job_set_of(wanted).get("failurePolicy"),
+        job_set_of(live or {}).get("failurePolicy"),
+    )
     if not (policy and stored and stored.get("maxRestarts", 0) != policy.get("maxRestarts", 0)):
         return apply(wanted, live)
     # The CRD forbids changing failurePolicy, but not removing it and adding another.
@@ -142,7 +178,9 @@ def _apply(api: Api, kind: Kind, wanted: Json, live: Json | None, *, adopt: bool
 def _pod(options: Json, cluster: Cluster) -> Json:
     # Trainer tells only torch how many nodes there are.
     env = {"NUM_NODES": options["num_nodes"]} if options["framework"] == "tensorflow" else {}
-    template = training_pod(options, {"name": NODE, "image": options["image"]}, options["gpus_per_node"], env, cluster)
+    template = training_pod(
+        options, {"name": NODE, "image": options["image"]}, options["gpus_per_node"], env, cluster
+    )
     # Trainer makes the PodGroup but names no scheduler, and the default one ignores gang and queue.
     template["spec"]["schedulerName"] = "volcano"
     if options["scripts"] or options["scripts_config_map"]:

@@ -34,7 +34,9 @@ def has(config: Json, feature: str, resource: str = GPU) -> bool:
         return "reclaim" in _words(config.get("actions"))
     if feature == "gpu_packing":
         arguments = plugins.get("binpack", {}).get("arguments") or {}
-        weights = (arguments.get(name, 1) for name in ("binpack.weight", f"binpack.resources.{resource}"))
+        weights = (
+            arguments.get(name, 1) for name in ("binpack.weight", f"binpack.resources.{resource}")
+        )
         return resource in _words(arguments.get("binpack.resources")) and all(weights)
     if feature == "hierarchy":
         return bool(plugins.get("capacity", {}).get("enableHierarchy"))
@@ -61,15 +63,23 @@ def with_features(config: Json, features: Iterable[str], resources: list[str]) -
     return config
 
 
-def lacking(config: Json | None, needs: dict[str, Severity], subject: str, resource: str = GPU) -> list[Finding]:
+def lacking(
+    config: Json | None, needs: dict[str, Severity], subject: str, resource: str = GPU
+) -> list[Finding]:
     if config is None:
         message = f"Volcano's configuration could not be read, so it is not known to have what {subject} relies on."
         return (
-            [Finding("not_checked", message, "Set volcano_namespace and volcano_config_map.", "info")] if needs else []
+            [
+                Finding(
+                    "not_checked", message, "Set volcano_namespace and volcano_config_map.", "info"
+                )
+            ]
+            if needs
+            else []
         )
     return [
         Finding(
-            f"volcano_lacks_{feature}",
+            f"volcano_lacks_{feature}",  # type: ignore[arg-type]
             f"Volcano's scheduler lacks {_FEATURES[feature][0]}, on which {subject} relies: {_FEATURES[feature][1]}.",
             f"Set gpufleet_volcano: {{{feature}: true}}, or use the volcano_scheduler module.",
             severity,
@@ -82,7 +92,10 @@ def lacking(config: Json | None, needs: dict[str, Severity], subject: str, resou
 def read(api: Api, options: Json) -> Json | None:
     """None where it cannot be had, which stops nothing."""
     try:
-        return _parsed(api.get(CONFIG_MAP, options["volcano_config_map"], options["volcano_namespace"]), options)
+        return _parsed(
+            api.get(CONFIG_MAP, options["volcano_config_map"], options["volcano_namespace"]),
+            options,
+        )
     except FleetError:
         return None
 
@@ -93,7 +106,9 @@ def ensure_features(api: Api, options: Json, *, check_mode: bool) -> Json:
     name, namespace = options["volcano_config_map"], options["volcano_namespace"]
     live = api.get(CONFIG_MAP, name, namespace)
     before = _parsed(live, options)
-    after = with_features(before, [each for each in _FEATURES if options[each]], options["gpu_resources"])
+    after = with_features(
+        before, [each for each in _FEATURES if options[each]], options["gpu_resources"]
+    )
     if not live or after == before:
         return {"changed": False, "configuration": after}
     old, new = live["data"][_KEY], yaml.safe_dump(after, sort_keys=False)
@@ -102,7 +117,11 @@ def ensure_features(api: Api, options: Json, *, check_mode: bool) -> Json:
     metadata = {"resourceVersion": live["metadata"]["resourceVersion"], "annotations": kept}
     if not check_mode:
         api.merge(CONFIG_MAP, name, {"metadata": metadata, "data": {_KEY: new}}, namespace)
-    return {"changed": True, "configuration": after, "diff": {"before": old, "after": new, "after_header": name}}
+    return {
+        "changed": True,
+        "configuration": after,
+        "diff": {"before": old, "after": new, "after_header": name},
+    }
 
 
 def restore(api: Api, options: Json, *, check_mode: bool) -> Json:
@@ -113,16 +132,25 @@ def restore(api: Api, options: Json, *, check_mode: bool) -> Json:
     if not live or original is None:
         return {"changed": False, "findings": []}
     now, before = _parsed(live, options), _parsed({"data": {_KEY: original}}, options)
-    packed = _words((_plugins(now).get("binpack", {}).get("arguments") or {}).get("binpack.resources"))
+    packed = _words(
+        (_plugins(now).get("binpack", {}).get("arguments") or {}).get("binpack.resources")
+    )
     features = [each for each in _FEATURES if each == "gpu_packing" or has(now, each)]
     if not any(with_features(before, order, packed) == now for order in permutations(features)):
-        message = f"{namespace}/{name} was edited after gpufleet.ops changed it, so it stays as it is."
+        message = (
+            f"{namespace}/{name} was edited after gpufleet.ops changed it, so it stays as it is."
+        )
         return {
             "changed": False,
-            "findings": [Finding("left_in_place", message, f"Its first text is in {ORIGINAL}.", "warning")],
+            "findings": [
+                Finding("left_in_place", message, f"Its first text is in {ORIGINAL}.", "warning")
+            ],
         }
     if not check_mode:
-        metadata = {"resourceVersion": live["metadata"]["resourceVersion"], "annotations": {ORIGINAL: None}}
+        metadata = {
+            "resourceVersion": live["metadata"]["resourceVersion"],
+            "annotations": {ORIGINAL: None},
+        }
         api.merge(CONFIG_MAP, name, {"metadata": metadata, "data": {_KEY: original}}, namespace)
     return {"changed": True, "findings": []}
 
@@ -133,17 +161,25 @@ def _parsed(config_map: Json | None, options: Json) -> Json:
     where = "{volcano_namespace}/{volcano_config_map}".format(**options)
     if config_map is None:
         fix = f"Set volcano_namespace and volcano_config_map. Or: {QUEUE.install}"
-        raise FleetError("volcano_missing", f"There is no ConfigMap {where} with Volcano's configuration.", fix)
+        raise FleetError(
+            "volcano_missing", f"There is no ConfigMap {where} with Volcano's configuration.", fix
+        )
     try:
         config: Json = yaml.safe_load(config_map["data"][_KEY])
         _plugins(config)
     except (yaml.YAMLError, KeyError, TypeError, AttributeError):
-        raise FleetError("volcano_unreadable", f"{where} holds no valid {_KEY}.", "Correct it.") from None
+        raise FleetError(
+            "volcano_unreadable", f"{where} holds no valid {_KEY}.", "Correct it."
+        ) from None
     return config
 
 
 def _plugins(config: Json) -> dict[str, Json]:
-    return {plugin["name"]: plugin for tier in config.get("tiers") or [] for plugin in tier.get("plugins") or []}
+    return {
+        plugin["name"]: plugin
+        for tier in config.get("tiers") or []
+        for plugin in tier.get("plugins") or []
+    }
 
 
 def _plugin(config: Json, name: str, tier: int = -1) -> Json:
@@ -158,8 +194,13 @@ def _pack(config: Json, resources: list[str]) -> None:
     for name in resources:
         plugin = _plugin(config, "binpack")
         arguments = plugin["arguments"] = plugin.get("arguments") or {}
-        arguments["binpack.resources"] = ", ".join(dict.fromkeys([*_words(arguments.get("binpack.resources")), name]))
-        for weight in ("binpack.weight", f"binpack.resources.{name}"):  # to outweigh nodeorder, which spreads
+        arguments["binpack.resources"] = ", ".join(
+            dict.fromkeys([*_words(arguments.get("binpack.resources")), name])
+        )
+        for weight in (
+            "binpack.weight",
+            f"binpack.resources.{name}",
+        ):  # to outweigh nodeorder, which spreads
             arguments[weight] = arguments.get(weight) or 10
 
 
@@ -169,7 +210,9 @@ def _use_capacity(config: Json) -> None:
     if "proportion" in plugins:
         plugins["proportion"]["name"] = "capacity" if "capacity" not in plugins else "proportion"
         for tier in config["tiers"]:
-            tier["plugins"] = [each for each in tier.get("plugins") or [] if each["name"] != "proportion"]
+            tier["plugins"] = [
+                each for each in tier.get("plugins") or [] if each["name"] != "proportion"
+            ]
     _plugin(config, "capacity")["enableHierarchy"] = True
 
 

@@ -21,20 +21,31 @@ LIMITS = ("guarantee", "deserved", "capability")  # each is at most the next
 
 def with_shares_resolved(api: Api, options: Json, live: Json | None) -> tuple[Json, Json]:
     """The options with quantities for shares, and the annotations that the queue is to have."""
-    names = sorted({name for limit in LIMITS for name, value in options[limit].items() if _is_share(value)})
+    names = sorted(
+        {name for limit in LIMITS for name, value in options[limit].items() if _is_share(value)}
+    )
     if not names:
         return options, {}
     pool, nodes = options["pool"], list(api.each(NODE))
     members = [node for node in nodes if pool is None or labels_of(node).get("gpu.pool") == pool]
     if not members:
-        pools = sorted({labels_of(node)["gpu.pool"] for node in nodes if "gpu.pool" in labels_of(node)})
+        pools = sorted(
+            {labels_of(node)["gpu.pool"] for node in nodes if "gpu.pool" in labels_of(node)}
+        )
         fix = "Correct pool, or run the label playbook first."
-        raise FleetError("pool_empty", f"No Node has gpu.pool={pool}; the pools are {some(pools) or 'none'}.", fix)
-    known = json.loads(((live or {}).get("metadata", {}).get("annotations") or {}).get(_POOL_SIZE, "{}"))
+        raise FleetError(
+            "pool_empty",
+            f"No Node has gpu.pool={pool}; the pools are {some(pools) or 'none'}.",
+            fix,
+        )
+    known = json.loads(
+        ((live or {}).get("metadata", {}).get("annotations") or {}).get(_POOL_SIZE, "{}")
+    )
     size = pool_size(members, names, known.get("size", {}) if known.get("pool") == pool else {})
     resolved = {
         limit: {
-            name: share_of(name, value, size) if _is_share(value) else value for name, value in options[limit].items()
+            name: share_of(name, value, size) if _is_share(value) else value
+            for name, value in options[limit].items()
         }
         for limit in LIMITS
     }
@@ -54,10 +65,14 @@ def pool_size(nodes: list[Json], names: list[str], before: Amounts) -> Amounts:
 def share_of(name: str, share: str, size: Amounts) -> str:
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?%", share.strip())
     if not found or Decimal(found[1]) > 100:
-        raise FleetError("bad_option", f"The share of {name} is {share}.", "Give one from 0% to 100%.")
+        raise FleetError(
+            "bad_option", f"The share of {name} is {share}.", "Give one from 0% to 100%."
+        )
     if not size[name]:
         raise FleetError(
-            "bad_option", f"The pool has no {name} to take {share} of.", "Correct the resource or the pool."
+            "bad_option",
+            f"The pool has no {name} to take {share} of.",
+            "Correct the resource or the pool.",
         )
     unit = {"cpu": 1, "memory": 1000 << 20}.get(name, 1000)
     return shown(int(size[name] * Decimal(found[1]) / 100) // unit * unit)

@@ -32,7 +32,11 @@ WORKLOAD_OPTIONS: Json = {
         "type": "list",
         "elements": "dict",
         "default": [],
-        "options": {"dest": {"type": "str", "required": True}, "mount_path": {"type": "str"}, "name": {"type": "str"}},
+        "options": {
+            "dest": {"type": "str", "required": True},
+            "mount_path": {"type": "str"},
+            "name": {"type": "str"},
+        },
     },
     "pod_patch": {"type": "dict", "default": {}},
 }
@@ -45,7 +49,11 @@ def training_pod(options: Json, container: Json, gpus: int, env: Json, cluster: 
     if options["mig_profile"] and not options["gpu_resource"]:
         nodes = [node for node in cluster.nodes if selects({"nodeSelector": selector}, node)]
         resource, products = mig.resource_for(options["mig_profile"], nodes)
-    resources = {"cpu": options["cpu"], "memory": options["memory"], **({resource: gpus} if gpus else {})}
+    resources = {
+        "cpu": options["cpu"],
+        "memory": options["memory"],
+        **({resource: gpus} if gpus else {}),
+    }
     if options["mig_profile"] or "/mig-" in resource:
         env = {**env, "TRAINKIT_COLLECTIVES": "ring"}  # NCCL does not run on MIG
     template = pod_template(options, container, resources, env)
@@ -60,8 +68,12 @@ def training_pod(options: Json, container: Json, gpus: int, env: Json, cluster: 
     affinity = _packing() if packs else {}
     if required:
         terms = {"nodeSelectorTerms": [{"matchExpressions": required}]}
-        affinity.setdefault("nodeAffinity", {})["requiredDuringSchedulingIgnoredDuringExecution"] = terms
-    metadata = without_empty({**template["metadata"], "labels": {PACKED: "true"} if packs else None})
+        affinity.setdefault("nodeAffinity", {})[
+            "requiredDuringSchedulingIgnoredDuringExecution"
+        ] = terms
+    metadata = without_empty(
+        {**template["metadata"], "labels": {PACKED: "true"} if packs else None}
+    )
     spec = without_empty({**template["spec"], "nodeSelector": selector, "affinity": affinity})
     return without_empty({"metadata": metadata, "spec": spec})
 
@@ -72,17 +84,31 @@ def label_values(selector: Json) -> dict[str, str]:
 
 def script_files(scripts: Json) -> dict[str, str]:
     if bad := [name for name in scripts if not re.fullmatch(r"[-._a-zA-Z0-9]+", name)]:
-        raise FleetError("bad_option", f"A script is named {bad[0]!r}.", "Use a plain file name, without folders.")
+        raise FleetError(
+            "bad_option",
+            f"A script is named {bad[0]!r}.",
+            "Use a plain file name, without folders.",
+        )
     if bad := [name for name, content in scripts.items() if not isinstance(content, str)]:
-        raise FleetError("bad_option", f"The script {bad[0]} is no text.", "Give each file's content as a string.")
+        raise FleetError(
+            "bad_option",
+            f"The script {bad[0]} is no text.",
+            "Give each file's content as a string.",
+        )
     if (size := sum(len(content.encode()) for content in scripts.values())) > 1 << 20:
-        raise FleetError("too_large", f"The scripts have {size:,} bytes, and may have 1 MiB.", "Put them in the image.")
+        raise FleetError(
+            "too_large",
+            f"The scripts have {size:,} bytes, and may have 1 MiB.",
+            "Put them in the image.",
+        )
     return dict(scripts)
 
 
 def require_given(options: Json, *names: str) -> None:
     if options["state"] == "present" and (missing := [name for name in names if not options[name]]):
-        raise FleetError("bad_option", f"{options['name']} has no {' and no '.join(missing)}.", "Give it one.")
+        raise FleetError(
+            "bad_option", f"{options['name']} has no {' and no '.join(missing)}.", "Give it one."
+        )
 
 
 def require_at_least(options: Json, **least: int) -> None:
@@ -94,9 +120,17 @@ def require_at_least(options: Json, **least: int) -> None:
 def _packing() -> Json:
     """Only preferences: a required affinity would leave the first pod with nowhere to go."""
     neighbours = {"labelSelector": {"matchLabels": {PACKED: "true"}}, "namespaceSelector": {}}
-    beside_others = {"weight": 100, "podAffinityTerm": {**neighbours, "topologyKey": "kubernetes.io/hostname"}}
+    beside_others = {
+        "weight": 100,
+        "podAffinityTerm": {**neighbours, "topologyKey": "kubernetes.io/hostname"},
+    }
     fuller = [
-        {"weight": 30, "preference": {"matchExpressions": [{"key": FREE_COUNT, "operator": "Lt", "values": [below]}]}}
+        {
+            "weight": 30,
+            "preference": {
+                "matchExpressions": [{"key": FREE_COUNT, "operator": "Lt", "values": [below]}]
+            },
+        }
         for below in ("3", "5", "8")
     ]
     preferred = "preferredDuringSchedulingIgnoredDuringExecution"

@@ -28,8 +28,13 @@ async def examine(settings: Json, journal: Journal, request: StartRequest) -> Ex
     probe_cuda = needs_cuda(settings) or settings["require_cuda"] is None
     async with Nodes(settings, journal) as nodes:
         (surveys, problems), (spares, absent) = await asyncio.gather(
-            nodes.each(settings["hosts"], lambda host: nodes.survey(host, inputs, probe_cuda=probe_cuda)),
-            nodes.each(settings["spares"], lambda host: nodes.survey(host, inputs, probe_cuda=needs_cuda(settings))),
+            nodes.each(
+                settings["hosts"], lambda host: nodes.survey(host, inputs, probe_cuda=probe_cuda)
+            ),
+            nodes.each(
+                settings["spares"],
+                lambda host: nodes.survey(host, inputs, probe_cuda=needs_cuda(settings)),
+            ),
         )
     is_there_already = any(problem.code == "run_doubled" for problem in (*problems, *absent))
     if problems:
@@ -40,7 +45,9 @@ async def examine(settings: Json, journal: Journal, request: StartRequest) -> Ex
         findings += preflight.on_host(host, survey, pods.get(host, []), settings, journal)
     for host, survey in spares.items():
         findings += preflight.on_spare(host, survey, pods.get(host, []), journal)
-    findings += [preflight.spare_unfit(str(each.host), preflight.explained(each).message) for each in absent]
+    findings += [
+        preflight.spare_unfit(str(each.host), preflight.explained(each).message) for each in absent
+    ]
     findings = [finding for finding in findings if finding.code not in settings["ignore_preflight"]]
     return Examination(surveys, findings, is_there_already)
 
@@ -51,7 +58,9 @@ async def hold_across_restart(settings: Json, journal: Journal, hosts: Iterable[
         await nodes.each_if_there(hosts, "hold", {"across_restart": True})
 
 
-async def settle_in(settings: Json, journal: Journal, pods: dict[str, list[str]], held: dict[str, str]) -> Json:
+async def settle_in(
+    settings: Json, journal: Journal, pods: dict[str, list[str]], held: dict[str, str]
+) -> Json:
     """Holds the hosts and spares, and gives the spares the code. Pods rule out a spare.
 
     Returns the settings, with the folder on each host that keeps its placeholder pod alive.
@@ -61,7 +70,9 @@ async def settle_in(settings: Json, journal: Journal, pods: dict[str, list[str]]
     async with Nodes(settings, journal) as nodes:
         holds, _problems = await nodes.each_if_there(newcomers, "hold", {"across_restart": False})
         if settings["code"]:  # the hosts get it from the supervisor, which also retries a spare
-            await nodes.each([host for host in spares if host in holds], Shipper(nodes, journal).ship_if_lacking)
+            await nodes.each(
+                [host for host in spares if host in holds], Shipper(nodes, journal).ship_if_lacking
+            )
     return {**settings, "usable_spares": spares, "holds": {**held, **holds}}
 
 

@@ -24,7 +24,9 @@ class Assembly(NamedTuple):
 async def assemble(nodes: Nodes, journal: Journal) -> Assembly:
     settings, shipper = nodes.settings, Shipper(nodes, journal)
     hosts = journal.counted[-1].hosts if journal.counted else settings["hosts"]
-    ready, problems = await nodes.each(hosts, lambda host: _make_ready(nodes, journal, shipper, host, is_spare=False))
+    ready, problems = await nodes.each(
+        hosts, lambda host: _make_ready(nodes, journal, shipper, host, is_spare=False)
+    )
     if not problems and _has_finished(journal, settings, ready):
         return Assembly({}, [], has_finished=True)
     unusable = [host for host in hosts if host not in ready]
@@ -58,7 +60,9 @@ def _has_finished(journal: Journal, settings: Json, ready: dict[str, Ready]) -> 
     return all(each["succeeded"] == last for each in ready.values())
 
 
-async def _make_ready(nodes: Nodes, journal: Journal, shipper: Shipper, host: str, *, is_spare: bool) -> Ready:
+async def _make_ready(
+    nodes: Nodes, journal: Journal, shipper: Shipper, host: str, *, is_spare: bool
+) -> Ready:
     patience = min(nodes.settings["node_timeout"], _KILL_PATIENCE)
     is_doubtful = is_spare or host in journal.suspects
     call = nodes.call_if_there if is_doubtful else nodes.call
@@ -70,5 +74,7 @@ async def _make_ready(nodes: Nodes, journal: Journal, shipper: Shipper, host: st
     if is_doubtful:
         survey = await nodes.survey(host, journal.inputs, probe_cuda=needs_cuda(nodes.settings))
         if reason := placement.unfitness(survey, journal, is_spare=is_spare):
-            raise FleetError("host_unfit", f"{host} cannot train. {reason}", "Mend it, or add a spare.")
+            raise FleetError(
+                "host_unfit", f"{host} cannot train. {reason}", "Mend it, or add a spare."
+            )
     return ready

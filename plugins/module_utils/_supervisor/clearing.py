@@ -18,8 +18,14 @@ log = logging.getLogger("supervisor")
 async def ask_to_stop(nodes: Nodes, attempt_id: str, hosts: list[str]) -> list[str]:
     """Gives the ranks stop_timeout to save and end. Returns the hosts that answered."""
     grace = nodes.settings["stop_timeout"]
-    arguments = {"attempt_id": attempt_id, "signal_name": nodes.settings["stop_signal"], "grace": grace}
-    answers, _problems = await nodes.each_if_there(hosts, "ask_to_stop", arguments, extra_time=grace)
+    arguments = {
+        "attempt_id": attempt_id,
+        "signal_name": nodes.settings["stop_signal"],
+        "grace": grace,
+    }
+    answers, _problems = await nodes.each_if_there(
+        hosts, "ask_to_stop", arguments, extra_time=grace
+    )
     return list(answers)
 
 
@@ -27,7 +33,9 @@ async def clear(nodes: Nodes, journal: Journal, attempt: Attempt, hosts: list[st
     """Returns the hosts on which its processes are gone. The others become suspects."""
     patience = nodes.settings["node_timeout"]
     arguments = {"attempt_id": journal.attempt_id(attempt), "patience": patience}
-    cleared, problems = await nodes.each_if_there(hosts, "clear", arguments, extra_time=patience + GRACE)
+    cleared, problems = await nodes.each_if_there(
+        hosts, "clear", arguments, extra_time=patience + GRACE
+    )
     for problem in problems:
         log.warning("%s", problem)
         is_unkillable = problem.code == "rank_unkillable"
@@ -57,5 +65,7 @@ async def sweep(nodes: Nodes, journal: Journal, current: Attempt) -> None:
 async def release(nodes: Nodes, hosts: list[str], *, finished: bool) -> list[Finding]:
     """Returns a finding for each host that may still have ranks."""
     arguments = {"finished": finished, "patience": _BRIEFLY}
-    _answers, problems = await nodes.each_if_there(hosts, "release", arguments, extra_time=_BRIEFLY + GRACE)
+    _answers, problems = await nodes.each_if_there(
+        hosts, "release", arguments, extra_time=_BRIEFLY + GRACE
+    )
     return problems

@@ -66,9 +66,17 @@ def await_news(name: str, attempts: int, seconds: float) -> Json:
     return describe(folder, folder.existing_journal(), "error")
 
 
-def _start(folder: RunFolder, journal: Journal | None, settings: Json, request: StartRequest, check_mode: bool) -> Json:
+def _start(
+    folder: RunFolder,
+    journal: Journal | None,
+    settings: Json,
+    request: StartRequest,
+    check_mode: bool,
+) -> Json:
     needs = _needs(folder, journal, settings)
-    is_lacking = not request["is_complete"] and not check_mode and bool(needs["code"] or needs["hosts"])
+    is_lacking = (
+        not request["is_complete"] and not check_mode and bool(needs["code"] or needs["hosts"])
+    )
     if journal:
         differing = journal.differences_from(settings)
         is_running = journal.status == "running"
@@ -104,7 +112,13 @@ def _needing(needs: Needs) -> Json:
 
 
 def _without_journal(name: str, status: str, *findings: Finding) -> Json:
-    return {"changed": False, "name": name, "status": status, "attempts": [], "findings": list(findings)}
+    return {
+        "changed": False,
+        "name": name,
+        "status": status,
+        "attempts": [],
+        "findings": list(findings),
+    }
 
 
 def _in_control(folder: RunFolder, check_mode: bool) -> AbstractContextManager[None]:
@@ -145,7 +159,9 @@ def _can_supervise(folder: RunFolder) -> bool:
     return folder.is_supervised() or bool(_stored_settings(folder) and folder.command())
 
 
-def _keep_running(folder: RunFolder, journal: Journal, settings: Json, request: StartRequest, check_mode: bool) -> Json:
+def _keep_running(
+    folder: RunFolder, journal: Journal, settings: Json, request: StartRequest, check_mode: bool
+) -> Json:
     stored = _stored_settings(folder)
     findings = []
     if "code" in journal.differences_from(settings):
@@ -155,15 +171,21 @@ def _keep_running(folder: RunFolder, journal: Journal, settings: Json, request: 
         launched_with = journal.counted[-1].code_digest if journal.counted else stored.get("code")
         settings = {**settings, "code": launched_with}
     # An option that the stored settings lack is newer than the release that wrote them.
-    has_news = any(stored.get(key, value) != value for key, value in settings.items() if key not in _DERIVED)
+    has_news = any(
+        stored.get(key, value) != value for key, value in settings.items() if key not in _DERIVED
+    )
     changed = has_news or not folder.is_supervised()
     if not check_mode:
         _store_code(folder, settings, request)
-        settings = asyncio.run(admission.settle_in(settings, journal, request["pods"], stored.get("holds", {})))
+        settings = asyncio.run(
+            admission.settle_in(settings, journal, request["pods"], stored.get("holds", {}))
+        )
         for name in ("routes", "health"):  # of spares that are in use, and no longer declared
             settings[name] = {**stored.get(name, {}), **settings[name]}
         # A supervisor of another release hands over to this one's.
-        process.dismiss(folder, unless_it_runs=folder.program_of(base64.b64decode(settings["bundle"])))
+        process.dismiss(
+            folder, unless_it_runs=folder.program_of(base64.b64decode(settings["bundle"]))
+        )
         if folder.existing_journal().status == "running":
             _store(folder, settings)
             process.spawn_unless_supervised(folder)
@@ -178,14 +200,20 @@ def _leave(folder: RunFolder, journal: Journal, differing: list[str]) -> Json:
         message = f"The run {journal.name} is {journal.status}, and was started with another {some(differing)}."
         fix = "Run it as now declared with restart: true (-e gpufleet_restart=NAME), or rename it and its output."
         result["findings"].append(
-            Finding("run_differs", message, fix, "error" if journal.status == "running" else "warning")
+            Finding(
+                "run_differs", message, fix, "error" if journal.status == "running" else "warning"
+            )
         )
     return result
 
 
-def _launch(folder: RunFolder, earlier: Journal | None, settings: Json, request: StartRequest) -> Json:
+def _launch(
+    folder: RunFolder, earlier: Journal | None, settings: Json, request: StartRequest
+) -> Json:
     run_id = earlier.id if earlier else secrets.token_hex(4)
-    journal = Journal(folder.name, run_id, identity_of(run_id, settings), addresses=request["addresses"])
+    journal = Journal(
+        folder.name, run_id, identity_of(run_id, settings), addresses=request["addresses"]
+    )
     journal.owner = earlier.owner if earlier else ""
     surveys, findings, is_there_already = asyncio.run(admission.examine(settings, journal, request))
     if is_there_already and not earlier and (adopted := _adopt(folder, settings, request)):
@@ -198,7 +226,9 @@ def _launch(folder: RunFolder, earlier: Journal | None, settings: Json, request:
         # Not recorded: the file may be another run's.
         message = f"{settings['done_file']} exists on {some(done_on)}, so the run {folder.name} was not launched."
         fix = "To train further, remove that file; to train anew, choose another output folder and done_file."
-        finding = Finding("run_finished", message, fix, "warning" if request["restart"] == "never" else "error")
+        finding = Finding(
+            "run_finished", message, fix, "warning" if request["restart"] == "never" else "error"
+        )
         return _without_journal(folder.name, "done", finding)
     if errors(findings):
         return {"changed": False, "name": folder.name, "findings": findings}
@@ -215,7 +245,12 @@ def _launch(folder: RunFolder, earlier: Journal | None, settings: Json, request:
     folder.write(journal)
     process.spawn(folder, until=lambda: _has_begun(folder.existing_journal()))
     result = describe(folder, folder.existing_journal(), "error")
-    return {**result, "changed": True, "findings": [*findings, *result["findings"]], "holds": settings["holds"]}
+    return {
+        **result,
+        "changed": True,
+        "findings": [*findings, *result["findings"]],
+        "holds": settings["holds"],
+    }
 
 
 def _adopt(folder: RunFolder, settings: Json, request: StartRequest) -> Journal | None:
@@ -235,13 +270,19 @@ def _has_finished(surveys: dict[str, Json], settings: Json) -> bool:
     return has_succeeded and not settings["done_file"]
 
 
-def _end_for_restart(folder: RunFolder, earlier: Journal, settings: Json, request: StartRequest) -> None:
+def _end_for_restart(
+    folder: RunFolder, earlier: Journal, settings: Json, request: StartRequest
+) -> None:
     if earlier.status == "running":
         staying = [*settings["hosts"], *admission.usable_spares(settings, request["pods"])]
         asyncio.run(admission.hold_across_restart(settings, earlier, staying))
     if earlier.status == "running" and _can_supervise(folder):
         _stop_by_supervisor(folder)
-    elif hosts := earlier.hosts_used() if earlier.status == "running" else earlier.hosts_with_ranks_left():
+    elif (
+        hosts := earlier.hosts_used()
+        if earlier.status == "running"
+        else earlier.hosts_with_ranks_left()
+    ):
         asyncio.run(orphans.stop_on_hosts(settings, earlier, hosts))
         folder.write(earlier)
 
@@ -254,19 +295,25 @@ def _carry_over(earlier: Journal, journal: Journal, settings: Json) -> None:
     if catalog and not {"checkpoint_dir", "chdir"}.intersection(differing):
         catalog.rejected = []
         journal.checkpoints = catalog
-    is_same_training = earlier.status != "done" and not {"command", "checkpoint_dir"}.intersection(differing)
+    is_same_training = earlier.status != "done" and not {"command", "checkpoint_dir"}.intersection(
+        differing
+    )
     is_same_training |= journal.checkpoints is not None
     journal.comparable_from = earlier.comparable_from if is_same_training else journal.first_attempt
 
 
 def _has_begun(journal: Journal) -> bool:
-    return bool(journal.waiting) or any(attempt.logs or attempt.ended for attempt in journal.counted)
+    return bool(journal.waiting) or any(
+        attempt.logs or attempt.ended for attempt in journal.counted
+    )
 
 
 def _store_code(folder: RunFolder, settings: Json, request: StartRequest) -> None:
     archive = request["code_archive"]
     if archive and archive["digest"] == settings["code"]:
-        state.write_atomically(folder.code_archive(archive["digest"]), base64.b64decode(archive["content"]))
+        state.write_atomically(
+            folder.code_archive(archive["digest"]), base64.b64decode(archive["content"])
+        )
 
 
 def _store(folder: RunFolder, settings: Json) -> None:
@@ -289,7 +336,9 @@ def _stop_by_supervisor(folder: RunFolder) -> None:
     folder.stop_request.unlink(missing_ok=True)
 
 
-def _stop_without_supervisor(folder: RunFolder, journal: Journal | None, settings: Json, check_mode: bool) -> Json:
+def _stop_without_supervisor(
+    folder: RunFolder, journal: Journal | None, settings: Json, check_mode: bool
+) -> Json:
     silent: list[Finding] = []
     if journal is None:
         journal, silent = asyncio.run(orphans.journal_from_hosts(settings))
@@ -304,7 +353,9 @@ def _stop_without_supervisor(folder: RunFolder, journal: Journal | None, setting
     folder.path.mkdir(parents=True, exist_ok=True, mode=0o700)
     Unit(folder).remove()
     folder.write(journal)
-    return _stopped(folder, journal, changed=was_running or journal.unreleased != hosts, check_mode=False)
+    return _stopped(
+        folder, journal, changed=was_running or journal.unreleased != hosts, check_mode=False
+    )
 
 
 def _stopped(folder: RunFolder, journal: Journal, *, changed: bool, check_mode: bool) -> Json:
@@ -314,5 +365,7 @@ def _stopped(folder: RunFolder, journal: Journal, *, changed: bool, check_mode: 
     for position, finding in enumerate(result["findings"]):
         if finding.code == "run_ranks_left" and finding.host in last_hosts:
             result["findings"][position] = replace(finding, severity="error")
-    diff = {"before": {folder.name: "running"}, "after": {folder.name: "stopped"}} if changed else {}
+    diff = (
+        {"before": {folder.name: "running"}, "after": {folder.name: "stopped"}} if changed else {}
+    )
     return {**result, "changed": changed, "diff": diff}

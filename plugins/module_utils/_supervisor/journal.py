@@ -81,13 +81,17 @@ class Journal:
     first_attempt: int = 1  # of those that count against max_restarts
     attempts: list[Attempt] = field(default_factory=list)
     gpus: int = 0  # that the run uses
-    addresses: dict[str, str] = field(default_factory=dict)  # of its declared hosts, as two inventories may share names
+    addresses: dict[str, str] = field(
+        default_factory=dict
+    )  # of its declared hosts, as two inventories may share names
     # What the hosts had at the start, and a stand-in must have too.
     gpus_per_node: int = 0
     inputs: list[str] = field(default_factory=list)
     datasets: dict[str, str] = field(default_factory=dict)
     tolerated_faults: list[str] = field(default_factory=list)
-    suspects: dict[str, str] = field(default_factory=dict)  # hosts to be examined before they train again, and why
+    suspects: dict[str, str] = field(
+        default_factory=dict
+    )  # hosts to be examined before they train again, and why
     waiting: str | None = None  # what keeps the next attempt from starting
     warnings: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -109,7 +113,9 @@ class Journal:
 
     def before(self, attempt: Attempt) -> list[Attempt]:
         """The earlier attempts whose steps can be compared with its own."""
-        return [each for each in self.attempts if self.comparable_from <= each.number < attempt.number]
+        return [
+            each for each in self.attempts if self.comparable_from <= each.number < attempt.number
+        ]
 
     @property
     def open_attempt(self) -> Attempt | None:
@@ -137,7 +143,9 @@ class Journal:
 
     def note(self, finding: Finding) -> None:
         """Replaces the last finding of its code and host."""
-        others = [each for each in self.findings if (each.code, each.host) != (finding.code, finding.host)]
+        others = [
+            each for each in self.findings if (each.code, each.host) != (finding.code, finding.host)
+        ]
         self.findings = [*others, finding][-_FINDINGS_KEPT:]
 
     def clear(self, code: str) -> None:
@@ -172,7 +180,7 @@ class RunFolder:
 
     def journal(self) -> Journal | None:
         try:
-            stored = state.load(self.journal_file, FORMAT)
+            stored = state.load(self.journal_file, FORMAT, dict)
             return None if stored is None else _journal_of(stored)
         except FleetError as error:
             if error.finding.code != "state_unreadable":
@@ -197,7 +205,7 @@ class RunFolder:
             self.stop_request.unlink(missing_ok=True)
 
     def settings(self) -> Json:
-        return state.load(self._settings, _SETTINGS_FORMAT) or {}
+        return state.load(self._settings, _SETTINGS_FORMAT, dict) or {}
 
     def write_settings(self, settings: Json) -> None:
         state.save(self._settings, _SETTINGS_FORMAT, settings)
@@ -215,7 +223,11 @@ class RunFolder:
 
     def command(self) -> list[str]:
         """What runs the supervisor."""
-        return list((state.load(self.path / "command.json", _SETTINGS_FORMAT) or {}).get("command", []))
+        return list(
+            (state.load(self.path / "command.json", _SETTINGS_FORMAT, dict) or {}).get(
+                "command", []
+            )
+        )
 
     def program_of(self, bundle: bytes) -> Path:
         return self.path / f"supervisor-{hashlib.sha256(bundle).hexdigest()[:16]}.pyz"

@@ -50,13 +50,17 @@ class Link:
         self._heard_at = 0.0
         self._turn: asyncio.Lock | None = None
 
-    async def call(self, name: str, arguments: Mapping[str, object], patience: float, *, retry: bool) -> Any:
+    async def call(
+        self, name: str, arguments: Mapping[str, object], patience: float, *, retry: bool
+    ) -> Any:
         """Raises NodeLost after `patience` seconds with neither an answer nor a sign of progress."""
         self._turn = self._turn or asyncio.Lock()  # Python 3.9 can make one only within the loop
         async with self._turn:
             return await self._call(name, arguments, patience, retry)
 
-    async def _call(self, name: str, arguments: Mapping[str, object], patience: float, retry: bool) -> Any:
+    async def _call(
+        self, name: str, arguments: Mapping[str, object], patience: float, retry: bool
+    ) -> Any:
         self._heard_at = time.monotonic()
         reason = f"silent for {patience:.0f} s"
         while (left := self._heard_at + patience - time.monotonic()) > 0:
@@ -75,7 +79,9 @@ class Link:
                 await asyncio.sleep(min(_RECONNECT_PAUSE, left))
             else:
                 if finding := reply.get("finding"):
-                    raise FleetError(finding["code"], f"On {self.host}: {finding['message']}", finding["fix"])
+                    raise FleetError(
+                        finding["code"], f"On {self.host}: {finding['message']}", finding["fix"]
+                    )
                 return reply["result"]
         raise NodeLost(self.host, reason)
 
@@ -84,16 +90,25 @@ class Link:
         if process:
             with suppress(ProcessLookupError):
                 process.kill()
-            with suppress(asyncio.TimeoutError):  # a jump host's ssh may hold the pipes a little longer
+            with suppress(
+                asyncio.TimeoutError
+            ):  # a jump host's ssh may hold the pipes a little longer
                 await within(1, process.wait())
 
     async def _exchange(self, name: str, arguments: Mapping[str, object], patience: float) -> Json:
         self._number += 1
-        request = json.dumps({"number": self._number, **self._run, "call": name, "arguments": arguments}) + "\n"
+        request = (
+            json.dumps({"number": self._number, **self._run, "call": name, "arguments": arguments})
+            + "\n"
+        )
         if self._process is None:
             pipe = asyncio.subprocess.PIPE
             self._process = await asyncio.create_subprocess_exec(
-                *self._command, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.STDOUT, limit=_LONGEST_REPLY
+                *self._command,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=asyncio.subprocess.STDOUT,
+                limit=_LONGEST_REPLY,
             )
             request = f"{self._bundle}\n{request}"
         assert self._process.stdin

@@ -56,8 +56,14 @@ def checkpoint_at_risk(journal: Journal, hosts: list[str]) -> Finding | None:
     catalog = journal.checkpoints
     if catalog and not all(map(is_empty, catalog.saves)):
         return None
-    why = f"the script has saved nothing to {catalog.folder}" if catalog else "it has no checkpoint_dir"
-    message = f"The run goes on without {some(left_out)}, which may hold its only checkpoint, as {why}."
+    why = (
+        f"the script has saved nothing to {catalog.folder}"
+        if catalog
+        else "it has no checkpoint_dir"
+    )
+    message = (
+        f"The run goes on without {some(left_out)}, which may hold its only checkpoint, as {why}."
+    )
     fix = "Unless the script saves to shared storage, set checkpoint_dir to the folder that it saves to."
     return Finding("checkpoint_at_risk", message, fix, "warning", left_out[0])
 

@@ -14,7 +14,9 @@ from urllib.parse import quote, unquote
 MASK = "********"
 
 _SHORTEST = 6  # a shorter value would match by chance, and mask what is no secret
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|PWD|CREDENTIAL|AUTH(?!OR\b)|COOKIE|DSN|WEBHOOK", re.I)
+_SECRET_NAME = re.compile(
+    r"KEY|TOKEN|SECRET|PASS|PWD|CREDENTIAL|AUTH(?!OR\b)|COOKIE|DSN|WEBHOOK", re.I
+)
 _NUMERIC_SECRET_NAME = re.compile(r"PASS|PWD|SECRET|KEY$|TOKEN$", re.I)  # not MAX_TOKENS
 _LOGIN_IN_URL = re.compile(r"://([^\s/:@]*):(\S+)@|://([^\s/:@]+)@")
 _SETTING = re.compile(r"([\w.-]+)[\"']?\s*[=:]\s*[\"']?(?!//)([^\s&;,\"'}]+)")

@@ -40,18 +40,24 @@ class Nodes:
     def with_new_connections(self) -> Nodes:
         return Nodes(self.settings, self._journal)
 
-    async def call(self, host: str, name: str, arguments: Arguments, *, extra_time: float = 0) -> Any:
+    async def call(
+        self, host: str, name: str, arguments: Arguments, *, extra_time: float = 0
+    ) -> Any:
         patience = self.settings["node_timeout"] + extra_time
         return await self._link(host).call(name, arguments, patience, retry=True)
 
-    async def call_if_there(self, host: str, name: str, arguments: Arguments, *, extra_time: float = 0) -> Any:
+    async def call_if_there(
+        self, host: str, name: str, arguments: Arguments, *, extra_time: float = 0
+    ) -> Any:
         """For a host that may well be down, and is not worth a long wait."""
         await self.greet(host)
         patience = self.settings["node_timeout"] + extra_time
         return await self._link(host).call(name, arguments, patience, retry=False)
 
     async def greet(self, host: str, seconds: float = _GREETING) -> None:
-        await self._link(host).call("greet", {}, min(self.settings["node_timeout"], seconds), retry=False)
+        await self._link(host).call(
+            "greet", {}, min(self.settings["node_timeout"], seconds), retry=False
+        )
 
     async def survey(self, host: str, inputs: list[str], *, probe_cuda: bool) -> Json:
         health = self.settings["health"][host]
@@ -84,7 +90,9 @@ class Nodes:
     async def each_if_there(
         self, hosts: Iterable[str], name: str, arguments: Arguments, *, extra_time: float = 0
     ) -> tuple[dict[str, Any], list[Finding]]:
-        return await self.each(hosts, lambda host: self.call_if_there(host, name, arguments, extra_time=extra_time))
+        return await self.each(
+            hosts, lambda host: self.call_if_there(host, name, arguments, extra_time=extra_time)
+        )
 
     async def close(self) -> None:
         await asyncio.gather(*(link.close() for link in self._links.values()))
@@ -94,6 +102,12 @@ class Nodes:
             message = f"{host} is no longer among the run's hosts or spares."
             raise FleetError("node_lost", message, "Put it back into the inventory.")
         if host not in self._links:
-            run = {"run": self._journal.name, "run_id": self._journal.id, "owner": self._journal.owner}
-            self._links[host] = Link(host, self.settings["routes"][host], self.settings["bundle"], run)
+            run = {
+                "run": self._journal.name,
+                "run_id": self._journal.id,
+                "owner": self._journal.owner,
+            }
+            self._links[host] = Link(
+                host, self.settings["routes"][host], self.settings["bundle"], run
+            )
         return self._links[host]

@@ -57,7 +57,9 @@ class Notifier:
     def _send(self, body: Json) -> None:
         def send(url: str) -> None:
             if problem := webhook.post(url, body):
-                self._journal.warn(f"The webhook did not take the event {body['event']}: {problem}.")
+                self._journal.warn(
+                    f"The webhook did not take the event {body['event']}: {problem}."
+                )
 
         if self._settings["webhook"]:
             self._sender.submit(send, self._settings["webhook"])

@@ -32,8 +32,12 @@ async def journal_from_hosts(settings: Json) -> tuple[Journal | None, list[Findi
         return None, silent
 
     attempt_id = max((each["record"]["id"] for each in running.values()), key=_number_in)
-    taking_part = {host: each for host, each in recalled.items() if each["record"].get("id") == attempt_id}
-    journal = Journal(settings["name"], attempt_id.rpartition("-")[0], {}, owner=secrets.token_hex(4))
+    taking_part = {
+        host: each for host, each in recalled.items() if each["record"].get("id") == attempt_id
+    }
+    journal = Journal(
+        settings["name"], attempt_id.rpartition("-")[0], {}, owner=secrets.token_hex(4)
+    )
     attempt = Attempt(_number_in(attempt_id), [], time.time())
     notes = [each["record"]["note"] for each in taking_part.values() if "note" in each["record"]]
     if notes:
@@ -41,12 +45,19 @@ async def journal_from_hosts(settings: Json) -> tuple[Journal | None, list[Findi
         attempt.hosts, attempt.started = notes[0]["hosts"], notes[0]["started"]
         attempt.launch, attempt.code_digest = notes[0]["launch"], notes[0]["code"]
     else:  # the first release left no note, and had neither of these two
-        journal.identity = identity_of(journal.id, {**settings, "code": None, "checkpoint_dir": None})
-        attempt.hosts, attempt.launch = _by_node_rank(taking_part, settings["hosts"] or []), attempt.number
+        journal.identity = identity_of(
+            journal.id, {**settings, "code": None, "checkpoint_dir": None}
+        )
+        attempt.hosts, attempt.launch = (
+            _by_node_rank(taking_part, settings["hosts"] or []),
+            attempt.number,
+        )
     journal.attempts, journal.first_attempt = [attempt], attempt.launch
     if settings["checkpoint_dir"]:
         journal.checkpoints = Catalog(settings["checkpoint_dir"])
-    journal.warn(f"Its journal was lost, and was made anew from the hosts at attempt {attempt.number}.")
+    journal.warn(
+        f"Its journal was lost, and was made anew from the hosts at attempt {attempt.number}."
+    )
     return journal, silent
 
 
@@ -66,7 +77,9 @@ async def stop_on_hosts(settings: Json, journal: Journal, hosts: list[str]) -> N
     """Does without a supervisor what one would do. Hosts that do not answer stay in `unreleased`."""
     async with Nodes(settings, journal) as nodes:
         if journal.attempts:
-            answered = await clearing.ask_to_stop(nodes, journal.attempt_id(journal.attempts[-1]), hosts)
+            answered = await clearing.ask_to_stop(
+                nodes, journal.attempt_id(journal.attempts[-1]), hosts
+            )
             await _keep_last_save(nodes, journal, answered)
         problems = await clearing.release(nodes, hosts, finished=False)
     used = {host for attempt in journal.attempts for host in attempt.hosts}
@@ -75,7 +88,11 @@ async def stop_on_hosts(settings: Json, journal: Journal, hosts: list[str]) -> N
     if attempt := journal.open_attempt:
         attempt.ended, attempt.cause = time.time(), "stopped"
     if journal.status == "running":
-        journal.status, journal.reason, journal.waiting = "stopped", "It was stopped on request.", None
+        journal.status, journal.reason, journal.waiting = (
+            "stopped",
+            "It was stopped on request.",
+            None,
+        )
 
 
 async def _keep_last_save(nodes: Nodes, journal: Journal, hosts: list[str]) -> None:

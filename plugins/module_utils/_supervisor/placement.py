@@ -12,9 +12,15 @@ from .policy import WORTH_A_SPARE
 
 def unfitness(survey: Json, journal: Journal, *, is_spare: bool) -> str | None:
     """Why a host cannot train, measured against what the run's hosts had at its start."""
-    if faults := [message for code, message in survey["faults"].items() if code not in journal.tolerated_faults]:
+    if faults := [
+        message
+        for code, message in survey["faults"].items()
+        if code not in journal.tolerated_faults
+    ]:
         return str(faults[0])
-    if survey["gpus"] != journal.gpus_per_node and (is_spare or survey["gpus"] < journal.gpus_per_node):
+    if survey["gpus"] != journal.gpus_per_node and (
+        is_spare or survey["gpus"] < journal.gpus_per_node
+    ):
         return f"It has {count(survey['gpus'], 'GPU')}, and the run's hosts have {journal.gpus_per_node}."
     if missing := [path for path in journal.inputs if path not in survey["inputs"]]:
         return f"It lacks {some(missing)}."
@@ -22,18 +28,26 @@ def unfitness(survey: Json, journal: Journal, *, is_spare: bool) -> str | None:
         return "It has the done file of an earlier run."
     if survey["cuda_problem"]:
         return f"torchrun finds no CUDA: {survey['cuda_problem']}"
-    if is_spare and (users := [*survey["gpu_users"], *(f"the run {name}" for name in survey["other_runs"])]):
+    if is_spare and (
+        users := [*survey["gpu_users"], *(f"the run {name}" for name in survey["other_runs"])]
+    ):
         return f"Its GPUs are in use by {some(users, 3)}."
     return None
 
 
-def wanting_a_spare(hosts: list[str], unusable: Collection[str], suspects: dict[str, str]) -> list[str]:
+def wanting_a_spare(
+    hosts: list[str], unusable: Collection[str], suspects: dict[str, str]
+) -> list[str]:
     """The hosts to replace, those that must be first."""
-    doubtful = [host for host in hosts if host not in unusable and suspects.get(host) in WORTH_A_SPARE]
+    doubtful = [
+        host for host in hosts if host not in unusable and suspects.get(host) in WORTH_A_SPARE
+    ]
     return [*(host for host in hosts if host in unusable), *doubtful]
 
 
-def with_spares(hosts: list[str], unusable: Collection[str], spares: list[str], suspects: dict[str, str]) -> list[str]:
+def with_spares(
+    hosts: list[str], unusable: Collection[str], spares: list[str], suspects: dict[str, str]
+) -> list[str]:
     """Each spare takes the rank of the host that it replaces, and every other host keeps its own."""
     left = sorted(spares, key=lambda spare: suspects.get(spare) in WORTH_A_SPARE)
     stand_ins = {}

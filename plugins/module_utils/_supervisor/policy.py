@@ -19,7 +19,9 @@ _PERHAPS_THE_HOSTS = ("killed", "host_oom", "stall", "unknown")
 # For these a spare is better, even if the host looks well.
 WORTH_A_SPARE = ("gpu_fault", "rank_unkillable", *_LIKELY_THE_HOSTS, *_PERHAPS_THE_HOSTS)
 
-_FAULT_SIGNAL = re.compile(r"SIG(SEGV|BUS|ILL|FPE)|(exitcode:|exited with|Signal) -?(4|7|8|11)\b|Segmentation fault")
+_FAULT_SIGNAL = re.compile(
+    r"SIG(SEGV|BUS|ILL|FPE)|(exitcode:|exited with|Signal) -?(4|7|8|11)\b|Segmentation fault"
+)
 
 _LONGEST_PAUSE = 60
 _SHORT_ATTEMPT = 600
@@ -38,19 +40,27 @@ def is_over(reports: dict[str, Report], hosts: list[str]) -> bool:
     return nan or len(ended) == len(hosts) or any(report["exit_code"] != 0 for report in ended)
 
 
-def ending_of(reports: dict[str, Report], done_file: str | None, stall: Ending | None = None) -> Ending:
+def ending_of(
+    reports: dict[str, Report], done_file: str | None, stall: Ending | None = None
+) -> Ending:
     """`reports` has each node's last word, in the order in which the nodes ended."""
     faults = [fault for host, report in reports.items() if (fault := _fault(host, report))]
     first = min(faults, key=_precedence, default=None)
-    if any(report["done_file"] for report in reports.values()) and not (first and first.cause == "nan"):
+    if any(report["done_file"] for report in reports.values()) and not (
+        first and first.cause == "nan"
+    ):
         return Ending("none")
     for host, report in reports.items():
         if report["frozen"] and not (first and _precedence(first) < precedence("network")):
-            return Ending("stall", host, f"A signal or a debugger stopped the process {report['frozen'][0]}.")
+            return Ending(
+                "stall", host, f"A signal or a debugger stopped the process {report['frozen'][0]}."
+            )
     if ending := first or stall:
         return ending
     if done_file:
-        return Ending("unfinished", evidence=f"Every rank exited with 0, but there is no {done_file}.")
+        return Ending(
+            "unfinished", evidence=f"Every rank exited with 0, but there is no {done_file}."
+        )
     return Ending("none")
 
 
@@ -81,7 +91,10 @@ def is_hosts_fault(attempts: list[Attempt]) -> bool:
         return True
     in_a_row = []
     for attempt in reversed(attempts):
-        if attempt.host != last.host or attempt.cause not in (*_LIKELY_THE_HOSTS, *_PERHAPS_THE_HOSTS):
+        if attempt.host != last.host or attempt.cause not in (
+            *_LIKELY_THE_HOSTS,
+            *_PERHAPS_THE_HOSTS,
+        ):
             break
         in_a_row.append(attempt)
     if len(in_a_row) >= 2 and all(map(_points_at_host, in_a_row[:2])):
@@ -99,7 +112,10 @@ def account_of(attempt: Attempt) -> str:
 
 def stuck_attempts(attempts: list[Attempt]) -> int:
     """How many of the last attempts are known to have come no further than an earlier one."""
-    return next((number for number, gain in enumerate(reversed(_gains(attempts))) if gain is not False), len(attempts))
+    return next(
+        (number for number, gain in enumerate(reversed(_gains(attempts))) if gain is not False),
+        len(attempts),
+    )
 
 
 def pause_after(attempts: list[Attempt]) -> float:
@@ -144,5 +160,7 @@ def _fault(host: str, report: Report) -> Ending | None:
     if report["running"]:
         return None
     if report["exit_code"] is None:
-        return Ending("node_lost", host, "The attempt is gone without an exit code, as after a reboot.")
+        return Ending(
+            "node_lost", host, "The attempt is gone without an exit code, as after a reboot."
+        )
     return Ending("killed" if report["exit_code"] < 0 else "unknown", host, evidence)

@@ -16,10 +16,24 @@ from .journal import Journal
 from .node import logind
 from .placement import unfitness
 
-CI_VARIABLES = ("CI", "GITHUB_ACTIONS", "GITLAB_CI", "JENKINS_URL", "BUILDKITE", "TF_BUILD", "AWX_PRIVATE_DATA_DIR")
-_OUTPUT = re.compile(r"(?<![a-z])(out(put)?s?|ckpts?|checkpoints?|save|logs?|cache|results?|resume)(?![a-z])", re.I)
+CI_VARIABLES = (
+    "CI",
+    "GITHUB_ACTIONS",
+    "GITLAB_CI",
+    "JENKINS_URL",
+    "BUILDKITE",
+    "TF_BUILD",
+    "AWX_PRIVATE_DATA_DIR",
+)
+_OUTPUT = re.compile(
+    r"(?<![a-z])(out(put)?s?|ckpts?|checkpoints?|save|logs?|cache|results?|resume)(?![a-z])", re.I
+)
 _LOGIND = {
-    "KillUserProcesses": ("logind_kills", "ends a user's processes", "Add the user to KillExcludeUsers"),
+    "KillUserProcesses": (
+        "logind_kills",
+        "ends a user's processes",
+        "Add the user to KillExcludeUsers",
+    ),
     "RemoveIPC": (
         "logind_removes_ipc",
         "deletes a user's shared memory",
@@ -34,17 +48,31 @@ def possible_inputs(settings: Json) -> list[str]:
         return [path for path in settings["inputs"] if os.path.isabs(path) or not settings["code"]]
     command = settings["command"]
     labelled = [
-        (flag if flag.startswith("-") and "=" not in flag else "", word) for flag, word in zip(["", *command], command)
+        (flag if flag.startswith("-") and "=" not in flag else "", word)
+        for flag, word in zip(["", *command], command)
     ]
-    labelled += [(name, value) for name, value in settings["env"].items() if not name.endswith("PATH")]
-    paths = [path for label, text in labelled if not _OUTPUT.search(f"{label} {text}") for path in paths_in(text)]
+    labelled += [
+        (name, value) for name, value in settings["env"].items() if not name.endswith("PATH")
+    ]
+    paths = [
+        path
+        for label, text in labelled
+        if not _OUTPUT.search(f"{label} {text}")
+        for path in paths_in(text)
+    ]
     is_shipped = settings["code"] and not os.path.isabs(command[0])
     script = [] if command[0].startswith("-") or is_shipped else command[:1]
-    written = [settings[name] for name in ("done_file", "heartbeat_file", "checkpoint_dir") if settings[name]]
+    written = [
+        settings[name]
+        for name in ("done_file", "heartbeat_file", "checkpoint_dir")
+        if settings[name]
+    ]
     inputs = []
     for path in dict.fromkeys([*script, *paths]):
         holds_output = any(PurePosixPath(each).is_relative_to(path) for each in written)
-        is_saved = settings["checkpoint_dir"] and PurePosixPath(path).is_relative_to(settings["checkpoint_dir"])
+        is_saved = settings["checkpoint_dir"] and PurePosixPath(path).is_relative_to(
+            settings["checkpoint_dir"]
+        )
         if not holds_output and not is_saved:
             inputs.append(path)
     return inputs
@@ -52,17 +80,25 @@ def possible_inputs(settings: Json) -> list[str]:
 
 def record_baseline(journal: Journal, settings: Json, surveys: list[Json]) -> None:
     ranks = settings["nproc_per_node"]
-    journal.gpus = sum(min(each["gpus"], int(ranks)) if ranks.isdecimal() else each["gpus"] for each in surveys)
+    journal.gpus = sum(
+        min(each["gpus"], int(ranks)) if ranks.isdecimal() else each["gpus"] for each in surveys
+    )
     journal.gpus_per_node = min(each["gpus"] for each in surveys)
-    journal.inputs = [path for path in surveys[0]["inputs"] if all(path in each["inputs"] for each in surveys)]
-    journal.datasets = {dest: digest for each in surveys for dest, digest in each["datasets"].items()}
+    journal.inputs = [
+        path for path in surveys[0]["inputs"] if all(path in each["inputs"] for each in surveys)
+    ]
+    journal.datasets = {
+        dest: digest for each in surveys for dest, digest in each["datasets"].items()
+    }
     journal.tolerated_faults = sorted({code for each in surveys for code in each["faults"]})
 
 
 def on_orchestrator(*, waits: bool, environment: Mapping[str, str]) -> Iterator[Finding]:
     if waits:
         return
-    if signs := [name for name in CI_VARIABLES if environment.get(name, "").lower() not in ("", "0", "false")]:
+    if signs := [
+        name for name in CI_VARIABLES if environment.get(name, "").lower() not in ("", "0", "false")
+    ]:
         message = f"This looks like a CI job ({signs[0]} is set), whose end would end the run's supervisor too."
         fix = "Set wait: true, or name a lasting host in the group orchestrator."
         yield Finding("controller_short_lived", message, fix, "warning")
@@ -70,33 +106,60 @@ def on_orchestrator(*, waits: bool, environment: Mapping[str, str]) -> Iterator[
         yield _logind_finding("KillUserProcesses", "the orchestrator")
 
 
-def on_host(host: str, survey: Json, pods: list[str], settings: Json, journal: Journal) -> Iterator[Finding]:
+def on_host(
+    host: str, survey: Json, pods: list[str], settings: Json, journal: Journal
+) -> Iterator[Finding]:
     for setting in survey["logind"]:
         yield _logind_finding(setting, host).on(host)
     if survey["cuda_problem"]:
         message = f"torchrun on {host} finds no CUDA: {survey['cuda_problem']}"
         fix = "Check the driver and PyTorch's build. For the CPU, give nproc_per_node a number and require_cuda: false."
-        yield Finding("cuda_missing", message, fix, "error" if needs_cuda(settings) else "warning", host)
+        yield Finding(
+            "cuda_missing", message, fix, "error" if needs_cuda(settings) else "warning", host
+        )
     runs = survey["other_runs"] if needs_cuda(settings) else []
     if users := [*pods, *survey["gpu_users"], *(f"the run {name}" for name in runs)]:
-        fix = "End that work or choose other hosts. To share them, add gpus_busy to ignore_preflight."
-        yield Finding("gpus_busy", f"The GPUs of {host} are in use by {some(users, 3)}.", fix, host=host)
-    if missing := [path for path in possible_inputs(settings) if settings["inputs"] and path not in survey["inputs"]]:
-        yield Finding("data_missing", f"{host} lacks {some(missing)}.", "Stage it, or correct inputs.", host=host)
-    if differing := [dest for dest, digest in survey["datasets"].items() if journal.datasets[dest] != digest]:
+        fix = (
+            "End that work or choose other hosts. To share them, add gpus_busy to ignore_preflight."
+        )
+        yield Finding(
+            "gpus_busy", f"The GPUs of {host} are in use by {some(users, 3)}.", fix, host=host
+        )
+    if missing := [
+        path
+        for path in possible_inputs(settings)
+        if settings["inputs"] and path not in survey["inputs"]
+    ]:
+        yield Finding(
+            "data_missing",
+            f"{host} lacks {some(missing)}.",
+            "Stage it, or correct inputs.",
+            host=host,
+        )
+    if differing := [
+        dest for dest, digest in survey["datasets"].items() if journal.datasets[dest] != digest
+    ]:
         message = f"{host} has another version of {some(differing)} than the run's other hosts."
-        yield Finding("datasets_differ", message, "Run the stage playbook on all of them.", host=host)
+        yield Finding(
+            "datasets_differ", message, "Run the stage playbook on all of them.", host=host
+        )
 
 
 def on_spare(host: str, survey: Json, pods: list[str], journal: Journal) -> Iterator[Finding]:
-    reason = unfitness({**survey, "gpu_users": [*pods, *survey["gpu_users"]]}, journal, is_spare=True)
+    reason = unfitness(
+        {**survey, "gpu_users": [*pods, *survey["gpu_users"]]}, journal, is_spare=True
+    )
     if reason:
         yield spare_unfit(host, reason)
 
 
 def spare_unfit(host: str, reason: str) -> Finding:
-    fix = "Mend that. If it names a path that the run only writes, list what the run reads in inputs."
-    return Finding("spare_unfit", f"The spare {host} could not stand in now. {reason}", fix, "warning", host)
+    fix = (
+        "Mend that. If it names a path that the run only writes, list what the run reads in inputs."
+    )
+    return Finding(
+        "spare_unfit", f"The spare {host} could not stand in now. {reason}", fix, "warning", host
+    )
 
 
 def explained(problem: Finding) -> Finding:
@@ -105,10 +168,15 @@ def explained(problem: Finding) -> Finding:
         return problem
     message = f"The orchestrator has no SSH key of its own that {problem.host} accepts; an agent's would end with you."
     fix = "Give it a key without a passphrase, at ansible_ssh_private_key_file or in ~/.ssh."
-    return replace(problem, code="ssh_key_missing", message=message, fix=fix)
+    return replace(problem, code="ssh_key_missing", message=message, fix=fix)  # type: ignore[arg-type]
 
 
 def _logind_finding(setting: str, where: str) -> Finding:
     code, effect, fix = _LOGIND[setting]
     severity: Severity = "error" if setting == "KillUserProcesses" else "warning"
-    return Finding(code, f"On {where}, logind's {setting} {effect} at logout.", f"{fix} in logind.conf.", severity)
+    return Finding(
+        code,  # type: ignore[arg-type]
+        f"On {where}, logind's {setting} {effect} at logout.",
+        f"{fix} in logind.conf.",
+        severity,
+    )

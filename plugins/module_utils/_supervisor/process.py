@@ -21,7 +21,12 @@ def spawn(folder: RunFolder, until: Callable[[], bool]) -> None:
     """Start a supervisor that outlives this task, and wait `until` it has come so far, or to its end."""
     with open(folder.log, "ab") as log:
         supervisor = subprocess.Popen(
-            folder.command(), cwd="/", stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            folder.command(),
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
         )
     while not until() and supervisor.poll() is None:
         time.sleep(_POLL)

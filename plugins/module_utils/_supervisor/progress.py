@@ -100,7 +100,10 @@ class Progress:
             return None
         host = min(self._beats, key=self._beats.__getitem__)
         stands_out = now - max(self._beats.values()) < limit / 2
-        return host if stands_out else None, f"No heartbeat for {duration(now - self._beats[host])}."
+        return (
+            host if stands_out else None,
+            f"No heartbeat for {duration(now - self._beats[host])}.",
+        )
 
 
 def _latest(*moments: float | None) -> float | None:

@@ -28,12 +28,18 @@ class Shipper:
                 archive = base64.b64encode(path.read_bytes()).decode()
             except FileNotFoundError as error:
                 message = f"{host} lacks the run's code, and {path} is gone."
-                raise FleetError("code_missing", message, "Run the train playbook again.") from error
+                raise FleetError(
+                    "code_missing", message, "Run the train playbook again."
+                ) from error
             arguments = {"digest": digest, "archive": archive}
             aside = await self._nodes.call(host, "install_code", arguments, extra_time=_PATIENCE)
         if aside:
-            self._journal.warn(f"On {host}, the new code replaces files that were changed there. They are in {aside}.")
+            self._journal.warn(
+                f"On {host}, the new code replaces files that were changed there. They are in {aside}."
+            )
 
     async def ship_if_lacking(self, host: str) -> None:
-        if not await self._nodes.call_if_there(host, "has_code", {"digest": self._nodes.job["code"]}):
+        if not await self._nodes.call_if_there(
+            host, "has_code", {"digest": self._nodes.job["code"]}
+        ):
             await self.ship(host)

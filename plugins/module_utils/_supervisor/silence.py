@@ -10,9 +10,13 @@ _WITNESSES = 3  # of the run's hosts, and as many spares
 _PATIENCE = 5  # seconds
 
 
-async def is_only_host_silent(nodes: Nodes, host: str, others: Sequence[str], *, heard_others: bool) -> bool:
+async def is_only_host_silent(
+    nodes: Nodes, host: str, others: Sequence[str], *, heard_others: bool
+) -> bool:
     """True if another host answers, and this one still does not."""
-    spares = [spare for spare in nodes.settings["usable_spares"] if spare != host and spare not in others]
+    spares = [
+        spare for spare in nodes.settings["usable_spares"] if spare != host and spare not in others
+    ]
     witnesses = [] if heard_others else [*others[:_WITNESSES], *spares[:_WITNESSES]]
     async with nodes.with_new_connections() as fresh:
 

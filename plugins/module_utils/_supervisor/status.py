@@ -33,8 +33,12 @@ def all_runs() -> Json:
 
 
 def unknown(folder: RunFolder) -> FleetError:
-    message = f"There is no run named {folder.name} in {folder.path.parent} on {socket.gethostname()}."
-    return FleetError("run_unknown", message, "Check the name, and use the inventory and account that started it.")
+    message = (
+        f"There is no run named {folder.name} in {folder.path.parent} on {socket.gethostname()}."
+    )
+    return FleetError(
+        "run_unknown", message, "Check the name, and use the inventory and account that started it."
+    )
 
 
 def describe(folder: RunFolder, journal: Journal, severity: Severity) -> Json:
@@ -47,21 +51,39 @@ def describe(folder: RunFolder, journal: Journal, severity: Severity) -> Json:
     if journal.status in ("nan", "gave_up"):
         fix = "Mend the cause, then run it again with restart: true (-e gpufleet_restart=NAME)."
         findings.append(
-            Finding(f"run_{journal.status}", f"The run {journal.name} is over. {journal.reason}", fix, severity)
+            Finding(
+                f"run_{journal.status}",  # type: ignore[arg-type]
+                f"The run {journal.name} is over. {journal.reason}",
+                fix,
+                severity,
+            )
         )
     elif journal.status == "running" and not supervised:
         message = f"The run {journal.name} has no supervisor, so it will not resume after a crash."
-        findings.append(Finding("run_unsupervised", message, "Run the train playbook again to reattach one.", severity))
+        findings.append(
+            Finding(
+                "run_unsupervised",
+                message,
+                "Run the train playbook again to reattach one.",
+                severity,
+            )
+        )
     if journal.waiting:
         message = f"The run {journal.name} is waiting for a host. {journal.waiting}"
-        findings.append(Finding("run_waiting", message, "Bring the host back, or add a spare.", "warning"))
+        findings.append(
+            Finding("run_waiting", message, "Bring the host back, or add a spare.", "warning")
+        )
     for host in journal.unreleased:
-        message = f"Ranks of {journal.name} may still be running on {host}, which could not be reached."
+        message = (
+            f"Ranks of {journal.name} may still be running on {host}, which could not be reached."
+        )
         fix = "Stop the run again when the host answers. If it is off, they are gone."
         findings.append(Finding("run_ranks_left", message, fix, "warning", host))
     findings += journal.findings
     for warning in journal.warnings:
-        findings.append(Finding("run_warning", f"{journal.name}: {warning}", "See the run's logs.", "warning"))
+        findings.append(
+            Finding("run_warning", f"{journal.name}: {warning}", "See the run's logs.", "warning")
+        )
     return {
         "changed": False,
         "name": journal.name,
@@ -89,4 +111,8 @@ def _rate_now(attempt: Attempt) -> float | None:
     if not attempt.steps_per_second or attempt.last_progress is None:
         return None
     idle = time.time() - attempt.last_progress
-    return 0 if idle > max(_RATE_STALE_AFTER, 3 / attempt.steps_per_second) else attempt.steps_per_second
+    return (
+        0
+        if idle > max(_RATE_STALE_AFTER, 3 / attempt.steps_per_second)
+        else attempt.steps_per_second
+    )

@@ -34,7 +34,9 @@ class Steps:
         self._most_log_lead = math.inf
         self._recent: deque[tuple[float, int]] = deque()
 
-    def note(self, host: str, report: Report, now: float, *, has_own_pattern: bool, has_advanced: bool) -> None:
+    def note(
+        self, host: str, report: Report, now: float, *, has_own_pattern: bool, has_advanced: bool
+    ) -> None:
         """`now` is the time of day. `has_advanced` tells of a new step in the log, or a heartbeat."""
         attempt = self._attempt
         before = self._reports.get(host)
@@ -46,7 +48,9 @@ class Steps:
 
         stepping = [rank for rank in report["ranks"] if rank["steps"]]
         # The group of a user's progress_pattern is the step, whatever else is known.
-        is_users_step = has_own_pattern and any(each["step"] is not None for each in self._reports.values())
+        is_users_step = has_own_pattern and any(
+            each["step"] is not None for each in self._reports.values()
+        )
         was_observed = attempt.observed
         attempt.observed = not is_users_step and (was_observed or bool(stepping))
         if attempt.observed and not was_observed:
@@ -63,8 +67,14 @@ class Steps:
         ranks = []
         for host, reports in self._ranks.items():
             for each in reports:
-                step = start + each["steps"] if attempt.observed and each["steps"] else self._reports[host]["step"]
-                ranks.append(Rank(rank=each["rank"], host=host, step=step, collectives=each["collectives"]))
+                step = (
+                    start + each["steps"]
+                    if attempt.observed and each["steps"]
+                    else self._reports[host]["step"]
+                )
+                ranks.append(
+                    Rank(rank=each["rank"], host=host, step=step, collectives=each["collectives"])
+                )
         return sorted(ranks, key=lambda each: each["rank"])
 
     def _awaits_counts(self, report: Report) -> bool:
@@ -72,7 +82,9 @@ class Steps:
         same_script = [each for each in self._earlier if each.launch == self._attempt.launch]
         return bool(report["ranks"]) and any(each.observed for each in same_script)
 
-    def _note_log(self, report: Report, before: Report | None, now: float, has_advanced: bool) -> None:
+    def _note_log(
+        self, report: Report, before: Report | None, now: float, has_advanced: bool
+    ) -> None:
         attempt, step = self._attempt, report["step"]
         if has_advanced:
             attempt.last_progress = now
@@ -91,7 +103,9 @@ class Steps:
         if is_sure and self._trusts_log() and not is_counted_elsewhere:
             attempt.resumed_from = attempt.first_step
 
-    def _note_counts(self, report: Report, before: Report | None, stepping: list[RankReport], now: float) -> None:
+    def _note_counts(
+        self, report: Report, before: Report | None, stepping: list[RankReport], now: float
+    ) -> None:
         attempt = self._attempt
         count_here = max(rank["steps"] for rank in stepping)
         has_logged = report["advances"] > (before["advances"] if before else 0)
@@ -124,13 +138,17 @@ class Steps:
         counted = max(rank["start_step"] for rank in ranks)
         has_state = any(rank["start"] == "resumed" for rank in ranks)
         is_fresh = all(rank["start"] == "fresh" for rank in ranks)
-        is_first = not self._attempt.saved_step and all(each.last_step is None for each in self._earlier)
+        is_first = not self._attempt.saved_step and all(
+            each.last_step is None for each in self._earlier
+        )
 
         logged = self._logged_start(may_guess=has_state or not is_first)
         # An optimizer that was made anew on the way has counted less than the log.
         if logged is not None and (not counted or logged > counted + _SLACK + counted / 50):
             return Start(logged, is_seen=True)
-        is_at_the_save = bool(counted) and abs(counted - (self._attempt.saved_step or math.inf)) <= _SLACK
+        is_at_the_save = (
+            bool(counted) and abs(counted - (self._attempt.saved_step or math.inf)) <= _SLACK
+        )
         awaits_log = logged is None and self._last_word_on_log() is True and not is_at_the_save
         if counted or is_fresh:
             return Start(counted, is_seen=not awaits_log)
@@ -141,7 +159,11 @@ class Steps:
     def _logged_start(self, *, may_guess: bool) -> int | None:
         if not self._trusts_log():
             return None
-        said = [each["resumed_step"] for each in self._reports.values() if each["resumed_step"] is not None]
+        said = [
+            each["resumed_step"]
+            for each in self._reports.values()
+            if each["resumed_step"] is not None
+        ]
         if said:
             return max(said)
         if not may_guess or self._log_lead is None:
@@ -158,10 +180,14 @@ class Steps:
 
     def _trusts_log(self) -> bool:
         """Not one that counts batches, or that counts anew in each epoch."""
-        return self._last_word_on_log() is not False and not any(each.steps_wrapped for each in self._earlier)
+        return self._last_word_on_log() is not False and not any(
+            each.steps_wrapped for each in self._earlier
+        )
 
     def _last_word_on_log(self) -> bool | None:
-        verdicts = [each.log_shows_steps for each in self._earlier if each.log_shows_steps is not None]
+        verdicts = [
+            each.log_shows_steps for each in self._earlier if each.log_shows_steps is not None
+        ]
         return verdicts[-1] if verdicts else None
 
     def _note_rate(self, now: float) -> None:

@@ -72,7 +72,9 @@ class Supervisor:
         self._guard: CheckpointGuard | None = None
         if journal.checkpoints:
             nodes = self._nodes.with_new_connections()
-            self._guard = CheckpointGuard(nodes, journal, journal.checkpoints, self._notifier.finding)
+            self._guard = CheckpointGuard(
+                nodes, journal, journal.checkpoints, self._notifier.finding
+            )
         self._written_at = 0.0
         self._written: tuple[str, object] | None = None  # the journal, and its file's version
         self._silent_since: float | None = None  # of the hosts for which the last attempt waited
@@ -85,15 +87,21 @@ class Supervisor:
         except FleetError as error:
             if error.finding.code != "run_doubled":
                 raise
-            self._store_end("gave_up", f"Another orchestrator has taken it over. {error.finding.message}")
+            self._store_end(
+                "gave_up", f"Another orchestrator has taken it over. {error.finding.message}"
+            )
             return
         await self._finish(status, reason)
 
     async def _attempt_until_over(self) -> tuple[str, str | None]:
         journal = self._journal
         status, reason = "running", None
-        if journal.counted and not journal.open_attempt:  # the last supervisor died between attempts
-            await self._conclude(journal.counted[-1], journal.counted[-1].hosts, logged_step_at=None)
+        if (
+            journal.counted and not journal.open_attempt
+        ):  # the last supervisor died between attempts
+            await self._conclude(
+                journal.counted[-1], journal.counted[-1].hosts, logged_step_at=None
+            )
             status, reason = policy.next_status(journal, self._settings)
         while status == "running":
             if attempt := journal.open_attempt:
@@ -140,7 +148,9 @@ class Supervisor:
         except Unready as unready:
             for problem in unready.problems:
                 if problem.host and problem.code in ("checkpoint_disk_full", "os_error"):
-                    journal.suspects[problem.host] = "storage" if problem.code == "os_error" else "disk_full"
+                    journal.suspects[problem.host] = (
+                        "storage" if problem.code == "os_error" else "disk_full"
+                    )
             raise
         if risk := losses.checkpoint_at_risk(journal, list(hosts)):
             self._notifier.finding(risk)
@@ -148,7 +158,9 @@ class Supervisor:
 
     async def _open_attempt(self, launch: Launch) -> Attempt:
         journal = self._journal
-        attempt = Attempt(journal.next_number, list(launch.hosts), time.time(), launch=journal.first_attempt)
+        attempt = Attempt(
+            journal.next_number, list(launch.hosts), time.time(), launch=journal.first_attempt
+        )
         attempt.code_digest = self._settings["code"]
         if launch.save:
             attempt.snapshot, attempt.saved_step = launch.save["number"], launch.save["step"]
@@ -162,7 +174,10 @@ class Supervisor:
         """Returns an ending if the attempt could not start."""
         settings, journal, first = self._settings, self._journal, attempt.hosts[0]
         attempt_id = journal.attempt_id(attempt)
-        master: Ready = {**hosts[first], "address": settings["routes"][first]["address"] or hosts[first]["address"]}
+        master: Ready = {
+            **hosts[first],
+            "address": settings["routes"][first]["address"] or hosts[first]["address"],
+        }
         note = RunNote(
             identity=journal.identity,
             hosts=attempt.hosts,
@@ -201,7 +216,9 @@ class Supervisor:
             journal.suspects.update(dict.fromkeys(watch.lost, "node_lost"))
         reachable = [host for host in attempt.hosts if host not in watch.lost]
         if ending.cause == "stopped":
-            await watch.last_words(await clearing.ask_to_stop(self._nodes, journal.attempt_id(attempt), reachable))
+            await watch.last_words(
+                await clearing.ask_to_stop(self._nodes, journal.attempt_id(attempt), reachable)
+            )
         cleared = await clearing.clear(self._nodes, journal, attempt, reachable)
 
         attempt.ended = time.time()
@@ -253,10 +270,14 @@ class Supervisor:
         self._notifier.finding(finding)
         # The script's next saves would push the one that it passed over out of the snapshots.
         if self._guard and (place := await self._guard.copy_aside(attempt)):
-            self._journal.note(replace(finding, message=f"{finding.message} That save is kept in {place}."))
+            self._journal.note(
+                replace(finding, message=f"{finding.message} That save is kept in {place}.")
+            )
         return True
 
-    async def _conclude(self, attempt: Attempt, hosts: list[str], logged_step_at: float | None) -> None:
+    async def _conclude(
+        self, attempt: Attempt, hosts: list[str], logged_step_at: float | None
+    ) -> None:
         await self._report_lost_progress(attempt)
         if self._guard:
             await self._guard.after_attempt(attempt, hosts, logged_step_at)
@@ -302,7 +323,9 @@ class Supervisor:
             raise SystemExit("The run's folder was deleted. Training goes on, and can be adopted.")
         if (version := self._folder.settings_version()) != self._settings_version:
             self._settings_version = version
-            with suppress(FleetError, KeyError):  # lost or damaged; the next playbook writes them again
+            with suppress(
+                FleetError, KeyError
+            ):  # lost or damaged; the next playbook writes them again
                 self._take_new_settings()
         if time.monotonic() - self._written_at > _WRITE_EVERY:
             self._save()

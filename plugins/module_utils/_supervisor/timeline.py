@@ -17,11 +17,17 @@ def accounted(attempts: list[Attempt], now: float) -> Json:
     measured = any(attempt.first_progress for attempt in attempts)
     for position, attempt in enumerate(attempts):
         later = [each for each in attempts[position + 1 :] if each.launch == attempt.launch]
-        seconds = (later[0].started if later else attempt.ended or now) - attempt.started  # until the next begins
+        seconds = (
+            later[0].started if later else attempt.ended or now
+        ) - attempt.started  # until the next begins
         elapsed += seconds
         resumed_at = next((each.first_step for each in later if each.first_step is not None), None)
         downtime = _downtime(attempt, later[0], now, measured) if later else None
-        figures = {"seconds": round(seconds, 1), "downtime": downtime, "useful_seconds": _useful(attempt, resumed_at)}
+        figures = {
+            "seconds": round(seconds, 1),
+            "downtime": downtime,
+            "useful_seconds": _useful(attempt, resumed_at),
+        }
         rows.append({**asdict(attempt), **figures})
     useful = sum(row["useful_seconds"] for row in rows)
     return {
@@ -35,7 +41,9 @@ def accounted(attempts: list[Attempt], now: float) -> Json:
 def _downtime(attempt: Attempt, following: Attempt, now: float, measured: bool) -> float:
     """From the last progress to the next. For a run that shows none, from the attempt's end to the next start."""
     # An attempt that never got going lies wholly within the downtime of the one before it.
-    until = following.first_progress or ((following.ended or now) if measured else following.started)
+    until = following.first_progress or (
+        (following.ended or now) if measured else following.started
+    )
     return round(max(until - (attempt.last_progress or attempt.ended or until), 0), 1)
 
 

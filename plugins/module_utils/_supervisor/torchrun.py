@@ -31,7 +31,9 @@ def command(settings: Json, attempt_id: str, node_rank: int, master: Ready) -> l
 
 
 def environment(settings: Json, journal: Journal, attempt: Attempt) -> dict[str, str]:
-    elsewhere = [each.last_step or 0 for each in journal.counted if not set(each.hosts) & set(attempt.hosts)]
+    elsewhere = [
+        each.last_step or 0 for each in journal.counted if not set(each.hosts) & set(attempt.hosts)
+    ]
     ours = {
         "PYTHONUNBUFFERED": "1",
         "GPUFLEET_RUN": settings["name"],
@@ -51,7 +53,9 @@ def node_rank_in(words: list[str]) -> int | None:
     return None
 
 
-def wrapped(job: Job, words: list[str], env: dict[str, str], observer: str | None = None) -> list[str]:
+def wrapped(
+    job: Job, words: list[str], env: dict[str, str], observer: str | None = None
+) -> list[str]:
     """A wrapper's word with {env} is repeated for each variable's name, so that no value is on a command line."""
     if not job["wrapper"]:
         return words

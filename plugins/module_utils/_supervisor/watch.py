@@ -66,7 +66,9 @@ class Watch:
             await asyncio.gather(*followers, return_exceptions=True)
         if self.silent_since and len(hosts) > 1 and all(map(self._is_silent, hosts)):
             self.lost = set(hosts)
-            return Ending("node_lost", evidence="The orchestrator could reach none of the run's hosts.")
+            return Ending(
+                "node_lost", evidence="The orchestrator could reach none of the run's hosts."
+            )
         # The node that ended first may only have echoed a fault that another has logged by now.
         await self.last_words(self._running_hosts())
         done_file = self._nodes.settings["done_file"]
@@ -131,7 +133,9 @@ class Watch:
         communicated = self._progress.communicated
         if others and communicated and now - communicated < settings["node_timeout"] / 2:
             return True  # collectives go on only while it takes part
-        if not await is_only_host_silent(self._nodes, host, others, heard_others=self._hears_any(others)):
+        if not await is_only_host_silent(
+            self._nodes, host, others, heard_others=self._hears_any(others)
+        ):
             self._cut_off.add(host)
             return True
         # After a cut, hosts come back one at a time. Each gets a node_timeout of its own.

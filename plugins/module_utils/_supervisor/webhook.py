@@ -26,15 +26,31 @@ def message(journal: Journal, event: str) -> Json:
         text = f"is waiting for a host. {journal.waiting}"
     else:
         text = "is done." if event == "done" else f"is over. {journal.reason}"
-    details = {name: getattr(last, name, None) for name in ("cause", "host", "evidence", "last_step")}
-    head = {"run": journal.name, "event": event, "status": journal.status, "attempt": last.number if last else 0}
+    details = {
+        name: getattr(last, name, None) for name in ("cause", "host", "evidence", "last_step")
+    }
+    head = {
+        "run": journal.name,
+        "event": event,
+        "status": journal.status,
+        "attempt": last.number if last else 0,
+    }
     return {**head, **details, "text": f"The run {journal.name} {text}"}
 
 
 def message_of(journal: Journal, finding: Finding) -> Json:
     """The event is the finding's code."""
-    details = {"cause": None, "host": finding.host, "evidence": finding.message, "finding": asdict(finding)}
-    return {**message(journal, finding.code), **details, "text": f"The run {journal.name}: {finding}"}
+    details = {
+        "cause": None,
+        "host": finding.host,
+        "evidence": finding.message,
+        "finding": asdict(finding),
+    }
+    return {
+        **message(journal, finding.code),
+        **details,
+        "text": f"The run {journal.name}: {finding}",
+    }
 
 
 def post(url: str, body: Json) -> str | None:
@@ -43,7 +59,9 @@ def post(url: str, body: Json) -> str | None:
     for pause in _PAUSES:
         time.sleep(pause)
         try:
-            request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+            request = urllib.request.Request(
+                url, json.dumps(body).encode(), {"Content-Type": "application/json"}
+            )
             with urllib.request.urlopen(request, timeout=_TIMEOUT):
                 return None
         except urllib.error.HTTPError as error:

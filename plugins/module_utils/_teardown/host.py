@@ -53,7 +53,9 @@ def clear(
         message = f"The run {some(running)} is still training here, so the host was left as it is."
         raise FleetError("host_in_use", message, "Stop it, or tear down all of its hosts together.")
     if job.is_any_under_way():
-        raise FleetError("host_in_use", "A dataset is being staged here.", "Run again when that has ended.")
+        raise FleetError(
+            "host_in_use", "A dataset is being staged here.", "Run again when that has ended."
+        )
     removed, findings = [], []
     for dest in datasets:
         if training and Store(dest).current():  # its reader would have ended by now
@@ -61,7 +63,9 @@ def clear(
             continue
         result = node.remove(dest, check_mode=check_mode)
         if result.get("busy"):
-            raise FleetError("host_in_use", f"{dest} is being staged.", "Run again when that has ended.")
+            raise FleetError(
+                "host_in_use", f"{dest} is being staged.", "Run again when that has ended."
+            )
         removed += [dest] * result["changed"]
         findings += result["findings"]
     for folder in dict.fromkeys(Path(each) for named in outputs.values() for each in named):

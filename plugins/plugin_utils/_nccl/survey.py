@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, Json, errors
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.kinds import NODE
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_not_found
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.requests import gpu_pods
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl import eligibility
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.outcome import Target
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.records import machine_of
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet, findings_of
+from ...module_utils._common.findings import Finding, Json, errors
+from ...module_utils._kube.api import Api
+from ...module_utils._kube.kinds import NODE
+from ...module_utils._kube.nodes import node_not_found
+from ...module_utils._kube.requests import gpu_pods
+from .._common.fleet import Fleet, findings_of
+from .._gpu.host_health import check_health
+from . import eligibility
+from .outcome import Target
+from .records import machine_of
 
 
 @dataclass
@@ -27,7 +28,7 @@ def survey(hosts: list[str], fleet: Fleet, api: Api | None, options: Json) -> Su
     as_pods, found = options["launcher"] == "kubernetes", Survey()
     nodes = {node["metadata"]["name"]: node for node in api.each(NODE)} if api and as_pods else {}
     holders = gpu_pods(api) if api else {}
-    for host, checked in fleet.check_health(hosts, max(options["timeout"], 60)).items():
+    for host, checked in check_health(fleet, hosts, max(options["timeout"], 60)).items():
         name, facts = fleet.node_name(host), checked.get("hardware", {})
         found.health[host] = findings_of(host, checked)
         if not facts.get("gpus"):
@@ -37,7 +38,9 @@ def survey(hosts: list[str], fleet: Fleet, api: Api | None, options: Json) -> Su
         obstacle = eligibility.obstacle_on_host(host, facts, holders.get(name, []))
         if as_pods and not obstacle:
             obstacle = (
-                eligibility.obstacle_in_cluster(host, nodes[name]) if name in nodes else node_not_found(name, nodes)
+                eligibility.obstacle_in_cluster(host, nodes[name])
+                if name in nodes
+                else node_not_found(name, nodes)
             )
         if obstacle:
             found.obstacles[host] = [obstacle.on(host)]
@@ -45,7 +48,9 @@ def survey(hosts: list[str], fleet: Fleet, api: Api | None, options: Json) -> Su
         target = eligibility.target_of(
             host, name, facts, fleet.host_variables(host, "gpu_rack", "gpu_address"), options
         )
-        found.targets.append(eligibility.as_pod(target, nodes[name], options) if as_pods else target)
+        found.targets.append(
+            eligibility.as_pod(target, nodes[name], options) if as_pods else target
+        )
     return found
 
 

@@ -7,17 +7,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._capacity import cost, counts
-from ansible_collections.gpufleet.ops.plugins.module_utils._capacity.capacity import capacity, read_snapshot
-from ansible_collections.gpufleet.ops.plugins.module_utils._common import state
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, FleetError, Json, as_dicts
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.labels import label_nodes
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.records import Records
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import status
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet import Fleet
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._report import page, terminal
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.content import Evidence, report_of
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.run import on_orchestrator
+from ...module_utils._capacity import counts
+from ...module_utils._capacity.capacity import capacity, read_snapshot
+from ...module_utils._common import state
+from ...module_utils._common.findings import Finding, FleetError, Json, as_dicts
+from ...module_utils._kube.labels import label_nodes
+from ...module_utils._supervisor import status
+from .._capacity import cost
+from .._common.fleet import Fleet
+from .._nccl.records import Records
+from .._supervisor.run import on_orchestrator
+from . import page, terminal
+from .content import Evidence, report_of
 
 FORMAT = 1
 
@@ -26,8 +27,12 @@ Result = TypeVar("Result")
 
 def require_sound_prices(options: Json) -> None:
     cost.checked({"num_gpus": 0, "gpu_tdp_watts": 0, **options["cost"]})
-    if negative := [name for name in ("gpu_hour_price", "checkpoint_seconds") if (options[name] or 0) < 0]:
-        raise FleetError("bad_option", f"{negative[0]} is {options[negative[0]]}.", "Give 0 or more.")
+    if negative := [
+        name for name in ("gpu_hour_price", "checkpoint_seconds") if (options[name] or 0) < 0
+    ]:
+        raise FleetError(
+            "bad_option", f"{negative[0]} is {options[negative[0]]}.", "Give 0 or more."
+        )
 
 
 class Audit:
@@ -49,10 +54,18 @@ class Audit:
             gaps=self._gaps,
             failed=sorted(self._fleet.failed()),
         )
-        report = {"generated": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), **report_of(evidence, self._options)}
+        report = {
+            "generated": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            **report_of(evidence, self._options),
+        }
         paths = {} if self._check_mode else self._write(report)
-        lines = [*terminal.lines(report), *(f"{kind.upper()}: {path}" for kind, path in paths.items())]
-        gaps = [each for each in report["findings"] if each["code"] in ("unreachable", "module_failed")]
+        lines = [
+            *terminal.lines(report),
+            *(f"{kind.upper()}: {path}" for kind, path in paths.items()),
+        ]
+        gaps = [
+            each for each in report["findings"] if each["code"] in ("unreachable", "module_failed")
+        ]
         gaps += [each for each in as_dicts(self._gaps) if each not in gaps]
         return {**self._labelled, **paths, "lines": lines, "gaps": gaps, "findings": []}
 
@@ -75,7 +88,13 @@ class Audit:
         # A playbook that has been stopped, by a refused inventory for one, changes nothing more.
         if self._options["free_count_label"] and self._fleet.batch:
             wanted = counts.free_count_labels(found["nodes"])
-            done = label_nodes(api, wanted, "gpu-free-count", adopt=self._options["adopt"], check_mode=self._check_mode)
+            done = label_nodes(
+                api,
+                wanted,
+                "gpu-free-count",
+                adopt=self._options["adopt"],
+                check_mode=self._check_mode,
+            )
             self._labelled = {"changed": bool(done["changed_nodes"]), "diff": done.get("diff", {})}
             self._gaps += done["findings"]
         return found, {node.name: node.labels for node in snapshot.nodes}
@@ -89,5 +108,7 @@ class Audit:
         folder = Path(self._options["output_dir"] or state.state_home() / "audit").absolute()
         folder.mkdir(parents=True, exist_ok=True)
         state.save(folder / "report.json", FORMAT, report, mode=0o644)
-        state.write_atomically(folder / "report.html", page.render(report).encode(errors="replace"), mode=0o644)
+        state.write_atomically(
+            folder / "report.html", page.render(report).encode(errors="replace"), mode=0o644
+        )
         return {"html": str(folder / "report.html"), "json": str(folder / "report.json")}

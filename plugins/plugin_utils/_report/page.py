@@ -9,9 +9,9 @@ from pathlib import Path
 
 import jinja2
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import count, duration, some
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.terminal import unit_name
+from ...module_utils._common.findings import Json
+from ...module_utils._common.text import count, duration, some
+from .terminal import unit_name
 
 _MATRIX_SIDE = 24  # beyond so many hosts, a row stands for a group of them
 _ROOMY = 64  # nodes, up to which the map has large tiles
@@ -26,7 +26,9 @@ def render(report: Json) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(some=some, counted=count, duration=duration, unit_name=unit_name, moment=_moment)
+    templates.filters.update(
+        some=some, counted=count, duration=duration, unit_name=unit_name, moment=_moment
+    )
     templates.filters.update(
         money=lambda amount: f"{amount:,.2f}", number=lambda amount: f"{amount:,}", amounts=_amounts
     )
@@ -49,7 +51,9 @@ def matrix(nccl: Json) -> Json:
     groups = [hosts[start : start + size] for start in range(0, len(hosts), size)]
     position = {host: index // size for index, host in enumerate(hosts)}
     cells: dict[tuple[int, int], Json] = {}
-    for pair in sorted(nccl["pairs"], key=lambda pair: (pair["passed"], pair["busbw_gbs"] or 0), reverse=True):
+    for pair in sorted(
+        nccl["pairs"], key=lambda pair: (pair["passed"], pair["busbw_gbs"] or 0), reverse=True
+    ):
         row, column = (position[host] for host in pair["hosts"])
         cells[row, column] = cells[column, row] = pair
     names = [group[0] if len(group) == 1 else f"{group[0]} to {group[-1]}" for group in groups]
@@ -87,26 +91,49 @@ def _tiles(report: Json) -> list[Json]:
         host = hosts.pop(node["name"], {})
         total, free = sum(node["allocatable"].values()), sum(node["free"].values())
         units = [{"resource": name, "unit": unit} for name, unit in node["units"].items()]
-        counts = {"total": total, "free": free, "used": total - free, "what": " and ".join(map(unit_name, units))}
+        counts = {
+            "total": total,
+            "free": free,
+            "used": total - free,
+            "what": " and ".join(map(unit_name, units)),
+        }
         tiles.append({**node, **counts, "health": host.get("health"), "model": host.get("model")})
     for host in hosts.values():
-        counts = {"total": host["gpus"], "used": host["busy_gpus"], "free": host["gpus"] - host["busy_gpus"]}
+        counts = {
+            "total": host["gpus"],
+            "used": host["busy_gpus"],
+            "free": host["gpus"] - host["busy_gpus"],
+        }
         state = "available" if not report["capacity"] else "not_in_cluster"
         tiles.append({**host, **counts, "state": state, "stranded": 0, "pods": [], "what": "GPUs"})
     shared = _shared_start([tile["name"] for tile in tiles])
     for tile in tiles:
-        tile["short_name"] = tile["name"][len(shared) :].partition(".")[0]  # a small tile has room for what differs
-        faults = [each for each in (tile["state"], tile["health"]) if each not in ("available", "healthy", None)]
-        tile["faults"] = ["health unknown" if each == "unknown" else each.replace("_", " ") for each in faults]
+        tile["short_name"] = tile["name"][len(shared) :].partition(".")[
+            0
+        ]  # a small tile has room for what differs
+        faults = [
+            each
+            for each in (tile["state"], tile["health"])
+            if each not in ("available", "healthy", None)
+        ]
+        tile["faults"] = [
+            "health unknown" if each == "unknown" else each.replace("_", " ") for each in faults
+        ]
     return sorted(
-        tiles, key=lambda tile: (tile["pool"] is None, *(_natural(tile[key]) for key in ("pool", "rack", "name")))
+        tiles,
+        key=lambda tile: (
+            tile["pool"] is None,
+            *(_natural(tile[key]) for key in ("pool", "rack", "name")),
+        ),
     )
 
 
 def _shared_start(names: list[str]) -> str:
     """Such as gpu-prod-, up to a dash."""
     starts = (names[0][: dash.end()] for dash in re.finditer("-", names[0])) if names else ()
-    return max((start for start in starts if all(name.startswith(start) for name in names)), default="")
+    return max(
+        (start for start in starts if all(name.startswith(start) for name in names)), default=""
+    )
 
 
 def _grouped(rows: list[Json], *keys: str) -> list[list[Json]]:
@@ -121,7 +148,9 @@ def _natural(name: str | None) -> list[str]:
 
 
 def _amounts(gpus: dict[str, int]) -> str:
-    return ", ".join(f"{number} {name.removeprefix('nvidia.com/')}" for name, number in gpus.items())
+    return ", ".join(
+        f"{number} {name.removeprefix('nvidia.com/')}" for name, number in gpus.items()
+    )
 
 
 def _moment(seconds: float) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, Json
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.text import count, duration, some, table
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._fleet_health import finding_lines
+from ...module_utils._common.findings import Finding, Json
+from ...module_utils._common.text import count, duration, some, table
+from .._gpu.fleet_health import finding_lines
 
 _UNITS = {"whole": "whole GPUs", "mig": "MIG slices", "time_sliced": "time-sliced shares"}
 
@@ -46,13 +46,19 @@ def _fit(report: Json) -> Iterator[str]:
     for answer in report["capacity"]["fit"] if report["capacity"] else []:
         yield answer["summary"]
         if answer["moves"]:
-            yield "move " + some("{pod} from {from} to {to}".format(**move) for move in answer["moves"])
+            yield "move " + some(
+                "{pod} from {from} to {to}".format(**move) for move in answer["moves"]
+            )
         yield from answer["caveats"]
 
 
 def _run(run: Json) -> str:
     goodput = "" if run["goodput"] is None else f", goodput {run['goodput']:.0%}"
-    advice = f"; save every {duration(run['checkpoint_every_seconds'])}" if run["checkpoint_every_seconds"] else ""
+    advice = (
+        f"; save every {duration(run['checkpoint_every_seconds'])}"
+        if run["checkpoint_every_seconds"]
+        else ""
+    )
     lost = f"{count(run['failures'], 'failure')}, {run['lost_gpu_hours']:,.2f} GPU-hours lost"
     return f"{run['name']} is {run['status']}{goodput}, {lost}{advice}"
 
@@ -62,8 +68,15 @@ def _cost(cost: Json | None) -> Iterator[str]:
         yield "unknown, as no GPU reported its power; set num_gpus and gpu_tdp_watts in cost"
         return
     left_out = f", without {some(cost['not_counted'], 3)}" if cost["not_counted"] else ""
-    yield "{total_monthly:,.2f} {currency} a month for {num_gpus} GPUs at {watts_per_gpu:g} W".format(**cost) + left_out
+    yield (
+        "{total_monthly:,.2f} {currency} a month for {num_gpus} GPUs at {watts_per_gpu:g} W".format(
+            **cost
+        )
+        + left_out
+    )
     if cost["stranded_monthly"]:
         yield "{stranded_monthly:,.2f} {currency} a month for stranded GPUs".format(**cost)
     months = cost["comparison"]["break_even_months"]
-    yield "liquid cooling " + ("never breaks even" if months == "never" else f"breaks even after {months:g} months")
+    yield "liquid cooling " + (
+        "never breaks even" if months == "never" else f"breaks even after {months:g} months"
+    )

@@ -12,7 +12,11 @@ class CallbackModule(CallbackBase):
     CALLBACK_NAME = "record"
 
     def record(self, result, status):
-        entry = {"task": result.task_name, "host": result.host.name, "result": {**result.result, "outcome": status}}
+        entry = {
+            "task": result.task_name,
+            "host": result.host.name,
+            "result": {**result.result, "outcome": status},
+        }
         with open(os.environ["RECORD_TO"], "a") as file:
             file.write(json.dumps(entry, default=str) + "\n")
 

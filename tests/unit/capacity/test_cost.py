@@ -3,7 +3,7 @@ from ansible.errors import AnsibleFilterError
 
 from ansible_collections.gpufleet.ops.plugins.filter.cooling_comparison import cooling_comparison
 from ansible_collections.gpufleet.ops.plugins.filter.power_cost import power_cost
-from ansible_collections.gpufleet.ops.plugins.module_utils._capacity.waste import losses_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._capacity.waste import losses_of
 
 H100S = {"num_gpus": 100, "gpu_tdp_watts": 700}
 
@@ -24,7 +24,12 @@ def test_air_to_the_cent():
 
 
 def test_liquid_to_the_cent_with_racks_rounded_up():
-    assert power_cost({**H100S, "num_gpus": "96", "pue": "1.2", "cooling_type": "Liquid"})["total_monthly"] == 26857.48
+    assert (
+        power_cost({**H100S, "num_gpus": "96", "pue": "1.2", "cooling_type": "Liquid"})[
+            "total_monthly"
+        ]
+        == 26857.48
+    )
     assert power_cost({**H100S, "cooling_type": "liquid"})["liquid_maintenance_monthly"] == 13 * 650
 
 
@@ -57,9 +62,17 @@ def test_bad_input_is_refused_by_name(bad):
 
 
 def test_what_a_run_lost_and_how_often_it_should_save():
-    attempt = {"first_step": 0, "last_step": 1000, "first_progress": 10, "last_progress": 2010, "steps_wrapped": False}
+    attempt = {
+        "first_step": 0,
+        "last_step": 1000,
+        "first_progress": 10,
+        "last_progress": 2010,
+        "steps_wrapped": False,
+    }
     attempts = [{**attempt, "cause": cause} for cause in ("killed", "stall", "stopped", None)]
-    losses = losses_of({"attempts": attempts, "gpus": 16, "elapsed": 72000, "goodput": 0.9}, checkpoint_seconds=5)
+    losses = losses_of(
+        {"attempts": attempts, "gpus": 16, "elapsed": 72000, "goodput": 0.9}, checkpoint_seconds=5
+    )
     assert losses == {
         "failures": 2,
         "lost_gpu_hours": 32,

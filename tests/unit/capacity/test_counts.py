@@ -1,6 +1,9 @@
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._capacity.capacity import capacity, read_snapshot
+from ansible_collections.gpufleet.ops.plugins.module_utils._capacity.capacity import (
+    capacity,
+    read_snapshot,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.requests import requests_of
 from tests.support.clusters import GPU, Shelf, node, pod
 from tests.support.options import options_of
@@ -15,8 +18,20 @@ def container(gpus, **more):
     [
         ({"containers": [container(1), container(2)]}, 3),
         ({"containers": [container(1)], "initContainers": [container(4), container(2)]}, 4),
-        ({"containers": [container(1)], "initContainers": [container(2, restartPolicy="Always"), container(4)]}, 6),
-        ({"containers": [container(3)], "initContainers": [container(4), container(2, restartPolicy="Always")]}, 5),
+        (
+            {
+                "containers": [container(1)],
+                "initContainers": [container(2, restartPolicy="Always"), container(4)],
+            },
+            6,
+        ),
+        (
+            {
+                "containers": [container(3)],
+                "initContainers": [container(4), container(2, restartPolicy="Always")],
+            },
+            5,
+        ),
         ({"containers": [container(1)], "overhead": {GPU: 1}}, 2),
     ],
 )
@@ -37,8 +52,19 @@ def test_kinds_of_gpu_and_states_of_node_are_kept_apart():
         node("no-gpus", cpu=4),
     ]
     finished = {**pod("done", "empty", 8), "status": {"phase": "Succeeded"}}
-    pods = [pod("a", "used", 2), finished, pod("b", "single"), pod("waits", gpus=8), pod("cpu-only", gpus=0)]
-    groups = [{"metadata": {"name": "g", "namespace": "ml"}, "spec": {"minMember": 2, "minResources": {GPU: "16"}}}]
+    pods = [
+        pod("a", "used", 2),
+        finished,
+        pod("b", "single"),
+        pod("waits", gpus=8),
+        pod("cpu-only", gpus=0),
+    ]
+    groups = [
+        {
+            "metadata": {"name": "g", "namespace": "ml"},
+            "spec": {"minMember": 2, "minResources": {GPU: "16"}},
+        }
+    ]
     api, options = Shelf(node=nodes, pod=pods, pod_group=groups), options_of("gpu_capacity_info")
     found = capacity(api, read_snapshot(api, options), options)
     assert [tuple(each.values())[1:] for each in found["totals"]] == [
@@ -47,7 +73,19 @@ def test_kinds_of_gpu_and_states_of_node_are_kept_apart():
         ("whole", 16, 2, 14, 24),
         ("mig", 14, 0, 14, 0),
     ]
-    assert found["unavailable"] == {"not_ready": ["down"], "cordoned": ["cordoned"], "tainted": ["tainted"]}
-    assert found["fragmentation"] == {"ratio": round(6 / 14, 4), "free_gpus": 14, "stranded_gpus": 6, "empty_nodes": 1}
-    assert [each["name"] for each in (*found["pending"], *found["pending_gangs"])] == ["waits", "ml/g"]
+    assert found["unavailable"] == {
+        "not_ready": ["down"],
+        "cordoned": ["cordoned"],
+        "tainted": ["tainted"],
+    }
+    assert found["fragmentation"] == {
+        "ratio": round(6 / 14, 4),
+        "free_gpus": 14,
+        "stranded_gpus": 6,
+        "empty_nodes": 1,
+    }
+    assert [each["name"] for each in (*found["pending"], *found["pending_gangs"])] == [
+        "waits",
+        "ml/g",
+    ]
     assert [(each["name"], each["nodes"]) for each in found["pools"]] == [("train", 2), (None, 6)]

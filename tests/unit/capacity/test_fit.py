@@ -4,7 +4,10 @@ import random
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._capacity import search
-from ansible_collections.gpufleet.ops.plugins.module_utils._capacity.capacity import capacity, read_snapshot
+from ansible_collections.gpufleet.ops.plugins.module_utils._capacity.capacity import (
+    capacity,
+    read_snapshot,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._capacity.search import Item, Search
 from tests.support.clusters import GPU, Shelf, node, pod
 from tests.support.options import options_of
@@ -27,7 +30,9 @@ def is_valid(sizes, homes, places, job, targets, budget):
 
 
 def random_case(chance):
-    sizes = {name: {GPU: chance.choice([4, 8]), "cpu": 10} for name in "abcd"[: chance.randint(2, 4)]}
+    sizes = {
+        name: {GPU: chance.choice([4, 8]), "cpu": 10} for name in "abcd"[: chance.randint(2, 4)]
+    }
     room, homes = {name: dict(size) for name, size in sizes.items()}, {}
 
     def item(name, gpus, budget=None):
@@ -46,16 +51,27 @@ def random_case(chance):
         if all(room[home][key] >= n for key, n in each.request.items()):
             homes[each] = home
             room[home] = {key: room[home][key] - n for key, n in each.request.items()}
-    return sizes, room, homes, item("job", chance.choice([3, 4, 6, 8])), chance.randint(1, 2), chance.randint(0, 2)
+    return (
+        sizes,
+        room,
+        homes,
+        item("job", chance.choice([3, 4, 6, 8])),
+        chance.randint(1, 2),
+        chance.randint(0, 2),
+    )
 
 
 def test_plans_match_brute_force():
     chance, lengths = random.Random(8), []
     for _ in range(250):
         sizes, room, homes, job, count, budget = random_case(chance)
-        layouts = (dict(zip(homes, choice, strict=True)) for choice in itertools.product(sizes, repeat=len(homes)))
+        layouts = (
+            dict(zip(homes, choice, strict=True))
+            for choice in itertools.product(sizes, repeat=len(homes))
+        )
         by_moves = sorted(
-            ((sum(each[item] != homes[item] for item in homes), each) for each in layouts), key=lambda pair: pair[0]
+            ((sum(each[item] != homes[item] for item in homes), each) for each in layouts),
+            key=lambda pair: pair[0],
         )
         fewest = next(
             (
@@ -69,13 +85,17 @@ def test_plans_match_brute_force():
         movable = {name: [item for item in homes if homes[item] == name] for name in sizes}
         plan = Search(room, movable, {"pdb": budget}).plan(job, count)
         assert (plan.nodes and len(plan.moves), plan.is_exact) == (fewest, True)
-        assert not plan.nodes or is_valid(sizes, homes, {**homes, **plan.moves}, job, plan.nodes, budget)
+        assert not plan.nodes or is_valid(
+            sizes, homes, {**homes, **plan.moves}, job, plan.nodes, budget
+        )
         lengths.append(fewest)
     assert {None, 0, 1, 2, 3} <= set(lengths)
 
 
 def answer(pods, nodes=None, budgets=(), groups=(), **shape):
-    api = Shelf(node=nodes or [node("a"), node("b")], pod=pods, disruption_budget=budgets, pod_group=groups)
+    api = Shelf(
+        node=nodes or [node("a"), node("b")], pod=pods, disruption_budget=budgets, pod_group=groups
+    )
     options = options_of("gpu_capacity_info", fit=[{"gpus_per_node": 8, **shape}])
     return capacity(api, read_snapshot(api, options), options)["fit"][0]
 
@@ -90,8 +110,15 @@ LARGE = [pod("b1", "b", 3), pod("b2", "b", 3)]
 
 def test_the_one_small_pod_moves():
     found = answer([small(), *LARGE])
-    assert (found["answer"], found["nodes"], found["minimal"], found["caveats"]) == ("after_moves", ["a"], True, [])
-    assert [(move["pod"], move["from"], move["to"]) for move in found["moves"]] == [("default/small", "a", "b")]
+    assert (found["answer"], found["nodes"], found["minimal"], found["caveats"]) == (
+        "after_moves",
+        ["a"],
+        True,
+        [],
+    )
+    assert [(move["pod"], move["from"], move["to"]) for move in found["moves"]] == [
+        ("default/small", "a", "b")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -107,29 +134,46 @@ def test_the_one_small_pod_moves():
                 "budgets": [
                     {
                         "metadata": {"name": "p", "namespace": "default"},
-                        "spec": {"selector": {"matchExpressions": [{"key": "x", "operator": "DoesNotExist"}]}},
+                        "spec": {
+                            "selector": {
+                                "matchExpressions": [{"key": "x", "operator": "DoesNotExist"}]
+                            }
+                        },
                     }
                 ]
             },
         ),
         (
             small({"annotations": {"scheduling.k8s.io/group-name": "g"}}),
-            {"groups": [{"metadata": {"name": "g", "namespace": "default"}, "spec": {"minMember": 2}}]},
+            {
+                "groups": [
+                    {"metadata": {"name": "g", "namespace": "default"}, "spec": {"minMember": 2}}
+                ]
+            },
         ),
     ],
 )
 def test_what_may_not_move_stays(blocked, more):
     others = [{**each, "metadata": {**each["metadata"], "labels": {"x": "y"}}} for each in LARGE]
-    pinned = [{**each, "spec": {**each["spec"], "nodeSelector": {"kind": "b"}}} for each in more.get("pods", [])]
+    pinned = [
+        {**each, "spec": {**each["spec"], "nodeSelector": {"kind": "b"}}}
+        for each in more.get("pods", [])
+    ]
     nodes = [node("a", {"kind": "a"}), node("b", {"kind": "b"})]
-    found = answer([blocked, *others, *pinned], nodes, more.get("budgets", ()), more.get("groups", ()))
+    found = answer(
+        [blocked, *others, *pinned], nodes, more.get("budgets", ()), more.get("groups", ())
+    )
     assert (found["nodes"], len(found["moves"]), found["minimal"]) == (["b"], 2, True)
     assert "Nothing would start default/b1, default/b2 again." in found["caveats"]
 
 
 def test_it_says_when_a_constraint_is_beyond_it():
     found = answer([small(volumes=[{"persistentVolumeClaim": {}}]), *LARGE])
-    assert (len(found["moves"]), found["minimal"], "default/small (a volume claim)" in found["caveats"][0]) == (
+    assert (
+        len(found["moves"]),
+        found["minimal"],
+        "default/small (a volume claim)" in found["caveats"][0],
+    ) == (
         2,
         False,
         True,
@@ -143,7 +187,9 @@ def test_slices_taints_and_other_pools_are_no_place_for_it():
         node("c"),
     ]
     assert "0 available nodes could hold" in answer([], nodes, pool="x")["summary"]
-    assert answer([], nodes, pool="x", tolerations=[{"key": "t", "operator": "Exists"}])["nodes"] == ["b"]
+    assert answer([], nodes, pool="x", tolerations=[{"key": "t", "operator": "Exists"}])[
+        "nodes"
+    ] == ["b"]
 
 
 def test_a_search_that_is_cut_short_says_so(monkeypatch):

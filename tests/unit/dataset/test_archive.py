@@ -44,8 +44,14 @@ def test_zip_and_rubbish(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("../outside", "x")
     (tmp_path / "page").write_text("<html>Not found</html>")
-    assert refusal(unpack, tmp_path / "a.zip", tmp_path / "one", "", lambda _: None).code == "archive_unsafe"
-    assert refusal(unpack, tmp_path / "page", tmp_path / "two", "", lambda _: None).code == "archive_unreadable"
+    assert (
+        refusal(unpack, tmp_path / "a.zip", tmp_path / "one", "", lambda _: None).code
+        == "archive_unsafe"
+    )
+    assert (
+        refusal(unpack, tmp_path / "page", tmp_path / "two", "", lambda _: None).code
+        == "archive_unreadable"
+    )
 
 
 @pytest.mark.parametrize("mode", ["w", "w:gz"])
@@ -55,7 +61,10 @@ def test_a_damaged_archive_is_not_taken_for_a_shorter_one(tmp_path, mode):
             tar.addfile(tarfile.TarInfo(name))
     whole = (tmp_path / "a").read_bytes()
     (tmp_path / "a").write_bytes(whole[:700] if mode == "w" else whole[:-8] + bytes(8))
-    assert refusal(unpack, tmp_path / "a", tmp_path / "out", "", lambda _: None).code == "archive_unreadable"
+    assert (
+        refusal(unpack, tmp_path / "a", tmp_path / "out", "", lambda _: None).code
+        == "archive_unreadable"
+    )
 
 
 def test_room_is_asked_for_links_and_folders(tmp_path):
@@ -68,6 +77,8 @@ def test_room_is_asked_for_links_and_folders(tmp_path):
 def test_a_zip_name_in_utf8_without_its_flag(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("cafXX", "x")
-    (tmp_path / "a.zip").write_bytes((tmp_path / "a.zip").read_bytes().replace(b"cafXX", "café".encode()))
+    (tmp_path / "a.zip").write_bytes(
+        (tmp_path / "a.zip").read_bytes().replace(b"cafXX", "café".encode())
+    )
     unpack(tmp_path / "a.zip", tmp_path / "out", "", lambda _: None)
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["café"]

@@ -7,15 +7,23 @@ import pytest
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import disk, origins
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import Shelf
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.spec import spec_of
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.store import Store
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.transfer import Transfer
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import validated
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging.upload import Upload
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.options import validated
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.spec import spec_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.upload import Upload
 from tests.support.hosts import write_tree
 from tests.support.options import refusal
 
-ALONE = {"me": "a", "needy": ["a"], "owners": ["a"], "holders": [], "planners": [], "listed_by": "a", "source": None}
+ALONE = {
+    "me": "a",
+    "needy": ["a"],
+    "owners": ["a"],
+    "holders": [],
+    "planners": [],
+    "listed_by": "a",
+    "source": None,
+}
 
 
 @pytest.fixture
@@ -27,7 +35,11 @@ def store(tmp_path, monkeypatch):
 
 
 def spec(source, store):
-    return spec_of(validated("dataset_stage", {"src": str(source), "dest": str(store.dest), "min_free_percent": 0}))
+    return spec_of(
+        validated(
+            "dataset_stage", {"src": str(source), "dest": str(store.dest), "min_free_percent": 0}
+        )
+    )
 
 
 def stage(source, store):
@@ -45,14 +57,18 @@ def pack(path, name):
 def test_an_archive_that_is_replaced_while_it_is_unpacked(tmp_path, store, monkeypatch):
     archive, unpack = pack(tmp_path / "a.tar", "old"), origins.unpack
     monkeypatch.setattr(
-        origins, "unpack", lambda *given: (unpack(*given), pack(tmp_path / "b", "new").replace(archive))
+        origins,
+        "unpack",
+        lambda *given: (unpack(*given), pack(tmp_path / "b", "new").replace(archive)),
     )
     assert refusal(stage, archive, store).code == "origin_changed"
     assert not store.dest.exists()
 
 
 def test_a_listing_that_a_failed_run_left_is_not_the_plan(tmp_path, store):
-    store.listing.write_bytes(origins.folder_plan(write_tree(tmp_path / "earlier", {"x": "1"})).packed())
+    store.listing.write_bytes(
+        origins.folder_plan(write_tree(tmp_path / "earlier", {"x": "1"})).packed()
+    )
     stage(write_tree(tmp_path / "later", {"y": "2"}), store)
     assert [path.name for path in store.dest.iterdir()] == ["y"]
 

@@ -16,14 +16,25 @@ from tests.support.options import refusal
 
 
 def describe(root, source):
-    entries = {path: Entry(stat.st_size, file_hashes(root / path)[0], stat.st_mtime_ns) for path, stat in walk(root)}
-    return Manifest(tree_digest({path: entry.sha256 for path, entry in entries.items()}), source, entries)
+    entries = {
+        path: Entry(stat.st_size, file_hashes(root / path)[0], stat.st_mtime_ns)
+        for path, stat in walk(root)
+    }
+    return Manifest(
+        tree_digest({path: entry.sha256 for path, entry in entries.items()}), source, entries
+    )
 
 
 def test_the_digest_is_that_of_the_documented_command(tmp_path):
-    write_tree(tmp_path, {"a b": "1", "a/b": "2", "ü": "", "new\nline": "3", "back\\slash": "4", "Z": "5"})
-    command = "find . -type f -printf '%P\\0' | LC_ALL=C sort -z | xargs -0 sha256sum -- | sha256sum"
-    printed = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    write_tree(
+        tmp_path, {"a b": "1", "a/b": "2", "ü": "", "new\nline": "3", "back\\slash": "4", "Z": "5"}
+    )
+    command = (
+        "find . -type f -printf '%P\\0' | LC_ALL=C sort -z | xargs -0 sha256sum -- | sha256sum"
+    )
+    printed = subprocess.run(
+        command, shell=True, cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stdout
     assert describe(tmp_path, "").digest == f"sha256:{printed.split()[0]}"
 
 
@@ -35,7 +46,11 @@ def test_damage_is_found_and_a_touch_is_none(tmp_path):
 
 
 def test_a_checksum_may_be_bare_or_upper_case():
-    assert str(Checksum.parse("AB" * 16)) == str(Checksum.parse("MD5:" + "ab" * 16)) == "md5:" + "ab" * 16
+    assert (
+        str(Checksum.parse("AB" * 16))
+        == str(Checksum.parse("MD5:" + "ab" * 16))
+        == "md5:" + "ab" * 16
+    )
 
 
 @pytest.mark.parametrize("text", ["", "md5:12", "crc:" + "a" * 32, "sha256:" + "g" * 64])

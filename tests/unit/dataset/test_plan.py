@@ -7,9 +7,12 @@ from hypothesis import strategies as st
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.download import shown
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.origins import folder_plan
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.plan import Item, Plan
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.rclone import real_name, shown_name
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.spec import spec_of
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.swarm import roles
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.rclone import (
+    real_name,
+    shown_name,
+)
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.spec import spec_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.swarm import roles
 from tests.support.hosts import write_tree
 from tests.support.options import options_of, refusal
 
@@ -42,7 +45,12 @@ def found(source=None, **more):
 
 
 def test_nodes_that_have_it_stand_in_for_the_origin():
-    nodes = {"has": found("s"), "stale": found("old"), "new": found(), "theirs": found(foreign=True)}
+    nodes = {
+        "has": found("s"),
+        "stale": found("old"),
+        "new": found(),
+        "theirs": found(foreign=True),
+    }
     role = roles(nodes, {"source": "s"}, archive=False, peers=True)["new"]
     assert (role["holders"], role["owners"], role["digest"]) == (["has"], ["stale", "new"], "d")
     assert roles({"has": found("s")}, {"source": "s"}, archive=False, peers=True) == {}
@@ -50,7 +58,10 @@ def test_nodes_that_have_it_stand_in_for_the_origin():
 
 def test_one_node_fetches_an_archive():
     work = roles(dict.fromkeys("abc", found()), {"source": "s"}, archive=True, peers=True)
-    assert [(work[host]["holders"], work[host]["owners"]) for host in "ab"] == [([], ["a"]), (["a"], ["b", "c"])]
+    assert [(work[host]["holders"], work[host]["owners"]) for host in "ab"] == [
+        ([], ["a"]),
+        (["a"], ["b", "c"]),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -65,11 +76,16 @@ def test_one_node_fetches_an_archive():
     ],
 )
 def test_bad_options(options):
-    assert refusal(spec_of, options_of("dataset_stage", **{"dest": "/d", **options})).code == "bad_option"
+    assert (
+        refusal(spec_of, options_of("dataset_stage", **{"dest": "/d", **options})).code
+        == "bad_option"
+    )
 
 
 def test_the_preset_tries_mirrors_first_and_keeps_the_official_checksum():
-    spec = spec_of(options_of("dataset_stage", preset="cifar10", dest="/d/", mirrors=["http://near/c.tgz"]))
+    spec = spec_of(
+        options_of("dataset_stage", preset="cifar10", dest="/d/", mirrors=["http://near/c.tgz"])
+    )
     assert (spec["urls"][0], spec["checksum"], spec["dest"]) == (
         "http://near/c.tgz",
         "md5:c58f30108f718f92721af3b95e74349a",

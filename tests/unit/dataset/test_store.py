@@ -18,7 +18,9 @@ class Killed(BaseException):
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk, "flush", lambda _: None)  # it would write out the whole machine's disk
+    monkeypatch.setattr(
+        disk, "flush", lambda _: None
+    )  # it would write out the whole machine's disk
     store = Store(str(tmp_path / "my data"))
     store.create()
     return store
@@ -61,8 +63,12 @@ def test_dest_is_whole_whichever_step_is_the_last(store, monkeypatch):
     assert [path for path in store.versions.iterdir() if path.is_dir()] == [store.current()]
 
 
-@pytest.mark.parametrize(("tag", "rebooted", "kept"), [("t1", False, True), ("t2", False, False), ("t1", True, False)])
-def test_a_file_without_a_hash_is_resumed_only_if_nothing_can_have_changed_it(store, monkeypatch, tag, rebooted, kept):
+@pytest.mark.parametrize(
+    ("tag", "rebooted", "kept"), [("t1", False, True), ("t2", False, False), ("t1", True, False)]
+)
+def test_a_file_without_a_hash_is_resumed_only_if_nothing_can_have_changed_it(
+    store, monkeypatch, tag, rebooted, kept
+):
     first = incoming.Incoming(store.incoming, Plan("", {"a": Item(1, "t1")}))
     first.resume()
     write_tree(first.root, {"a": "x"})
@@ -88,7 +94,9 @@ def test_a_commit_that_was_cut_short_does_not_push_out_the_previous_version(stor
     stage(store, "v1")
     first, replace = store.current(), Path.replace
     with monkeypatch.context() as patched:
-        patched.setattr(Path, "replace", lambda link, to: [][0] if to == store.dest else replace(link, to))
+        patched.setattr(
+            Path, "replace", lambda link, to: [][0] if to == store.dest else replace(link, to)
+        )
         with pytest.raises(IndexError):
             stage(store, "v2")
     assert len(store.prune(1)) == 1

@@ -17,8 +17,11 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.incoming imp
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest import Entry
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.origins import Folder
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import PeerServer, Shelf
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._staging import rclone
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import (
+    PeerServer,
+    Shelf,
+)
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset import rclone
 from tests.support.hosts import write_tree
 from tests.support.options import refusal
 
@@ -54,7 +57,12 @@ def test_a_download_carries_on_while_it_gets_further(tmp_path):
 def test_one_that_gets_nowhere_fails_and_shows_no_password(tmp_path):
     with origin(b"0123456789", 0) as port:
         finding = refusal(
-            download, f"http://bob:hunter2@127.0.0.1:{port}/a?sig=hunter2", tmp_path / "a", Meter(), 5, lambda _: None
+            download,
+            f"http://bob:hunter2@127.0.0.1:{port}/a?sig=hunter2",
+            tmp_path / "a",
+            Meter(),
+            5,
+            lambda _: None,
         )
     assert "broke off 10 bytes early" in finding.message
     assert "hunter2" not in str(finding)
@@ -79,28 +87,41 @@ def test_the_pinned_rclone_must_have_its_checksum(tmp_path, monkeypatch, genuine
         archive.writestr(f"rclone-{rclone.VERSION}-linux-amd64/rclone", "program")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     if genuine:
-        monkeypatch.setitem(rclone.PINNED, "x86_64", ("amd64", hashlib.sha256(release.getvalue()).hexdigest()))
+        monkeypatch.setitem(
+            rclone.PINNED, "x86_64", ("amd64", hashlib.sha256(release.getvalue()).hexdigest())
+        )
     with origin(release.getvalue(), None) as port:
         monkeypatch.setattr(rclone, "RELEASES", f"http://127.0.0.1:{port}")
         if genuine:
             assert rclone.rclone_for("x86_64", {"rclone": None}, print).read_text() == "program"
         else:
-            assert refusal(rclone.rclone_for, "x86_64", {"rclone": None}, print).code == "checksum_mismatch"
+            assert (
+                refusal(rclone.rclone_for, "x86_64", {"rclone": None}, print).code
+                == "checksum_mismatch"
+            )
 
 
 def test_a_peer_serves_only_its_dataset_and_only_with_the_secret(tmp_path):
     shelf = Shelf()
     shelf.offer_files(
-        write_tree(tmp_path, {"tree/a": "data", "tree/b": "", "private": "!"}) / "tree", {"a": Entry(4, "hash", 0)}
+        write_tree(tmp_path, {"tree/a": "data", "tree/b": "", "private": "!"}) / "tree",
+        {"a": Entry(4, "hash", 0)},
     )
 
     def ask(secret, method="POST"):
         connection = http.client.HTTPConnection("127.0.0.1", port)
         connection.request(
-            method, "/files", json.dumps(["../private", "b", "a"]), {"Authorization": f"Bearer {secret}"}
+            method,
+            "/files",
+            json.dumps(["../private", "b", "a"]),
+            {"Authorization": f"Bearer {secret}"},
         )
         with connection.getresponse() as response:
             return response.status, response.read() if response.status == 200 else None
 
     with running(PeerServer("127.0.0.1", 0, "right", shelf)) as port:
-        assert [ask("right"), ask("wrong"), ask("right", "PUT")] == [(200, b"\n\nhash\ndata"), (401, None), (501, None)]
+        assert [ask("right"), ask("wrong"), ask("right", "PUT")] == [
+            (200, b"\n\nhash\ndata"),
+            (401, None),
+            (501, None),
+        ]

@@ -13,20 +13,30 @@ from tests.support.hosts import write_tree
 from tests.support.options import options_of
 
 XML = render_xml(make_host(2))
-PLAIN = "Attached GPUs : 1\nGPU 00000000:07:00.0\n    Product Name : NVIDIA A30\n    Processes : None\n"
+PLAIN = (
+    "Attached GPUs : 1\nGPU 00000000:07:00.0\n    Product Name : NVIDIA A30\n    Processes : None\n"
+)
 
 
 @pytest.fixture
 def gathered(tmp_path):
     def gathered(output, then="", **options):
         write_tree(
-            tmp_path, {"output": output, "smi": f'#!/bin/sh\ncd {tmp_path}\n[ "$*" = -q ] || cat output\n{then}'}
+            tmp_path,
+            {
+                "output": output,
+                "smi": f'#!/bin/sh\ncd {tmp_path}\n[ "$*" = -q ] || cat output\n{then}',
+            },
         )
         (tmp_path / "smi").chmod(0o755)
         hardware = gather(
-            options_of("gpu_facts", nvidia_smi=str(tmp_path / "smi"), sysfs_root=str(tmp_path), **options)
+            options_of(
+                "gpu_facts", nvidia_smi=str(tmp_path / "smi"), sysfs_root=str(tmp_path), **options
+            )
         )
-        return hardware.facts["gpus"], [(finding.code, finding.severity) for finding in hardware.findings]
+        return hardware.facts["gpus"], [
+            (finding.code, finding.severity) for finding in hardware.findings
+        ]
 
     return gathered
 
@@ -38,8 +48,14 @@ def gathered(tmp_path):
             "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. Make sure",
             "driver_not_loaded",
         ),
-        ("Failed to initialize NVML: Driver/library version mismatch\nNVML library version: 535.1", "driver_mismatch"),
-        ("NVIDIA-SMI couldn't find libnvidia-ml.so library in your system.", "driver_library_missing"),
+        (
+            "Failed to initialize NVML: Driver/library version mismatch\nNVML library version: 535.1",
+            "driver_mismatch",
+        ),
+        (
+            "NVIDIA-SMI couldn't find libnvidia-ml.so library in your system.",
+            "driver_library_missing",
+        ),
         ("Unable to determine the device handle for GPU0000:1B:00.0: Unknown Error", "gpu_lost"),
         ("No devices were found", "no_gpus"),
         ("Failed to initialize NVML: Insufficient Permissions", "driver_no_permission"),
@@ -70,7 +86,10 @@ def test_plain_output_stands_in_for_unreadable_xml(gathered):
 
 def test_a_field_that_is_not_available(gathered):
     gpus, findings = gathered(XML.replace("<total>81920 MiB", "<total>N/A", 1))
-    assert ([gpu["memory_mib"] for gpu in gpus], findings) == ([None, 81920], [("gpu_fields_missing", "warning")])
+    assert ([gpu["memory_mib"] for gpu in gpus], findings) == (
+        [None, 81920],
+        [("gpu_fields_missing", "warning")],
+    )
 
 
 def test_a_complaint_beside_a_whole_answer(gathered):
@@ -83,7 +102,9 @@ def test_a_hung_driver_times_out(gathered):
 
 
 def test_without_root_the_containers_library_is_preloaded(tmp_path, monkeypatch):
-    write_tree(tmp_path, {"usr/bin/nvidia-smi": "", "usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1": ""})
+    write_tree(
+        tmp_path, {"usr/bin/nvidia-smi": "", "usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1": ""}
+    )
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     assert candidates(None, 1, tmp_path)[-1].command[1:] == (
         f"LD_PRELOAD={tmp_path}/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1",

@@ -5,11 +5,17 @@ import pytest
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.fabric import fabric_ports
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health import pci
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.check import judge
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.evidence import Evidence, collect
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.kernel_log import kernel_records, xids
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.odd_ones import odd_ones
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.evidence import (
+    Evidence,
+    collect,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.kernel_log import (
+    kernel_records,
+    xids,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_links import parse_nvlinks
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.sysfs import rdma_ports
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._gpu.odd_ones import odd_ones
 from tests.lab.hardware import make_host, sysfs_classes
 from tests.lab.nvidia_smi import render_nvlinks
 from tests.support import samples
@@ -27,11 +33,16 @@ def ports(tmp_path_factory):
 def host_facts(ports, host=None, port=None):
     ports = [{**each, **(port or {})} if each["name"] == "mlx5_2" else each for each in ports]
     fabric = fabric_ports(ports, 8)
-    return {**facts_of(host or make_host()), "nics": [{**each, "fabric": each in fabric} for each in ports]}
+    return {
+        **facts_of(host or make_host()),
+        "nics": [{**each, "fabric": each in fabric} for each in ports],
+    }
 
 
 def xid(number, seconds):
-    return xids([f"4,9,{seconds}000000,-;NVRM: Xid (PCI:0000:1b:00): {number}, pid=1, name=x"], 2 * DAY)
+    return xids(
+        [f"4,9,{seconds}000000,-;NVRM: Xid (PCI:0000:1b:00): {number}, pid=1, name=x"], 2 * DAY
+    )
 
 
 CASES = [
@@ -78,7 +89,9 @@ def test_each_fault_gives_its_finding_and_no_other(ports, fault, expected):
     assert all(finding.fix for finding in findings)
 
 
-@pytest.mark.parametrize(("name", "faults"), [("NVIDIA A100 80GB PCIe", 0), ("NVIDIA A100-SXM4-80GB", 4)])
+@pytest.mark.parametrize(
+    ("name", "faults"), [("NVIDIA A100 80GB PCIe", 0), ("NVIDIA A100-SXM4-80GB", 4)]
+)
 def test_no_active_nvlink_is_healthy_only_on_pcie_cards(ports, name, faults):
     host = make_host(4, name)
     for gpu in host["gpus"]:
@@ -89,16 +102,28 @@ def test_no_active_nvlink_is_healthy_only_on_pcie_cards(ports, name, faults):
 
 def test_behind_a_switch_a_gpu_that_lists_no_link_has_lost_them(ports):
     links = {index: {"active": 18, "inactive": False} for index in range(7)}
-    (finding,) = judge(host_facts(ports), Evidence(nvlinks=links, has_nvswitch=True), options_of("gpu_health_info"))
+    (finding,) = judge(
+        host_facts(ports), Evidence(nvlinks=links, has_nvswitch=True), options_of("gpu_health_info")
+    )
     assert finding.message == "GPU 7 has 0 active NVLinks; 18 are expected."
 
 
 @pytest.mark.parametrize(("path", "expected"), samples.published("nvidia-smi/", ".xml"))
 def test_published_cards_are_healthy_unless_said_otherwise(path, expected):
     facts = {**parse_query(path.read_text()), "nics": []}
-    errors = {f.code for f in judge(facts, Evidence(), options_of("gpu_health_info")) if f.severity == "error"}
-    sick = {"ecc_uncorrectable", "row_remap_pending"} if "unhealthy" in expected.get("note", "") else set()
-    assert errors == sick | ({"gpus_missing"} if (expected["attached_gpus"] or 0) > expected["gpu_count"] else set())
+    errors = {
+        f.code
+        for f in judge(facts, Evidence(), options_of("gpu_health_info"))
+        if f.severity == "error"
+    }
+    sick = (
+        {"ecc_uncorrectable", "row_remap_pending"}
+        if "unhealthy" in expected.get("note", "")
+        else set()
+    )
+    assert errors == sick | (
+        {"gpus_missing"} if (expected["attached_gpus"] or 0) > expected["gpu_count"] else set()
+    )
 
 
 def pci_config(control):
@@ -128,7 +153,11 @@ def test_evidence_from_proc(tmp_path):
         "mounts": f"/dev/nvme0n1 {tmp_path} ext4 rw 0 0\n/dev/nvme0n1 /usr ext4 rw 0 0\n/dev/sda / ext4 rw 0 0\n",
     }
     evidence = collect(None, tmp_path, ["/absent"], write_tree(tmp_path, files))
-    assert (evidence.has_nvswitch, evidence.fabric_manager_runs, evidence.peer_memory) == (True, True, False)
+    assert (evidence.has_nvswitch, evidence.fabric_manager_runs, evidence.peer_memory) == (
+        True,
+        True,
+        False,
+    )
     assert list(evidence.disks_used) == [str(tmp_path)]
 
 

@@ -60,7 +60,10 @@ def test_cards_that_differ_are_mixed():
 
 
 def test_a_media_profile_is_spelt_as_the_device_plugin_does():
-    assert hardware_labels(facts_of(make_host(1, mig=["1g.10gb+me"])))["gpu.mig.profile"] == "1g.10gb.me"
+    assert (
+        hardware_labels(facts_of(make_host(1, mig=["1g.10gb+me"])))["gpu.mig.profile"]
+        == "1g.10gb.me"
+    )
 
 
 @given(st.text(), st.text())

@@ -1,7 +1,10 @@
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.mig.layouts import goal_for
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.mig.progress import Change, is_reached
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.mig.progress import (
+    Change,
+    is_reached,
+)
 from tests.support.options import refusal
 
 A100 = "NVIDIA-A100-SXM4-80GB"
@@ -10,8 +13,15 @@ A100 = "NVIDIA-A100-SXM4-80GB"
 def node(product=A100, strategy="mixed", count=8, offers=None, **labels):
     labels = {"gpu.product": product, "mig.strategy": strategy, "gpu.count": str(count), **labels}
     return {
-        "metadata": {"name": "gpu1", "labels": {f"nvidia.com/{key}": value for key, value in labels.items()}},
-        "status": {"allocatable": {f"nvidia.com/{key}": str(value) for key, value in (offers or {}).items()}},
+        "metadata": {
+            "name": "gpu1",
+            "labels": {f"nvidia.com/{key}": value for key, value in labels.items()},
+        },
+        "status": {
+            "allocatable": {
+                f"nvidia.com/{key}": str(value) for key, value in (offers or {}).items()
+            }
+        },
     }
 
 
@@ -25,7 +35,11 @@ def asked(layout, state):
         (node(), "all-1g.10gb", {"mig-1g.10gb": 56}),
         (node("NVIDIA-A100-PCIE-40GB"), "all-1g.10gb", {"mig-1g.10gb": 32}),
         (node(), "all-1g.10gb+me", {"mig-1g.10gb.me": 8}),
-        (node("NVIDIA-H200"), "all-balanced", {"mig-1g.18gb": 16, "mig-2g.35gb": 8, "mig-3g.71gb": 8}),
+        (
+            node("NVIDIA-H200"),
+            "all-balanced",
+            {"mig-1g.18gb": 16, "mig-2g.35gb": 8, "mig-3g.71gb": 8},
+        ),
         (node("NVIDIA-H100-NVL"), "all-3g.47gb", {"mig-3g.47gb": 16}),
         (node("NVIDIA-A30", count=1), "all-1g.6gb", {"mig-1g.6gb": 4}),
         (node(strategy="single"), "all-3g.40gb", {"gpu": 16}),
@@ -58,7 +72,9 @@ def test_a_custom_layout_that_no_card_can_have(slices):
 
 def test_a_stale_success_does_not_count_even_with_the_same_number_of_gpus():
     stale = node(strategy="single", offers={"gpu": 8}, **asked("all-7g.80gb", "success"))
-    done = node(f"{A100}-MIG-7g.80gb", "single", offers={"gpu": 8}, **asked("all-7g.80gb", "success"))
+    done = node(
+        f"{A100}-MIG-7g.80gb", "single", offers={"gpu": 8}, **asked("all-7g.80gb", "success")
+    )
     goal = goal_for(stale, "all-7g.80gb", {})
     assert (is_reached(goal, stale), is_reached(goal, done)) == (False, True)
 

@@ -3,7 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_links import parse_topology
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_output import describe, is_whole, parse_listing
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_output import (
+    describe,
+    is_whole,
+    parse_listing,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_text import text_tree
 from tests.lab.hardware import make_host
 from tests.lab.nvidia_smi import render_xml
@@ -18,9 +22,18 @@ XML = render_xml(make_host(2))
 def test_published_queries(path, expected):
     facts = parse_query(path.read_text())
     first = facts["gpus"][0]
-    assert (len(facts["gpus"]), facts["driver_version"]) == (expected["gpu_count"], expected["driver_version"])
-    assert (first["name"], first["memory_mib"]) == (expected["product_name"], expected["memory_mib"])
-    assert (first["mig_enabled"], len(first["mig_devices"])) == (expected["mig_enabled"], expected["mig_devices"])
+    assert (len(facts["gpus"]), facts["driver_version"]) == (
+        expected["gpu_count"],
+        expected["driver_version"],
+    )
+    assert (first["name"], first["memory_mib"]) == (
+        expected["product_name"],
+        expected["memory_mib"],
+    )
+    assert (first["mig_enabled"], len(first["mig_devices"])) == (
+        expected["mig_enabled"],
+        expected["mig_devices"],
+    )
 
 
 @pytest.mark.parametrize(("path", "expected"), samples.published("nvidia-smi/list-"))
@@ -53,7 +66,9 @@ def test_published_plain_queries(path, expected):
     assert [(gpu["name"], gpu["mig_enabled"], gpu["pcie_max_width"]) for gpu in gpus] == [
         (expected["product_name"], expected["mig_enabled"], 16)
     ] * expected["gpu_count"]
-    assert [bool(device["memory_mib"]) for device in gpus[0]["mig_devices"]] == [True] * expected.get("mig_devices", 0)
+    assert [bool(device["memory_mib"]) for device in gpus[0]["mig_devices"]] == [
+        True
+    ] * expected.get("mig_devices", 0)
     assert gpus[0]["memory_mib"] in (143771, 24564)
     assert gpus[0]["uuid"].startswith("GPU-")
     assert all(process["pid"] and process["name"] for gpu in gpus for process in gpu["processes"])
@@ -62,7 +77,10 @@ def test_published_plain_queries(path, expected):
 @pytest.mark.parametrize(("path", "expected"), samples.published("nvidia-smi/topo"))
 def test_published_topologies(path, expected):
     topology = parse_topology(path.read_text())
-    assert (topology["gpus"], len(topology["nics"])) == (expected["gpu_count"], expected["nic_count"])
+    assert (topology["gpus"], len(topology["nics"])) == (
+        expected["gpu_count"],
+        expected["nic_count"],
+    )
     if topology["nics"]:
         assert topology["nics"]["mlx5_1"] == {"gpu_distance": "PIX", "nearest_gpus": [0, 1]}
 
@@ -70,7 +88,10 @@ def test_published_topologies(path, expected):
 def test_an_older_topology_names_its_adapters_in_the_matrix():
     text = "\tGPU0\tGPU1\tmlx5_0\tCPU Affinity\nGPU0\t X \tNV12\tSYS\t0-7\n"
     text += "GPU1\tNV12\t X \tPXB\t8-15\nmlx5_0\tSYS\tPXB\t X \n"
-    assert parse_topology(text) == {"gpus": 2, "nics": {"mlx5_0": {"gpu_distance": "PXB", "nearest_gpus": [1]}}}
+    assert parse_topology(text) == {
+        "gpus": 2,
+        "nics": {"mlx5_0": {"gpu_distance": "PXB", "nearest_gpus": [1]}},
+    }
 
 
 def test_a_process_name_cannot_break_the_document():

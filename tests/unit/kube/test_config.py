@@ -3,7 +3,9 @@ from tests.support.options import refusal
 
 
 def test_a_missing_file_is_named(tmp_path):
-    assert str(tmp_path / "none") in refusal(load_configuration, str(tmp_path / "none"), None).message
+    assert (
+        str(tmp_path / "none") in refusal(load_configuration, str(tmp_path / "none"), None).message
+    )
 
 
 def test_a_malformed_file_is_not_quoted(tmp_path):

@@ -1,14 +1,20 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.label_plan import manager_of, plan_labels
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.label_plan import (
+    manager_of,
+    plan_labels,
+)
 
 LABELS = st.dictionaries(st.sampled_from("abcd"), st.sampled_from("xy"))
 
 
 def node(ours, theirs):
     def entry(manager, labels):
-        return {"manager": manager, "fieldsV1": {"f:metadata": {"f:labels": {f"f:{key}": {} for key in labels}}}}
+        return {
+            "manager": manager,
+            "fieldsV1": {"f:metadata": {"f:labels": {f"f:{key}": {} for key in labels}}},
+        }
 
     managed = [entry(manager_of("test"), ours), entry("kubectl-label", theirs)]
     return {"name": "gpu1", "labels": ours | theirs, "managedFields": managed}
@@ -19,7 +25,9 @@ def test_others_labels_survive_and_the_plan_converges(ours, theirs, wanted):
     plan = plan_labels(node(ours, theirs), wanted, "test", adopt=False)
     assert all(theirs[key] == value for key, value in plan.claimed.items() if key in theirs)
     assert plan.claimed | theirs == wanted | theirs
-    assert len(plan.findings) == sum(theirs.get(key, value) != value for key, value in wanted.items())
+    assert len(plan.findings) == sum(
+        theirs.get(key, value) != value for key, value in wanted.items()
+    )
     assert plan.changes == (ours | theirs != wanted | theirs)
     assert not plan_labels(node(plan.claimed, theirs), wanted, "test", adopt=False).changes
 

@@ -22,7 +22,9 @@ def test_hybrid_hierarchies_with_joined_controllers():
 
 def test_v2_has_one_hierarchy():
     mountinfo = "30 1 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw,nsdelegate\n"
-    assert own_folders("0::/user.slice/a.scope\n", mountinfo) == {ROOT: Path("/sys/fs/cgroup/user.slice/a.scope")}
+    assert own_folders("0::/user.slice/a.scope\n", mountinfo) == {
+        ROOT: Path("/sys/fs/cgroup/user.slice/a.scope")
+    }
 
 
 def test_v2_uses_the_nearest_cgroup_that_passes_the_controllers_on(tmp_path):

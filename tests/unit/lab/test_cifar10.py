@@ -11,7 +11,9 @@ def test_archive_is_deterministic_and_pickled_like_the_real_one():
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         assert len(tar.getnames()) == 8
         batch = tar.extractfile("cifar-10-batches-py/data_batch_5").read()
-    operations = [(operation.name, argument) for operation, argument, _ in pickletools.genops(batch)]
+    operations = [
+        (operation.name, argument) for operation, argument, _ in pickletools.genops(batch)
+    ]
     assert operations[0] == ("PROTO", 2)
     assert {argument for name, argument in operations if name == "GLOBAL"} == {
         "numpy.core.multiarray _reconstruct",

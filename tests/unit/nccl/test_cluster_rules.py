@@ -1,8 +1,8 @@
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl import quarantine
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.admission import room_in
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.pod_state import pod_state
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl import quarantine
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.admission import room_in
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.pod_state import pod_state
 from tests.support.options import refusal
 from tests.support.probes import target
 
@@ -28,7 +28,11 @@ def test_a_weaker_pass_lifts_no_quarantine():
 
 
 def test_a_queue_limits_how_many_probes_run():
-    queue = {"metadata": {"name": "q"}, "spec": {"capability": {"gpu": "64"}}, "status": {"allocated": {"gpu": "8"}}}
+    queue = {
+        "metadata": {"name": "q"},
+        "spec": {"capability": {"gpu": "64"}},
+        "status": {"allocated": {"gpu": "8"}},
+    }
     assert room_in(queue, {"gpu": 16, "nic": 16}) == 3
     assert refusal(room_in, queue, {"gpu": 64}).code == "queue_too_small"
     assert refusal(room_in, {**queue, "status": {"state": "Closing"}}, {}).code == "queue_closed"
@@ -41,11 +45,19 @@ def pending(message):
 @pytest.mark.parametrize(
     ("pod", "events", "expected"),
     [
-        (None, [{"type": "Warning", "message": "violates PodSecurity"}], ("probe_refused", True, False)),
+        (
+            None,
+            [{"type": "Warning", "message": "violates PodSecurity"}],
+            ("probe_refused", True, False),
+        ),
         (pending("1 Insufficient nvidia.com/gpu"), [], ("nccl_skipped_busy", False, False)),
         (pending("1 Insufficient nvidia.com/hostdev"), [], ("unschedulable", False, False)),
         ({"spec": {"nodeName": "a"}}, [{"reason": "Pulling"}], ("image_pull_slow", False, True)),
-        ({"spec": {"nodeName": "a"}, "status": {"phase": "Failed"}}, [], ("probe_not_started", True, False)),
+        (
+            {"spec": {"nodeName": "a"}, "status": {"phase": "Failed"}},
+            [],
+            ("probe_not_started", True, False),
+        ),
     ],
 )
 def test_why_a_pod_has_not_started(pod, events, expected):

@@ -52,8 +52,14 @@ def test_no_channel_is_no_evidence(text):
             "a:1:2 [0] net_ib.cc:1 NCCL WARN NET/IB : mlx5_0:1 Got non-fatal async event: client reregistration(17)",
             False,
         ),
-        ("a:1:2 [0] net_ib.cc:1 NCCL WARN NET/IB : Got async event : local catastrophic error", True),
-        ("[rank6]:[E ProcessGroupNCCL.cpp:563] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5)", True),
+        (
+            "a:1:2 [0] net_ib.cc:1 NCCL WARN NET/IB : Got async event : local catastrophic error",
+            True,
+        ),
+        (
+            "[rank6]:[E ProcessGroupNCCL.cpp:563] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5)",
+            True,
+        ),
     ],
 )
 def test_which_warnings_are_errors(line, error):

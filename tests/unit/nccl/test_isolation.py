@@ -6,8 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.isolation import all_pairs
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.outcome import Outcome
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.isolation import all_pairs
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.outcome import Outcome
 from tests.support.probes import PORTS, at, check, fleet, probe_log, target
 
 HUNG = Outcome("", None)
@@ -39,8 +39,13 @@ def test_one_bad_node_is_named_in_two_rounds(size, rack_size, number, outcome):
 def test_every_position_in_every_small_fleet(rack_size):
     for size in range(3, 10):
         for bad, outcome in itertools.product(range(size), (HUNG, THROTTLED)):
-            not_passed, _, investigation = check(fleet(size, rack_size), with_bad([f"n{bad}"], outcome))
-            assert (not_passed, investigation.rounds) == ({f"n{bad}": "fail"}, 1 if size == 3 else 2), size
+            not_passed, _, investigation = check(
+                fleet(size, rack_size), with_bad([f"n{bad}"], outcome)
+            )
+            assert (not_passed, investigation.rounds) == (
+                {f"n{bad}": "fail"},
+                1 if size == 3 else 2,
+            ), size
 
 
 @settings(max_examples=20)
@@ -89,7 +94,9 @@ def test_all_pairs_meet_once(size):
 
 def test_all_pairs_find_a_link_that_one_round_would_miss():
     not_passed, _, _ = check(
-        fleet(6), lambda trial, _: HUNG if {*trial.hosts} == {"n0", "n1"} else at(180), all_pairs=True
+        fleet(6),
+        lambda trial, _: HUNG if {*trial.hosts} == {"n0", "n1"} else at(180),
+        all_pairs=True,
     )
     assert not_passed == {"n0": "inconclusive", "n1": "inconclusive"}
 
@@ -105,7 +112,12 @@ def test_a_probe_that_cannot_start_blames_neither_peer_nor_hardware():
 
 
 def test_slower_hardware_is_no_outlier():
-    targets = [*fleet(6), target("old1", model="V100"), target("old2", model="V100"), target("lone", model="H100")]
+    targets = [
+        *fleet(6),
+        target("old1", model="V100"),
+        target("old2", model="V100"),
+        target("lone", model="H100"),
+    ]
     not_passed, conclusions, _ = check(targets, lambda _, host: at(125 if "old" in host else 190))
     assert (not_passed, codes(conclusions["lone"])) == ({"lone": "inconclusive"}, ["nccl_no_peer"])
 
@@ -116,7 +128,12 @@ def test_the_adapter_and_the_likely_cause_are_named():
             return at(6 if trial.hca == "mlx5_3" else 24)
         return at(60 if "n2" in trial.hosts else 180)
 
-    health = {"n2": [Finding("nvme_full", "Full.", ""), Finding("port_slow", "mlx5_3 runs at 50.", "Reseat it.")]}
+    health = {
+        "n2": [
+            Finding("nvme_full", "Full.", ""),
+            Finding("port_slow", "mlx5_3 runs at 50.", "Reseat it."),
+        ]
+    }
     named, *rest = check(fleet(4), behave, health, per_nic=True)[1]["n2"].findings
     assert "Likely cause: The adapter mlx5_3 of n2 reaches 6 GB/s" in named.message
     assert named.message.endswith("mlx5_3 runs at 50.")
@@ -130,7 +147,10 @@ def test_without_isolation_there_is_one_job():
 
 def test_wrong_values_are_never_a_fluke():
     outcomes = iter([Outcome(probe_log("IB/0/GDRDMA", wrong=5), 0)])
-    assert check(fleet(6), lambda *_: next(outcomes, at(180)))[0] == {"n0": "inconclusive", "n3": "inconclusive"}
+    assert check(fleet(6), lambda *_: next(outcomes, at(180)))[0] == {
+        "n0": "inconclusive",
+        "n3": "inconclusive",
+    }
 
 
 def test_a_slow_node_does_not_lower_its_own_floor():

@@ -27,7 +27,9 @@ def test_samples(path, expected):
 
 @given(st.lists(st.integers(0, 3), min_size=3, max_size=3), st.booleans())
 def test_debug_lines_anywhere_in_a_row_change_nothing(interruptions, header):
-    text = HEADER * header + "".join(DEBUG * number + part for number, part in zip(interruptions, PARTS, strict=True))
+    text = HEADER * header + "".join(
+        DEBUG * number + part for number, part in zip(interruptions, PARTS, strict=True)
+    )
     table = nccl_tests_table(text)
     assert (len(table["rows"]), table["peak_busbw_gbs"], table["wrong"]) == (1, 0.11, 2)
 

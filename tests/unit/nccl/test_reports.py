@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl import report
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.conclusions import Conclusion
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.log_files import judge_files
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl import report
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.conclusions import Conclusion
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.log_files import judge_files
 from tests.support.options import options_of, refusal
 from tests.support.probes import probe_log
 
@@ -20,9 +20,16 @@ def conclusions():
 
 
 def test_junit_is_well_formed_whatever_the_logs_held():
-    xml = report.junit({host: report.host_result(each) for host, each in conclusions().items()}, "now")
+    xml = report.junit(
+        {host: report.host_result(each) for host, each in conclusions().items()}, "now"
+    )
     (suite,) = ElementTree.fromstring(xml)
-    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["3", "1", "0", "1"]
+    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == [
+        "3",
+        "1",
+        "0",
+        "1",
+    ]
     assert suite.find("*/failure").text == "<b> [31m& Fix: Mend."
 
 
@@ -30,7 +37,11 @@ def test_junit_is_well_formed_whatever_the_logs_held():
 def test_coverage(least, verdict):
     hosts = {host: each for host, each in conclusions().items() if host != "bad"}
     assert report.apply_coverage(hosts, least) == 50
-    assert (report.overall(hosts), hosts["good"].verdict, hosts["busy"].verdict) == (verdict, verdict, "skipped")
+    assert (report.overall(hosts), hosts["good"].verdict, hosts["busy"].verdict) == (
+        verdict,
+        verdict,
+        "skipped",
+    )
 
 
 def test_all_skipped_is_no_pass():
@@ -39,10 +50,16 @@ def test_all_skipped_is_no_pass():
 
 def test_log_files_are_judged_as_one_job(tmp_path):
     def verdict(*paths, **options):
-        return judge_files(options_of("nccl_check", logs=[str(tmp_path / path) for path in paths], **options)).verdict
+        return judge_files(
+            options_of("nccl_check", logs=[str(tmp_path / path) for path in paths], **options)
+        ).verdict
 
     (tmp_path / "a.log").write_text(probe_log("IB/0/GDRDMA"))
     (tmp_path / "b.log.gz").write_bytes(gzip.compress(probe_log("Socket/0").encode()))
     (tmp_path / "empty").touch()
-    assert [verdict("*.log"), verdict("."), verdict("empty", require="any")] == ["pass", "fail", "inconclusive"]
+    assert [verdict("*.log"), verdict("."), verdict("empty", require="any")] == [
+        "pass",
+        "fail",
+        "inconclusive",
+    ]
     assert refusal(verdict, "absent*").code == "log_unreadable"

@@ -1,10 +1,12 @@
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.bandwidth_floor import derived_floor
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.eligibility import as_pod
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.outcome import Outcome, Trial
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.probe.bandwidth import busbw_gbs
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.verdict import measure
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.bandwidth_floor import (
+    derived_floor,
+)
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.eligibility import as_pod
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.outcome import Outcome, Trial
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.verdict import measure
 from tests.support.options import options_of
 from tests.support.probes import at, probe_log, target
 
@@ -29,29 +31,42 @@ from tests.support.probes import at, probe_log, target
 )
 def test_findings(outcome, options, expected):
     measured = measure(
-        Trial((target("a"), target("b"))), {"a": outcome, "b": outcome}, options_of("nccl_check", **options)
+        Trial((target("a"), target("b"))),
+        {"a": outcome, "b": outcome},
+        options_of("nccl_check", **options),
     )
     assert [finding.code for finding in measured["a"].findings] == expected
 
 
 def test_a_lone_rank_has_no_bandwidth():
-    outcomes, options = {"a": Outcome(probe_log(busbw=0.0), 0)}, options_of("nccl_check", require="any")
+    outcomes, options = (
+        {"a": Outcome(probe_log(busbw=0.0), 0)},
+        options_of("nccl_check", require="any"),
+    )
     measured = measure(Trial((target("a"),)), outcomes, options)["a"]
     assert (measured.busbw_gbs, measured.collectives, measured.findings) == (None, {}, [])
 
 
 @pytest.mark.parametrize(
-    ("backend", "asked", "ranks"), [("nccl", None, 4), ("nccl", 2, 2), ("nccl", 8, 4), ("gloo", 8, 8)]
+    ("backend", "asked", "ranks"),
+    [("nccl", None, 4), ("nccl", 2, 2), ("nccl", 8, 4), ("gloo", 8, 8)],
 )
 def test_nccl_gets_no_more_ranks_than_gpus(backend, asked, ranks):
     node = {"status": {"allocatable": {"nvidia.com/gpu": "4"}}}
-    assert as_pod(target("a"), node, options_of("nccl_check", backend=backend, ranks_per_node=asked)).ranks == ranks
+    assert (
+        as_pod(
+            target("a"), node, options_of("nccl_check", backend=backend, ranks_per_node=asked)
+        ).ranks
+        == ranks
+    )
 
 
 def test_the_floor_follows_the_links():
     options = options_of("nccl_check")
     assert derived_floor(target("a"), [], options) == pytest.approx(0.6 * 8 * 200 / 8)
-    assert derived_floor(target("a"), [{"state": "ACTIVE", "rate_gbit": 400}] * 2, options) == pytest.approx(60)
+    assert derived_floor(
+        target("a"), [{"state": "ACTIVE", "rate_gbit": 400}] * 2, options
+    ) == pytest.approx(60)
     assert derived_floor(target("a", has_nvlink=False), [], options) == pytest.approx(4.8)
 
 

@@ -5,10 +5,14 @@ from unittest import mock
 
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._options import documented_spec
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.options import documented_spec
 from tests.lab.paths import CHECKOUT
 
-WITH_CODE = [path.stem for path in (CHECKOUT / "plugins/modules").glob("*.py") if "def main" in path.read_text()]
+WITH_CODE = [
+    path.stem
+    for path in (CHECKOUT / "plugins/modules").glob("*.py")
+    if "def main" in path.read_text()
+]
 
 
 def comparable(spec):
@@ -25,7 +29,10 @@ def comparable(spec):
 @pytest.mark.parametrize("name", sorted(WITH_CODE))
 def test_a_module_takes_what_it_documents(name):
     module = importlib.import_module(f"ansible_collections.gpufleet.ops.plugins.modules.{name}")
-    with mock.patch.object(module, "AnsibleModule", side_effect=SystemExit) as made, pytest.raises(SystemExit):
+    with (
+        mock.patch.object(module, "AnsibleModule", side_effect=SystemExit) as made,
+        pytest.raises(SystemExit),
+    ):
         module.main()
     spec = made.call_args.kwargs.get("argument_spec") or made.call_args.args[0]
     assert comparable(spec) == documented_spec(name)

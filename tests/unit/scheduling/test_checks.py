@@ -4,14 +4,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.checks.nodes import node_findings
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.checks.references import reference_findings
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.checks.nodes import (
+    node_findings,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.checks.references import (
+    reference_findings,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.checks.volcano import (
     queue_findings,
     volcano_findings,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.gang import Gang, Role
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import gang_of_runtime, runtime_manifest
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import (
+    gang_of_runtime,
+    runtime_manifest,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.topology import hypernodes_of
 from tests.support.clusters import GPU, cluster, node, pod, queue
 from tests.support.options import options_of, refusal
@@ -24,12 +31,24 @@ NODES = [
     node("d", {"gpu.pool": "mig"}, slices=14),
 ]
 RACKS = hypernodes_of({"a": 1, "b": 2}, "fabric")
-DEFAULT = {"actions": "enqueue, allocate", "tiers": [{"plugins": [{"name": "gang"}, {"name": "binpack"}]}]}
+DEFAULT = {
+    "actions": "enqueue, allocate",
+    "tiers": [{"plugins": [{"name": "gang"}, {"name": "binpack"}]}],
+}
 
 
 def gang(**options):
-    given = {"name": "job", "image": "i", "framework": "torch", "num_nodes": 2, "queue": "q", **options}
-    return gang_of_runtime(runtime_manifest(options_of("training_runtime", **given), cluster(node=NODES)))
+    given = {
+        "name": "job",
+        "image": "i",
+        "framework": "torch",
+        "num_nodes": 2,
+        "queue": "q",
+        **options,
+    }
+    return gang_of_runtime(
+        runtime_manifest(options_of("training_runtime", **given), cluster(node=NODES))
+    )
 
 
 def verdicts(findings):
@@ -51,7 +70,11 @@ def verdicts(findings):
         ),
         ({"datasets": [{"dest": "/data/texts"}]}, "dataset_missing", "the dataset texts"),
         ({"node_selector": {"gpu.pool": "theirs"}}, "taint_not_tolerated", "dedicated"),
-        ({"node_selector": {"gpu.pool": "mig"}}, "mig_strategy", "offer 1g.10gb as nvidia.com/mig-1g.10gb"),
+        (
+            {"node_selector": {"gpu.pool": "mig"}},
+            "mig_strategy",
+            "offer 1g.10gb as nvidia.com/mig-1g.10gb",
+        ),
         ({"mig_profile": "3g.40gb"}, "mig_strategy", "ask for nvidia.com/mig-3g.40gb"),
         ({"gpus_per_node": 9}, "pod_too_big", "more than 8"),
         ({"num_nodes": 3}, "gang_too_big", "could hold 2"),
@@ -66,10 +89,18 @@ def test_what_can_never_be_placed(options, code, words):
 
 
 def test_what_must_only_wait():
-    assert verdicts(node_findings(gang(topology={"highest_tier": 2}), cluster(node=NODES, hypernode=RACKS))) == []
-    assert verdicts(node_findings(gang(), cluster(node=NODES, pod=[pod("p", "a")]))) == [("no_room_now", "warning")]
+    assert (
+        verdicts(
+            node_findings(gang(topology={"highest_tier": 2}), cluster(node=NODES, hypernode=RACKS))
+        )
+        == []
+    )
+    assert verdicts(node_findings(gang(), cluster(node=NODES, pod=[pod("p", "a")]))) == [
+        ("no_room_now", "warning")
+    ]
     (down,) = node_findings(
-        gang(), cluster(node=[NODES[0], node("x", taints=["node.kubernetes.io/unreachable"], ready=False)])
+        gang(),
+        cluster(node=[NODES[0], node("x", taints=["node.kubernetes.io/unreachable"], ready=False)]),
     )
     assert (down.severity, "x cannot take pods" in down.message) == ("warning", True)
     differing = node_findings(gang(datasets=[{"dest": "/images"}]), cluster(node=NODES))
@@ -84,7 +115,10 @@ def test_what_must_only_wait():
         ([queue("q", "Closing")], [("queue_closed", "error")]),
         ([queue("q", capability={"cpu": "63999m"})], [("gang_exceeds_queue", "error")]),
         ([queue("q", allocated={GPU: 9}, capability={GPU: 24})], [("queue_full", "warning")]),
-        ([queue("q", parent="p"), queue("p", capability={GPU: 8})], [("gang_exceeds_queue", "error")]),
+        (
+            [queue("q", parent="p"), queue("p", capability={GPU: 8})],
+            [("gang_exceeds_queue", "error")],
+        ),
         ([queue("q"), queue("child", parent="q")], [("queue_not_leaf", "error")]),
     ],
 )
@@ -99,7 +133,11 @@ def test_queues(queues, expected):
         ({}, None, [("not_checked", "info")]),
         ({}, {"tiers": []}, [("volcano_lacks_gang", "error")]),
         ({"gpus_per_node": 2}, DEFAULT, [("volcano_lacks_gpu_packing", "warning")]),
-        ({"topology": {"mode": "hard"}}, DEFAULT, [("topology_missing", "error"), ("volcano_lacks_topology", "error")]),
+        (
+            {"topology": {"mode": "hard"}},
+            DEFAULT,
+            [("topology_missing", "error"), ("volcano_lacks_topology", "error")],
+        ),
         (
             {"topology": {"mode": "soft"}},
             DEFAULT,
@@ -109,13 +147,23 @@ def test_queues(queues, expected):
     ],
 )
 def test_volcano(options, config, expected):
-    assert verdicts(volcano_findings(gang(**options), cluster(config, node=NODES), "it")) == expected
+    assert (
+        verdicts(volcano_findings(gang(**options), cluster(config, node=NODES), "it")) == expected
+    )
 
 
 def test_what_the_pods_name_must_exist():
-    named = gang(image_pull_secrets=["there", "login"], network_attachment="net/ib@net1", scripts_config_map="code")
+    named = gang(
+        image_pull_secrets=["there", "login"],
+        network_attachment="net/ib@net1",
+        scripts_config_map="code",
+    )
     findings = list(reference_findings(named, cluster(secret=[{"metadata": {"name": "there"}}])))
-    assert [each.code for each in findings] == ["config_map_missing", "secret_missing", "network_attachment_missing"]
+    assert [each.code for each in findings] == [
+        "config_map_missing",
+        "secret_missing",
+        "network_attachment_missing",
+    ]
     assert "NetworkAttachmentDefinition ib in the namespace net" in findings[-1].message
 
 
@@ -127,13 +175,20 @@ def test_a_gang_that_fits_is_never_refused(sizes, roles):
     nodes = cluster(node=[node(str(number), gpus=size) for number, size in enumerate(sizes)])
     pods = [gpus for count, gpus in roles for _ in range(count)]
     fits = any(
-        all(sum(gpus for gpus, at in zip(pods, choice, strict=True) if at == n) <= size for n, size in enumerate(sizes))
+        all(
+            sum(gpus for gpus, at in zip(pods, choice, strict=True) if at == n) <= size
+            for n, size in enumerate(sizes)
+        )
         for choice in itertools.product(range(len(sizes)), repeat=len(pods))
     )
     judged = Gang("g", "", [Role(count, pod("p", gpus=gpus)) for count, gpus in roles])
-    assert (judged.places(nodes.nodes, nodes.allocatable) == len(pods)) in ({fits} if len(roles) == 1 else {fits, True})
+    assert (judged.places(nodes.nodes, nodes.allocatable) == len(pods)) in (
+        {fits} if len(roles) == 1 else {fits, True}
+    )
 
 
-@pytest.mark.parametrize("racks", [{}, {"a": "r1", "b": None}, {"a": "R_1", "b": "r.1"}, {"a": "机架"}])
+@pytest.mark.parametrize(
+    "racks", [{}, {"a": "r1", "b": None}, {"a": "R_1", "b": "r.1"}, {"a": "机架"}]
+)
 def test_racks_that_cannot_be_named(racks):
     assert refusal(hypernodes_of, racks, "fabric").code == "bad_option"

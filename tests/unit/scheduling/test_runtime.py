@@ -1,4 +1,6 @@
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import runtime_manifest
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import (
+    runtime_manifest,
+)
 from tests.support.clusters import cluster
 from tests.support.options import options_of, refusal
 
@@ -9,7 +11,9 @@ def runtime(**options):
 
 
 def pod(**options):
-    return runtime(**options)["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+    return runtime(**options)["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"][
+        "template"
+    ]
 
 
 def test_volcano_schedules_the_gang_in_the_queue():
@@ -20,7 +24,12 @@ def test_volcano_schedules_the_gang_in_the_queue():
 
 def test_the_queue_can_count_cpu_and_memory():
     resources = pod(cpu="4", memory="8Gi", rdma_per_node=2)["spec"]["containers"][0]["resources"]
-    assert resources["requests"] == {"cpu": "4", "memory": "8Gi", "nvidia.com/gpu": "8", "nvidia.com/hostdev": "2"}
+    assert resources["requests"] == {
+        "cpu": "4",
+        "memory": "8Gi",
+        "nvidia.com/gpu": "8",
+        "nvidia.com/hostdev": "2",
+    }
 
 
 def test_tensorflow_is_told_the_number_of_nodes():
@@ -31,13 +40,19 @@ def test_tensorflow_is_told_the_number_of_nodes():
 
 
 def test_pods_are_unprivileged_and_unattached_unless_asked():
-    assert pod()["spec"]["containers"][0]["securityContext"] == {"capabilities": {"add": ["IPC_LOCK"]}}
+    assert pod()["spec"]["containers"][0]["securityContext"] == {
+        "capabilities": {"add": ["IPC_LOCK"]}
+    }
     assert "annotations" not in pod()["metadata"]
-    assert pod(network_attachment="ib")["metadata"]["annotations"] == {"k8s.v1.cni.cncf.io/networks": "ib"}
+    assert pod(network_attachment="ib")["metadata"]["annotations"] == {
+        "k8s.v1.cni.cncf.io/networks": "ib"
+    }
 
 
 def test_text_in_the_environment_stays_text():
-    assert pod(env={"A": "$(B)"})["spec"]["containers"][0]["env"] == [{"name": "A", "value": "$$(B)"}]
+    assert pod(env={"A": "$(B)"})["spec"]["containers"][0]["env"] == [
+        {"name": "A", "value": "$$(B)"}
+    ]
 
 
 def test_impossible_numbers_are_refused():
@@ -59,8 +74,20 @@ def test_a_dataset_is_mounted_and_its_nodes_required():
 
 
 def test_a_patch_reaches_into_named_lists():
-    patch = {"spec": {"containers": [{"name": "node", "workingDir": "/w", "securityContext": None}], "hostIPC": True}}
+    patch = {
+        "spec": {
+            "containers": [{"name": "node", "workingDir": "/w", "securityContext": None}],
+            "hostIPC": True,
+        }
+    }
     spec = pod(pod_patch=patch, patch={"spec": {"mlPolicy": {"numNodes": 9}}})["spec"]
     (container,) = spec["containers"]
-    assert (container["image"], container["workingDir"], "securityContext" in container) == ("i", "/w", False)
-    assert runtime(patch={"spec": {"mlPolicy": {"numNodes": 9}}})["spec"]["mlPolicy"] == {"numNodes": 9, "torch": {}}
+    assert (container["image"], container["workingDir"], "securityContext" in container) == (
+        "i",
+        "/w",
+        False,
+    )
+    assert runtime(patch={"spec": {"mlPolicy": {"numNodes": 9}}})["spec"]["mlPolicy"] == {
+        "numNodes": 9,
+        "torch": {},
+    }

@@ -4,7 +4,9 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling import scheduler_config
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.queue import queue_manifest
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.shares import with_shares_resolved
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.shares import (
+    with_shares_resolved,
+)
 from tests.support.clusters import GPU, Shelf, node
 from tests.support.options import options_of, refusal
 
@@ -13,12 +15,18 @@ PLUGINS = [
     {"name": "gang", "enablePreemptable": False},
     {"name": "proportion"},
     {"name": "capacity"},
-    {"name": "binpack", "arguments": {"binpack.resources": "example.com/fpga", "binpack.weight": 3}},
+    {
+        "name": "binpack",
+        "arguments": {"binpack.resources": "example.com/fpga", "binpack.weight": 3},
+    },
     {"name": "sla", "arguments": {"sla-waiting-time": "1h"}},
 ]
 
 
-@given(st.lists(st.sampled_from(PLUGINS), unique_by=str), st.lists(st.sampled_from(FEATURES), unique=True))
+@given(
+    st.lists(st.sampled_from(PLUGINS), unique_by=str),
+    st.lists(st.sampled_from(FEATURES), unique=True),
+)
 def test_features_are_added_once_and_the_rest_is_kept(plugins, features):
     before = {
         "actions": "enqueue,allocate",
@@ -29,7 +37,9 @@ def test_features_are_added_once_and_the_rest_is_kept(plugins, features):
     assert all(scheduler_config.has(after, feature) for feature in features)
     assert scheduler_config.with_features(after, features, [GPU]) == after
     assert all(
-        setting in str(after) for setting in ("'x': 1", "fpga", "weight': 3", "1h", "False") if setting in str(before)
+        setting in str(after)
+        for setting in ("'x': 1", "fpga", "weight': 3", "1h", "False")
+        if setting in str(before)
     )
     names = [plugin["name"] for tier in after["tiers"] for plugin in tier["plugins"]]
     assert len(set(names)) == len(names)
@@ -37,23 +47,33 @@ def test_features_are_added_once_and_the_rest_is_kept(plugins, features):
 
 
 def share(nodes, live=None, **capability):
-    options = options_of("volcano_queue", name="q", pool="train", capability={GPU: "75%", **capability})
+    options = options_of(
+        "volcano_queue", name="q", pool="train", capability={GPU: "75%", **capability}
+    )
     resolved, annotations = with_shares_resolved(Shelf(node=nodes), options, live)
     return resolved["capability"], {"metadata": {"annotations": annotations}}
 
 
 def test_a_share_is_of_the_pool_and_a_dead_node_does_not_shrink_it():
     train = {"gpu.pool": "train"}
-    capability, live = share([node("a", train), node("b", train, gpus=7), node("c")], memory="25%", cpu="0.1%")
+    capability, live = share(
+        [node("a", train), node("b", train, gpus=7), node("c")], memory="25%", cpu="0.1%"
+    )
     assert capability == {GPU: "11", "memory": "512Gi", "cpu": "256m"}
     assert share([node("a", train), node("b", train, gpus=0, ready=False)], live)[0] == {GPU: "11"}
     assert share([node("a", train), node("b", train, gpus=0, slices=7)], live)[0] == {GPU: "6"}
-    assert refusal(share, [node("c", {"gpu.pool": "other"})]).message.endswith("the pools are other.")
+    assert refusal(share, [node("c", {"gpu.pool": "other"})]).message.endswith(
+        "the pools are other."
+    )
     assert "101%" in refusal(share, [node("a", train)], cpu="101%").message
 
 
 @pytest.mark.parametrize(
-    "limits", [{"guarantee": {GPU: 1}}, {"deserved": {"memory": "2Gi"}, "capability": {"memory": "2G"}}]
+    "limits",
+    [{"guarantee": {GPU: 1}}, {"deserved": {"memory": "2Gi"}, "capability": {"memory": "2G"}}],
 )
 def test_limits_must_be_in_order(limits):
-    assert refusal(queue_manifest, options_of("volcano_queue", name="q", **limits), {}).code == "bad_option"
+    assert (
+        refusal(queue_manifest, options_of("volcano_queue", name="q", **limits), {}).code
+        == "bad_option"
+    )

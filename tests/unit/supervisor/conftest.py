@@ -1,6 +1,9 @@
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints import judging, snapshots
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints import (
+    judging,
+    snapshots,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.node import roles
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import observed
 

@@ -9,10 +9,18 @@ import zipfile
 
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.catalog import Catalog
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.protocol import CHUNK_BYTES
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.recovery import Unready
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.observer.gpufleet_observer import counters
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.catalog import (
+    Catalog,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.protocol import (
+    CHUNK_BYTES,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.recovery import (
+    Unready,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.observer.gpufleet_observer import (
+    counters,
+)
 from tests.support.folders import Cluster, blob, contents_of, in_folder, in_loop, in_place
 
 pytestmark = pytest.mark.usefixtures("quick_snapshots")
@@ -43,7 +51,10 @@ async def test_a_save_that_is_torn_in_place_is_moved_aside(tmp_path):
     await cluster.end()
     await cluster.launch()
     assert cluster.files("a") == cluster.files("b") == in_place(1)
-    assert (cluster.aside("a"), cluster.codes()) == ({"model.pt": blob("m2")}, ["checkpoint_moved_aside"])
+    assert (cluster.aside("a"), cluster.codes()) == (
+        {"model.pt": blob("m2")},
+        ["checkpoint_moved_aside"],
+    )
 
 
 @in_loop
@@ -69,7 +80,9 @@ async def test_a_save_followed_by_a_long_evaluation_is_safe_without_a_step(tmp_p
     await cluster.save(a=in_place(1))
     before = cluster.catalog.last_number
     cluster.write("a", in_place(2))
-    await cluster.until(lambda: cluster.catalog.last_number > before and cluster.catalog.newest["safe"])
+    await cluster.until(
+        lambda: cluster.catalog.last_number > before and cluster.catalog.newest["safe"]
+    )
     cluster.lose("a")
     await cluster.end("node_lost")
     await cluster.launch("sb")
@@ -88,7 +101,9 @@ async def test_saves_made_while_no_supervisor_looked_are_not_rolled_back(tmp_pat
     cluster.write("a", torn)
     await cluster.end()
     await cluster.launch()
-    assert sorted({name.split("/")[0] for name in cluster.files("b")}) == [f"checkpoint-{n}" for n in (1, 2, 3)]
+    assert sorted({name.split("/")[0] for name in cluster.files("b")}) == [
+        f"checkpoint-{n}" for n in (1, 2, 3)
+    ]
     assert (cluster.files("a"), cluster.aside("a")) == (cluster.files("b"), torn)
 
 
@@ -131,7 +146,9 @@ async def test_a_zip_file_without_its_end_is_never_taken(tmp_path):
     ],
 )
 @in_loop
-async def test_a_file_that_changes_with_every_step_does_not_prevent_a_snapshot(tmp_path, name, mode, line):
+async def test_a_file_that_changes_with_every_step_does_not_prevent_a_snapshot(
+    tmp_path, name, mode, line
+):
     cluster = Cluster(tmp_path)
     await cluster.launch()
     cluster.folder("a").mkdir(exist_ok=True)
@@ -222,12 +239,16 @@ async def test_a_shared_folder_goes_to_no_other_host_and_a_torn_save_is_still_me
 async def test_a_host_without_room_is_a_finding_and_the_save_is_still_copied(tmp_path, monkeypatch):
     real = shutil.disk_usage
     monkeypatch.setattr(
-        shutil, "disk_usage", lambda path: real(path)._replace(free=5000) if path.parent.name == "a" else real(path)
+        shutil,
+        "disk_usage",
+        lambda path: real(path)._replace(free=5000) if path.parent.name == "a" else real(path),
     )
     cluster = Cluster(tmp_path)
     await cluster.launch()
     await cluster.save(a=in_place(1))
-    assert [(each.code, each.host) for each in cluster.journal.findings] == [("checkpoint_disk_full", "a")]
+    assert [(each.code, each.host) for each in cluster.journal.findings] == [
+        ("checkpoint_disk_full", "a")
+    ]
     assert len(cluster.chunks("a")) == 1  # the list alone
     cluster.write("a", {"model.pt": b"torn"})
     await cluster.end()
@@ -236,7 +257,9 @@ async def test_a_host_without_room_is_a_finding_and_the_save_is_still_copied(tmp
 
 
 @in_loop
-async def test_a_damaged_chunk_is_fetched_from_the_other_host_and_else_an_earlier_save_is_used(tmp_path):
+async def test_a_damaged_chunk_is_fetched_from_the_other_host_and_else_an_earlier_save_is_used(
+    tmp_path,
+):
     def damage(host, content):
         (chunk,) = [path for path in cluster.chunks(host) if path.read_bytes() == content]
         chunk.write_bytes(bytes(len(content)))
@@ -283,7 +306,9 @@ async def test_it_waits_rather_than_start_over(tmp_path):
 
 
 @in_loop
-async def test_a_save_that_the_script_cannot_load_yields_to_the_one_before_but_not_to_nothing(tmp_path):
+async def test_a_save_that_the_script_cannot_load_yields_to_the_one_before_but_not_to_nothing(
+    tmp_path,
+):
     cluster = Cluster(tmp_path)
     await cluster.launch()
     await cluster.save(a=in_place(1))
@@ -312,7 +337,11 @@ async def test_what_is_changed_by_hand_before_a_restart_reaches_every_host(tmp_p
     cluster.write("a", {"config": b"lr=0.1"})
     cluster.restart()
     await cluster.launch()
-    assert cluster.files("a") == cluster.files("b") == in_folder(1, "model", "rng") | {"config": b"lr=0.1"}
+    assert (
+        cluster.files("a")
+        == cluster.files("b")
+        == in_folder(1, "model", "rng") | {"config": b"lr=0.1"}
+    )
 
 
 @in_loop
@@ -330,7 +359,10 @@ async def test_an_emptied_folder_is_filled_again_also_without_the_journal(tmp_pa
     await cluster.launch()
     restored = (cluster.folder("a") / "model.pt").stat()
     assert (restored.st_mtime_ns, restored.st_mode & 0o777) == (modified, 0o640)
-    assert (os.readlink(cluster.folder("b") / "latest"), cluster.codes()) == ("model.pt", ["checkpoint_restored"])
+    assert (os.readlink(cluster.folder("b") / "latest"), cluster.codes()) == (
+        "model.pt",
+        ["checkpoint_restored"],
+    )
 
 
 @in_loop
@@ -359,7 +391,9 @@ async def test_a_folder_that_was_made_at_the_start_does_not_date_the_first_save(
 
 
 @in_loop
-async def test_a_second_run_is_refused_while_the_first_lives_and_never_prunes_its_snapshots(tmp_path):
+async def test_a_second_run_is_refused_while_the_first_lives_and_never_prunes_its_snapshots(
+    tmp_path,
+):
     first, second = Cluster(tmp_path), Cluster(tmp_path, name="second")
     await first.launch()
     await first.save(a=in_place(1))
@@ -372,7 +406,10 @@ async def test_a_second_run_is_refused_while_the_first_lives_and_never_prunes_it
     await second.launch()
     for step in (2, 3, 4):
         await second.save(a=in_place(step))
-    assert (second.codes(), contents_of(tmp_path / "a/.out.gpufleet/runs/run")) == (["checkpoint_inherited"], kept)
+    assert (second.codes(), contents_of(tmp_path / "a/.out.gpufleet/runs/run")) == (
+        ["checkpoint_inherited"],
+        kept,
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -386,7 +423,9 @@ async def test_after_any_faults_all_hosts_have_the_last_whole_save(tmp_path, see
         shards = [{f"rank{rank}.pt": blob(f"{step} {rank}")} for rank in range(3)]
         await cluster.save(**dict(zip(hosts, shards, strict=True)))
         for rank in chance.sample(range(3), chance.randrange(3)):
-            cluster.write(hosts[rank], {f"rank{rank}.pt": blob("next", chance.choice([0, 900, 2000]))})
+            cluster.write(
+                hosts[rank], {f"rank{rank}.pt": blob("next", chance.choice([0, 900, 2000]))}
+            )
         lost = chance.choice([None, *hosts])
         if lost:
             cluster.lose(lost)

@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import masking
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import log_tail
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.files import NodeFiles
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.log_follower import LogFollower
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.log_follower import (
+    LogFollower,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import CrashLog
 
 
@@ -31,7 +33,12 @@ def test_secrets_are_found_within_values(name, value, logged):
 
 
 def test_what_is_no_secret_stays_readable():
-    env = {"MAX_TOKENS": "100000", "TOKENIZERS_PARALLELISM": "false", "DATA": "/mnt/nvme/data", "AUTHOR": "someone"}
+    env = {
+        "MAX_TOKENS": "100000",
+        "TOKENIZERS_PARALLELISM": "false",
+        "DATA": "/mnt/nvme/data",
+        "AUTHOR": "someone",
+    }
     assert masking.secrets_in(env) == []
 
 

@@ -9,8 +9,12 @@ import pytest
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.processes import MARK
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import logind
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.files import NodeFiles
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.log_follower import LogFollower
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.shared_memory import SharedMemory
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.log_follower import (
+    LogFollower,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.shared_memory import (
+    SharedMemory,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import CrashLog
 from tests.support.hosts import write_tree
 from tests.support.options import refusal
@@ -22,12 +26,23 @@ from tests.support.options import refusal
         ({}, 4321, []),
         ({"run/systemd/system/x": ""}, 4321, ["RemoveIPC"]),
         ({"run/systemd/system/x": "", "var/lib/systemd/linger/4321": ""}, 4321, []),
-        ({"etc/systemd/logind.conf": "#KillUserProcesses=yes\nRemoveIPC = true"}, 4321, ["RemoveIPC"]),
+        (
+            {"etc/systemd/logind.conf": "#KillUserProcesses=yes\nRemoveIPC = true"},
+            4321,
+            ["RemoveIPC"],
+        ),
         ({"etc/systemd/logind.conf": "KillUserProcesses=yes\nRemoveIPC=yes"}, 0, []),
         ({"etc/systemd/logind.conf": "KillOnlyUsers=bob 4321"}, 4321, ["KillUserProcesses"]),
-        ({"usr/lib/systemd/logind.conf.d/a.conf": "KillUserProcesses=1"}, 4321, ["KillUserProcesses"]),
         (
-            {"usr/lib/systemd/logind.conf.d/a.conf": "KillUserProcesses=1", "etc/systemd/logind.conf.d/a.conf": ""},
+            {"usr/lib/systemd/logind.conf.d/a.conf": "KillUserProcesses=1"},
+            4321,
+            ["KillUserProcesses"],
+        ),
+        (
+            {
+                "usr/lib/systemd/logind.conf.d/a.conf": "KillUserProcesses=1",
+                "etc/systemd/logind.conf.d/a.conf": "",
+            },
             4321,
             [],
         ),
@@ -44,7 +59,9 @@ def test_only_what_the_attempt_made_and_nobody_else_uses_is_removed(tmp_path):
     memory = SharedMemory(mark, tmp_path)
     script = "import sys; kept = [open(name, 'a') for name in ('earlier', 'ours', 'shared')]; print(); sys.stdin.read()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-uc", script], cwd=tmp_path, env={MARK: mark}, **pipes) as rank:
+    with subprocess.Popen(
+        [sys.executable, "-uc", script], cwd=tmp_path, env={MARK: mark}, **pipes
+    ) as rank:
         rank.stdout.readline()
         (tmp_path / "theirs").touch()
         memory.look()
@@ -80,7 +97,8 @@ def test_a_log_is_followed_in_whole_lines_and_constant_memory(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "step", "advances"), [(r"batch (\d+)", 8, 2), (r"loss=(\S+)", None, 3), ("^tick", None, 0)]
+    ("pattern", "step", "advances"),
+    [(r"batch (\d+)", 8, 2), (r"loss=(\S+)", None, 3), ("^tick", None, 0)],
 )
 def test_a_users_progress_pattern(pattern, step, advances):
     log = CrashLog(progress_pattern=pattern)

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._runs.overview import table_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.overview import table_of
 
 RUN = {
     "name": "a-run-with-a-name-that-makes-the-table-wider-than-a-terminal",

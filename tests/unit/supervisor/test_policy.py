@@ -3,19 +3,31 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import placement, policy
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import Attempt, Journal
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
+    Attempt,
+    Journal,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.timeline import accounted
 
 LIMITS = {"max_restarts": 40, "max_stuck_attempts": 3}
 
 
 def report(exit_code=None, cause="none", **more):
-    state = {"launched": True, "running": exit_code is None, "exit_code": exit_code, "done_file": False, "frozen": []}
+    state = {
+        "launched": True,
+        "running": exit_code is None,
+        "exit_code": exit_code,
+        "done_file": False,
+        "frozen": [],
+    }
     return {**state, "cause": cause, "evidence": "a line", "nan": False, **more}
 
 
 def attempts(*steps, cause="killed", seconds=5):
-    return [Attempt(number, ["a"], 0, seconds, cause, last_step=step) for number, step in enumerate(steps, 1)]
+    return [
+        Attempt(number, ["a"], 0, seconds, cause, last_step=step)
+        for number, step in enumerate(steps, 1)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -54,23 +66,44 @@ def test_exit_0_is_not_enough_with_a_done_file():
     ],
 )
 def test_when_it_gives_up(steps, status):
-    assert policy.next_status(Journal("run", "id", {}, attempts=attempts(*steps)), LIMITS)[0] == status
+    assert (
+        policy.next_status(Journal("run", "id", {}, attempts=attempts(*steps)), LIMITS)[0] == status
+    )
 
 
 def test_a_counter_that_starts_over_says_nothing_and_a_restart_by_request_counts_anew():
     history = attempts(900, 10, 20, 30)
-    assert policy.next_status(Journal("run", "id", {}, first_attempt=2, attempts=history), LIMITS)[0] == "running"
+    assert (
+        policy.next_status(Journal("run", "id", {}, first_attempt=2, attempts=history), LIMITS)[0]
+        == "running"
+    )
     history[0].steps_wrapped = True
     assert policy.stuck_attempts(history) == 0
 
 
 def test_it_backs_off_only_while_attempts_are_fruitless():
-    assert [policy.pause_after(attempts(*[None] * n)) for n in range(9)] == [0, 0, 2, 4, 8, 16, 32, 60, 60]
-    assert policy.pause_after(attempts(5, 5, 5, 6)) == policy.pause_after(attempts(None, None, seconds=9000)) == 0
+    assert [policy.pause_after(attempts(*[None] * n)) for n in range(9)] == [
+        0,
+        0,
+        2,
+        4,
+        8,
+        16,
+        32,
+        60,
+        60,
+    ]
+    assert (
+        policy.pause_after(attempts(5, 5, 5, 6))
+        == policy.pause_after(attempts(None, None, seconds=9000))
+        == 0
+    )
 
 
 @given(
-    st.sets(st.sampled_from("abcd")), st.lists(st.sampled_from("xyz"), unique=True), st.sets(st.sampled_from("abcxy"))
+    st.sets(st.sampled_from("abcd")),
+    st.lists(st.sampled_from("xyz"), unique=True),
+    st.sets(st.sampled_from("abcxy")),
 )
 def test_spares_take_ranks_and_move_nobody_else(unusable, spares, faulty):
     hosts = list("abcd")
@@ -84,11 +117,23 @@ def test_spares_take_ranks_and_move_nobody_else(unusable, spares, faulty):
 
 
 def test_goodput_leaves_out_downtime_and_steps_done_twice():
-    first = Attempt(1, [], 0, 115, first_step=0, last_step=1000, first_progress=10, last_progress=110)
+    first = Attempt(
+        1, [], 0, 115, first_step=0, last_step=1000, first_progress=10, last_progress=110
+    )
     lost = Attempt(2, [], 116, 130)
-    second = Attempt(3, [], 131, 200, first_step=800, last_step=1400, first_progress=140, last_progress=200)
+    second = Attempt(
+        3, [], 131, 200, first_step=800, last_step=1400, first_progress=140, last_progress=200
+    )
     later = Attempt(
-        4, [], 9000, 9100, launch=4, first_step=1400, last_step=2300, first_progress=9010, last_progress=9100
+        4,
+        [],
+        9000,
+        9100,
+        launch=4,
+        first_step=1400,
+        last_step=2300,
+        first_progress=9010,
+        last_progress=9100,
     )
     run = accounted([first, lost, second, later], now=10_000)
     assert [(each["downtime"], each["useful_seconds"]) for each in run["attempts"]] == [

@@ -54,7 +54,10 @@ def test_what_counts_as_a_stall(events, settings, expected):
 
 
 def test_one_silent_heartbeat_is_named_and_a_finished_host_is_not():
-    events = {now: {host: {"heartbeat": now} for host in ("ab" if now <= 100 else "a")} for now in range(5, 500, 5)}
+    events = {
+        now: {host: {"heartbeat": now} for host in ("ab" if now <= 100 else "a")}
+        for now in range(5, 500, 5)
+    }
     assert stalls_at(events, stall_timeout=60, heartbeat_file="beat") == (165, "b")
     events[105]["b"] = {"running": False}
     assert stalls_at(events, until=500, stall_timeout=60, heartbeat_file="beat") is None
@@ -79,7 +82,12 @@ def test_a_run_that_keeps_its_pace_never_stalls(start, gaps):
     ],
 )
 def test_a_script_that_prints_nothing(last_step, last_collective, settings, expected):
-    usual = {"stall_timeout": None, "startup_timeout": 300, "heartbeat_file": None, "progress_pattern": None}
+    usual = {
+        "stall_timeout": None,
+        "startup_timeout": 300,
+        "heartbeat_file": None,
+        "progress_pattern": None,
+    }
     progress, stalls = Progress(0), []
     for now in range(0, 9000, 5):
         progress.note_counts("a", min(now, last_step), min(now, last_collective), now)
@@ -88,7 +96,12 @@ def test_a_script_that_prints_nothing(last_step, last_collective, settings, expe
 
 
 def test_ranks_that_have_finished_get_time_to_exit():
-    settings = {"stall_timeout": 5, "startup_timeout": 300, "heartbeat_file": None, "progress_pattern": None}
+    settings = {
+        "stall_timeout": 5,
+        "startup_timeout": 300,
+        "heartbeat_file": None,
+        "progress_pattern": None,
+    }
     progress = Progress(0)
     progress.note_counts("a", 50, 0, now=10)
     progress.note_exiting("a", True)

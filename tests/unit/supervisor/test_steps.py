@@ -3,7 +3,10 @@
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import losses
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import Attempt, Journal
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
+    Attempt,
+    Journal,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.protocol import lost_report
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.steps import Steps
 
@@ -22,10 +25,23 @@ def train(journal, steps, optimizer=None, logs=None, host="a", pattern=False, **
     for count in range(10, steps + 1, 10):
         report = lost_report("") | {"running": True}
         if optimizer:
-            rank = {"rank": 0, "steps": count, "collectives": 0, "start_step": 0, "uses_trainkit": False}
-            report["ranks"] = [rank | {"first_step_ago": count / 10, "last_step_ago": 0} | optimizer]
+            rank = {
+                "rank": 0,
+                "steps": count,
+                "collectives": 0,
+                "start_step": 0,
+                "uses_trainkit": False,
+            }
+            report["ranks"] = [
+                rank | {"first_step_ago": count / 10, "last_step_ago": 0} | optimizer
+            ]
         if logs:
-            report |= {"step": logs(count), "first_step": logs(10), "advances": count // 10, "loss": 1.0}
+            report |= {
+                "step": logs(count),
+                "first_step": logs(10),
+                "advances": count // 10,
+                "loss": 1.0,
+            }
         tracker.note(host, report, count / 10, has_own_pattern=pattern, has_advanced=bool(logs))
     return attempt
 
@@ -42,10 +58,25 @@ def lost(journal):
         ((FRESH, None), (LOADED, None), 550, False),  # assumed, as nothing shows where it began
         ((UNKNOWN, None), (UNKNOWN, None), 550, False),
         ((FRESH, lambda n: n), (LOADED, lambda n: 400 + n), 450, False),
-        ((FRESH, lambda n: n), (FRESH, lambda n: 400 + n), 450, False),  # only the weights are loaded
+        (
+            (FRESH, lambda n: n),
+            (FRESH, lambda n: 400 + n),
+            450,
+            False,
+        ),  # only the weights are loaded
         ((UNKNOWN, lambda n: n), (UNKNOWN, lambda n: n), 50, True),
-        ((FRESH, lambda n: n % 100), (LOADED, lambda n: n), 550, False),  # a log that counts anew in each epoch
-        ((FRESH, lambda n: 8 * n), (adam(400), lambda n: 3200 + 8 * n), 450, False),  # one that counts batches
+        (
+            (FRESH, lambda n: n % 100),
+            (LOADED, lambda n: n),
+            550,
+            False,
+        ),  # a log that counts anew in each epoch
+        (
+            (FRESH, lambda n: 8 * n),
+            (adam(400), lambda n: 3200 + 8 * n),
+            450,
+            False,
+        ),  # one that counts batches
         ((None, lambda n: n), (None, lambda n: 400 + n), 450, False),
         ((None, lambda n: n), (None, lambda n: n), 50, True),
         ((None, lambda n: n % 300), (None, lambda n: n), 50, False),
@@ -58,7 +89,9 @@ def test_a_second_attempt(first, second, last_step, is_lost):
     assert (train(journal, 50, *second).last_step, lost(journal)) == (last_step, is_lost)
 
 
-@pytest.mark.parametrize(("start", "is_lost"), [(50_000, False), (49_990, False), (40_000, True), (0, True)])
+@pytest.mark.parametrize(
+    ("start", "is_lost"), [(50_000, False), (49_990, False), (40_000, True), (0, True)]
+)
 def test_far_behind_the_save_that_it_was_given(start, is_lost):
     journal = Journal("run", "id", {})
     train(journal, 20, adam(start) if start else FRESH, saved_step=50_000)
@@ -84,4 +117,7 @@ def test_a_crash_before_a_first_save_is_no_loss_unless_the_host_changed():
 def test_the_count_beats_a_misleading_log_and_a_users_pattern_beats_the_count():
     counted = train(Journal("run", "id", {}), 50, UNKNOWN, lambda n: 9000 + n)
     assert (counted.last_step, counted.steps_per_second) == (50, 10)
-    assert train(Journal("run", "id", {}), 50, UNKNOWN, lambda n: 9000 + n, pattern=True).last_step == 9050
+    assert (
+        train(Journal("run", "id", {}), 50, UNKNOWN, lambda n: 9000 + n, pattern=True).last_step
+        == 9050
+    )

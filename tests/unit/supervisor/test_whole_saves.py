@@ -7,10 +7,14 @@ import subprocess
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common import processes
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.catalog import Catalog
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.catalog import (
+    Catalog,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import observed
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.files import NodeFiles
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.observer.gpufleet_observer import counters
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.observer.gpufleet_observer import (
+    counters,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.timeouts import within
 from tests.support.folders import Cluster, blob, in_folder, in_loop, in_place
 
@@ -49,7 +53,11 @@ async def test_a_save_made_while_all_hosts_were_cut_off_is_judged_at_the_restart
 async def test_a_save_made_after_the_journal_was_lost_is_judged_at_the_next_launch(tmp_path):
     cluster = await after_one_save(tmp_path)
     await save_unseen(cluster, in_place(2))
-    note = {"hosts": ["a", "b"], "started": cluster.attempt.started, "checkpoint_folder": str(cluster.folder("a"))}
+    note = {
+        "hosts": ["a", "b"],
+        "started": cluster.attempt.started,
+        "checkpoint_folder": str(cluster.folder("a")),
+    }
     NodeFiles("run").record({"id": cluster.journal.attempt_id(cluster.attempt), "note": note})
     del cluster.cells
     cluster.journal.attempts, cluster.journal.checkpoints = [], Catalog("out")
@@ -65,7 +73,10 @@ async def test_a_save_that_nothing_vouches_for_after_a_reboot_is_a_warning(tmp_p
     observed.forget_earlier(cluster.journal.attempt_id(cluster.attempt))
     await cluster.end()
     await cluster.launch()
-    assert (cluster.aside("a"), cluster.codes()) == (in_place(2), ["progress_lost", "checkpoint_moved_aside"])
+    assert (cluster.aside("a"), cluster.codes()) == (
+        in_place(2),
+        ["progress_lost", "checkpoint_moved_aside"],
+    )
 
 
 @in_loop
@@ -127,7 +138,9 @@ async def test_a_write_that_failed_near_its_end_is_no_save(tmp_path):
 
 @pytest.mark.parametrize("first_save_has_a_gap", [False, True])
 @in_loop
-async def test_steps_do_not_confirm_half_of_a_save_in_the_background(tmp_path, first_save_has_a_gap):
+async def test_steps_do_not_confirm_half_of_a_save_in_the_background(
+    tmp_path, first_save_has_a_gap
+):
     cluster = Cluster(tmp_path)
     await cluster.launch()
     if first_save_has_a_gap:
@@ -156,14 +169,21 @@ async def test_saves_that_have_become_smaller_and_come_quickly_are_taken(tmp_pat
 
 
 @in_loop
-async def test_a_file_that_another_host_has_open_in_a_shared_folder_is_waited_for(tmp_path, monkeypatch):
+async def test_a_file_that_another_host_has_open_in_a_shared_folder_is_waited_for(
+    tmp_path, monkeypatch
+):
     cluster = await after_one_save(tmp_path, shared=True)
     before, attempt_id = cluster.catalog.last_number, cluster.journal.attempt_id(cluster.attempt)
-    with open(cluster.folder("b") / "optimizer.pt", "ab") as shard, open(cluster.folder("b") / "b.log", "ab") as log:
+    with (
+        open(cluster.folder("b") / "optimizer.pt", "ab") as shard,
+        open(cluster.folder("b") / "b.log", "ab") as log,
+    ):
         marked = os.environ | {processes.MARK: attempt_id}
         rank = subprocess.Popen(["sleep", "30"], stdout=shard, stderr=log, env=marked)
     members = processes.members
-    monkeypatch.setattr(processes, "members", lambda mark: members(mark) if cluster.nodes.asked == "b" else {})
+    monkeypatch.setattr(
+        processes, "members", lambda mark: members(mark) if cluster.nodes.asked == "b" else {}
+    )
     try:
         cluster.write("a", in_place(2))
         await cluster.train(0.7)
@@ -176,7 +196,9 @@ async def test_a_file_that_another_host_has_open_in_a_shared_folder_is_waited_fo
 
 @pytest.mark.parametrize("meddling", ["copy", "chmod"])
 @in_loop
-async def test_a_file_copied_or_touched_on_another_host_yields_to_the_scripts_next(tmp_path, meddling):
+async def test_a_file_copied_or_touched_on_another_host_yields_to_the_scripts_next(
+    tmp_path, meddling
+):
     cluster = await after_one_save(tmp_path)
     await cluster.end("stopped")
     cluster.restart()
@@ -236,7 +258,9 @@ async def test_a_large_file_that_is_rewritten_all_the_time_prevents_no_snapshot(
 async def test_a_checkpoint_in_wandbs_folder_is_no_log(tmp_path):
     cluster = Cluster(tmp_path)
     await cluster.launch()
-    await cluster.save(a={"wandb/run-1/files/model.pt": blob(1), "wandb/run-1/files/config.yaml": b"lr: 1"})
+    await cluster.save(
+        a={"wandb/run-1/files/model.pt": blob(1), "wandb/run-1/files/config.yaml": b"lr: 1"}
+    )
     await cluster.end()
     await cluster.launch()
     assert list(cluster.files("b")) == ["wandb/run-1/files/model.pt"]
@@ -247,7 +271,9 @@ async def test_a_folder_that_cannot_be_seen_is_a_finding_until_it_can(tmp_path):
     cluster = await after_one_save(tmp_path)
     cluster.nodes.down.add("b")
     await cluster.until(cluster.codes)
-    assert [(each.code, each.host) for each in cluster.journal.findings] == [("checkpoint_unsafe", "b")]
+    assert [(each.code, each.host) for each in cluster.journal.findings] == [
+        ("checkpoint_unsafe", "b")
+    ]
     cluster.nodes.down.clear()
     await cluster.until(lambda: not cluster.codes())
 

@@ -24,11 +24,20 @@ def test_samples(text, expected):
         ([ECHO, "[rank1]: torch.OutOfMemoryError: CUDA out of memory."], "cuda_oom"),
         (["ValueError: a bad sample, passed over", "step 1", "step 2", "step 3", ECHO], "network"),
         (["OSError: [Errno 28] No space left on device: '/mnt/nvme/x'"], "disk_full"),
-        (["RuntimeError: unable to write to file </torch_1_2>: No space left on device (28)"], "host_oom"),
+        (
+            ["RuntimeError: unable to write to file </torch_1_2>: No space left on device (28)"],
+            "host_oom",
+        ),
         (['    raise ValueError("NaN detected")', "ImportError: no such thing"], "user_error"),
-        (["python3: can't open file '/x/train.py': [Errno 2] No such file or directory"], "user_error"),
+        (
+            ["python3: can't open file '/x/train.py': [Errno 2] No such file or directory"],
+            "user_error",
+        ),
         (["E0101 api.py:882] failed (exitcode: -9) local_rank: 0 (pid: 7)"], "none"),
-        (["No NaN detected in the inputs", "NaN detected in gradients, skipping this step"], "none"),
+        (
+            ["No NaN detected in the inputs", "NaN detected in gradients, skipping this step"],
+            "none",
+        ),
     ],
 )
 def test_the_first_fault_wins(lines, expected):
@@ -37,7 +46,12 @@ def test_the_first_fault_wins(lines, expected):
 
 @pytest.mark.parametrize(
     ("line", "step"),
-    [("step 12 loss 1.0", 12), (" iteration   49/ 1000 |", 49), ("{'global_step': 7}", 7), ("step 0.5 s", None)],
+    [
+        ("step 12 loss 1.0", 12),
+        (" iteration   49/ 1000 |", 49),
+        ("{'global_step': 7}", 7),
+        ("step 0.5 s", None),
+    ],
 )
 def test_steps(line, step):
     assert CrashLog.of([line]).step == step
@@ -45,7 +59,9 @@ def test_steps(line, step):
 
 @pytest.mark.parametrize(("text", "expected"), samples.logs("crash"))
 def test_only_a_log_that_reports_nan_would_stop_a_running_job(text, expected):
-    assert CrashLog.of(text.splitlines()).reports_nan == ("NaN detected" in text and expected["cause"] == "nan")
+    assert CrashLog.of(text.splitlines()).reports_nan == (
+        "NaN detected" in text and expected["cause"] == "nan"
+    )
 
 
 @pytest.mark.parametrize(
@@ -70,7 +86,10 @@ def test_lines_about_resuming_are_no_progress():
 
 
 def test_trainkits_nan_is_one_whatever_the_tensor_is_called():
-    assert crash_cause("[rank0]: trainkit.NonFiniteError: NaN detected: /model/skip.weight")["cause"] == "nan"
+    assert (
+        crash_cause("[rank0]: trainkit.NonFiniteError: NaN detected: /model/skip.weight")["cause"]
+        == "nan"
+    )
 
 
 FRAME = 'Traceback (most recent call last):\n  File "train.py", line 9, in main\n    run()\n'

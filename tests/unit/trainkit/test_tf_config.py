@@ -8,7 +8,10 @@ from trainkit import tf_config
 
 
 def test_every_worker_derives_the_same_cluster_without_a_domain():
-    configs = [tf_config.config_for(f"my-node-0-job-node-0-{index}", {"NUM_NODES": "11"}) for index in (0, 10)]
+    configs = [
+        tf_config.config_for(f"my-node-0-job-node-0-{index}", {"NUM_NODES": "11"})
+        for index in (0, 10)
+    ]
     assert configs[0]["cluster"] == configs[1]["cluster"]
     assert configs[0]["cluster"]["worker"][10] == "my-node-0-job-node-0-10.my-node-0-job:12345"
     assert [each["task"]["index"] for each in configs] == [0, 10]
@@ -16,7 +19,11 @@ def test_every_worker_derives_the_same_cluster_without_a_domain():
 
 @pytest.mark.parametrize(
     ("host", "environment"),
-    [("job-node-0-1-abcde", {"NUM_NODES": "2"}), ("job-node-0-1", {}), ("job-node-0-2", {"NUM_NODES": "2"})],
+    [
+        ("job-node-0-1-abcde", {"NUM_NODES": "2"}),
+        ("job-node-0-1", {}),
+        ("job-node-0-2", {"NUM_NODES": "2"}),
+    ],
 )
 def test_a_worker_never_guesses_its_place(host, environment):
     with pytest.raises(tf_config.ClusterError):
@@ -30,7 +37,9 @@ def test_it_waits_for_exactly_the_workers_and_names_those_that_lack(monkeypatch)
 
 
 def test_a_tfjobs_own_config_is_kept_and_keras_3_is_avoided(monkeypatch):
-    config = json.dumps({"cluster": {"chief": ["c:1"], "worker": ["w:1"]}, "task": {"type": "worker", "index": 0}})
+    config = json.dumps(
+        {"cluster": {"chief": ["c:1"], "worker": ["w:1"]}, "task": {"type": "worker", "index": 0}}
+    )
     versions = {"keras": 3, "tf_keras": 2}
     monkeypatch.setattr(os, "environ", {"TF_CONFIG": config})
     monkeypatch.setattr(tf_config, "_resolves", bool)

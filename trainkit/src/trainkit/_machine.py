@@ -13,8 +13,14 @@ def cpus(cgroups: Path = _CGROUPS) -> float:
         *_words(cgroups / "cpu/cpu.cfs_quota_us"),
         *_words(cgroups / "cpu/cpu.cfs_period_us"),
     ]
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, int(quota[0]) / int(quota[1])) if len(quota) == 2 and quota[0].isdecimal() else allowed
+    allowed = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    return (
+        min(allowed, int(quota[0]) / int(quota[1]))
+        if len(quota) == 2 and quota[0].isdecimal()
+        else allowed
+    )
 
 
 def memory_bytes(cgroups: Path = _CGROUPS) -> int:

@@ -21,7 +21,9 @@ _ALLOWED = {
 class _ArraysOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) not in _ALLOWED:
-            raise ValueError(f"A CIFAR-10 batch holds only arrays, and this one refers to {module}.{name}")
+            raise ValueError(
+                f"A CIFAR-10 batch holds only arrays, and this one refers to {module}.{name}"
+            )
         return super().find_class(module, name)
 
 

@@ -44,9 +44,16 @@ class Loader:
         ranks = dist.get_world_size() if joined else 1
         self._order = data.DistributedSampler(dataset, ranks, self._rank, shuffle, seed, drop_last)
         self._batch_size, self._drop_last, self._seed = batch_size, drop_last, seed
-        self._shape = {"samples": len(dataset), "batch_size": batch_size, "ranks": ranks, "seed": seed}
+        self._shape = {
+            "samples": len(dataset),
+            "batch_size": batch_size,
+            "ranks": ranks,
+            "seed": seed,
+        }
         if batch_size < 1 or not len(self):
-            raise ValueError(f"{len(dataset)} samples make no batch of {batch_size} on each of {ranks} ranks")
+            raise ValueError(
+                f"{len(dataset)} samples make no batch of {batch_size} on each of {ranks} ranks"
+            )
         self.epoch = 0
         self._position = 0  # batches handed out, whatever the workers have fetched ahead
         self._plan: list[tuple[int, list[int]]] = []
@@ -72,7 +79,9 @@ class Loader:
         self._order.set_epoch(self.epoch)
         samples, size = list(self._order), self._batch_size
         seeds = random.Random(f"{self._seed} {self.epoch} {self._rank}")
-        batches = [(seeds.getrandbits(32), samples[at * size : (at + 1) * size]) for at in range(len(self))]
+        batches = [
+            (seeds.getrandbits(32), samples[at * size : (at + 1) * size]) for at in range(len(self))
+        ]
         self._plan[:] = batches[self._position :]
         fetching = iter(self._loader)
         if self.workers and not self._ends_at_exit:
@@ -93,7 +102,9 @@ class Loader:
     def load_state_dict(self, state: dict[str, int]) -> None:
         for name, value in self._shape.items():
             if state[name] != value:
-                raise ValueError(f"The loader was saved with {name} {state[name]}, so it cannot resume with {value}")
+                raise ValueError(
+                    f"The loader was saved with {name} {state[name]}, so it cannot resume with {value}"
+                )
         self.epoch, self._position = state["epoch"], state["position"]
 
 
@@ -115,7 +126,9 @@ class _Batches:
             if numpy := sys.modules.get("numpy"):
                 numpy.random.seed(seed)
             fetch_all = getattr(self._dataset, "__getitems__", None)
-            return self._collate(fetch_all(samples) if fetch_all else [self._dataset[each] for each in samples])
+            return self._collate(
+                fetch_all(samples) if fetch_all else [self._dataset[each] for each in samples]
+            )
 
 
 @contextmanager

@@ -31,7 +31,9 @@ class Task(NamedTuple):
 def configure(*, port: int = PORT, timeout: float = 600) -> Task:
     """Keeps the TF_CONFIG that a TFJob has, or derives one. Returns once every worker's name resolves."""
     if "tensorflow" in sys.modules:
-        raise ClusterError("TensorFlow was imported before tf_config.configure(), and has settled on its Keras")
+        raise ClusterError(
+            "TensorFlow was imported before tf_config.configure(), and has settled on its Keras"
+        )
     _choose_keras_2()
     if not os.environ.get("TF_CONFIG"):
         derived = config_for(socket.gethostname(), os.environ, port)
@@ -42,10 +44,17 @@ def configure(*, port: int = PORT, timeout: float = 600) -> Task:
     peers = [address for role in ("chief", "worker") for address in config["cluster"].get(role, [])]
     await_names([address.rpartition(":")[0] for address in peers], timeout)
     role, number = config["task"]["type"], config["task"]["index"]
-    return Task(role, number, len(peers), (role, number) == ("chief" if "chief" in config["cluster"] else "worker", 0))
+    return Task(
+        role,
+        number,
+        len(peers),
+        (role, number) == ("chief" if "chief" in config["cluster"] else "worker", 0),
+    )
 
 
-def config_for(hostname: str, environment: Mapping[str, str], port: int = PORT) -> dict[str, Any] | None:
+def config_for(
+    hostname: str, environment: Mapping[str, str], port: int = PORT
+) -> dict[str, Any] | None:
     """None for a process that trains alone."""
     found, count = _HOST.fullmatch(hostname.partition(".")[0]), environment.get("NUM_NODES", "")
     if not count and not found:
@@ -53,19 +62,30 @@ def config_for(hostname: str, environment: Mapping[str, str], port: int = PORT) 
     if not count.isdecimal():
         raise ClusterError(f"NUM_NODES is {count!r}, and must be the number of the job's pods")
     if not found:
-        raise ClusterError(f"The host name {hostname} is not JOB-node-0-INDEX, so this worker's index is unknown")
+        raise ClusterError(
+            f"The host name {hostname} is not JOB-node-0-INDEX, so this worker's index is unknown"
+        )
     if int(found["index"]) >= int(count):
-        raise ClusterError(f"This is worker {found['index']}, and NUM_NODES is {count}: set it to the job's numNodes")
+        raise ClusterError(
+            f"This is worker {found['index']}, and NUM_NODES is {count}: set it to the job's numNodes"
+        )
     # The pod's search domains complete these names, whatever the cluster's domain is.
-    workers = [f"{found['job']}-node-0-{index}.{found['job']}:{port}" for index in range(int(count))]
-    return {"cluster": {"worker": workers}, "task": {"type": "worker", "index": int(found["index"])}}
+    workers = [
+        f"{found['job']}-node-0-{index}.{found['job']}:{port}" for index in range(int(count))
+    ]
+    return {
+        "cluster": {"worker": workers},
+        "task": {"type": "worker", "index": int(found["index"])},
+    }
 
 
 def await_names(names: list[str], timeout: float) -> None:
     deadline = time.monotonic() + timeout
     while names := [name for name in names if not _resolves(name)]:
         if time.monotonic() > deadline:
-            raise ClusterError(f"After {timeout:.0f} s, these workers have no address: {', '.join(names)}")
+            raise ClusterError(
+                f"After {timeout:.0f} s, these workers have no address: {', '.join(names)}"
+            )
         time.sleep(0.5)
 
 
@@ -74,8 +94,12 @@ def strategy() -> Any:
     import tensorflow as tf
 
     kinds = tf.distribute.experimental.CommunicationImplementation
-    nccl = tf.config.list_physical_devices("GPU") and os.environ.get("TRAINKIT_COLLECTIVES") != "ring"
-    options = tf.distribute.experimental.CommunicationOptions(implementation=kinds.NCCL if nccl else kinds.RING)
+    nccl = (
+        tf.config.list_physical_devices("GPU") and os.environ.get("TRAINKIT_COLLECTIVES") != "ring"
+    )
+    options = tf.distribute.experimental.CommunicationOptions(
+        implementation=kinds.NCCL if nccl else kinds.RING
+    )
     return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
 
 
@@ -83,7 +107,9 @@ def _choose_keras_2() -> None:
     """Keras 3, the default since TensorFlow 2.16, fails in `fit` under that strategy."""
     if _major_version("keras") >= 3:
         if not _major_version("tf_keras"):
-            raise ClusterError("Keras 3 cannot train on several workers: pip install tf-keras, or use TensorFlow 2.15")
+            raise ClusterError(
+                "Keras 3 cannot train on several workers: pip install tf-keras, or use TensorFlow 2.15"
+            )
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
 
 

@@ -19,8 +19,16 @@ def check(options: Json) -> Json:
         gpu["nvlinks"] = (evidence.nvlinks or {}).get(gpu["index"], {}).get("active", 0)
     findings = [*hardware.findings, *judge(hardware.facts, evidence, options)]
     findings = worst_first(finding for finding in findings if finding.code not in options["ignore"])
-    result = {"health": health_of(findings), "findings": as_dicts(findings), "hardware": hardware.facts}
-    return {**result, "ansible_facts": {"gpufleet": hardware.facts}} if options["set_facts"] else result
+    result = {
+        "health": health_of(findings),
+        "findings": as_dicts(findings),
+        "hardware": hardware.facts,
+    }
+    return (
+        {**result, "ansible_facts": {"gpufleet": hardware.facts}}
+        if options["set_facts"]
+        else result
+    )
 
 
 def judge(facts: Json, evidence: Evidence, options: Json) -> list[Finding]:
@@ -36,7 +44,9 @@ def judge(facts: Json, evidence: Evidence, options: Json) -> list[Finding]:
         *fabric_findings(facts, evidence, options),
         *host_findings(evidence, options),
         *(
-            Finding("not_checked", f"{what} could not be checked.", "Run as root, with become.", "info")
+            Finding(
+                "not_checked", f"{what} could not be checked.", "Run as root, with become.", "info"
+            )
             for what, failed in unread.items()
             if failed
         ),
@@ -45,4 +55,10 @@ def judge(facts: Json, evidence: Evidence, options: Json) -> list[Finding]:
 
 def health_of(findings: list[Finding]) -> str:
     severities = {finding.severity for finding in findings}
-    return "unhealthy" if "error" in severities else "degraded" if "warning" in severities else "healthy"
+    return (
+        "unhealthy"
+        if "error" in severities
+        else "degraded"
+        if "warning" in severities
+        else "healthy"
+    )

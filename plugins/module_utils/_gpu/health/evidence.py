@@ -39,7 +39,9 @@ class Evidence:
     faults: list[Finding] = field(default_factory=list)  # met while collecting
 
 
-def collect(smi: Smi | None, sysfs: Path, nvme_paths: list[str], proc: Path = Path("/proc")) -> Evidence:
+def collect(
+    smi: Smi | None, sysfs: Path, nvme_paths: list[str], proc: Path = Path("/proc")
+) -> Evidence:
     has_nvswitch = pci.has_nvswitch(sysfs) or any(proc.glob("driver/nvidia-nvswitch/devices/*"))
     memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
@@ -49,9 +51,11 @@ def collect(smi: Smi | None, sysfs: Path, nvme_paths: list[str], proc: Path = Pa
         nvlinks=None,
         has_nvswitch=has_nvswitch,
         # The kernel cuts names at 15 characters. A driver container's processes show here too.
-        fabric_manager_runs=has_nvswitch and any(read(name) == "nv-fabricmanage" for name in proc.glob("[0-9]*/comm")),
+        fabric_manager_runs=has_nvswitch
+        and any(read(name) == "nv-fabricmanage" for name in proc.glob("[0-9]*/comm")),
         peer_memory=any((sysfs / "module" / name).exists() for name in _PEER_MEMORY_MODULES),
-        dma_buf="Open Kernel Module" in (read(proc / "driver/nvidia/version") or "") and kernel >= _DMA_BUF_KERNEL,
+        dma_buf="Open Kernel Module" in (read(proc / "driver/nvidia/version") or "")
+        and kernel >= _DMA_BUF_KERNEL,
         acs_switches=None,
         memlock_bytes=float("inf") if memlock == resource.RLIM_INFINITY else memlock,
         shm_bytes=_size("/dev/shm"),
@@ -77,7 +81,9 @@ def _nvme_mounts(proc: Path, named: list[str]) -> list[str]:
     by_device: dict[str, str] = {}
     for device, path, *_rest in map(str.split, (read(proc / "mounts") or "").splitlines()):
         if device.startswith("/dev/nvme") and not path.startswith("/boot"):
-            by_device.setdefault(device, re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path))
+            by_device.setdefault(
+                device, re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path)
+            )
     return [path for path in dict.fromkeys([*named, *by_device.values()]) if os.path.isdir(path)]
 
 

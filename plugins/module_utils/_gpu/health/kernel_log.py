@@ -14,7 +14,9 @@ _RECORD = re.compile(r"\d+,\d+,(?P<microseconds>\d+),[^;]*;(?P<text>.*)")
 _XID = re.compile(r"NVRM: Xid \((?:PCI:)?(?P<device>[^ )]+)[^)]*\): (?P<number>\d+)")
 _FATAL_SXID = re.compile(r"SXid \((?:PCI:)?(?P<device>[^ )]+)\): (?P<number>\d+), Fatal")
 
-_RESET = "Drain the host and reboot it, which also clears this; have the GPU replaced if it comes back."
+_RESET = (
+    "Drain the host and reboot it, which also clears this; have the GPU replaced if it comes back."
+)
 _WATCH = "Reboot the host when it is next idle, and watch for more."
 # Others, such as 13, 31, 43 and 45, come from faulty or killed programs.
 _SERIOUS: dict[int, tuple[str, Severity]] = {
@@ -71,7 +73,11 @@ def xid_findings(found: list[Xid], hours: float) -> Iterator[Finding]:
         when = f"{max(xid.age, 0) / 60:.0f} min ago"
         if xid.on_switch:
             message = f"The NVSwitch at {xid.device} logged the fatal SXid {xid.number}, {when}."
-            yield Finding("xid", message, "Drain the host and reboot it; have the board checked if this comes back.")
+            yield Finding(
+                "xid",
+                message,
+                "Drain the host and reboot it; have the board checked if this comes back.",
+            )
         elif xid.number in _SERIOUS:
             meaning, severity = _SERIOUS[xid.number]
             message = f"The GPU at {xid.device} logged Xid {xid.number} ({meaning}), {when}."

@@ -19,7 +19,11 @@ _ACS_REDIRECTS = 0b1100  # peer-to-peer requests and completions go by way of th
 
 def gpus(sysfs: Path) -> list[Path]:
     """Those that the host's driver should have; one passed through to a virtual machine is not among them."""
-    return [each for each in _devices(sysfs, _DISPLAY_CLASSES) if (each / "driver").resolve().name != "vfio-pci"]
+    return [
+        each
+        for each in _devices(sysfs, _DISPLAY_CLASSES)
+        if (each / "driver").resolve().name != "vfio-pci"
+    ]
 
 
 def has_nvswitch(sysfs: Path) -> bool:
@@ -31,7 +35,9 @@ def switches_with_acs(sysfs: Path) -> list[str] | None:
     found = set()
     for gpu in gpus(sysfs):
         bridges = [parent for parent in gpu.resolve().parents if _ADDRESS.fullmatch(parent.name)]
-        for bridge in bridges[:-1]:  # the last is the root port, where traffic has reached the CPU anyway
+        for bridge in bridges[
+            :-1
+        ]:  # the last is the root port, where traffic has reached the CPU anyway
             config = (bridge / "config").read_bytes()
             if len(config) < _EXTENDED_SPACE:  # only root gets more than the header
                 return None
@@ -52,5 +58,7 @@ def acs_redirects(config: bytes) -> bool:
 
 
 def _devices(sysfs: Path, classes: tuple[str, ...]) -> list[Path]:
-    nvidia = [each for each in sorted(sysfs.glob("bus/pci/devices/*")) if read(each / "vendor") == _NVIDIA]
+    nvidia = [
+        each for each in sorted(sysfs.glob("bus/pci/devices/*")) if read(each / "vendor") == _NVIDIA
+    ]
     return [each for each in nvidia if (read(each / "class") or "").startswith(classes)]

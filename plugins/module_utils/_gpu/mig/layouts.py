@@ -14,21 +14,32 @@ from ..labels import card_and_profile
 DISABLED = "all-disabled"
 
 
-def _seven_slice_card(eighth: int, quarter: int, half: int, whole: int) -> dict[str, dict[str, int]]:
+def _seven_slice_card(
+    eighth: int, quarter: int, half: int, whole: int
+) -> dict[str, dict[str, int]]:
     """Cards differ only in the gigabytes that name their profiles."""
-    profiles = {f"1g.{eighth}gb": 7, f"1g.{eighth}gb.me": 1, f"1g.{quarter}gb": 4, f"2g.{quarter}gb": 3}
+    profiles = {
+        f"1g.{eighth}gb": 7,
+        f"1g.{eighth}gb.me": 1,
+        f"1g.{quarter}gb": 4,
+        f"2g.{quarter}gb": 3,
+    }
     profiles.update({f"3g.{half}gb": 2, f"4g.{half}gb": 1, f"7g.{whole}gb": 1})
     return _layouts(profiles, {f"1g.{eighth}gb": 2, f"2g.{quarter}gb": 1, f"3g.{half}gb": 1})
 
 
 def _layouts(profiles: dict[str, int], balanced: dict[str, int]) -> dict[str, dict[str, int]]:
-    return {**{f"all-{name}": {name: number} for name, number in profiles.items()}, "all-balanced": balanced}
+    return {
+        **{f"all-{name}": {name: number} for name, number in profiles.items()},
+        "all-balanced": balanced,
+    }
 
 
 # By nvidia.com/gpu.product; the first that matches counts.
 _CARDS = {
     r"\bA30\b": _layouts(
-        {"1g.6gb": 4, "1g.6gb.me": 1, "2g.12gb": 2, "2g.12gb.me": 1, "4g.24gb": 1}, {"1g.6gb": 2, "2g.12gb": 1}
+        {"1g.6gb": 4, "1g.6gb.me": 1, "2g.12gb": 2, "2g.12gb.me": 1, "4g.24gb": 1},
+        {"1g.6gb": 2, "2g.12gb": 1},
     ),
     r"\bA[18]00\b.*\b40GB": _seven_slice_card(5, 10, 20, 40),
     r"\bH[18]00\b.*\b(NVL|94GB)": _seven_slice_card(12, 24, 47, 94),
@@ -58,16 +69,29 @@ def goal_for(node: Json, layout: str, custom: dict[str, dict[str, int]]) -> Goal
     if layout == DISABLED:
         return Goal(layout, {GPU: _cards(node)})
     per_card = (
-        {} if layout == "all-enabled" else _custom(custom, layout) if layout in custom else _built_in(node, layout)
+        {}
+        if layout == "all-enabled"
+        else _custom(custom, layout)
+        if layout in custom
+        else _built_in(node, layout)
     )
-    slices = {profile.replace("+", "."): int(number) * _cards(node) for profile, number in per_card.items()}
+    slices = {
+        profile.replace("+", "."): int(number) * _cards(node)
+        for profile, number in per_card.items()
+    }
     strategy = labels.get("nvidia.com/mig.strategy", "none")
     if strategy == "mixed":
-        return Goal(layout, {f"nvidia.com/mig-{profile}": number for profile, number in slices.items()})
+        return Goal(
+            layout, {f"nvidia.com/mig-{profile}": number for profile, number in slices.items()}
+        )
     if strategy == "single" and len(slices) == 1:
         return Goal(layout, {GPU: sum(slices.values())}, next(iter(slices)))
     message = f"{name} has the MIG strategy {strategy}, under which {layout} would leave it without usable GPUs."
-    raise FleetError("mig_strategy", message, "Set the GPU Operator's mig.strategy to mixed, or choose one profile.")
+    raise FleetError(
+        "mig_strategy",
+        message,
+        "Set the GPU Operator's mig.strategy to mixed, or choose one profile.",
+    )
 
 
 def advertised(node: Json) -> dict[str, int]:
@@ -91,7 +115,9 @@ def _custom(layouts: Json, name: str) -> dict[str, int]:
         ):
             return slices
     message = f"The custom layout {name} is {layouts[name]!r}, which no card can have."
-    raise FleetError("mig_layout", message, "Give the slices of one card, as {3g.40gb: 1, 2g.20gb: 2}.")
+    raise FleetError(
+        "mig_layout", message, "Give the slices of one card, as {3g.40gb: 1, 2g.20gb: 2}."
+    )
 
 
 def _built_in(node: Json, layout: str) -> dict[str, int]:
@@ -100,8 +126,14 @@ def _built_in(node: Json, layout: str) -> dict[str, int]:
     if layout in layouts:
         return layouts[layout]
     if node["metadata"].get("labels", {}).get("nvidia.com/mig.capable") == "false":
-        raise FleetError("mig_layout", f"The {product} of {name} cannot do MIG.", f"Give it {DISABLED}, or none.")
-    known = f"It can have {some([DISABLED, *layouts], 12)}." if layouts else "Its layouts are not built in."
+        raise FleetError(
+            "mig_layout", f"The {product} of {name} cannot do MIG.", f"Give it {DISABLED}, or none."
+        )
+    known = (
+        f"It can have {some([DISABLED, *layouts], 12)}."
+        if layouts
+        else "Its layouts are not built in."
+    )
     fix = "Choose one of those, or describe a layout of your MIG manager's configuration in custom_layouts."
     raise FleetError("mig_layout", f"{layout} does not fit the {product} of {name}. {known}", fix)
 
@@ -111,7 +143,9 @@ def _layouts_of(product: str) -> dict[str, dict[str, int]]:
 
 
 def _product(node: Json) -> tuple[str, str | None]:
-    return card_and_profile(node["metadata"].get("labels", {}).get("nvidia.com/gpu.product", "unknown card"))
+    return card_and_profile(
+        node["metadata"].get("labels", {}).get("nvidia.com/gpu.product", "unknown card")
+    )
 
 
 def _cards(node: Json) -> int:

@@ -37,7 +37,12 @@ class Change:
         self.old_failure = self.old_failure and state == "failed"
         fix = f"Read the log of the nvidia-mig-manager pod on {name}, mend the cause, and delete that pod to retry."
         if state == "failed" and (not self.old_failure or waited > min(_STALE_FOR, timeout)):
-            return Finding("mig_failed", f"The MIG manager failed to give {name} {self.goal.layout}.", fix, host=name)
+            return Finding(
+                "mig_failed",
+                f"The MIG manager failed to give {name} {self.goal.layout}.",
+                fix,
+                host=name,
+            )
         if waited <= timeout:
             return None
         message = (

@@ -24,7 +24,9 @@ class Rollout:
     def __init__(self, api: Api, options: Json) -> None:
         self._api, self._options = api, options
         self._nodes = {node["metadata"]["name"]: node for node in api.each(NODE)}
-        self._before = {name: self._layout(name) for name in options["nodes"] if name in self._nodes}
+        self._before = {
+            name: self._layout(name) for name in options["nodes"] if name in self._nodes
+        }
         self._states = dict.fromkeys(options["nodes"], "refused")
         self._asked: list[str] = []
         self._findings: list[Finding] = []
@@ -57,7 +59,9 @@ class Rollout:
             try:
                 goal = goal_for(self._nodes[name], str(layout), self._options["custom_layouts"])
                 never_sliced = goal.layout == DISABLED and not self._before[name]
-                if is_reached(goal, self._nodes[name]) or (never_sliced and goal.is_advertised_by(self._nodes[name])):
+                if is_reached(goal, self._nodes[name]) or (
+                    never_sliced and goal.is_advertised_by(self._nodes[name])
+                ):
                     self._states[name] = "unchanged"
                 else:
                     self._check_may_ask(name, goal)
@@ -69,10 +73,10 @@ class Rollout:
     def _check_may_ask(self, name: str, goal: Goal) -> None:
         node, metadata = self._nodes[name], self._nodes[name]["metadata"]
         if self._layout(name) == goal.layout and state_of(node) == "success":
-            message = (
-                f"{name} has {goal.layout} already, yet offers {advertised(node) or 'no GPU'} and not {goal.resources}."
+            message = f"{name} has {goal.layout} already, yet offers {advertised(node) or 'no GPU'} and not {goal.resources}."
+            raise FleetError(
+                "mig_resources", message, "Check its GPUs and the device plugin's pod on it."
             )
-            raise FleetError("mig_resources", message, "Check its GPUs and the device plugin's pod on it.")
         if not {STATE, "nvidia.com/gpu.deploy.mig-manager"} & set(metadata.get("labels", {})):
             fix = "Install the GPU Operator with migManager.enabled=true."
             raise FleetError("mig_manager_missing", f"No MIG manager runs on {name}.", fix)
@@ -95,13 +99,17 @@ class Rollout:
             for name in list(changing):
                 if is_reached(goals[name], self._nodes[name]):
                     self._states[name] = "changed"
-                elif failure := changing[name].failure(self._nodes[name], time.monotonic(), self._options["timeout"]):
+                elif failure := changing[name].failure(
+                    self._nodes[name], time.monotonic(), self._options["timeout"]
+                ):
                     self._fail(name, failure)
                 if self._states[name] != "not_started":
                     del changing[name]
         for name in waiting:
             message = f"{name} keeps its layout, as the rollout stopped at a failure."
-            self._findings.append(Finding("mig_not_started", message, "Mend that, then run again.", "info", name))
+            self._findings.append(
+                Finding("mig_not_started", message, "Mend that, then run again.", "info", name)
+            )
 
     def _start(self, name: str, goal: Goal) -> Change | None:
         if self._before[name] == goal.layout:
@@ -113,7 +121,11 @@ class Rollout:
             self._check_may_ask(name, goal)
             if not self._idle([name]):
                 return None
-            metadata = {"name": name, "uid": node["metadata"]["uid"], "labels": {CONFIG: goal.layout}}
+            metadata = {
+                "name": name,
+                "uid": node["metadata"]["uid"],
+                "labels": {CONFIG: goal.layout},
+            }
             self._api.apply(NODE, NODE.manifest(metadata), manager=manager_of(SCOPE), force=True)
         except FleetError as error:
             self._fail(name, error.finding)
@@ -122,7 +134,9 @@ class Rollout:
         return Change(goal, time.monotonic(), old_failure=state_of(node) == "failed")
 
     def _refresh(self, name: str) -> None:
-        with suppress(FleetError):  # the change goes on without us; if the API server stays away, it times out
+        with suppress(
+            FleetError
+        ):  # the change goes on without us; if the API server stays away, it times out
             self._nodes[name] = self._api.get(NODE, name) or self._nodes[name]
 
     def _idle(self, names: list[str]) -> list[str]:
@@ -133,7 +147,9 @@ class Rollout:
         for name in names:
             if users := [*pods.get(name, []), *self._options["busy"].get(name, [])]:
                 message = f"The GPUs of {name} are in use by {some(users, 3)}, so its layout stays."
-                self._findings.append(Finding("mig_busy", message, "Drain it, or set force: true.", host=name))
+                self._findings.append(
+                    Finding("mig_busy", message, "Drain it, or set force: true.", host=name)
+                )
                 self._states[name] = "refused"
             else:
                 idle.append(name)
@@ -160,6 +176,8 @@ def _width(max_unavailable: str, nodes: int) -> int:
     parts = re.fullmatch(r"([1-9]\d*)(%?)", max_unavailable.strip())
     if not parts:
         raise FleetError(
-            "bad_option", f"max_unavailable is {max_unavailable!r}.", "Give a number or a share, as 2 or 10%."
+            "bad_option",
+            f"max_unavailable is {max_unavailable!r}.",
+            "Give a number or a share, as 2 or 10%.",
         )
     return max(int(parts[1]) * nodes // 100, 1) if parts[2] else int(parts[1])

@@ -5,7 +5,11 @@ from __future__ import annotations
 
 def sweep(largest: int) -> list[int]:
     """Up to six sizes, each four times the last."""
-    return [largest >> shift for shift in range(10, -1, -2) if not shift or largest >> shift >= 64 * 1024]
+    return [
+        largest >> shift
+        for shift in range(10, -1, -2)
+        if not shift or largest >> shift >= 64 * 1024
+    ]
 
 
 def busbw_gbs(collective: str, size: int, seconds: float, ranks: int) -> float:

@@ -12,14 +12,18 @@ from ..._gpu.sysfs import rdma_ports
 _MULTUS_INTERFACE = "net1"
 
 
-def probe_ports(settings: Json, sysfs: Path = Path("/sys"), devices: Path = Path("/dev/infiniband")) -> list[Json]:
+def probe_ports(
+    settings: Json, sysfs: Path = Path("/sys"), devices: Path = Path("/dev/infiniband")
+) -> list[Json]:
     ports = rdma_ports(sysfs)
     if named := settings["hcas"]:
         return [port for port in ports if is_named(port, named)]
     return fabric_ports([port for port in ports if _can_open(port["name"], sysfs, devices)], gpus=0)
 
 
-def probe_interface(settings: Json, sysfs: Path = Path("/sys"), routes: Path = Path("/proc/net/route")) -> str | None:
+def probe_interface(
+    settings: Json, sysfs: Path = Path("/sys"), routes: Path = Path("/proc/net/route")
+) -> str | None:
     if settings["interface"]:
         return str(settings["interface"])
     if settings["attached"] and (sysfs / "class/net" / _MULTUS_INTERFACE).exists():
@@ -29,9 +33,14 @@ def probe_interface(settings: Json, sysfs: Path = Path("/sys"), routes: Path = P
     return defaults[0][1] if defaults else None
 
 
-def variables(settings: Json, ports: list[Json], interface: str | None, log_folder: str) -> dict[str, str]:
+def variables(
+    settings: Json, ports: list[Json], interface: str | None, log_folder: str
+) -> dict[str, str]:
     """What was discovered yields to the environment, and that to what the check was told."""
-    discovered = {**_network([f"{port['name']}:{port['port']}" for port in ports], interface), "OMP_NUM_THREADS": 1}
+    discovered = {
+        **_network([f"{port['name']}:{port['port']}" for port in ports], interface),
+        "OMP_NUM_THREADS": 1,
+    }
     told = {
         **_network(settings["hcas"], settings["interface"]),
         "NCCL_NET_GDR_LEVEL": settings["gdr_level"],
@@ -44,7 +53,9 @@ def variables(settings: Json, ports: list[Json], interface: str | None, log_fold
         "NCCL_DEBUG_FILE": None if settings["command"] else f"{log_folder}/%h.%p",
     }
     layers: list[Json] = [discovered, dict(os.environ), told]
-    return {name: str(value) for layer in layers for name, value in layer.items() if value is not None}
+    return {
+        name: str(value) for layer in layers for name, value in layer.items() if value is not None
+    }
 
 
 def _network(hcas: list[str] | None, interface: str | None) -> Json:
@@ -58,5 +69,8 @@ def _network(hcas: list[str] | None, interface: str | None) -> Json:
 
 def _can_open(name: str, sysfs: Path, devices: Path) -> bool:
     """A pod may see all of its node's adapters in sysfs, yet have device files for only some."""
-    verbs = [path.name for path in (sysfs / "class/infiniband" / name).glob("device/infiniband_verbs/uverbs*")]
+    verbs = [
+        path.name
+        for path in (sysfs / "class/infiniband" / name).glob("device/infiniband_verbs/uverbs*")
+    ]
     return not verbs or any((devices / each).exists() for each in verbs)

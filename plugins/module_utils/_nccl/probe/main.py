@@ -56,7 +56,11 @@ def _run(settings: Json, mark: str, log_folder: str) -> int:
 
 def _torchrun(settings: Json) -> list[str]:
     return [
-        *([settings["torchrun"]] if settings["torchrun"] else [sys.executable, "-m", "torch.distributed.run"]),
+        *(
+            [settings["torchrun"]]
+            if settings["torchrun"]
+            else [sys.executable, "-m", "torch.distributed.run"]
+        ),
         f"--nnodes={settings['nodes']}",
         f"--node_rank={settings['node_rank']}",
         f"--nproc_per_node={settings['ranks']}",

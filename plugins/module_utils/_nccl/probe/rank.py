@@ -45,7 +45,9 @@ def _measure(collective: str, size: int, device: torch.device, iterations: int) 
     share = max(size // 4 // ranks, 1)
     operation, expected = _prepare(collective, share, device)
     wrong = int((operation() != expected).sum())  # also the warm-up
-    best = torch.tensor([min(_time(operation, device, iterations) for _repeat in range(_REPEATS))], device=device)
+    best = torch.tensor(
+        [min(_time(operation, device, iterations) for _repeat in range(_REPEATS))], device=device
+    )
     dist.all_reduce(best, dist.ReduceOp.MAX)
     size = share * ranks * 4
     return {
@@ -62,7 +64,9 @@ def _prepare(collective: str, share: int, device: torch.device) -> tuple[Operati
     rank, ranks = dist.get_rank(), dist.get_world_size()
 
     def tiled(cycle: list[int], length: int) -> torch.Tensor:
-        return torch.tensor(cycle, dtype=torch.float32, device=device).repeat(length // _PERIOD + 1)[:length]
+        return torch.tensor(cycle, dtype=torch.float32, device=device).repeat(
+            length // _PERIOD + 1
+        )[:length]
 
     def cycle_of(sender: int) -> list[int]:
         # Differs by position and by sender, so that a lost, doubled or misplaced part shows.
@@ -77,7 +81,9 @@ def _prepare(collective: str, share: int, device: torch.device) -> tuple[Operati
     if collective == "all_reduce":
         return _returning(whole, lambda: dist.all_reduce(whole)), total
     part = torch.zeros(share, device=device)
-    return _returning(part, lambda: _reduce_scatter(part, whole)), total[rank * share : (rank + 1) * share]
+    return _returning(part, lambda: _reduce_scatter(part, whole)), total[
+        rank * share : (rank + 1) * share
+    ]
 
 
 def _returning(output: torch.Tensor, call: Callable[[], object]) -> Operation:

@@ -6,7 +6,15 @@ import json
 from collections.abc import Collection, Iterator
 
 from ..._common.findings import Finding, FleetError, Json
-from ..._kube.kinds import CLAIM, CONFIG_MAP, NETWORK_ATTACHMENT, PRIORITY_CLASS, RUNTIME_CLASS, SECRET, Kind
+from ..._kube.kinds import (
+    CLAIM,
+    CONFIG_MAP,
+    NETWORK_ATTACHMENT,
+    PRIORITY_CLASS,
+    RUNTIME_CLASS,
+    SECRET,
+    Kind,
+)
 from ..cluster import Cluster
 from ..gang import Gang
 
@@ -20,23 +28,36 @@ _CODES = {
     PRIORITY_CLASS: "priority_class_missing",
     RUNTIME_CLASS: "runtime_class_missing",
 }
-_SOURCES = {"secretRef": SECRET, "secretKeyRef": SECRET, "configMapRef": CONFIG_MAP, "configMapKeyRef": CONFIG_MAP}
+_SOURCES = {
+    "secretRef": SECRET,
+    "secretKeyRef": SECRET,
+    "configMapRef": CONFIG_MAP,
+    "configMapKeyRef": CONFIG_MAP,
+}
 
 
-def reference_findings(gang: Gang, cluster: Cluster, coming: Collection[Reference] = ()) -> Iterator[Finding]:
+def reference_findings(
+    gang: Gang, cluster: Cluster, coming: Collection[Reference] = ()
+) -> Iterator[Finding]:
     """`coming` is what is made together with the job."""
-    named = dict.fromkeys(each for role in gang.roles for each in references(role.template, gang.namespace))
+    named = dict.fromkeys(
+        each for role in gang.roles for each in references(role.template, gang.namespace)
+    )
     for kind, name, namespace in (each for each in named if each not in coming):
         where = f"{kind.name} {name}{f' in the namespace {namespace}' if namespace else ''}"
         try:
             if not cluster.has(kind, name, namespace):
                 yield Finding(
-                    _CODES[kind], f"There is no {where}.", f"Create it, or correct the name. {kind.install}".strip()
+                    _CODES[kind],  # type: ignore[arg-type]
+                    f"There is no {where}.",
+                    f"Create it, or correct the name. {kind.install}".strip(),
                 )
         except FleetError as error:
             if error.finding.code != "api_forbidden":
                 raise
-            yield Finding("not_checked", f"This account may not look for the {where}.", "None needed.", "info")
+            yield Finding(
+                "not_checked", f"This account may not look for the {where}.", "None needed.", "info"
+            )
 
 
 def references(template: Json, namespace: str) -> Iterator[Reference]:
@@ -61,7 +82,9 @@ def references(template: Json, namespace: str) -> Iterator[Reference]:
     for field, kind in (("priorityClassName", PRIORITY_CLASS), ("runtimeClassName", RUNTIME_CLASS)):
         if spec.get(field):
             yield kind, spec[field], None
-    networks = (template.get("metadata", {}).get("annotations") or {}).get("k8s.v1.cni.cncf.io/networks", "")
+    networks = (template.get("metadata", {}).get("annotations") or {}).get(
+        "k8s.v1.cni.cncf.io/networks", ""
+    )
     for name, own_namespace in _networks(networks):
         yield NETWORK_ATTACHMENT, name, own_namespace or namespace
 
@@ -75,5 +98,9 @@ def _networks(annotation: str) -> list[tuple[str, str]]:
             raise FleetError(
                 "bad_option", f"The network attachment {annotation} is unreadable.", "Correct it."
             ) from None
-    parts = [word.strip().partition("@")[0].rpartition("/") for word in annotation.split(",") if word.strip()]
+    parts = [
+        word.strip().partition("@")[0].rpartition("/")
+        for word in annotation.split(",")
+        if word.strip()
+    ]
     return [(name, namespace) for namespace, _slash, name in parts]

@@ -20,9 +20,14 @@ def volcano_findings(gang: Gang, cluster: Cluster, subject: str) -> list[Finding
     if gang.queue is None:
         return []
     findings, needs = [], dict[str, Severity]()
-    if any(role.spec.get("schedulerName", "default-scheduler") == "default-scheduler" for role in gang.roles):
+    if any(
+        role.spec.get("schedulerName", "default-scheduler") == "default-scheduler"
+        for role in gang.roles
+    ):
         message = f"The pods of {subject} name no scheduler, so the default one would ignore the gang and the queue."
-        findings.append(Finding("gang_bypassed", message, "Set schedulerName: volcano in the runtime's pod."))
+        findings.append(
+            Finding("gang_bypassed", message, "Set schedulerName: volcano in the runtime's pod.")
+        )
     if gang.size > 1:
         needs["gang"] = "error"
     if gang.topology:
@@ -36,7 +41,10 @@ def volcano_findings(gang: Gang, cluster: Cluster, subject: str) -> list[Finding
             findings.append(Finding("topology_missing", message, fix, needs["topology"]))
     resource = next(filter(is_gpu, gang.request), GPU)
     per_node = max((room.get(resource, 0) for room in cluster.allocatable.values()), default=0)
-    if any(PACKED in labels_of(role.template) and role.request.get(resource, 0) < per_node for role in gang.roles):
+    if any(
+        PACKED in labels_of(role.template) and role.request.get(resource, 0) < per_node
+        for role in gang.roles
+    ):
         needs["gpu_packing"] = "warning"
     return findings + scheduler_config.lacking(cluster.volcano, needs, subject, resource)
 
@@ -46,14 +54,22 @@ def queue_findings(gang: Gang, queues: dict[str, Json]) -> Iterator[Finding]:
         return
     if gang.queue not in queues:
         message = f"There is no queue {gang.queue}; the queues are {some(queues) or 'none'}."
-        yield Finding("queue_missing", message, "Declare it in gpufleet_queues, or correct the name.")
+        yield Finding(
+            "queue_missing", message, "Declare it in gpufleet_queues, or correct the name."
+        )
         return
     if (state := queues[gang.queue].get("status", {}).get("state", "Open")) != "Open":
         yield Finding(
-            "queue_closed", f"The queue {gang.queue} is {state}.", "Open it with state: open, or use another."
+            "queue_closed",
+            f"The queue {gang.queue} is {state}.",
+            "Open it with state: open, or use another.",
         )
-    if children := [name for name, each in queues.items() if each.get("spec", {}).get("parent") == gang.queue]:
-        message = f"The queue {gang.queue} is the parent of {some(children)}, and only a leaf runs jobs."
+    if children := [
+        name for name, each in queues.items() if each.get("spec", {}).get("parent") == gang.queue
+    ]:
+        message = (
+            f"The queue {gang.queue} is the parent of {some(children)}, and only a leaf runs jobs."
+        )
         yield Finding("queue_not_leaf", message, "Use one of those.")
     limits = [finding for queue in _lineage(gang.queue, queues) for finding in _limits(gang, queue)]
     yield from worst_first(limits)[:1]
@@ -76,9 +92,13 @@ def _limits(gang: Gang, queue: Json) -> Iterator[Finding]:
         asks = f"{gang.name} needs {shown(needed)} {resource}"
         if needed > cap:
             message = f"{asks}, and the queue {name} allows {shown(cap)} in all."
-            yield Finding("gang_exceeds_queue", message, "Raise the queue's capability, or make the job smaller.")
-        elif needed and needed + held.get(resource, 0) > cap:
-            message = (
-                f"{asks}, and other jobs hold {shown(held[resource])} of the {shown(cap)} that the queue {name} allows."
+            yield Finding(
+                "gang_exceeds_queue",
+                message,
+                "Raise the queue's capability, or make the job smaller.",
             )
-            yield Finding("queue_full", message, "Wait for them, or raise the queue's capability.", "warning")
+        elif needed and needed + held.get(resource, 0) > cap:
+            message = f"{asks}, and other jobs hold {shown(held[resource])} of the {shown(cap)} that the queue {name} allows."
+            yield Finding(
+                "queue_full", message, "Wait for them, or raise the queue's capability.", "warning"
+            )

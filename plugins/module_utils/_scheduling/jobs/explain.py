@@ -17,11 +17,26 @@ _WAITING = {
     "CreateContainerError": ("container_config", "Correct the command or the mounts."),
 }
 _EVENTS = {
-    "FailedMount": ("volume_unavailable", "Create the volume's source, or stage the dataset on that node."),
-    "FailedAttachVolume": ("volume_unavailable", "Check whether a pod on another node holds the claim."),
-    "FailedCreatePodSandBox": ("pod_network", "Check the network attachment and the node's CNI plugins."),
-    "FailedCreate": ("pods_refused", "Correct what the message names; often a quota or the pod security level."),
-    "FailedCreatePod": ("pods_refused", "Correct what the message names; often a quota or the pod security level."),
+    "FailedMount": (
+        "volume_unavailable",
+        "Create the volume's source, or stage the dataset on that node.",
+    ),
+    "FailedAttachVolume": (
+        "volume_unavailable",
+        "Check whether a pod on another node holds the claim.",
+    ),
+    "FailedCreatePodSandBox": (
+        "pod_network",
+        "Check the network attachment and the node's CNI plugins.",
+    ),
+    "FailedCreate": (
+        "pods_refused",
+        "Correct what the message names; often a quota or the pod security level.",
+    ),
+    "FailedCreatePod": (
+        "pods_refused",
+        "Correct what the message names; often a quota or the pod security level.",
+    ),
 }
 _FIXES = {
     "nan": "Lower the learning rate, or resume from an earlier checkpoint.",
@@ -31,7 +46,9 @@ _FIXES = {
     "disk_full": "Free space, or keep fewer checkpoints.",
     "storage": "Check the mount or the object store that the message names.",
     "bad_checkpoint": "Resume from an earlier checkpoint.",
-    **dict.fromkeys(("network", "nccl_timeout", "rendezvous"), "Run nccl_check, and read the other pods' logs."),
+    **dict.fromkeys(
+        ("network", "nccl_timeout", "rendezvous"), "Run nccl_check, and read the other pods' logs."
+    ),
 }
 
 
@@ -49,7 +66,12 @@ def crashes(pods: list[Json]) -> list[Crash]:
         for state in ("state", "lastState"):
             if (ending := status.get(state, {}).get("terminated")) and ending.get("exitCode"):
                 found.append(
-                    Crash(pod, status["name"], ending, state == "lastState" and "waiting" not in status["state"])
+                    Crash(
+                        pod,
+                        status["name"],
+                        ending,
+                        state == "lastState" and "waiting" not in status["state"],
+                    )
                 )
                 break
     return sorted(found, key=lambda crash: crash.ending.get("finishedAt") or "")
@@ -58,12 +80,16 @@ def crashes(pods: list[Json]) -> list[Crash]:
 def first_fault(logs: list[tuple[Crash, str]]) -> Finding:
     """Of these crashes, the one that is least likely to be an echo."""
     judged = [(crash, *_cause(crash, log)) for crash, log in logs]
-    crash, cause, evidence = min(judged, key=lambda each: precedence("killed" if each[1] == "none" else each[1]))
+    crash, cause, evidence = min(
+        judged, key=lambda each: precedence("killed" if each[1] == "none" else each[1])
+    )
     pod = crash.pod["metadata"]
     message = f"The container {crash.container} of {pod['name']} exited with {crash.ending['exitCode']}: {evidence}"
-    fix = _FIXES.get(cause, f"See `kubectl logs -n {pod['namespace']} {pod['name']} -c {crash.container}`.")
+    fix = _FIXES.get(
+        cause, f"See `kubectl logs -n {pod['namespace']} {pod['name']} -c {crash.container}`."
+    )
     code = "container_failed" if cause in ("none", "killed") else cause
-    return Finding(code, message.rstrip(".: ") + ".", fix, host=crash.pod["spec"].get("nodeName"))
+    return Finding(code, message.rstrip(".: ") + ".", fix, host=crash.pod["spec"].get("nodeName"))  # type: ignore[arg-type]
 
 
 def stuck_pods(pods: list[Json], events: list[Json]) -> Iterator[Finding]:
@@ -72,24 +98,37 @@ def stuck_pods(pods: list[Json], events: list[Json]) -> Iterator[Finding]:
         waiting = status.get("state", {}).get("waiting", {})
         if known := _WAITING.get(waiting.get("reason")):
             message = f"{pod['metadata']['name']} cannot start: {waiting.get('message') or waiting['reason']}."
-            yield Finding(known[0], message, known[1], "warning", pod["spec"].get("nodeName"))
-    pending = {pod["metadata"]["name"] for pod in pods if pod.get("status", {}).get("phase") == "Pending"}
+            yield Finding(known[0], message, known[1], "warning", pod["spec"].get("nodeName"))  # type: ignore[arg-type]
+    pending = {
+        pod["metadata"]["name"] for pod in pods if pod.get("status", {}).get("phase") == "Pending"
+    }
     for event in reversed(events):
         about = event["involvedObject"]
         current = about["name"] in pending if about.get("kind") == "Pod" else not pods
         if current and (known := _EVENTS.get(event.get("reason", ""))):
-            yield Finding(known[0], f"{about['name']} cannot start: {event.get('message')}.", known[1], "warning")
+            yield Finding(
+                known[0],  # type: ignore[arg-type]
+                f"{about['name']} cannot start: {event.get('message')}.",
+                known[1],
+                "warning",
+            )
 
 
 def schedulers_word(pods: list[Json], group: Json | None, events: list[Json]) -> str | None:
-    conditions = [each for thing in (*pods, group or {}) for each in thing.get("status", {}).get("conditions") or []]
+    conditions = [
+        each
+        for thing in (*pods, group or {})
+        for each in thing.get("status", {}).get("conditions") or []
+    ]
     said = [
         each.get("message")
         for each in conditions
         if (each["type"], each["status"]) in (("Unschedulable", "True"), ("PodScheduled", "False"))
     ]
     said += [
-        each.get("message") for each in reversed(events) if each.get("reason") in ("Unschedulable", "FailedScheduling")
+        each.get("message")
+        for each in reversed(events)
+        if each.get("reason") in ("Unschedulable", "FailedScheduling")
     ]
     return next((str(each).strip().rstrip(".")[:400] for each in said if each), None)
 
@@ -104,4 +143,6 @@ def _cause(crash: Crash, log: str) -> tuple[str, str]:
     if crash.ending.get("reason") == "OOMKilled":
         return "host_oom", "it was killed for using more than its memory limit (OOMKilled)"
     cause, evidence = CrashLog.of(log.splitlines()).cause()
-    return cause, evidence or last_line(crash.ending.get("message") or log) or crash.ending.get("reason", "")
+    return cause, evidence or last_line(crash.ending.get("message") or log) or crash.ending.get(
+        "reason", ""
+    )

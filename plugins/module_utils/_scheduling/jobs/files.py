@@ -14,9 +14,13 @@ def add_files(template: Json, options: Json) -> list[tuple[Kind, Json]]:
     """Mounts them in the template's first container, and returns the ConfigMaps."""
     parts = []
     if options["scripts"]:
-        parts.append(("scripts", options["scripts_path"], {"data": script_files(options["scripts"])}))
+        parts.append(
+            ("scripts", options["scripts_path"], {"data": script_files(options["scripts"])})
+        )
     if uses_trainkit(options):
-        parts.append(("trainkit", _TRAINKIT, {"binaryData": {"trainkit.zip": options["trainkit_archive"]}}))
+        parts.append(
+            ("trainkit", _TRAINKIT, {"binaryData": {"trainkit.zip": options["trainkit_archive"]}})
+        )
     config_maps = []
     for part, path, content in parts:
         metadata = {"name": f"{options['name']}-job-{part}", "namespace": options["namespace"]}
@@ -32,7 +36,10 @@ def add_files(template: Json, options: Json) -> list[tuple[Kind, Json]]:
 
 
 def uses_trainkit(options: Json) -> bool:
-    named = any("trainkit" in str(text) for text in (*(options["command"] or []), *options["scripts"].values()))
+    named = any(
+        "trainkit" in str(text)
+        for text in (*(options["command"] or []), *options["scripts"].values())
+    )
     return named if options["trainkit"] is None else bool(options["trainkit"])
 
 

@@ -22,13 +22,21 @@ KINDS = {kind.name: kind for kind in (TRAIN_JOB, TF_JOB)}
 ENDED = ("Succeeded", "Failed")
 
 _POD_LABEL = {TRAIN_JOB: "jobset.sigs.k8s.io/jobset-name", TF_JOB: "training.kubeflow.org/job-name"}
-_PHASES = {"Failed": "Failed", "Complete": "Succeeded", "Succeeded": "Succeeded", "Suspended": "Suspended"}
+_PHASES = {
+    "Failed": "Failed",
+    "Complete": "Succeeded",
+    "Succeeded": "Succeeded",
+    "Suspended": "Suspended",
+}
 _LOGS_READ = 8
 _POLL = 2
 
 
 def is_pod_of(kind: Kind, name: str, namespace: str, pod: Json) -> bool:
-    return bool(pod["metadata"].get("namespace") == namespace and labels_of(pod).get(_POD_LABEL[kind]) == name)
+    return bool(
+        pod["metadata"].get("namespace") == namespace
+        and labels_of(pod).get(_POD_LABEL[kind]) == name
+    )
 
 
 def pods_of(api: Api, kind: Kind, name: str, namespace: str) -> list[Json]:
@@ -52,12 +60,20 @@ def job_status(api: Api, kind: Kind, options: Json) -> Json:
     job = _existing(api, kind, options)
     pods = pods_of(api, kind, options["name"], options["namespace"])
     phase = phase_of(job, pods)
-    findings = [each.as_warning() for each in _first_of_each(_reasons(api, job, phase, pods, options))]
+    findings = [
+        each.as_warning() for each in _first_of_each(_reasons(api, job, phase, pods, options))
+    ]
     listed = [
-        {"name": pod["metadata"]["name"], "node": pod["spec"].get("nodeName"), "phase": pod["status"].get("phase")}
+        {
+            "name": pod["metadata"]["name"],
+            "node": pod["spec"].get("nodeName"),
+            "phase": pod["status"].get("phase"),
+        }
         for pod in pods
     ]
-    summary = f"The {kind.name} {options['name']} is {phase}. {findings[0] if findings else ''}".strip()
+    summary = (
+        f"The {kind.name} {options['name']} is {phase}. {findings[0] if findings else ''}".strip()
+    )
     return {"phase": phase, "summary": summary, "pods": listed, "findings": findings}
 
 
@@ -72,31 +88,52 @@ def awaited(api: Api, kind: Kind, options: Json) -> Json:
             explain.crashes(pods_of(api, kind, options["name"], options["namespace"]))[:_LOGS_READ],
         )
         if crashed and [each.ending for each in crashed] != [each.ending for each in before]:
-            last_fault = [explain.first_fault([(crash, _log_of(api, crash)) for crash in crashed]).as_warning()]
+            last_fault = [
+                explain.first_fault(
+                    [(crash, _log_of(api, crash)) for crash in crashed]
+                ).as_warning()
+            ]
         time.sleep(_POLL)
-    status = {**job_status(api, kind, options), "job": without_bookkeeping(_existing(api, kind, options))}
+    status = {
+        **job_status(api, kind, options),
+        "job": without_bookkeeping(_existing(api, kind, options)),
+    }
     if status["phase"] == "Succeeded":
         return status
     reasons = status["findings"]
     if reasons and reasons[0].code == "job_failed":
         reasons = [*last_fault, *reasons]
     code, verdict = (
-        ("job_failed", "failed") if status["phase"] == "Failed" else ("job_timeout", f"is still {status['phase']}")
+        ("job_failed", "failed")
+        if status["phase"] == "Failed"
+        else ("job_timeout", f"is still {status['phase']}")
     )
     message = f"The {kind.name} {options['name']} {verdict}. {reasons[0].message if reasons else ''}".strip()
-    return {**status, "findings": [Finding(code, message, reasons[0].fix if reasons else "Wait longer."), *reasons[1:]]}
+    return {
+        **status,
+        "findings": [
+            Finding(code, message, reasons[0].fix if reasons else "Wait longer."),  # type: ignore[arg-type]
+            *reasons[1:],
+        ],
+    }
 
 
 def _existing(api: Api, kind: Kind, options: Json) -> Json:
     job = api.get(kind, options["name"], options["namespace"])
     if job is None:
-        message = f"There is no {kind.name} {options['name']} in the namespace {options['namespace']}."
+        message = (
+            f"There is no {kind.name} {options['name']} in the namespace {options['namespace']}."
+        )
         raise FleetError("job_unknown", message, "Check the kind, the name and the namespace.")
     return job
 
 
 def _conditions(job: Json) -> dict[str, Json]:
-    return {each["type"]: each for each in job.get("status", {}).get("conditions") or [] if each["status"] == "True"}
+    return {
+        each["type"]: each
+        for each in job.get("status", {}).get("conditions") or []
+        if each["status"] == "True"
+    }
 
 
 def _reasons(api: Api, job: Json, phase: str, pods: list[Json], options: Json) -> Iterable[Finding]:
@@ -104,7 +141,9 @@ def _reasons(api: Api, job: Json, phase: str, pods: list[Json], options: Json) -
         return
     if phase == "Suspended":
         yield Finding(
-            "job_suspended", "It is suspended.", "Set its suspend to false, or see the system that queues it."
+            "job_suspended",
+            "It is suspended.",
+            "Set its suspend to false, or see the system that queues it.",
         )
         return
     if crashed := explain.crashes(pods)[:_LOGS_READ]:
@@ -112,8 +151,14 @@ def _reasons(api: Api, job: Json, phase: str, pods: list[Json], options: Json) -
     if phase == "Failed":
         said = _conditions(job)["Failed"]
         message = f"Its controller says: {(said.get('message') or said.get('reason', 'nothing')).rstrip('.')}."
-        keep = " and clean_pod_policy: None, which keeps the logs" if job["kind"] == "TFJob" and not crashed else ""
-        yield Finding("job_failed", message, f"Mend the cause, or submit it again with restart: true{keep}.")
+        keep = (
+            " and clean_pod_policy: None, which keeps the logs"
+            if job["kind"] == "TFJob" and not crashed
+            else ""
+        )
+        yield Finding(
+            "job_failed", message, f"Mend the cause, or submit it again with restart: true{keep}."
+        )
     elif phase == "Pending":
         yield from _why_pending(api, job, pods, options)
 
@@ -122,7 +167,9 @@ def _why_pending(api: Api, job: Json, pods: list[Json], options: Json) -> Iterab
     name, namespace = options["name"], options["namespace"]
     ours = {name, f"{name}-node-0", *(pod["metadata"]["name"] for pod in pods)}
     born = job["metadata"]["creationTimestamp"]  # an earlier job of this name has left its events
-    events = [each for each in api.each(EVENT, namespace) if each["involvedObject"].get("name") in ours]
+    events = [
+        each for each in api.each(EVENT, namespace) if each["involvedObject"].get("name") in ours
+    ]
     events = sorted((each for each in events if _time_of(each) >= born), key=_time_of)
     if stuck := list(explain.stuck_pods(pods, events)):
         yield from stuck
@@ -130,11 +177,17 @@ def _why_pending(api: Api, job: Json, pods: list[Json], options: Json) -> Iterab
     group = get_if_installed(api, POD_GROUP, name, namespace)
     unplaced = [pod for pod in pods if not pod["spec"].get("nodeName")]
     if pods and not unplaced:
-        yield Finding("pods_starting", "Its pods have their nodes, and are pulling images or starting.", "Wait.")
+        yield Finding(
+            "pods_starting",
+            "Its pods have their nodes, and are pulling images or starting.",
+            "Wait.",
+        )
     elif not pods and not group:
         warnings = [each.get("message") for each in events if each.get("type") == "Warning"]
         message = f"Its controller has made no pods{f': {warnings[-1]}' if warnings else ''}."
-        yield Finding("no_pods", message, "Correct what it says, or check that the operator is running.")
+        yield Finding(
+            "no_pods", message, "Correct what it says, or check that the operator is running."
+        )
     else:
         gang, cluster = Gang.of_pods(name, namespace, unplaced, group), Cluster(api, options)
         found = [
@@ -146,20 +199,36 @@ def _why_pending(api: Api, job: Json, pods: list[Json], options: Json) -> Iterab
         if not found:
             said = explain.schedulers_word(unplaced, group, events)
             message = (
-                f"The scheduler says: {said}." if said else f"No scheduler has judged its {count(gang.size, 'pod')}."
+                f"The scheduler says: {said}."
+                if said
+                else f"No scheduler has judged its {count(gang.size, 'pod')}."
             )
-            fix = "Mend that, or wait." if said else "If this lasts, check that the scheduler is running."
-            yield Finding("unschedulable" if said else "not_scheduled_yet", message, fix)
+            fix = (
+                "Mend that, or wait."
+                if said
+                else "If this lasts, check that the scheduler is running."
+            )
+            yield Finding("unschedulable" if said else "not_scheduled_yet", message, fix)  # type: ignore[arg-type]
 
 
 def _time_of(event: Json) -> str:
-    return str(event.get("lastTimestamp") or event.get("eventTime") or event["metadata"]["creationTimestamp"])
+    return str(
+        event.get("lastTimestamp")
+        or event.get("eventTime")
+        or event["metadata"]["creationTimestamp"]
+    )
 
 
 def _log_of(api: Api, crash: explain.Crash) -> str:
     pod, previous = crash.pod["metadata"], str(crash.is_previous).lower()
     try:
-        return api.pod_log(pod["name"], pod["namespace"], container=crash.container, tailLines=300, previous=previous)
+        return api.pod_log(
+            pod["name"],
+            pod["namespace"],
+            container=crash.container,
+            tailLines=300,
+            previous=previous,
+        )
     except FleetError:  # its node is gone, or the account may not read logs
         return ""
 

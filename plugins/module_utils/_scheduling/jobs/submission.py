@@ -64,7 +64,9 @@ class Job:
     manifest: Json
     gang: Gang | None
     longest_suffix: int  # that the controllers add to the name, for a pod's
-    owned: list[tuple[Kind, Json]] = field(default_factory=list)  # made after the job, and removed with it
+    owned: list[tuple[Kind, Json]] = field(
+        default_factory=list
+    )  # made after the job, and removed with it
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -87,7 +89,9 @@ def ensure_job(
 ) -> Json:
     name, namespace = options["name"], options["namespace"]
     if is_one_line(options["command"] or []):
-        raise FleetError("bad_option", f"The command of {name} is one string.", "Give a list of words.")
+        raise FleetError(
+            "bad_option", f"The command of {name} is one string.", "Give a list of words."
+        )
     lasting = lasting or Lasting([], lambda _: [])
     live = api.get(kind, name, namespace)
     if options["state"] == "absent":
@@ -96,12 +100,18 @@ def ensure_job(
             _await_removal(api, kind, name, namespace)
         return result
     if live is None:
-        next(api.each(kind, namespace, metadata_only=True), None)  # names a missing operator before anything else
+        next(
+            api.each(kind, namespace, metadata_only=True), None
+        )  # names a missing operator before anything else
     cluster = Cluster(api, options, leaving=lambda pod: is_pod_of(kind, name, namespace, pod))
     if live and not _is_to_be_replaced(kind, live, options, lambda: plan(cluster)):
         results = lasting.ensure(check_mode)
-        if phase_of(live) not in ENDED and _FINGERPRINTS in (live["metadata"].get("annotations") or {}):
-            results += _make_owned(api, kind, live, plan(cluster).owned, check_mode)  # an interrupted task's rest
+        if phase_of(live) not in ENDED and _FINGERPRINTS in (
+            live["metadata"].get("annotations") or {}
+        ):
+            results += _make_owned(
+                api, kind, live, plan(cluster).owned, check_mode
+            )  # an interrupted task's rest
         elif phase_of(live) in ENDED:
             results += _free_the_queue(api, kind, live, check_mode)
         result = {**combined(results), "job": without_bookkeeping(live), "findings": []}
@@ -110,7 +120,10 @@ def ensure_job(
         findings = _checked(job, cluster, lasting.references, options)
         if errors(findings):
             return {"changed": False, "findings": findings}
-        result = {**_submit(api, kind, job, live, lasting, options, check_mode), "findings": findings}
+        result = {
+            **_submit(api, kind, job, live, lasting, options, check_mode),
+            "findings": findings,
+        }
     if options["wait"] and not check_mode:
         status = awaited(api, kind, options)
         if status["phase"] in ENDED and _free_the_queue(api, kind, status["job"], check_mode):
@@ -132,12 +145,16 @@ def fingerprints(options: Json) -> dict[str, str]:
 
 def name_findings(name: str, longest_suffix: int) -> list[Finding]:
     if len(name) + longest_suffix > _LONGEST_NAME:
-        message = (
-            f"The name {name} has {len(name)} characters, and its pods' names leave {_LONGEST_NAME - longest_suffix}."
-        )
+        message = f"The name {name} has {len(name)} characters, and its pods' names leave {_LONGEST_NAME - longest_suffix}."
         return [Finding("name_too_long", message, "Shorten it.")]
     if not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name):
-        return [Finding("bad_option", f"{name!r} cannot name a job.", "Use a-z, 0-9 and '-', with a letter first.")]
+        return [
+            Finding(
+                "bad_option",
+                f"{name!r} cannot name a job.",
+                "Use a-z, 0-9 and '-', with a letter first.",
+            )
+        ]
     return []
 
 
@@ -147,21 +164,35 @@ def _is_to_be_replaced(kind: Kind, live: Json, options: Json, plan: Callable[[],
         differing = [] if _contains(live.get("spec"), plan().manifest["spec"]) else ["spec"]
     else:
         now = fingerprints(options)
-        differing = [name for name, value in json.loads(stored).items() if now.get(name, value) != value]
+        differing = [
+            name for name, value in json.loads(stored).items() if now.get(name, value) != value
+        ]
     if not (differing or options["restart"] or live["metadata"].get("deletionTimestamp")):
         return False
     require_ours(kind, live, adopt=options["adopt"])
-    if differing and not (options["replace"] or options["restart"] or live["metadata"].get("deletionTimestamp")):
-        message = f"The {kind.name} {options['name']} is {phase_of(live)} with another {some(differing)}."
-        raise FleetError("job_differs", message, "Set replace: true (-e gpufleet_restart=NAME), or use another name.")
+    if differing and not (
+        options["replace"] or options["restart"] or live["metadata"].get("deletionTimestamp")
+    ):
+        message = (
+            f"The {kind.name} {options['name']} is {phase_of(live)} with another {some(differing)}."
+        )
+        raise FleetError(
+            "job_differs",
+            message,
+            "Set replace: true (-e gpufleet_restart=NAME), or use another name.",
+        )
     return True
 
 
 def _contains(whole: object, part: object) -> bool:
     if isinstance(part, dict):
-        return isinstance(whole, dict) and all(_contains(whole.get(key), value) for key, value in part.items())
+        return isinstance(whole, dict) and all(
+            _contains(whole.get(key), value) for key, value in part.items()
+        )
     if isinstance(part, list):
-        return isinstance(whole, list) and len(whole) == len(part) and all(map(_contains, whole, part))
+        return (
+            isinstance(whole, list) and len(whole) == len(part) and all(map(_contains, whole, part))
+        )
     return whole == part
 
 
@@ -170,7 +201,9 @@ def _checked(job: Job, cluster: Cluster, coming: list[Reference], options: Json)
     findings = [*name_findings(name, job.longest_suffix), *job.findings]
     try:
         if not cluster.has(NAMESPACE, namespace, None):
-            findings.append(Finding("namespace_missing", f"There is no namespace {namespace}.", "Create it."))
+            findings.append(
+                Finding("namespace_missing", f"There is no namespace {namespace}.", "Create it.")
+            )
     except FleetError as error:
         if error.finding.code != "api_forbidden":
             raise
@@ -181,38 +214,61 @@ def _checked(job: Job, cluster: Cluster, coming: list[Reference], options: Json)
         findings += queue_findings(gang, cluster.queues if gang.queue else {})
         findings += node_findings(gang, cluster)
     return [
-        each.as_warning() if each.code in options["ignore_checks"] and errors([each]) else each for each in findings
+        each.as_warning() if each.code in options["ignore_checks"] and errors([each]) else each
+        for each in findings
     ]
 
 
 def _submit(
-    api: Api, kind: Kind, job: Job, live: Json | None, lasting: Lasting, options: Json, check_mode: bool
+    api: Api,
+    kind: Kind,
+    job: Job,
+    live: Json | None,
+    lasting: Lasting,
+    options: Json,
+    check_mode: bool,
 ) -> Json:
     wanted = labelled(job.manifest)
-    annotations = {**wanted["metadata"].get("annotations", {}), _FINGERPRINTS: json.dumps(fingerprints(options))}
+    annotations = {
+        **wanted["metadata"].get("annotations", {}),
+        _FINGERPRINTS: json.dumps(fingerprints(options)),
+    }
     wanted["metadata"]["annotations"] = annotations
     for owned_kind, each in job.owned:
         taken = api.get(owned_kind, **each["metadata"])
         if taken and not _is_owned_by(taken, kind, options["name"]):
-            message = f"The {owned_kind.name} {each['metadata']['name']} exists, and is not this job's."
+            message = (
+                f"The {owned_kind.name} {each['metadata']['name']} exists, and is not this job's."
+            )
             raise FleetError("not_ours", message, "Give the job another name.")
-    if job.gang or not check_mode:  # the server judges the new job and its companions before the old one goes
+    if (
+        job.gang or not check_mode
+    ):  # the server judges the new job and its companions before the old one goes
         api.create(kind, wanted, dry_run=True)
         for owned_kind, each in job.owned if live else []:
             api.create(owned_kind, each, dry_run=True)
-    results = [*lasting.ensure(check_mode), {"changed": True, "diff": difference(kind, live, wanted)}]
+    results = [
+        *lasting.ensure(check_mode),
+        {"changed": True, "diff": difference(kind, live, wanted)},
+    ]
     if check_mode:
         return {**combined(results), "job": wanted}
     if live:
         delete_job(api, kind, live)
     made = api.create(kind, wanted)
     if made is None:
-        raise FleetError("api_conflict", f"Someone else has just made the {kind.name} {options['name']}.", "Run again.")
+        raise FleetError(
+            "api_conflict",
+            f"Someone else has just made the {kind.name} {options['name']}.",
+            "Run again.",
+        )
     _make_owned(api, kind, made, job.owned, check_mode=False)
     return {**combined(results), "job": without_bookkeeping(made)}
 
 
-def _make_owned(api: Api, kind: Kind, job: Json, owned: list[tuple[Kind, Json]], check_mode: bool) -> list[Json]:
+def _make_owned(
+    api: Api, kind: Kind, job: Json, owned: list[tuple[Kind, Json]], check_mode: bool
+) -> list[Json]:
     owner = {
         "apiVersion": kind.api_version,
         "kind": kind.name,
@@ -222,12 +278,18 @@ def _make_owned(api: Api, kind: Kind, job: Json, owned: list[tuple[Kind, Json]],
     for each_kind, each in owned:
         name, namespace = each["metadata"]["name"], each["metadata"]["namespace"]
         live = api.get(each_kind, name, namespace)
-        if live and (not _is_owned_by(live, kind, owner["name"]) or owner["uid"] in (o["uid"] for o in _owners(live))):
+        if live and (
+            not _is_owned_by(live, kind, owner["name"])
+            or owner["uid"] in (o["uid"] for o in _owners(live))
+        ):
             continue
         if not check_mode:
             if live:  # an earlier job's, which the garbage collector has yet to take
                 api.delete(each_kind, name, namespace)
-            api.create(each_kind, labelled({**each, "metadata": {**each["metadata"], "ownerReferences": [owner]}}))
+            api.create(
+                each_kind,
+                labelled({**each, "metadata": {**each["metadata"], "ownerReferences": [owner]}}),
+            )
         results.append({"changed": True, "diff": difference(each_kind, None, each)})
     return results
 
@@ -263,7 +325,9 @@ def _await_removal(api: Api, kind: Kind, name: str, namespace: str) -> None:
     while api.get(kind, name, namespace) or _has_remains(api, kind, name, namespace):
         if time.monotonic() > deadline:
             message = f"The {kind.name} {name} is still being deleted after {_DELETION_PATIENCE} s."
-            raise FleetError("job_lingers", message, "Look for its pods on a node that is down, then run again.")
+            raise FleetError(
+                "job_lingers", message, "Look for its pods on a node that is down, then run again."
+            )
         time.sleep(0.5)
 
 

@@ -26,18 +26,31 @@ def ensure_tf_job(api: Api, options: Json, *, check_mode: bool) -> Json:
     wanted = lasting_objects(options) if options["state"] == "present" else []
 
     def ensure(check_mode: bool) -> list[Json]:
-        return [_ensure_lasting(api, kind, each, options["adopt"], check_mode) for kind, each in wanted]
+        return [
+            _ensure_lasting(api, kind, each, options["adopt"], check_mode) for kind, each in wanted
+        ]
 
-    lasting = Lasting([(kind, each["metadata"]["name"], options["namespace"]) for kind, each in wanted], ensure)
+    lasting = Lasting(
+        [(kind, each["metadata"]["name"], options["namespace"]) for kind, each in wanted], ensure
+    )
     return ensure_job(
-        api, TF_JOB, options, lambda cluster: tf_job(options, cluster), check_mode=check_mode, lasting=lasting
+        api,
+        TF_JOB,
+        options,
+        lambda cluster: tf_job(options, cluster),
+        check_mode=check_mode,
+        lasting=lasting,
     )
 
 
 def tf_job(options: Json, cluster: Cluster) -> Job:
-    require_at_least(options, workers=0, gpus_per_replica=0, backoff_limit=0, deadline=1, rdma_per_node=0)
+    require_at_least(
+        options, workers=0, gpus_per_replica=0, backoff_limit=0, deadline=1, rdma_per_node=0
+    )
     if options["upload"] and not options["output"]:
-        raise FleetError("bad_option", "The job has an upload and no output.", "Name the claim in output.")
+        raise FleetError(
+            "bad_option", "The job has an upload and no output.", "Name the claim in output."
+        )
     name, namespace, queue = options["name"], options["namespace"], options["queue"]
     replicas: Json = {}
     for role, number in (("Chief", 1), ("Worker", options["workers"])):
@@ -52,11 +65,17 @@ def tf_job(options: Json, cluster: Cluster) -> Job:
         "cleanPodPolicy": options["clean_pod_policy"],
         "backoffLimit": options["backoff_limit"],
         "activeDeadlineSeconds": options["deadline"],
-        "schedulingPolicy": queue and without_empty({"queue": queue, "priorityClass": options["priority_class"]}),
+        "schedulingPolicy": queue
+        and without_empty({"queue": queue, "priorityClass": options["priority_class"]}),
     }
     spec = {"runPolicy": without_empty(policy), "tfReplicaSpecs": replicas}
-    manifest = merged(TF_JOB.manifest({"name": name, "namespace": namespace}, spec=spec), options["patch"])
-    roles = [Role(each["replicas"], each["template"]) for each in manifest["spec"]["tfReplicaSpecs"].values()]
+    manifest = merged(
+        TF_JOB.manifest({"name": name, "namespace": namespace}, spec=spec), options["patch"]
+    )
+    roles = [
+        Role(each["replicas"], each["template"])
+        for each in manifest["spec"]["tfReplicaSpecs"].values()
+    ]
     gang = Gang(name, namespace, roles, queue)
     if queue:  # the operator makes a PodGroup only if it was started with a flag for that
         owned.append((POD_GROUP, _pod_group(gang, options)))
@@ -69,9 +88,20 @@ def lasting_objects(options: Json) -> list[tuple[Kind, Json]]:
         spec = {
             "accessModes": ["ReadWriteOnce"],
             "resources": {"requests": {"storage": checked(output["size"], "The claim's size")}},
-            **({} if output["storage_class"] is None else {"storageClassName": output["storage_class"]}),
+            **(
+                {}
+                if output["storage_class"] is None
+                else {"storageClassName": output["storage_class"]}
+            ),
         }
-        objects.append((CLAIM, CLAIM.manifest({"name": output["claim"], "namespace": options["namespace"]}, spec=spec)))
+        objects.append(
+            (
+                CLAIM,
+                CLAIM.manifest(
+                    {"name": output["claim"], "namespace": options["namespace"]}, spec=spec
+                ),
+            )
+        )
     if upload.get("access_key") or upload.get("secret_key"):
         if not all(upload[key] for key in ("secret", "access_key", "secret_key")):
             message = "The upload has one key without the other, or no Secret to put them in."
@@ -79,7 +109,12 @@ def lasting_objects(options: Json) -> list[tuple[Kind, Json]]:
         values = {variable: upload[key] for key, variable in AWS_VARIABLES.items() if upload[key]}
         data = {name: base64.b64encode(value.encode()).decode() for name, value in values.items()}
         objects.append(
-            (SECRET, SECRET.manifest({"name": upload["secret"], "namespace": options["namespace"]}, data=data))
+            (
+                SECRET,
+                SECRET.manifest(
+                    {"name": upload["secret"], "namespace": options["namespace"]}, data=data
+                ),
+            )
         )
     return objects
 
@@ -97,7 +132,11 @@ def _ensure_lasting(api: Api, kind: Kind, wanted: Json, adopt: bool, check_mode:
 def _pod(options: Json, role: str, cluster: Cluster) -> tuple[Json, list[tuple[Kind, Json]]]:
     selector = {**options["node_selector"], **options[f"{role.lower()}_selector"]}
     own = {**options, "node_selector": selector, "env": with_trainkit(options["env"], options)}
-    container = {"name": _CONTAINER, "image": options["image"], "command": list(map(literal, options["command"]))}
+    container = {
+        "name": _CONTAINER,
+        "image": options["image"],
+        "command": list(map(literal, options["command"])),
+    }
     template = training_pod(own, container, options["gpus_per_replica"], {}, cluster)
     template["spec"]["restartPolicy"] = options["restart_policy"]
     config_maps = add_files(template, options)
@@ -124,4 +163,6 @@ def _pod_group(gang: Gang, options: Json) -> Json:
         "queue": gang.queue,
         "priorityClassName": options["priority_class"],
     }
-    return POD_GROUP.manifest({"name": gang.name, "namespace": gang.namespace}, spec=without_empty(spec))
+    return POD_GROUP.manifest(
+        {"name": gang.name, "namespace": gang.namespace}, spec=without_empty(spec)
+    )

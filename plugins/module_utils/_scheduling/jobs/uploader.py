@@ -57,8 +57,15 @@ def add_uploader(template: Json, options: Json) -> None:
     """The template's first container has the volume `output` mounted."""
     upload, spec = options["upload"], template["spec"]
     if not upload["destination"].startswith("s3://"):
-        raise FleetError("bad_option", f"The upload's destination is {upload['destination']}.", "Give an s3:// URL.")
-    trainer, restarts = spec["containers"][0], options["backoff_limit"] if spec["restartPolicy"] != "Never" else 0
+        raise FleetError(
+            "bad_option",
+            f"The upload's destination is {upload['destination']}.",
+            "Give an s3:// URL.",
+        )
+    trainer, restarts = (
+        spec["containers"][0],
+        options["backoff_limit"] if spec["restartPolicy"] != "Never" else 0,
+    )
     output = next(each for each in trainer["volumeMounts"] if each["name"] == "output")
     signals = {"name": "signals", "mountPath": _SIGNALS}
     spec["volumes"].append({"name": "signals", "emptyDir": {}})
@@ -68,21 +75,40 @@ def add_uploader(template: Json, options: Json) -> None:
     small = {"cpu": "100m", "memory": "256Mi"}
     folder = {"name": "OUTPUT", "value": literal(output["mountPath"])}
     # The host's own folders come along, for an image that takes its programs or certificates from there.
-    mounts = [output, signals, *(each for each in trainer["volumeMounts"] if each["name"].startswith("host-"))]
+    mounts = [
+        output,
+        signals,
+        *(each for each in trainer["volumeMounts"] if each["name"].startswith("host-")),
+    ]
     common = {"image": upload["image"], "resources": {"requests": small}, "volumeMounts": mounts}
     spec["initContainers"] = [
-        {"name": "set-aside", "command": ["sh", "-c", literal(_SET_ASIDE)], "env": [folder], **common}
+        {
+            "name": "set-aside",
+            "command": ["sh", "-c", literal(_SET_ASIDE)],
+            "env": [folder],
+            **common,
+        }
     ]
     env = [
         folder,
         {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
-        {"name": "DESTINATION", "value": literal(upload["destination"].rstrip("/")).replace("{pod}", "$(POD_NAME)")},
+        {
+            "name": "DESTINATION",
+            "value": literal(upload["destination"].rstrip("/")).replace("{pod}", "$(POD_NAME)"),
+        },
         {"name": "RESTARTS", "value": str(restarts)},
-        {"name": "SILENCE", "value": "900" if restarts else "60"},  # the kubelet waits up to 300 s to restart
+        {
+            "name": "SILENCE",
+            "value": "900" if restarts else "60",
+        },  # the kubelet waits up to 300 s to restart
         {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"},
     ]
     if not upload["access_key"]:  # else they are in the Secret
-        env += [{"name": name, "value": literal(upload[key])} for key, name in AWS_VARIABLES.items() if upload[key]]
+        env += [
+            {"name": name, "value": literal(upload[key])}
+            for key, name in AWS_VARIABLES.items()
+            if upload[key]
+        ]
     secret = [{"secretRef": {"name": upload["secret"]}}] if upload["secret"] else []
     uploader = {"name": "uploader", "command": ["sh", "-c", literal(_UPLOAD)], "env": env, **common}
     spec["containers"].append({**uploader, **({"envFrom": secret} if secret else {})})

@@ -70,7 +70,11 @@ class Catalog:
         numbers = {save["number"] for save in wanted}
         # A rejected save stays until a later one is made: the fault may have been in the code.
         newest_number = max(numbers, default=0)
-        self.saves = [save for save in self.saves if save["number"] in numbers or save["number"] > newest_number]
+        self.saves = [
+            save
+            for save in self.saves
+            if save["number"] in numbers or save["number"] > newest_number
+        ]
 
     def safe_copy(self, now: float) -> SafeCopy | None:
         for save in self.candidates:

@@ -48,7 +48,9 @@ def note_safety(folders: Folders, save: Save) -> None:
     save["safe"] = not at_risk
 
 
-async def _copy_part(folders: Folders, save: Save, position: int, candidates: list[str]) -> list[Finding]:
+async def _copy_part(
+    folders: Folders, save: Save, position: int, candidates: list[str]
+) -> list[Finding]:
     part_id, holders = save["parts"][position], save["holders"][position]
     problems = []
     for host in candidates:
@@ -92,7 +94,9 @@ def _unsafe(folders: Folders, save: Save, problems: list[Finding]) -> Finding:
     head = f"The newest save in {folders.catalog.folder} would be lost with {some(hosts)}."
     host = next(iter(hosts), None)
     if problems:
-        return Finding("checkpoint_unsafe", f"{head} {problems[0].message}", problems[0].fix, "warning", host)
+        return Finding(
+            "checkpoint_unsafe", f"{head} {problems[0].message}", problems[0].fix, "warning", host
+        )
     message = f"{head} The run has no other host or spare to keep a copy."
     fix = "Add a spare, unless the folder is on shared storage."
     return Finding("checkpoint_unsafe", message, fix, "warning", host)

@@ -40,7 +40,9 @@ class Folders:
     async def call_each(
         self, hosts: Iterable[str], request: str, **arguments: object
     ) -> tuple[dict[str, Any], list[Finding]]:
-        answers, problems = await self.nodes.each(hosts, lambda host: self.call(host, request, **arguments))
+        answers, problems = await self.nodes.each(
+            hosts, lambda host: self.call(host, request, **arguments)
+        )
         self.forget(problems)
         return answers, problems
 
@@ -59,7 +61,12 @@ class Folders:
                 self.opened.pop(problem.host, None)
 
     async def look(
-        self, hosts: Sequence[str], attempt_id: str, logged_step_at: float | None, *, cut: bool = False
+        self,
+        hosts: Sequence[str],
+        attempt_id: str,
+        logged_step_at: float | None,
+        *,
+        cut: bool = False,
     ) -> dict[str, Look]:
         """The looks of those that answer, with their ages counted from one moment."""
         at_files = self.one_for_each_disk(hosts)
@@ -96,7 +103,9 @@ class Folders:
     async def _add_other_writers(self, host: str, looks: dict[str, Look], attempt_id: str) -> None:
         """`host` sees the files of a shared folder, but not the other hosts' ranks that write them."""
         look = looks[host]
-        others = [each for each in looks if each != host and self.disk_of(each) == self.disk_of(host)]
+        others = [
+            each for each in looks if each != host and self.disk_of(each) == self.disk_of(host)
+        ]
         ages = [looks[each]["alive_ago"] for each in (host, *others)]
         look["alive_ago"] = max((age for age in ages if age is not None), default=None)
         if look["unfinished"]:

@@ -24,7 +24,9 @@ class CheckpointGuard:
         """Returns the save that all of `hosts` now have. Raises Unready."""
         return await self._recovery.before_launch(hosts)
 
-    async def while_training(self, attempt: Attempt, logged_step_at: Callable[[], float | None]) -> None:
+    async def while_training(
+        self, attempt: Attempt, logged_step_at: Callable[[], float | None]
+    ) -> None:
         """Runs until it is cancelled."""
         await self._recovery.recall_saves(attempt.hosts)
         await self._snapshots.follow(attempt, logged_step_at)
@@ -33,7 +35,9 @@ class CheckpointGuard:
         """Keeps for good the save that an attempt was given and did not use. Returns where."""
         return await self._recovery.copy_aside(attempt)
 
-    async def after_attempt(self, attempt: Attempt, hosts: list[str], logged_step_at: float | None) -> None:
+    async def after_attempt(
+        self, attempt: Attempt, hosts: list[str], logged_step_at: float | None
+    ) -> None:
         """`hosts` are those on which the attempt's ranks are known to be gone."""
         if self._catalog.concluded < attempt.number:
             await self._recovery.recall_saves(hosts)

@@ -71,7 +71,9 @@ class Learner:
             return False
         if _is_written_anew(earlier, lesser):
             return True
-        if judging.has_a_known_shape(judging.combined([earlier.shape, lesser.shape]), self._catalog.shapes):
+        if judging.has_a_known_shape(
+            judging.combined([earlier.shape, lesser.shape]), self._catalog.shapes
+        ):
             self._last_lesser = None
         return False
 

@@ -37,7 +37,9 @@ def without(wanted: dict[str, Wanted], paths: Collection[str]) -> dict[str, Want
     """Less these paths, and all that is below them."""
     unwanted = set(paths)
     return {
-        path: each for path, each in wanted.items() if path not in unwanted and unwanted.isdisjoint(parents_of(path))
+        path: each
+        for path, each in wanted.items()
+        if path not in unwanted and unwanted.isdisjoint(parents_of(path))
     }
 
 

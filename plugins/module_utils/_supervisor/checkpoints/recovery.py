@@ -45,7 +45,9 @@ class Recovery:
         await self.recall_saves(self._folders.nodes.settings["routes"])
         await self._conclude_last_attempt(hosts)
         save = await self._newest_within_reach()
-        self._catalog.concluded = self._journal.next_number - 1  # from here on, its files may be moved
+        self._catalog.concluded = (
+            self._journal.next_number - 1
+        )  # from here on, its files may be moved
         if save is None:
             save = await self._take_as_found(hosts)
             self._note_inheritance(hosts, save)
@@ -59,14 +61,18 @@ class Recovery:
         """For a journal that is new, or was made anew."""
         if not self._catalog.saves:
             await self._open_others(hosts)
-            self._catalog.learn(save for each in self._folders.opened.values() for save in each["saves"])
+            self._catalog.learn(
+                save for each in self._folders.opened.values() for save in each["saves"]
+            )
 
     def after_failure(self, attempt: Attempt) -> None:
         """Falls back to an earlier save if the script could not load the one that it was given."""
         save = self._catalog.numbered(attempt.snapshot)
         if save is None or not self._could_not_load(attempt, save):
             return
-        earlier = [each for each in self._catalog.candidates if each["generation"] < save["generation"]]
+        earlier = [
+            each for each in self._catalog.candidates if each["generation"] < save["generation"]
+        ]
         # Only a save that may well be torn is given up for nothing at all.
         if not earlier or (is_empty(earlier[0]) and save["confirmed"]):
             return
@@ -87,7 +93,9 @@ class Recovery:
         endpoints = await self._folders.endpoints([*attempt.hosts[:1], *holders_of(save)])
         by_part = {part: list(endpoints.values()) for part in save["parts"]}
         try:
-            place = await self._folders.call(attempt.hosts[0], "copy_aside", save=save, endpoints=by_part)
+            place = await self._folders.call(
+                attempt.hosts[0], "copy_aside", save=save, endpoints=by_part
+            )
         except FleetError as error:
             log.warning("%s", error)
             return None
@@ -115,7 +123,9 @@ class Recovery:
             if self._catalog.concluded >= attempt.number:
                 return
         else:
-            unjudged = [each["unjudged"] for each in self._folders.opened.values() if each["unjudged"]]
+            unjudged = [
+                each["unjudged"] for each in self._folders.opened.values() if each["unjudged"]
+            ]
             if not unjudged:
                 return
             last = max(unjudged, key=lambda each: each["started"])
@@ -128,7 +138,9 @@ class Recovery:
 
     async def _open_others(self, hosts: Sequence[str]) -> None:
         routes = self._folders.nodes.settings["routes"]
-        await self._folders.open(host for host in hosts if host in routes and host not in self._folders.opened)
+        await self._folders.open(
+            host for host in hosts if host in routes and host not in self._folders.opened
+        )
 
     async def _newest_within_reach(self) -> Save | None:
         """None if there is no save to give, and no host to wait for."""
@@ -138,7 +150,9 @@ class Recovery:
         newest = candidates[0]
         if not self._is_within_reach(newest):
             holders = [host for save in candidates for host in holders_of(save)]
-            await self._open_others([*dict.fromkeys(holders), *self._folders.nodes.settings["spares"]])
+            await self._open_others(
+                [*dict.fromkeys(holders), *self._folders.nodes.settings["spares"]]
+            )
         chosen = next(filter(self._is_within_reach, candidates), None)
         if chosen and chosen["generation"] == newest["generation"]:
             for minor in candidates[: candidates.index(chosen)]:
@@ -146,8 +160,12 @@ class Recovery:
             return chosen
         absent = [host for host in holders_of(newest) if host not in self._folders.opened]
         if absent and _would_start_over(candidates, chosen):
-            message = f"Only {some(absent)} can give {_name_of(newest)}, and the run will not start over."
-            fix = "Bring that host back. To start over, restart the run with another checkpoint_dir."
+            message = (
+                f"Only {some(absent)} can give {_name_of(newest)}, and the run will not start over."
+            )
+            fix = (
+                "Bring that host back. To start over, restart the run with another checkpoint_dir."
+            )
             raise Unready([Finding("checkpoint_unreachable", message, fix)])
         skipped = candidates[: candidates.index(chosen)] if chosen else candidates
         self._catalog.rejected += sorted({save["generation"] for save in skipped})
@@ -200,14 +218,18 @@ class Recovery:
         await self._restore(hosts, save, edits)
         return await self._take_as_found(hosts)
 
-    async def _restore(self, hosts: list[str], save: Save, edits: dict[str, Edits] | None = None) -> None:
+    async def _restore(
+        self, hosts: list[str], save: Save, edits: dict[str, Edits] | None = None
+    ) -> None:
         """In waves, as each host that has the save can serve it to more."""
         waiting = self._folders.one_for_each_disk(hosts)
         served: list[str] = []
         while waiting:
             wave_size = _FAN_OUT * (len(served) + 1)
             wave, waiting = waiting[:wave_size], waiting[wave_size:]
-            helpers = {host: served[position % len(served)] for position, host in enumerate(wave) if served}
+            helpers = {
+                host: served[position % len(served)] for position, host in enumerate(wave) if served
+            }
             restore = partial(self._restore_host, hosts, save, edits or {}, helpers)
             restored, problems = await self._folders.nodes.each(wave, restore)
             for host, each in restored.items():
@@ -219,7 +241,12 @@ class Recovery:
             served += wave
 
     async def _restore_host(
-        self, hosts: list[str], save: Save, edits: dict[str, Edits], helpers: dict[str, str], host: str
+        self,
+        hosts: list[str],
+        save: Save,
+        edits: dict[str, Edits],
+        helpers: dict[str, str],
+        host: str,
     ) -> Restored:
         disk = self._folders.disk_of(host)
         own_parts = []
@@ -230,14 +257,18 @@ class Recovery:
                 own_parts.append(position)
             sources = [helpers[host]] if host in helpers else []
             sources += self._sources_of(part_id)
-            endpoints[part_id] = [self._folders.opened[each]["endpoint"] for each in sources if each != host]
+            endpoints[part_id] = [
+                self._folders.opened[each]["endpoint"] for each in sources if each != host
+            ]
         restored: Restored = await self._folders.call(
             host,
             "restore",
             save=save,
             own_parts=own_parts,
             endpoints=endpoints,
-            leave_out=[path for each in edits.values() for path in (*each["removed"], *each["written"])],
+            leave_out=[
+                path for each in edits.values() for path in (*each["removed"], *each["written"])
+            ],
             leave_alone=edits[host]["written"] if host in edits else [],
         )
         return restored

@@ -84,7 +84,9 @@ class Snapshots:
             pause = _LOOK_EVERY if is_settled else _LOOK_AGAIN
             await asyncio.sleep(max(pause, _IDLE_SHARE * slowest, _SECONDS_PER_HOST * len(hosts)))
 
-    async def conclude(self, attempt: Attempt, attempt_id: str, hosts: list[str], logged_step_at: float | None) -> bool:
+    async def conclude(
+        self, attempt: Attempt, attempt_id: str, hosts: list[str], logged_step_at: float | None
+    ) -> bool:
         """Keeps what the ended attempt left on `hosts`, if that is a whole save.
 
         Returns False if that cannot be told without the attempt's other hosts.
@@ -135,7 +137,9 @@ class Snapshots:
         if newest and (is_new or (is_overdue and not newest["safe"])):
             await self.copy_newest(hosts)
 
-    async def _take_if_settled(self, attempt: Attempt, looks: Looks, look: Callable[[], Awaitable[Looks]]) -> bool:
+    async def _take_if_settled(
+        self, attempt: Attempt, looks: Looks, look: Callable[[], Awaitable[Looks]]
+    ) -> bool:
         """Returns whether the folders hold nothing that a snapshot is still to take."""
         verdict = self._learner.verdict_while_running(list(looks.values()))
         if not any(each["changed"] for each in looks.values()):
@@ -160,7 +164,9 @@ class Snapshots:
                 return False
         return True
 
-    async def _take_if_whole(self, attempt: Attempt, looks: Looks, look: Callable[[], Awaitable[Looks]]) -> bool:
+    async def _take_if_whole(
+        self, attempt: Attempt, looks: Looks, look: Callable[[], Awaitable[Looks]]
+    ) -> bool:
         seen = list(looks.values())
         self._learner.note_steps(seen)
         if _are_empty(looks):
@@ -183,7 +189,9 @@ class Snapshots:
         catalog, seen = self._catalog, list(looks.values())
         verdict = judging.after_the_end(seen, catalog.shapes)
         absent = [host for host in attempt.hosts if host not in looks]
-        may_be_cut_short = attempt.cause in _FAILED_WRITES or any(map(self._folders.is_shared, absent))
+        may_be_cut_short = attempt.cause in _FAILED_WRITES or any(
+            map(self._folders.is_shared, absent)
+        )
         if verdict is Verdict.LIKELY and may_be_cut_short:
             return Verdict.WRITING
         if verdict is not Verdict.WRITING or any(each["unfinished"] for each in seen):
@@ -191,9 +199,13 @@ class Snapshots:
         if not catalog.has_seen_steps and not catalog.shapes:
             # No save was ever seen to settle. To let the script try is better than to start over.
             return Verdict.LIKELY
-        has_lost_count = catalog.has_seen_steps and all(each["stepped_ago"] is None for each in seen)
+        has_lost_count = catalog.has_seen_steps and all(
+            each["stepped_ago"] is None for each in seen
+        )
         if has_lost_count and judging.has_a_known_shape(judging.shape_of(seen), catalog.shapes):
-            self._report(_in_doubt(catalog.folder, next(host for host in looks if looks[host]["shape"])))
+            self._report(
+                _in_doubt(catalog.folder, next(host for host in looks if looks[host]["shape"]))
+            )
         return verdict
 
     async def _take(
@@ -202,7 +214,9 @@ class Snapshots:
         """False if the script wrote meanwhile. The second look shows that no host went ahead."""
         label = self._label(attempt, list(looks.values()), verdict)
         writers = self._folders.one_for_each_disk(looks)
-        captured, problems = await self._capture({host: looks[host]["version"] for host in writers}, written=True)
+        captured, problems = await self._capture(
+            {host: looks[host]["version"] for host in writers}, written=True
+        )
         for problem in problems:
             if problem.code != "node_lost":
                 self._report_no_snapshot(problem)
@@ -275,7 +289,9 @@ class Snapshots:
         )
         return save
 
-    def _share_of(self, node_rank: int, hosts: Sequence[str], parts: dict[str, str]) -> tuple[str, list[str]]:
+    def _share_of(
+        self, node_rank: int, hosts: Sequence[str], parts: dict[str, str]
+    ) -> tuple[str, list[str]]:
         """A node rank's part, and who has it. A lost host's stays what it was, if there is a copy."""
         host, newest = hosts[node_rank], self._catalog.newest
         if host in parts:
@@ -293,7 +309,9 @@ class Snapshots:
             newest["confirmed"] = True
             self._learner.note_confirmed(list(looks.values()))
             writers = self._folders.one_for_each_disk(looks)
-            await self._folders.call_each(writers, "commit", saves=self._catalog.saves, captured=False, confirmed=True)
+            await self._folders.call_each(
+                writers, "commit", saves=self._catalog.saves, captured=False, confirmed=True
+            )
 
     def _report_no_snapshot(self, problem: Finding) -> None:
         message = f"No snapshot could be taken. {problem.message}"

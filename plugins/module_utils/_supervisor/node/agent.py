@@ -115,7 +115,9 @@ class Agent:
             raise FleetError("host_in_use", message, "Stop the run.")
         return code.install(self._files.run, digest, base64.b64decode(archive))
 
-    def launch(self, attempt_id: str, command: list[str], env: dict[str, str], job: Job, note: RunNote) -> str:
+    def launch(
+        self, attempt_id: str, command: list[str], env: dict[str, str], job: Job, note: RunNote
+    ) -> str:
         """Returns the path of the attempt's log."""
         if self._files.latest().get("id") != attempt_id:
             self._take_claim()
@@ -137,7 +139,9 @@ class Agent:
 
     def checkpoints(self, session: Session, request: str, arguments: dict[str, object]) -> object:
         if not self._checkpoints or self._checkpoints.session != session:
-            self._checkpoints = CheckpointService(self._files, self._run_id, session, self._caller.pulse)
+            self._checkpoints = CheckpointService(
+                self._files, self._run_id, session, self._caller.pulse
+            )
         return getattr(self._checkpoints, request)(**arguments)
 
     def ask_to_stop(self, attempt_id: str, signal_name: str, grace: float) -> None:
@@ -155,12 +159,16 @@ class Agent:
         deadline = time.monotonic() + patience
         while True:  # a keeper that is just starting may yet start torchrun
             keeper = keeper_of(attempt_id)
-            left = processes.kill_all(attempt_id, spare=keeper, patience=deadline - time.monotonic())
+            left = processes.kill_all(
+                attempt_id, spare=keeper, patience=deadline - time.monotonic()
+            )
             if not left and self._await_keepers_end(attempt_id, 0.5):
                 return
             if time.monotonic() > deadline:
                 message = f"Processes of the run outlived SIGKILL for {patience:.0f} s{f': {left}' if left else ''}."
-                raise FleetError("rank_unkillable", f"{message} They still hold their GPUs.", "Reboot the node.")
+                raise FleetError(
+                    "rank_unkillable", f"{message} They still hold their GPUs.", "Reboot the node."
+                )
 
     def hold(self, across_restart: bool) -> str:
         """Keeps the placeholder pod alive, and returns the folder that it watches."""
@@ -189,7 +197,9 @@ class Agent:
         return attempt_id is not None and attempt_id.startswith(self._run_id)
 
     def _located(self, job: Job) -> Job:
-        chdir = places.working_folder(self._files.run, job["chdir"], has_code=job["code"] is not None)
+        chdir = places.working_folder(
+            self._files.run, job["chdir"], has_code=job["code"] is not None
+        )
         return {**job, "chdir": chdir}
 
     def _last_success(self) -> str | None:
@@ -202,7 +212,9 @@ class Agent:
         if not self._claim or not os.path.exists(self._claim.name):
             self._claim = self._files.claim(self._run_id, self._owner)
 
-    def _launch_of(self, attempt_id: str, command: list[str], env: dict[str, str], job: Job, note: RunNote) -> Launch:
+    def _launch_of(
+        self, attempt_id: str, command: list[str], env: dict[str, str], job: Job, note: RunNote
+    ) -> Launch:
         pins = local_pins(note["datasets"])
         env = {name: pinned(value, pins) for name, value in env.items()}
         command = [pinned(word, pins) for word in command]

@@ -50,7 +50,9 @@ def install(run: str, digest: str, archive: bytes) -> str | None:
             file = packed.extractfile(member) if member.isfile() else None
             contents[member.name] = (member, file.read() if file else member.linkname.encode())
 
-    _record(run, Shipment(digest="", files=earlier))  # if this is cut short, the folder is at no version
+    _record(
+        run, Shipment(digest="", files=earlier)
+    )  # if this is cut short, the folder is at no version
     for path in earlier.keys() - contents.keys():
         _remove_unless_changed(folder, path, earlier[path])
     aside = folder.with_name(f".{run}.aside") / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
@@ -128,7 +130,7 @@ def _record_path(run: str) -> Path:
 
 def _last_shipment(run: str) -> Shipment:
     with suppress(FleetError):
-        if stored := state.load(_record_path(run), FORMAT):
+        if stored := state.load(_record_path(run), FORMAT, dict):
             return Shipment(digest=stored["digest"], files=stored["files"])
     return Shipment(digest="", files={})
 

@@ -35,7 +35,7 @@ class NodeFiles:
         return self.folder / f"{attempt_id}.log"
 
     def latest(self) -> NodeRecord:
-        return cast(NodeRecord, state.load(self.attempt, FORMAT) or {})
+        return cast(NodeRecord, state.load(self.attempt, FORMAT, dict) or {})
 
     def record(self, attempt: NodeRecord) -> None:
         self.make_folder()
@@ -51,7 +51,7 @@ class NodeFiles:
 
     def fingerprints(self) -> list[Fingerprint]:
         """Of the secrets that the run's logs may hold."""
-        stored = state.load(self.masks, FORMAT) or {}
+        stored = state.load(self.masks, FORMAT, dict) or {}
         return list(stored.get("fingerprints", []))
 
     def add_fingerprints(self, fingerprints: list[Fingerprint]) -> None:
@@ -69,7 +69,9 @@ class NodeFiles:
     def other_runs(self) -> list[str]:
         """Those that are training on this node."""
         locks = self.folder.parent.glob("*/lock")
-        return sorted(lock.parent.name for lock in locks if lock != self.lock and state.is_locked(lock))
+        return sorted(
+            lock.parent.name for lock in locks if lock != self.lock and state.is_locked(lock)
+        )
 
     def claim(self, run_id: str, owner: str = "") -> IO[str]:
         """Keeps another orchestrator away, also between attempts, until the file is closed.
@@ -87,7 +89,9 @@ class NodeFiles:
                     is_doubled = True
             if is_doubled:
                 message = f"A run named {self.run} is already here, started from another orchestrator or account."
-                raise FleetError("run_doubled", message, "Manage it from there, or give this run another name.")
+                raise FleetError(
+                    "run_doubled", message, "Manage it from there, or give this run another name."
+                )
             file = open(self.folder / f"{ours}{os.getpid()}", "w")  # noqa: SIM115
             fcntl.flock(file, fcntl.LOCK_EX)
             return file

@@ -172,7 +172,9 @@ def _watch(memory: SharedMemory, files: _AttemptFiles, ended: threading.Event) -
 def _run(launch: Launch, warm: subprocess.Popen[bytes] | None) -> int:
     env = {**os.environ, **launch["env"]}
     try:
-        torchrun = warm or subprocess.Popen(launch["command"], env=env, cwd=launch["chdir"], stdin=subprocess.DEVNULL)
+        torchrun = warm or subprocess.Popen(
+            launch["command"], env=env, cwd=launch["chdir"], stdin=subprocess.DEVNULL
+        )
     except (OSError, ValueError) as error:
         os.write(2, f"{type(error).__name__}: {error}\n".encode())
         return 127

@@ -12,7 +12,9 @@ from ..._training_log.crash_log import CrashLog
 from ..masking import masked
 
 _BLOCK = 1 << 20
-_MOST_AT_ONCE = 8 << 20  # a log that grows faster than it can be read must not make its node look silent
+_MOST_AT_ONCE = (
+    8 << 20
+)  # a log that grows faster than it can be read must not make its node look silent
 _TRAINKIT_WARNING = "WARNING trainkit: "
 _CLOSING = re.compile(r"Sending process (\d+) closing signal")
 _GAVE_UP = re.compile(r"failed \(exitcode: (-?\d+)\) local_rank: (\d+)")
@@ -26,7 +28,9 @@ class LogFollower:
         self.size = 0
         self.last_line = ""
         self.warning: str | None = None
-        self.closing: set[int] = set()  # ranks that torchrun has asked to end, as another one failed
+        self.closing: set[int] = (
+            set()
+        )  # ranks that torchrun has asked to end, as another one failed
         self.torchrun_gave_up = False
         self._torchrun_was_signalled = self._last_line_is_final = False
         self._offset = 0
@@ -54,7 +58,9 @@ class LogFollower:
             return
         if self.size == self._offset:
             return
-        self._offset = max(self._offset if self._offset < self.size else 0, self.size - _MOST_AT_ONCE)
+        self._offset = max(
+            self._offset if self._offset < self.size else 0, self.size - _MOST_AT_ONCE
+        )
         with open(self.path, "rb") as file:
             while self._offset < self.size:
                 file.seek(self._offset)
@@ -78,6 +84,8 @@ class LogFollower:
         elif (closing := _CLOSING.search(line)) and not self._torchrun_was_signalled:
             self.closing.add(int(closing[1]))
         elif gave_up := _GAVE_UP.search(line):
-            self.torchrun_gave_up = self._last_line_is_final = True  # what follows is torchrun's own traceback
+            self.torchrun_gave_up = self._last_line_is_final = (
+                True  # what follows is torchrun's own traceback
+            )
             said = f" after: {self.last_line}" if self.last_line else "."
             self.last_line = f"Local rank {gave_up[2]} exited with {gave_up[1]}{said}"[:400]

@@ -8,7 +8,12 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-_FOLDERS = ("usr/lib", "usr/local/lib", "run", "etc")  # a later one's file hides an earlier one's of that name
+_FOLDERS = (
+    "usr/lib",
+    "usr/local/lib",
+    "run",
+    "etc",
+)  # a later one's file hides an earlier one's of that name
 _LAST_SYSTEM_UID = 999
 
 
@@ -45,7 +50,9 @@ def _settings(root: Path) -> dict[str, str]:
     settings: dict[str, str] = {}
     for path in [*main, *(drop_ins[name] for name in sorted(drop_ins))]:
         with suppress(OSError):
-            for name, value in re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=(.*)$", path.read_text(errors="replace")):
+            for name, value in re.findall(
+                r"(?m)^[ \t]*(\w+)[ \t]*=(.*)$", path.read_text(errors="replace")
+            ):
                 adds = name.endswith("Users") and value.strip()
                 settings[name] = f"{settings.get(name, '')} {value}" if adds else value
     return settings

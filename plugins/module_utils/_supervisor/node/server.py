@@ -34,7 +34,9 @@ class Connection:
     def pulse(self) -> None:
         """Long work calls this as it goes, and is ended here when nobody waits for it."""
         if self.is_wanted():
-            raise FleetError("interrupted", "The supervisor asked for something else.", "Try again.")
+            raise FleetError(
+                "interrupted", "The supervisor asked for something else.", "Try again."
+            )
         if time.monotonic() - self._pulsed_at > _PULSE_EVERY:
             self._pulsed_at = time.monotonic()
             self.say(BUSY)
@@ -60,7 +62,9 @@ def serve(bundle: str) -> int:
             os._exit(0)
         if not os.path.exists(bundle):  # it was deleted, and a new connection brings it again
             os._exit(0)
-        agent = agent or Agent(request["run"], request["run_id"], request["owner"], bundle, connection)
+        agent = agent or Agent(
+            request["run"], request["run_id"], request["owner"], bundle, connection
+        )
         try:
             reply = {"result": getattr(agent, request["call"])(**request["arguments"])}
         except FleetError as error:

@@ -26,7 +26,10 @@ class SharedMemory:
         now = time.monotonic()
         self._first_seen = {file: self._first_seen.get(file, now) for file in self._files()}
         self._ours &= set(self._first_seen)
-        if new := {file for file, seen in self._first_seen.items() if now - seen < _WATCHED_FOR} - self._ours:
+        if (
+            new := {file for file, seen in self._first_seen.items() if now - seen < _WATCHED_FOR}
+            - self._ours
+        ):
             used = self._used_by(processes.members(self._attempt_id))
             self._ours |= {file for file in new if file[0] in used}
 
@@ -39,7 +42,9 @@ class SharedMemory:
 
     def _files(self) -> set[File]:
         with suppress(OSError):
-            return {(each.name, each.inode()) for each in os.scandir(self._folder) if each.is_file()}
+            return {
+                (each.name, each.inode()) for each in os.scandir(self._folder) if each.is_file()
+            }
         return set()
 
     def _used_by(self, pids: Iterable[int]) -> set[str]:

@@ -49,12 +49,19 @@ def warm_up(job: Job) -> subprocess.Popen[bytes] | None:
             command = [*shlex.split(found[1] or found[2]), "-c", _PROGRAM, os.path.abspath(script)]
             env, nowhere = {**os.environ, **job["env"]}, subprocess.DEVNULL
             return subprocess.Popen(
-                command, env=env, cwd=job["chdir"], stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere
+                command,
+                env=env,
+                cwd=job["chdir"],
+                stdin=subprocess.PIPE,
+                stdout=nowhere,
+                stderr=nowhere,
             )
     return None
 
 
-def set_off(torchrun: subprocess.Popen[bytes], command: list[str], env: dict[str, str], log: str) -> bool:
+def set_off(
+    torchrun: subprocess.Popen[bytes], command: list[str], env: dict[str, str], log: str
+) -> bool:
     """False if it has died meanwhile."""
     assert torchrun.stdin
     flags = dict(word.split("=", 1) for word in command[1:7])

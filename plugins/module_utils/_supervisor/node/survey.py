@@ -31,11 +31,15 @@ def before_code_arrives(job: Job, code_folder: Path) -> Job:
 def require_launchable(job: Job) -> None:
     program = (job["wrapper"] or [job["torchrun"]])[0]
     if job["chdir"] and not os.path.isdir(job["chdir"]):
-        raise FleetError("chdir_missing", f"There is no folder {job['chdir']}.", "Create it, or correct chdir.")
+        raise FleetError(
+            "chdir_missing", f"There is no folder {job['chdir']}.", "Create it, or correct chdir."
+        )
     located = os.path.join(job["chdir"] or "", program) if "/" in program else program
     if not shutil.which(located, path=job["env"].get("PATH")):
         fix = "Install it there, or give its full path. For PyTorch in a container, set wrapper."
-        raise FleetError("torchrun_missing", f"{program} is not on the PATH of an SSH command.", fix)
+        raise FleetError(
+            "torchrun_missing", f"{program} is not on the PATH of an SSH command.", fix
+        )
 
 
 def of_gpus(health_options: Json, our_pids: Collection[int]) -> Json:
@@ -45,7 +49,11 @@ def of_gpus(health_options: Json, our_pids: Collection[int]) -> Json:
     return {
         "gpus": len(gpus),
         "gpu_users": sorted({f"{each['name']} (pid {each['pid']})" for each in users}),
-        "faults": {each["code"]: each["message"] for each in health["findings"] if each["severity"] == "error"},
+        "faults": {
+            each["code"]: each["message"]
+            for each in health["findings"]
+            if each["severity"] == "error"
+        },
     }
 
 

@@ -32,14 +32,22 @@ class Buddy:
         self._protected = (ranks.me - self.distance) % ranks.count
         self._store: Any = None
 
-    def exchange(self, key: Key, topic: str, snapshot: Snapshot | None, checksums: list[int]) -> bytes | None:
+    def exchange(
+        self, key: Key, topic: str, snapshot: Snapshot | None, checksums: list[int]
+    ) -> bytes | None:
         """Gives this rank's patch to its holder, and returns the patch that this rank is to hold.
 
         A rank without a snapshot still answers.
         """
         if self._store is None:
-            self._store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=_PATIENCE)
-        mine = [[*entry[:2], checksum] for entry, checksum in zip(snapshot.layout, checksums)] if snapshot else []
+            self._store = dist.TCPStore(
+                os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=_PATIENCE
+            )
+        mine = (
+            [[*entry[:2], checksum] for entry, checksum in zip(snapshot.layout, checksums)]
+            if snapshot
+            else []
+        )
         self._store.set(f"{topic}/sums/{self._me}", zlib.compress(json.dumps(mine).encode()))
         holders = json.loads(zlib.decompress(self._take(f"{topic}/sums/{self._holder}")))
         own_patch = _patch(key, self._me, snapshot, mine, holders) if snapshot else b"-"

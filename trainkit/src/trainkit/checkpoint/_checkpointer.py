@@ -62,7 +62,9 @@ class Checkpointer:
         stop_signal: signal.Signals | None = signal.SIGTERM,
     ) -> None:
         if min(every, keep, s3_every) < 1 or not (0 <= max_overhead <= 1 and 0 <= max_memory <= 1):
-            raise ValueError("every, keep and s3_every must be 1 or more, and max_overhead and max_memory 0 to 1")
+            raise ValueError(
+                "every, keep and s3_every must be 1 or more, and max_overhead and max_memory 0 to 1"
+            )
         self.restored_from: str | None = None  # memory, disk, s3 or another rank
         self._state, self._every, self._keep, self._s3_every = state, every, keep, s3_every
         self._max_overhead = max_overhead
@@ -83,7 +85,12 @@ class Checkpointer:
         self._on_disk: list[Key] = []  # known to be whole
         self._writing: tuple[Order, Future[Outcome]] | None = None
         self._pruning: Future[None] | None = None
-        self._last_step, self._last_step_at, self._next_copy_at, self._write_seconds = 0, 0.0, 0.0, 0.0
+        self._last_step, self._last_step_at, self._next_copy_at, self._write_seconds = (
+            0,
+            0.0,
+            0.0,
+            0.0,
+        )
         self._asked_to_stop = False
         self._stop_signal = self._catch(stop_signal)
 
@@ -114,7 +121,9 @@ class Checkpointer:
         On the ranks that were not at fault, the CheckpointError is an AnotherRankFailed.
         """
         if step <= self._last_step:
-            raise ValueError(f"Step {step} follows step {self._last_step}: count across epochs, from restore() + 1")
+            raise ValueError(
+                f"Step {step} follows step {self._last_step}: count across epochs, from restore() + 1"
+            )
         self._survey_once()
         now = time.monotonic()
         until_disk = -step % self._every * (now - self._last_step_at)
@@ -122,7 +131,11 @@ class Checkpointer:
         to_s3 = bool(self._tiers.bucket) and step % self._s3_every == 0
         durable = to_s3 or step % self._every == 0
         # A copy that is still being checked when the disk's turn comes would hold up training.
-        too_soon = not self._tiers.memory.is_on or now < self._next_copy_at or until_disk < self._write_seconds
+        too_soon = (
+            not self._tiers.memory.is_on
+            or now < self._next_copy_at
+            or until_disk < self._write_seconds
+        )
         vote = self._finish_writing() if durable else self._vote(too_soon=too_soon)
         if vote.stop:
             self.save(step)
@@ -265,7 +278,14 @@ class Checkpointer:
         busy = bool(self._writing and not self._writing[1].done())
         outcome = self._writing[1].result() if self._writing and not busy else Outcome()
         uploads = self._uploads
-        mine = _Vote(self._asked_to_stop, busy, too_soon, outcome != Outcome(), uploads.is_busy, uploads.has_failed)
+        mine = _Vote(
+            self._asked_to_stop,
+            busy,
+            too_soon,
+            outcome != Outcome(),
+            uploads.is_busy,
+            uploads.has_failed,
+        )
         vote = _Vote(*self._ranks.any(list(mine)))
         if not vote.uploading:
             uploads.settle(failed=vote.upload_failed)
@@ -278,7 +298,9 @@ class Checkpointer:
         return vote
 
     def _confirm(self, key: Key) -> None:
-        whole = self._on_disk = [*(each for each in self._on_disk if each[:2] != key[:2]), key][-self._keep :]
+        whole = self._on_disk = [*(each for each in self._on_disk if each[:2] != key[:2]), key][
+            -self._keep :
+        ]
         self._uploads.offer(key)
 
         def prune() -> None:

@@ -63,9 +63,15 @@ class Memory:
             self._locks[slot] = PageLock(self._buffers[slot], gpus[0])
         return Snapshot(live, layout, self._buffers[slot], slot)
 
-    def commit(self, snapshot: Snapshot, record: Record, skeleton: bytes, checksums: list[int]) -> None:
+    def commit(
+        self, snapshot: Snapshot, record: Record, skeleton: bytes, checksums: list[int]
+    ) -> None:
         if slot := snapshot.slot:
-            checks = {"layout": snapshot.layout, "crc32": checksums, "skeleton_crc32": zlib.crc32(skeleton)}
+            checks = {
+                "layout": snapshot.layout,
+                "crc32": checksums,
+                "skeleton_crc32": zlib.crc32(skeleton),
+            }
             Path(f"{slot}.skeleton").write_bytes(skeleton)
             Path(f"{slot}.partial").write_bytes(record._replace(checks=checks).packed())
             os.replace(f"{slot}.partial", f"{slot}.json")
@@ -135,7 +141,9 @@ class Memory:
         slot = self._slots[-1]
         try:
             if 2 * size > self._budget:
-                raise OSError(f"two copies need {2 * size >> 20} MiB, and max_memory allows {int(self._budget) >> 20}")
+                raise OSError(
+                    f"two copies need {2 * size >> 20} MiB, and max_memory allows {int(self._budget) >> 20}"
+                )
             Path(f"{slot}.json").unlink(missing_ok=True)
             if len(self._buffers.get(slot, b"")) < size or not slot.exists():
                 self._release(slot)
@@ -206,9 +214,16 @@ def _views(buffer: mmap.mmap, layout: Layout) -> list[Any]:
     views = []
     for name, shape, offset, size in layout:
         dtype, content = getattr(torch, name), memoryview(buffer)[offset : offset + size]
-        views.append((torch.frombuffer(content, dtype=dtype) if size else torch.empty(0, dtype=dtype)).view(shape))
+        views.append(
+            (torch.frombuffer(content, dtype=dtype) if size else torch.empty(0, dtype=dtype)).view(
+                shape
+            )
+        )
     return views
 
 
 def _checksums(buffer: mmap.mmap, layout: Layout) -> list[int]:
-    return [zlib.crc32(memoryview(buffer)[offset : offset + size]) for _type, _shape, offset, size in layout]
+    return [
+        zlib.crc32(memoryview(buffer)[offset : offset + size])
+        for _type, _shape, offset, size in layout
+    ]

@@ -20,9 +20,15 @@ class PageLock:
 
     def __init__(self, buffer: mmap.mmap, device: Any) -> None:
         with torch.cuda.device(device):
-            if error := int(torch.cuda.cudart().cudaHostRegister(_address(buffer), len(buffer), _PORTABLE)):
-                warn(f"Copies from the GPU are slower, as their memory cannot be page-locked (CUDA error {error})")
-                with suppress(RuntimeError):  # the next kernel takes the blame, and it must not be the training's
+            if error := int(
+                torch.cuda.cudart().cudaHostRegister(_address(buffer), len(buffer), _PORTABLE)
+            ):
+                warn(
+                    f"Copies from the GPU are slower, as their memory cannot be page-locked (CUDA error {error})"
+                )
+                with suppress(
+                    RuntimeError
+                ):  # the next kernel takes the blame, and it must not be the training's
                     torch.ones(1, device=device)
             else:
                 weakref.finalize(self, _unlock, buffer, device, os.getpid()).atexit = False

@@ -43,7 +43,9 @@ class Key(NamedTuple):
 class Record(NamedTuple):
     key: Key
     ranks: int
-    launch: str | None  # the same for all attempts since a supervised run was last started by request
+    launch: (
+        str | None
+    )  # the same for all attempts since a supervised run was last started by request
     checks: dict[str, Any]
     run: str | None = None  # None in the records of trainkit 0.1
     buddy_distance: int | None = None  # the patch beside it is that of the rank so far before
@@ -119,7 +121,11 @@ def obsolete(folders: Iterable[str], whole: Iterable[Key], keep: int) -> list[st
     places = {name: branch_and_step(name) for name in folders if is_checkpoint(name)}
     if len(kept) < keep:
         return []
-    return [name for name, at in places.items() if at < kept[-1] and at[1] <= kept[-1][1] and at not in kept]
+    return [
+        name
+        for name, at in places.items()
+        if at < kept[-1] and at[1] <= kept[-1][1] and at not in kept
+    ]
 
 
 def warn(message: str) -> None:

@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import IO, Any
 
 from trainkit.checkpoint._disk import verified
-from trainkit.checkpoint._records import CheckpointError, Key, Record, file_name, is_checkpoint, obsolete, warn
+from trainkit.checkpoint._records import (
+    CheckpointError,
+    Key,
+    Record,
+    file_name,
+    is_checkpoint,
+    obsolete,
+    warn,
+)
 from trainkit.checkpoint._run import Run
 
 _PAUSES = (0, 1, 4, 15)
@@ -28,7 +36,11 @@ class Bucket:
             raise CheckpointError("Checkpoints in S3 need boto3: pip install boto3") from None
         self.url, self._prefix, self._rank = url, f"{prefix.strip('/')}/".lstrip("/"), rank
         self._run = run
-        config = Config(connect_timeout=10, read_timeout=60, retries={"mode": "standard", "total_max_attempts": 2})
+        config = Config(
+            connect_timeout=10,
+            read_timeout=60,
+            retries={"mode": "standard", "total_max_attempts": 2},
+        )
         self._client = boto3.client("s3", config=config)
 
     def upload(self, key: Key, file: IO[bytes], record: bytes) -> bool:
@@ -42,7 +54,9 @@ class Bucket:
                         return False
                     self._upload(key, file, record)
                 except Exception as error:  # boto3's and the network's errors share no base
-                    warn(f"Try {number} of {len(_PAUSES)} to upload {key.folder} to {self.url} failed: {error}")
+                    warn(
+                        f"Try {number} of {len(_PAUSES)} to upload {key.folder} to {self.url} failed: {error}"
+                    )
                 else:
                     return True
         return False
@@ -109,13 +123,19 @@ class Bucket:
         stored = self._client.head_object(Bucket=self._name, Key=name)["ContentLength"]
         if stored != os.fstat(file.fileno()).st_size:
             raise OSError(f"only {stored} bytes arrived")
-        self._client.put_object(Bucket=self._name, Key=self._object(key.folder, "json"), Body=record)
+        self._client.put_object(
+            Bucket=self._name, Key=self._object(key.folder, "json"), Body=record
+        )
 
     def _folders(self) -> list[str]:
         pages = self._client.get_paginator("list_objects_v2").paginate(
             Bucket=self._name, Prefix=self._prefix, Delimiter="/"
         )
-        names = [each["Prefix"][len(self._prefix) : -1] for page in pages for each in page.get("CommonPrefixes", [])]
+        names = [
+            each["Prefix"][len(self._prefix) : -1]
+            for page in pages
+            for each in page.get("CommonPrefixes", [])
+        ]
         return list(filter(is_checkpoint, names))
 
     def _object(self, folder: str, suffix: str) -> str:

@@ -22,9 +22,15 @@ class Stateful(Protocol):
 def capture(parts: Mapping[str, Stateful], step: int) -> Flat:
     """The tensors are the live ones. Of a sharded tensor this rank keeps its shard, and notes how it was cut."""
     flat = flatten({"step": step, "state": _state_dicts(parts), "rng": _random_state()})
-    shards = {path: _cut_of(tensor) for path, tensor in zip(flat.paths, flat.tensors) if _is_sharded(tensor)}
+    shards = {
+        path: _cut_of(tensor)
+        for path, tensor in zip(flat.paths, flat.tensors)
+        if _is_sharded(tensor)
+    }
     flat.skeleton["shards"] = shards
-    return flat._replace(tensors=[tensor.to_local() if _is_sharded(tensor) else tensor for tensor in flat.tensors])
+    return flat._replace(
+        tensors=[tensor.to_local() if _is_sharded(tensor) else tensor for tensor in flat.tensors]
+    )
 
 
 def apply(parts: Mapping[str, Stateful], saved: Any) -> None:
@@ -39,7 +45,9 @@ def apply(parts: Mapping[str, Stateful], saved: Any) -> None:
 
 def with_infinity(flat: Flat) -> set[str]:
     """Masks and the like hold it from the start."""
-    return {path for path, tensor in zip(flat.paths, flat.tensors) if _extremes(tensor).isinf().any()}
+    return {
+        path for path, tensor in zip(flat.paths, flat.tensors) if _extremes(tensor).isinf().any()
+    }
 
 
 def first_non_finite(flat: Flat, may_be_infinite: Collection[str]) -> str | None:
@@ -73,7 +81,11 @@ def _cut_of(tensor: Any) -> str:
 
 def _sharded_again(saved: Any, parts: Mapping[str, Stateful]) -> Any:
     """A fresh optimizer has no state to copy the layout from, but its moments are cut as some parameter is."""
-    live = {_cut_of(tensor): tensor for tensor in flatten(_state_dicts(parts)).tensors if _is_sharded(tensor)}
+    live = {
+        _cut_of(tensor): tensor
+        for tensor in flatten(_state_dicts(parts)).tensors
+        if _is_sharded(tensor)
+    }
     flat = flatten(saved)
     for index, path in enumerate(flat.paths):
         if cut := saved["shards"].get(path):

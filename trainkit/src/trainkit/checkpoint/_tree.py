@@ -68,8 +68,12 @@ def require_loadable(skeleton: Any) -> bytes:
         content = bytes(packed(skeleton))
         unpacked(content)
     except (pickle.PickleError, AttributeError, TypeError) as error:
-        reason = next((line for line in str(error).splitlines() if "GLOBAL" in line), str(error)).strip()[:200]
-        raise CheckpointError(f"A state_dict holds more than tensors and plain data: {reason}") from None
+        reason = next(
+            (line for line in str(error).splitlines() if "GLOBAL" in line), str(error)
+        ).strip()[:200]
+        raise CheckpointError(
+            f"A state_dict holds more than tensors and plain data: {reason}"
+        ) from None
     return content
 
 

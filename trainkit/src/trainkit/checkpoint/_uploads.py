@@ -40,7 +40,9 @@ class Uploads:
             return
         key, self._current = self._current[0], None
         if failed:
-            warn(f"{key.folder} did not reach {bucket.url}; the next checkpoint on disk will be uploaded instead")
+            warn(
+                f"{key.folder} did not reach {bucket.url}; the next checkpoint on disk will be uploaded instead"
+            )
             self.is_owed = True
         else:
             whole = self.whole = [*self.whole, key][-self._keep :]

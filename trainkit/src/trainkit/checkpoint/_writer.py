@@ -23,8 +23,14 @@ class Order(NamedTuple):
     is_on_disk: bool = False
 
 
-def write(tiers: Tiers, snapshot: Snapshot, order: Order, may_be_infinite: Collection[str]) -> Outcome:
-    key, skeleton, outcome = order.record.key, b"", Outcome(first_non_finite(snapshot.flat, may_be_infinite))
+def write(
+    tiers: Tiers, snapshot: Snapshot, order: Order, may_be_infinite: Collection[str]
+) -> Outcome:
+    key, skeleton, outcome = (
+        order.record.key,
+        b"",
+        Outcome(first_non_finite(snapshot.flat, may_be_infinite)),
+    )
     try:
         skeleton = require_loadable(snapshot.flat.skeleton)
     except CheckpointError as error:
@@ -51,7 +57,9 @@ def write(tiers: Tiers, snapshot: Snapshot, order: Order, may_be_infinite: Colle
         if sound and not order.is_on_disk:
             tiers.disk.write(order.record, filled(snapshot.flat.skeleton, snapshot.flat.tensors))
     except (OSError, RuntimeError) as error:  # torch.save buries the first under the second
-        return Outcome(problem=f"{key.folder} cannot be written to {tiers.disk.folder}: {_first_cause(error)}")
+        return Outcome(
+            problem=f"{key.folder} cannot be written to {tiers.disk.folder}: {_first_cause(error)}"
+        )
     return outcome
 
 

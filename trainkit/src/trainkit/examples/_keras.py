@@ -12,11 +12,16 @@ def small_cnn(shape: tuple[int, ...]) -> Any:
     model = tf.keras.Sequential(
         [
             layers.Rescaling(1 / 127.5, -1, input_shape=shape),
-            *(layers.Conv2D(16, 4, strides=2, activation="relu"), layers.Conv2D(32, 4, strides=2, activation="relu")),
+            *(
+                layers.Conv2D(16, 4, strides=2, activation="relu"),
+                layers.Conv2D(32, 4, strides=2, activation="relu"),
+            ),
             *(layers.MaxPool2D(), layers.Flatten(), layers.Dense(10)),
         ]
     )
-    model.compile("adam", tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True), ["accuracy"])
+    model.compile(
+        "adam", tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True), ["accuracy"]
+    )
     return model
 
 

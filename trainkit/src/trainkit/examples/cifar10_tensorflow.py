@@ -13,7 +13,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--data", default="/workspace/data/cifar-10-batches-py")
     parser.add_argument("--epochs", type=int, default=os.environ.get("EPOCHS", "10"))
     parser.add_argument("--batch-size", type=int, default=64, help="for each replica")
-    parser.add_argument("--backup", help="a folder that all workers share, from which a restarted gang resumes")
+    parser.add_argument(
+        "--backup", help="a folder that all workers share, from which a restarted gang resumes"
+    )
     return parser.parse_args()
 
 
@@ -32,8 +34,15 @@ def main() -> None:
     with strategy.scope():
         model = small_cnn((32, 32, 3))
     callbacks = [tf.keras.callbacks.BackupAndRestore(arguments.backup)] if arguments.backup else []
-    model.fit(dataset(train=True), epochs=arguments.epochs, callbacks=callbacks, verbose=2 if task.is_chief else 0)
-    _loss, accuracy = model.evaluate(dataset(train=False), verbose=0)  # a collective, so every worker takes part
+    model.fit(
+        dataset(train=True),
+        epochs=arguments.epochs,
+        callbacks=callbacks,
+        verbose=2 if task.is_chief else 0,
+    )
+    _loss, accuracy = model.evaluate(
+        dataset(train=False), verbose=0
+    )  # a collective, so every worker takes part
     if task.is_chief:
         print(f"test accuracy {accuracy:.3f} on {task.workers} workers", flush=True)
 

@@ -22,7 +22,9 @@ from trainkit.data import Loader
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder cifar-10-batches-py")
-    parser.add_argument("--output", type=Path, required=True, help="for the checkpoints, model.pt and DONE")
+    parser.add_argument(
+        "--output", type=Path, required=True, help="for the checkpoints, model.pt and DONE"
+    )
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--batch-size", type=int, default=64, help="for each rank")
     parser.add_argument("--learning-rate", type=float, default=0.002)
@@ -79,10 +81,16 @@ def main() -> None:
         s3_every=arguments.s3_every,
     )
     resumed = checkpoints.restore(arguments.resume_from)
-    say(f"resumed from step {resumed}" if resumed else f"training on {dist.get_world_size()} ranks ({device.type})")
+    say(
+        f"resumed from step {resumed}"
+        if resumed
+        else f"training on {dist.get_world_size()} ranks ({device.type})"
+    )
 
     # Otherwise DDP regroups the gradients after its first step, and a resumed run would round its sums differently.
-    parallel = nn.parallel.DistributedDataParallel(model, find_unused_parameters=dist.get_world_size() > 2)
+    parallel = nn.parallel.DistributedDataParallel(
+        model, find_unused_parameters=dist.get_world_size() > 2
+    )
     losses = []
     for step, (images, labels) in zip(range(resumed + 1, arguments.steps + 1), loader.forever()):
         loss = nn.functional.cross_entropy(parallel(scaled(images, device)), labels.to(device))
@@ -107,7 +115,9 @@ def main() -> None:
 def finish(model: nn.Module, arguments: argparse.Namespace, device: torch.device) -> None:
     images, labels = map(torch.from_numpy, cifar10.load(arguments.data, train=False))
     with torch.no_grad():
-        guesses = torch.cat([model(scaled(part, device)).argmax(1).cpu() for part in images.split(500)])
+        guesses = torch.cat(
+            [model(scaled(part, device)).argmax(1).cpu() for part in images.split(500)]
+        )
     say(f"test accuracy {(guesses == labels).float().mean():.3f}")
     arguments.output.mkdir(parents=True, exist_ok=True)
     torch.save(model.state_dict(), arguments.output / "model.pt")

@@ -35,7 +35,12 @@ def main() -> None:
         images, labels = tf.keras.datasets.mnist.load_data()[0]
     with strategy.scope():
         model = small_cnn((28, 28, 1))
-    dataset = batches(images[..., None], labels, arguments.batch_size * strategy.num_replicas_in_sync, shuffle=True)
+    dataset = batches(
+        images[..., None],
+        labels,
+        arguments.batch_size * strategy.num_replicas_in_sync,
+        shuffle=True,
+    )
     history = model.fit(dataset, epochs=arguments.epochs, verbose=2 if task.is_chief else 0).history
     if not np.isfinite(history["loss"]).all():
         raise SystemExit("NaN detected")

@@ -111,7 +111,11 @@ class Reader:
         descriptor = os.open(self._folder / path, os.O_RDONLY | os.O_NOFOLLOW)
         try:
             offsets = range(0, stat.size, CHUNK_BYTES)
-            return in_threads(read_chunk, offsets) if len(offsets) > 1 else list(map(read_chunk, offsets))
+            return (
+                in_threads(read_chunk, offsets)
+                if len(offsets) > 1
+                else list(map(read_chunk, offsets))
+            )
         finally:
             os.close(descriptor)
 

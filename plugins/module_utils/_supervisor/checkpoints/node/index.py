@@ -43,7 +43,7 @@ class Index:
     def read(cls, path: Path) -> Index:
         """An index that is lost or damaged only costs some hashing."""
         with suppress(FleetError, KeyError, TypeError, ValueError):
-            stored = state.load(path, FORMAT) or {}
+            stored = state.load(path, FORMAT, dict) or {}
             files = {}
             for name, (stat, entry, borrowed) in stored["files"].items():
                 files[name] = Known(Stat(*stat), entry, borrowed)

@@ -80,7 +80,9 @@ class View:
         return {path: stat for path, stat in files.items() if self.roles.of(path, stat) == role}
 
     def newer_than(self, earlier: Listing) -> Listing:
-        return {path: stat for path, stat in self.found.items() if not stat.is_same(earlier.get(path))}
+        return {
+            path: stat for path, stat in self.found.items() if not stat.is_same(earlier.get(path))
+        }
 
     def version(self) -> str:
         waited_for = []
@@ -120,7 +122,9 @@ class View:
         changed_bytes = sum(stat.size for stat in saved.values() if stat.kind == "file")
         status_changed = bool(self.with_role("status", changed))
         shape, late_shape = _shape_of(files), _shape_of(late_files)
-        largest_file = max((stat.size for stat in self.with_role("save", self.found).values()), default=0)
+        largest_file = max(
+            (stat.size for stat in self.with_role("save", self.found).values()), default=0
+        )
         is_empty = not self._has_files()
         steps_at_save = activity.steps_until(began_at)
         newest_file = max(files, key=lambda path: files[path].ctime_ns, default=None)
@@ -163,11 +167,15 @@ class View:
         files = {path: stat for path, stat in saved.items() if stat.kind == "file"}
         if not files:
             return []
-        being_written = listing.open_for_writing(self.folder, processes.members(activity.attempt_id))
+        being_written = listing.open_for_writing(
+            self.folder, processes.members(activity.attempt_id)
+        )
         unfinished = []
         for path, stat in files.items():
             is_idle = activity.is_done_with(path, stat.changed_at - clock_lead)
-            if (stat.inode in being_written and not is_idle) or listing.is_cut_short(self.folder / path):
+            if (stat.inode in being_written and not is_idle) or listing.is_cut_short(
+                self.folder / path
+            ):
                 unfinished.append(path)
         return unfinished
 

@@ -62,7 +62,9 @@ class Restore:
                 return False
         return known.entry["chunks"] == entry["chunks"]
 
-    def _clear_the_way(self, wanted: dict[str, Wanted], missing: dict[str, Entry], leave: Collection[str]) -> Restored:
+    def _clear_the_way(
+        self, wanted: dict[str, Wanted], missing: dict[str, Entry], leave: Collection[str]
+    ) -> Restored:
         """Moves aside all that is no piece of the save. Only our own stale copies are deleted."""
         unwanted = self._unwanted(wanted, missing, leave)
         aside = self._store.new_aside("torn")
@@ -82,7 +84,9 @@ class Restore:
                     moved.append(path)
         return Restored(moved=sorted(moved)[:_MOST_NAMED], aside=str(aside) if moved else None)
 
-    def _unwanted(self, wanted: dict[str, Wanted], missing: dict[str, Entry], leave: Collection[str]) -> set[str]:
+    def _unwanted(
+        self, wanted: dict[str, Wanted], missing: dict[str, Entry], leave: Collection[str]
+    ) -> set[str]:
         logs = self._view.with_role("log", self._view.found)
         unwanted = set()
         for path in self._view.found.keys() - logs.keys() - set(leave):

@@ -16,7 +16,9 @@ _LOG_NAME = re.compile(
     re.IGNORECASE,
 )
 # Some scripts save into wandb's folder.
-_CHECKPOINT_NAME = re.compile(r"\.(pt|pth|ckpt|safetensors|bin|distcp|h5|keras|npz|pkl|tar)$", re.IGNORECASE)
+_CHECKPOINT_NAME = re.compile(
+    r"\.(pt|pth|ckpt|safetensors|bin|distcp|h5|keras|npz|pkl|tar)$", re.IGNORECASE
+)
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x07\x0e-\x1a]")
 _SAMPLE_BYTES = 256
 _CHECKPOINT_MAGIC = (ZIP_MAGIC, b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")  # and pickle
@@ -77,7 +79,9 @@ class Roles:
         for history in self._histories.values():
             history.rewrites = 0
 
-    def _note_change(self, path: str, stat: Stat, now: float, last_step_at: float | None, *, is_saving: bool) -> None:
+    def _note_change(
+        self, path: str, stat: Stat, now: float, last_step_at: float | None, *, is_saving: bool
+    ) -> None:
         tail = self._tail(path, stat.size)
         history = self._histories.get(path)
         if history is None:
@@ -103,7 +107,9 @@ class Roles:
             return False
         return self._tail(path, before.size) == history.tail
 
-    def _note_append(self, path: str, history: _History, stat: Stat, tail: bytes, now: float) -> None:
+    def _note_append(
+        self, path: str, history: _History, stat: Stat, tail: bytes, now: float
+    ) -> None:
         if stat.size - history.stat.size > _LARGEST_APPEND:
             history.appends = 0
             return

@@ -51,7 +51,9 @@ class CheckpointService:
             self._ignored.add(os.path.relpath(Path(chdir or "", path).resolve(), self._folder))
         self._store = store.Store(self._folder, files.run)
         self._local = LocalChunks(self._folder, self._store)
-        self._server = ChunkServer(session["address"] or own_address(), session["secret"], self._local.locate)
+        self._server = ChunkServer(
+            session["address"] or own_address(), session["secret"], self._local.locate
+        )
         self._index_path = self._store.home / "index.json"
         self._load_index()
         self._clock_lead: float | None = None
@@ -83,7 +85,12 @@ class CheckpointService:
         return self._server.endpoint
 
     def look(
-        self, attempt_id: str, logged_step_ago: float | None, at_files: bool, up_to_last_step: bool, largest_file: int
+        self,
+        attempt_id: str,
+        logged_step_ago: float | None,
+        at_files: bool,
+        up_to_last_step: bool,
+        largest_file: int,
     ) -> Look:
         """With `up_to_last_step`, this and the next capture leave out what was added after it."""
         began = time.monotonic()
@@ -92,7 +99,9 @@ class CheckpointService:
             return looking.of_ranks_alone(activity)
         lead = self._file_systems_lead()
         last_step_at = activity.last_step_at and activity.last_step_at + lead
-        self._cut_at = last_step_at - judging.CLOCK_TICK if last_step_at and up_to_last_step else None
+        self._cut_at = (
+            last_step_at - judging.CLOCK_TICK if last_step_at and up_to_last_step else None
+        )
         view = self._view()
         self._roles.note_largest_file(largest_file)
         self._roles.watch(view.newer_than(self._index.baseline), time.time(), last_step_at)
@@ -170,7 +179,9 @@ class CheckpointService:
             needed = store.bytes_of(part, lacking)
             if lack := self._store.lack_of_room(needed, reserve=needed):
                 raise FleetError("checkpoint_disk_full", lack, "Free some space.")
-            capture.in_threads(lambda chunk: self._store.put(chunk, sources.chunk(chunk), durable=True), lacking)
+            capture.in_threads(
+                lambda chunk: self._store.put(chunk, sources.chunk(chunk), durable=True), lacking
+            )
             self._store.put(part_id, sources.part_lists[part_id], durable=True)
         self._store.write_saves(saves)
 
@@ -243,7 +254,11 @@ class CheckpointService:
     def _unjudged(self) -> Unjudged | None:
         record = self._files.latest()
         note = record.get("note")
-        if not note or note["checkpoint_folder"] != str(self._folder) or self._index.left is not None:
+        if (
+            not note
+            or note["checkpoint_folder"] != str(self._folder)
+            or self._index.left is not None
+        ):
             return None
         return Unjudged(attempt_id=record["id"], hosts=note["hosts"], started=note["started"])
 

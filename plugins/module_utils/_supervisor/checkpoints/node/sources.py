@@ -66,7 +66,9 @@ class LocalChunks:
 class Sources:
     """The chunks of some parts, each part from the hosts that have it."""
 
-    def __init__(self, local: LocalChunks, endpoints: Mapping[str, list[Endpoint]], secret: str, pulse: Pulse) -> None:
+    def __init__(
+        self, local: LocalChunks, endpoints: Mapping[str, list[Endpoint]], secret: str, pulse: Pulse
+    ) -> None:
         self.part_lists: dict[str, bytes] = {}
         self._local = local
         self._endpoints = dict(endpoints)  # by part, and then by each of its chunks too

@@ -78,8 +78,12 @@ def require_not_in_use(folder: Path, run: str, run_id: str) -> None:
 
 
 def in_use(folder: Path, other_run: str) -> FleetError:
-    message = f"The run {other_run} is saving to {folder}, and two runs would spoil each other's saves."
-    return FleetError("checkpoint_dir_busy", message, "Stop that run, or choose another checkpoint_dir.")
+    message = (
+        f"The run {other_run} is saving to {folder}, and two runs would spoil each other's saves."
+    )
+    return FleetError(
+        "checkpoint_dir_busy", message, "Stop that run, or choose another checkpoint_dir."
+    )
 
 
 class Store:
@@ -112,7 +116,9 @@ class Store:
 
     def remove(self) -> None:
         """This run's snapshots, and the store if it then holds nothing of worth."""
-        shutil.rmtree(self.home, ignore_errors=True)  # on a shared folder, another host may be faster
+        shutil.rmtree(
+            self.home, ignore_errors=True
+        )  # on a shared folder, another host may be faster
         with suppress(OSError):
             self.home.parent.rmdir()
             shutil.rmtree(self.root / "live", ignore_errors=True)
@@ -143,7 +149,7 @@ class Store:
 
     def saves(self) -> list[Save]:
         with suppress(FleetError):  # the other hosts have it too
-            stored = state.load(self.home / "saves.json", FORMAT) or {}
+            stored = state.load(self.home / "saves.json", FORMAT, dict) or {}
             return list(stored.get("saves", []))
         return []
 

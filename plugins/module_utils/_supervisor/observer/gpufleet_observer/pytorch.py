@@ -14,7 +14,12 @@ _AHEAD_OF_EVERY_DEVICE = -7919  # two loaders of one priority would make PyTorch
 # The flight recorders, for gloo and for NCCL. The names are private, and differ by version.
 _RECORDERS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
 # These take a step only to make the optimizer's state: in PyTorch, DeepSpeed, TorchRec and Megatron.
-_MAKERS_OF_STATE = ("_init_optim_state", "initialize_optimizer_states", "init_state", "load_state_dict")
+_MAKERS_OF_STATE = (
+    "_init_optim_state",
+    "initialize_optimizer_states",
+    "init_state",
+    "load_state_dict",
+)
 
 
 def has_optimizers() -> bool:
@@ -50,7 +55,10 @@ def is_compiling(torch: Any) -> bool:
 
 def is_making_state() -> bool:
     """Whether the step that is being taken is a dummy, as before a distributed checkpoint is loaded."""
-    return any(frame.f_code.co_name in _MAKERS_OF_STATE for frame, _line in traceback.walk_stack(sys._getframe()))
+    return any(
+        frame.f_code.co_name in _MAKERS_OF_STATE
+        for frame, _line in traceback.walk_stack(sys._getframe())
+    )
 
 
 def has_state(optimizer: Any) -> bool:

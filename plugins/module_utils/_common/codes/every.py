@@ -1,0 +1,35 @@
+"""The registry of finding codes. mypy refuses a finding whose code is not here.
+
+Each file beside this one lists a domain's codes. The comment above a code says what it means and,
+after "Fix:", what to do. `make docs` makes docs/findings.md from them, in this order.
+"""
+
+from __future__ import annotations
+
+from typing import Union
+
+from . import (
+    checkpoints,
+    crashes,
+    dataset,
+    general,
+    gpu,
+    kube,
+    nccl,
+    report,
+    scheduling,
+    supervisor,
+)
+
+Code = Union[
+    general.Code,
+    gpu.Code,
+    kube.Code,
+    dataset.Code,
+    scheduling.Code,
+    nccl.Code,
+    supervisor.Code,
+    checkpoints.Code,
+    crashes.Code,
+    report.Code,
+]

@@ -1,0 +1,210 @@
+"""Reads NCCL's debug output a line at a time, so that a log of any size takes little memory."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from ...module_utils._common.findings import Finding, Json, Severity, as_dicts, errors
+from ...module_utils._common.log_lines import is_plain, redrawn_lines, split_prefix
+from ...module_utils._common.text import some
+
+TRANSPORTS = ("socket", "rdma", "gdrdma", "nvlink")  # between nodes, worst first
+
+_VERSION = re.compile(r"NCCL version (\d+\.\d+\.\d+)")
+_HOST = re.compile(r"(?<![\w.-])([\w.-]+):\d+:\d+ \[\d+\]")
+_PEERS = r"\] -> \d+\[[0-9a-f]+\]"
+# Up to the end of the line: one that another writer tore may have lost its /GDRDMA.
+_NET_CHANNEL = re.compile(
+    rf"{_PEERS} \[(?:send|receive)\] via NET/(?P<network>[^/]+)/\d+(?:\(\d+\))?"
+    r"(?P<flags>(?:/(?:GDRDMA(?:\(\w+\))?|Shared|flush=\w+))*)(?: comm \S+ nRanks \d+)?\s*$"
+)
+_LOCAL_CHANNEL = re.compile(rf"{_PEERS} via (P2P/MNNVL|P2P|SHM|direct shared memory)")
+# Libfabric's channels read the same whichever provider carries them.
+_PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (\w+)")
+_SOCKET_PROVIDERS = ("tcp", "sockets", "udp", "net")
+_SOCKET_NETWORKS = ("socket", "fastsocket")
+
+# What NCCL warns of and then lives with.
+_HARMLESS = re.compile(
+    r"Failed to open libibverbs|Got non-fatal async"
+    r"|Got async event ?: (?:port active|client reregistration|.*GID)"
+    r"|Only EFA provider|aws-ofi-nccl initialization failed|No .* providers? found"
+    r"|Unable to find a protocol|Could not (?:find real path|open|get speed)"
+    r"|Failed to find ncclCollNet|TUNER/|RAS |Accept failed Resource temporarily"
+    r"|Cuda failure 'invalid device context'|NUMA|deprecated|GID table changed",
+    re.IGNORECASE,
+)
+_FAILED = re.compile(
+    r"nccl(?:UnhandledCuda|System|Internal|Remote)Error|ncclInvalid(?:Usage|Argument)|NCCL failure"
+    r"|Watchdog caught collective"
+)
+_KNOWN_ERRORS = (
+    (
+        r"no socket interface found",
+        "nccl_no_interface",
+        "Set the interface (NCCL_SOCKET_IFNAME) to one that exists where NCCL runs.",
+    ),
+    (
+        r"shared memory segment|posix_fallocate",
+        "nccl_shm_too_small",
+        "Enlarge /dev/shm; in a pod, raise shm_size.",
+    ),
+    (
+        r"ibv_reg_(?:dmabuf_)?mr|register memory|ibv_create_(?:cq|qp)",
+        "nccl_memory_registration",
+        "Allow unlimited locked memory (IPC_LOCK, `ulimit -l`), and load nvidia-peermem or use DMA-BUF.",
+    ),
+    (
+        r"ibv_modify_qp|Got completion .*(?:error|status)",
+        "nccl_fabric_error",
+        "Check the port, cable and switch towards the peer named; on RoCE, also the GID index and PFC.",
+    ),
+    (
+        r"Watchdog caught",
+        "nccl_timeout",
+        "Look for a rank that died or fell behind, then check the network.",
+    ),
+    (
+        r"Duplicate GPU",
+        "nccl_duplicate_gpu",
+        "Start no more ranks on a node than it has GPUs.",
+    ),
+    (
+        r"Cuda failure",
+        "nccl_cuda_error",
+        "Check the GPU with `nvidia-smi` and `dmesg`, and that the driver is new enough for the image.",
+    ),
+    (
+        r"socket|Connect",
+        "nccl_connection",
+        "Check that the nodes reach each other on the chosen interface, and that no peer died first.",
+    ),
+    ("", "nccl_error", "Read the log before this line; the first warning is usually the cause."),
+)
+
+
+class DebugLog:
+    def __init__(self) -> None:
+        self.version: str | None = None
+        self.channels: Counter[str] = Counter()
+        self._hosts: dict[str, set[str]] = {transport: set() for transport in TRANSPORTS}
+        self._hosts_without_rdma_provider: set[str | None] = set()
+        self._problems: dict[str, Finding] = {}
+
+    @classmethod
+    def of(cls, lines: Iterable[str]) -> DebugLog:
+        log = cls()
+        for line in lines:
+            log.read(line)
+        return log
+
+    def read(self, line: str) -> None:
+        """Takes a line as it was logged, with any colours, prefixes and carriage returns."""
+        if is_plain(line):
+            self._read_line(line)
+            return
+        for redrawn in redrawn_lines(line):
+            self._read_line(redrawn)
+
+    def _read_line(self, line: str) -> None:
+        if " via " in line:
+            self._read_channel(line)
+        elif "NET/OFI Selected" in line:
+            self._read_provider(line)
+        may_have_failed = "nccl" in line or "NCCL failure" in line or "Watchdog" in line
+        if "NCCL WARN" in line or (may_have_failed and _FAILED.search(line)):
+            self._read_problem(split_prefix(line)[1])
+        elif self.version is None and "NCCL version" in line and (version := _VERSION.search(line)):
+            self.version = version[1]
+
+    @property
+    def transport(self) -> str:
+        """The worst path that any channel between nodes took."""
+        for name in (*TRANSPORTS, "intra_node"):
+            if self.channels[name]:
+                return name
+        return "unknown"
+
+    def problems(self) -> list[Finding]:
+        return list(self._problems.values())
+
+    def verdict(self) -> Json:
+        findings = self.problems()
+        if self.transport in ("socket", "rdma"):
+            findings.append(self.slow_path("warning"))
+        findings += self.untested_fabric()
+        return {
+            "transport": self.transport,
+            "error": bool(errors(findings)),
+            "nccl_version": self.version,
+            "channels": dict(self.channels),
+            "findings": as_dicts(findings),
+        }
+
+    def untested_fabric(self) -> list[Finding]:
+        """Multi-node NVLink is the fastest path, but says nothing of RDMA."""
+        if self.transport != "nvlink":
+            return []
+        message = "Every channel between nodes uses NVLink, so no RDMA adapter was tested."
+        fix = "To test the adapters, run across two NVLink domains, or set NCCL_MNNVL_ENABLE=0."
+        return [Finding("nccl_nvlink_only", message, fix, "info")]
+
+    def slow_path(self, severity: Severity) -> Finding:
+        """Why the transport is less than GPUDirect RDMA."""
+        between_nodes = sum(self.channels[name] for name in TRANSPORTS)
+        hosts = sorted(self._hosts[self.transport])
+        share = f"{self.channels[self.transport]} of {between_nodes} channels between nodes"
+        share += f", logged by {some(hosts)}," if hosts else ""
+        if self.transport == "socket":
+            fix = "Give NCCL active RDMA devices (in a pod: rdma_resource, network_attachment) and unset NCCL_IB_DISABLE."
+            return Finding("nccl_socket", f"{share} use TCP sockets, not RDMA.", fix, severity)
+        fix = "Load nvidia-peermem or use DMA-BUF, and check NCCL_NET_GDR_LEVEL against `nvidia-smi topo -m`."
+        message = f"{share} copy through host memory, not by GPUDirect RDMA."
+        return Finding("nccl_no_gdr", message, fix, severity)
+
+    def _read_channel(self, line: str) -> None:
+        if net := _NET_CHANNEL.search(line):
+            host = _last_host(line)
+            transport = self._transport_of(net["network"].lower(), net["flags"], host)
+            self.channels[transport] += 1
+            if host:
+                self._hosts[transport].add(host)
+        elif local := _LOCAL_CHANNEL.search(line):
+            self.channels["nvlink" if local[1] == "P2P/MNNVL" else "intra_node"] += 1
+
+    def _transport_of(self, network: str, flags: str, host: str | None) -> str:
+        if network in _SOCKET_NETWORKS:
+            return "socket"
+        is_libfabric = "libfabric" in network or network == "ofi"
+        if is_libfabric and host in self._hosts_without_rdma_provider:
+            return "socket"
+        return "gdrdma" if "GDRDMA" in flags else "rdma"
+
+    def _read_provider(self, line: str) -> None:
+        provider = _PROVIDER.search(line)
+        if provider and provider[1] in _SOCKET_PROVIDERS:
+            self._hosts_without_rdma_provider.add(_last_host(line[: provider.start()]))
+
+    def _read_problem(self, line: str) -> None:
+        said = line.rpartition("NCCL WARN")[2].strip()[:300]
+        host = _HOST.search(line)
+        if _HARMLESS.search(said):
+            fix = "None, unless the run also failed."
+            finding = Finding("nccl_warning", f"NCCL warned: {said}", fix, "info")
+        else:
+            code, fix = _code_and_fix(said)
+            finding = Finding(code, f"NCCL reported: {said}", fix)  # type: ignore[arg-type]
+        self._problems.setdefault(finding.code, finding.on(host[1] if host else None))
+
+
+def _code_and_fix(said: str) -> tuple[str, str]:
+    """The last pattern is empty, so one always matches."""
+    return next((code, fix) for pattern, code, fix in _KNOWN_ERRORS if re.search(pattern, said))
+
+
+def _last_host(line: str) -> str | None:
+    """A torn line begins with another writer's host."""
+    hosts: list[str] = _HOST.findall(line)
+    return hosts[-1] if hosts else None

@@ -1,0 +1,157 @@
+"""Reads the table that nccl-tests' programs print, a line at a time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ...module_utils._common.findings import Json
+from ...module_utils._common.log_lines import is_plain, redrawn_lines, split_prefix
+
+# NCCL logs into the middle of rows, so its host name can be glued to the last number.
+_DEBUG = re.compile(
+    r"(?:\[\d{4}-[^\]]*\] )?(?:[A-Za-z][\w.-]*)?"  # the name is taken to start with a letter
+    r":\d+:\d+ \[\d+\].*NCCL (?:INFO|WARN|TRACE)"
+)
+_ROW_START = re.compile(r"\s*\d+\s+\d+\s+(?:u?int\d*|b?float\w*|half|double|char|f8\w+|fp8\w*)\b")
+_NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:e[+-]?\d+)?|N/A|-?nan|inf")
+_RANK = re.compile(r"#\s*Rank\s+(\d+)\s")
+_UNSIGNED = r"\d+(?:\.\d*)?(?:e[+-]?\d+)?"
+_SUMMARY = re.compile(rf"#\s*(Avg bus bandwidth|Out of bounds values)\s*:\s*({_UNSIGNED})")
+_MOST_ROWS = 10_000
+# Each half of a row begins with time, algbw, busbw and #wrong.
+_COLUMNS = 4
+_COLUMNS_WITH_ITERATIONS = 8  # newer versions can add i_min, i_max, i_p99 and i_cv%
+
+
+class PerfTable:
+    def __init__(self) -> None:
+        self.rows: list[Json] = []
+        self.peak_busbw_gbs: float | None = None
+        self._ranks: int | None = None
+        self._summary: dict[str, float] = {}
+        self._wrong = 0
+        self._has_root: bool | None = None
+        self._counts_wrong = True  # old tables give the largest rounding error instead
+        self._columns_per_half: int | None = None
+        self._row: list[str] = []
+
+    @classmethod
+    def of(cls, lines: Iterable[str]) -> PerfTable:
+        table = cls()
+        for line in lines:
+            table.read(line)
+        return table
+
+    def read(self, line: str) -> None:
+        """Takes a line as it was logged, with any colours, prefixes and carriage returns."""
+        if "NCCL INFO" in line and is_plain(line) and self._is_only_debug_output(line):
+            return
+        for redrawn in redrawn_lines(line):
+            self._read_line(split_prefix(redrawn)[1])
+
+    def _read_line(self, line: str) -> None:
+        if "NCCL " in line:
+            line = self._before_debug_output(line)
+        if line.startswith("#"):
+            self._read_comment(line)
+        elif _ROW_START.match(line):
+            self._row = line.split()
+        elif self._row and all(map(_NUMBER.fullmatch, line.split())):
+            self._row += line.split()
+        if self._row:
+            self._finish_row()
+
+    @property
+    def wrong(self) -> int:
+        return max(self._wrong, int(self._summary.get("Out of bounds values", 0)))
+
+    def result(self) -> Json:
+        return {
+            "ranks": self._ranks,
+            "rows": self.rows,
+            "peak_busbw_gbs": self.peak_busbw_gbs,
+            "avg_busbw_gbs": self._summary.get("Avg bus bandwidth"),
+            "wrong": self.wrong,
+        }
+
+    def _is_only_debug_output(self, line: str) -> bool:
+        """A short cut for most lines of a debug log. A row begins with padded columns."""
+        if not self._row and "  " not in line:
+            return True
+        return bool(_DEBUG.match(line))
+
+    def _before_debug_output(self, line: str) -> str:
+        if not self._row and not _ROW_START.match(line):
+            return ""
+        debug = _DEBUG.search(line)
+        return line[: debug.start()] if debug else ""
+
+    def _read_comment(self, line: str) -> None:
+        if rank := _RANK.match(line):
+            self._ranks = max(self._ranks or 0, int(rank[1]) + 1)
+        elif summary := _SUMMARY.match(line):
+            earlier = self._summary.get(summary[1], 0) if summary[1].startswith("Out") else 0
+            self._summary[summary[1]] = earlier + float(summary[2])
+        elif "busbw" in line:
+            self._read_header(line.split())
+
+    def _read_header(self, names: list[str]) -> None:
+        self._has_root = "root" in names
+        self._counts_wrong = "#wrong" in names
+        if names.count("busbw") == 2:
+            first = names.index("busbw")
+            self._columns_per_half = names.index("busbw", first + 1) - first
+
+    def _finish_row(self) -> None:
+        size, count, kind, *rest = self._row
+        numbers = [word for word in rest if _NUMBER.fullmatch(word)]
+        # Without a header, a root shows as an integer where a time would have decimals.
+        has_root = numbers[:1] in (["-1"], ["0"]) if self._has_root is None else self._has_root
+        if has_root:
+            numbers = numbers[1:]
+        half = self._columns_per_half or _guess_columns_per_half(numbers)
+        if len(numbers) < half + _COLUMNS:
+            return
+        self._row = []
+        out_of_place = _Half.of(numbers[:_COLUMNS])
+        in_place = _Half.of(numbers[half : half + _COLUMNS])
+
+        wrong = 0
+        if self._counts_wrong:
+            wrong = int(out_of_place.wrong or 0) + int(in_place.wrong or 0)
+        self._wrong += wrong
+        best_in_row = max(out_of_place.busbw_gbs or 0, in_place.busbw_gbs or 0)
+        self.peak_busbw_gbs = max(self.peak_busbw_gbs or 0, best_in_row)
+        if len(self.rows) < _MOST_ROWS:
+            row = {"bytes": int(size), "count": int(count), "type": kind, **out_of_place.timing()}
+            self.rows.append({**row, "in_place": in_place.timing(), "wrong": wrong})
+
+
+class _Half(NamedTuple):
+    """A row has each figure twice: out of place, and in place."""
+
+    time_us: float | None
+    algbw_gbs: float | None
+    busbw_gbs: float | None
+    wrong: float | None
+
+    @classmethod
+    def of(cls, words: list[str]) -> _Half:
+        return cls(*map(_figure, words))
+
+    def timing(self) -> dict[str, float | None]:
+        return {"time_us": self.time_us, "algbw_gbs": self.algbw_gbs, "busbw_gbs": self.busbw_gbs}
+
+
+def _figure(word: str) -> float | None:
+    """None for N/A and nan."""
+    return float(word) if word[-1].isdigit() else None
+
+
+def _guess_columns_per_half(numbers: list[str]) -> int:
+    """For rows that were pasted without their header."""
+    if len(numbers) >= 2 * _COLUMNS_WITH_ITERATIONS:
+        return _COLUMNS_WITH_ITERATIONS
+    return _COLUMNS
