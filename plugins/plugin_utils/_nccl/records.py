@@ -14,6 +14,7 @@ from pathlib import Path
 from ...module_utils._common import state
 from ...module_utils._common.findings import Json
 from .outcome import Outcome, Trial
+from .results import History, Report
 
 FORMAT = 1
 
@@ -67,12 +68,12 @@ class Records:
         link.replace(self.folder.with_name("latest"))
         return {"report": str(self.folder / "report.json"), "junit": str(self.folder / "junit.xml")}
 
-    def latest_report(self) -> Json | None:
-        return state.load(self.folder.with_name("latest") / "report.json", FORMAT, dict)
+    def latest_report(self) -> Report | None:
+        return state.load(self.folder.with_name("latest") / "report.json", FORMAT, Report)
 
-    def history(self) -> Json:
+    def history(self) -> History:
         """`passes` has each machine's last pass, `failures` the time for each host that has not passed since."""
-        return state.load(self._home / "history.json", FORMAT, dict) or {
+        return state.load(self._home / "history.json", FORMAT, History) or {
             "passes": {},
             "failures": {},
         }

@@ -1,0 +1,83 @@
+"""The options of nccl_check. The module's documentation says what each means."""
+
+from __future__ import annotations
+
+from typing import Final, Literal
+
+from ...module_utils._common.findings import FleetError
+from ...module_utils._common.text import some
+from ...module_utils._kube.config import ClusterOptions
+from ...module_utils._kube.pods import PodOptions
+from ...module_utils._nccl.probe.settings import Backend
+
+# The least that every channel between nodes must use.
+Requirement = Literal["gdrdma", "rdma", "any"]
+
+# What the words of `command` may hold.
+HOSTS_PLACEHOLDER = "{hosts}"
+RANKS_PLACEHOLDER = "{ranks}"
+
+_AT_LEAST_ONE: Final = (
+    "timeout",
+    "pull_timeout",
+    "max_parallel",
+    "ranks_per_node",
+    "max_message_mib",
+)
+_NEED_ISOLATION: Final = ("all_pairs", "per_nic", "quarantine")
+
+
+class NcclOptions(ClusterOptions, PodOptions):
+    hosts: list[str] | None  # None for all of the task's hosts
+    launcher: Literal["kubernetes", "ssh"]
+    backend: Backend
+    require: Requirement
+    min_busbw_gbs: float | None  # None derives it from the ports' rates; 0 asks for none
+    outlier_ratio: float | None  # None for the backend's default
+    isolate: bool
+    all_pairs: bool
+    per_nic: bool
+    max_parallel: int
+    min_coverage_percent: float
+    quarantine: bool
+    max_quarantine_percent: float
+    queue: str | None
+    command: list[str] | None  # runs in place of the probe
+    logs: list[str] | None  # are judged in place of running anything
+    torchrun: str
+    master_port: int | None  # None for a random one
+    timeout: int  # seconds
+    pull_timeout: int  # seconds
+    image: str
+    namespace: str
+    ranks_per_node: int | None  # None for one on each GPU
+    max_message_mib: int | None  # None for the backend's default
+    hcas: list[str] | None  # None for the fabric ports that the probe sees
+    interface: str | None  # None lets the probe choose
+    gdr_level: Literal["LOC", "PIX", "PXB", "PHB", "SYS"] | None
+    gid_index: int | None
+    output_dir: str | None
+
+
+def command_spans_hosts(options: NcclOptions) -> bool:
+    """Whether the user's command starts its own ranks on the other hosts, as mpirun does."""
+    words = options["command"] or []
+    return any(HOSTS_PLACEHOLDER in word for word in words)
+
+
+def require_consistent(options: NcclOptions) -> None:
+    """Raises FleetError for what the argument spec cannot refuse."""
+    for name in _AT_LEAST_ONE:
+        number = options[name]
+        if number is not None and number < 1:
+            raise FleetError("bad_option", f"{name} is {number}.", "Give 1 or more.")
+
+    needing_isolation = [name for name in _NEED_ISOLATION if options[name]]
+    if needing_isolation and not options["isolate"]:
+        message = f"{some(needing_isolation)} cannot work without isolation."
+        raise FleetError("bad_option", message, "Set isolate: true.")
+
+    if options["launcher"] == "kubernetes" and command_spans_hosts(options):
+        message = "A command across hosts needs SSH between them, which pods lack."
+        fix = "Use launcher: ssh, or leave {hosts} out to run it on each node alone."
+        raise FleetError("bad_option", message, fix)
