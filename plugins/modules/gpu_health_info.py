@@ -83,10 +83,13 @@ hardware:
   type: dict
 """
 
+from typing import cast
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import HARDWARE_OPTIONS
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.check import check
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.protocol import HealthOptions
 
 
 def main() -> None:
@@ -106,7 +109,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    module.exit_json(changed=False, **check(module.params))
+    module.exit_json(**check(cast(HealthOptions, module.params)))
 
 
 if __name__ == "__main__":

@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from .._common.log_lines import redrawn_lines, split_prefix
 from .bars import Bar, bar_in
 from .faults import ECHOES, Faults, precedence
+from .signs import Cause
 from .steps import Steps
 
-__all__ = ["ECHOES", "CrashLog", "precedence"]
+__all__ = ["ECHOES", "Cause", "CrashLog", "precedence"]
 
 _LONGEST_LINE = 2000
 _STEPS_TO_FORGET = 3
@@ -68,7 +69,7 @@ class CrashLog:
         """Whether the log says so plainly enough to end a running attempt."""
         return self._faults.reports_nan
 
-    def cause(self) -> tuple[str, str]:
+    def cause(self) -> tuple[Cause, str]:
         """The first fault, and its line. `killed` is a rank that a signal ended without a word."""
         return self._faults.first()
 

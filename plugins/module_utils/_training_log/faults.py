@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from enum import Enum
 
-from .signs import DIVERGED, PEER_MEMORY, cause_named_in
+from .signs import DIVERGED, PEER_MEMORY, Cause, LineCause, cause_named_in
 
 # What one rank's fault causes on the others.
 ECHOES = ("network", "nccl_timeout", "rendezvous")
@@ -79,7 +79,7 @@ class _Traceback:
         self.link = _Link.NONE
         self.is_in_frames = False
         self.reads_checkpoint = False
-        self.last_cause: str | None = None
+        self.last_cause: LineCause | None = None
         self.last_evidence = ""
 
 
@@ -92,7 +92,8 @@ class Faults:
     def __init__(self, *, looks_for_nan: bool) -> None:
         self.reports_nan = False
         self._looks_for_nan = looks_for_nan  # a user's own pattern replaces ours
-        self._evidence: dict[str, str] = {}  # the first line of each cause, in order of appearance
+        # The first line of each cause, in order of appearance.
+        self._evidence: dict[LineCause, str] = {}
         self._tracebacks: dict[str, _Traceback] = {}  # ranks print theirs at the same time
 
     def read(self, line: str, rank_tag: str, *, is_users_nan: bool) -> bool:
@@ -121,9 +122,11 @@ class Faults:
         self._evidence.setdefault(cause, evidence)
         return True
 
-    def first(self) -> tuple[str, str]:
-        cause = min(self._evidence, key=_precedence_in_one_log, default="none")
-        evidence = self._evidence.get(cause, "")
+    def first(self) -> tuple[Cause, str]:
+        if not self._evidence:
+            return "none", ""
+        cause = min(self._evidence, key=_precedence_in_one_log)
+        evidence = self._evidence[cause]
         if cause == PEER_MEMORY:
             return "gpu_fault", evidence
         return cause, evidence
@@ -135,9 +138,12 @@ class Faults:
         if nan and self.reports_nan:
             self._evidence["nan"] = nan
 
-    def _follow_chain(self, cause: str | None, evidence: str, traceback: _Traceback) -> str | None:
+    def _follow_chain(
+        self, cause: LineCause | None, evidence: str, traceback: _Traceback
+    ) -> LineCause | None:
         """Chained exceptions are one fault, and the one that says most names it."""
-        link, earlier = traceback.link, traceback.last_cause
+        link = traceback.link
+        earlier = traceback.last_cause
         traceback.link = _Link.NONE
         traceback.reads_checkpoint = False
         if link is _Link.IGNORED and cause not in _NEVER_HARMLESS:
@@ -151,11 +157,11 @@ class Faults:
         traceback.last_evidence = evidence
         return cause
 
-    def _withdraw(self, cause: str, evidence: str) -> None:
+    def _withdraw(self, cause: LineCause, evidence: str) -> None:
         if self._evidence.get(cause) == evidence:
             del self._evidence[cause]
 
-    def _cause_of(self, line: str, is_exception: bool, is_users_nan: bool) -> str | None:
+    def _cause_of(self, line: str, is_exception: bool, is_users_nan: bool) -> LineCause | None:
         if "AnotherRankFailed" in line:  # it may quote the other rank's fault
             return "network"
         lowered = line.lower()

@@ -7,6 +7,16 @@ look for than a pattern, and a pattern is cheapest when it begins with a word.
 from __future__ import annotations
 
 import re
+from typing import Final, Literal, Union
+
+from .._common.codes import crashes
+
+# Why a log ended. `killed` is a rank that a signal ended without a word, and `none` a log that
+# names no cause. Every other cause is also a finding's code.
+Cause = Union[crashes.Code, Literal["killed", "none"]]
+
+# What a single line can show. PEER_MEMORY becomes a cause once the whole log is known.
+LineCause = Union[Cause, Literal["peer_memory"]]
 
 # Every sign has one of these in it, and a line of a healthy log seldom does.
 ALARM = re.compile(
@@ -29,7 +39,7 @@ class Signs:
 
 
 # A broken GPU, but also what a dead rank's NVLink peers print.
-PEER_MEMORY = "peer_memory"
+PEER_MEMORY: Final = "peer_memory"
 
 # How frameworks give up on a loss or a gradient that is no number.
 DIVERGED = (
@@ -192,7 +202,7 @@ _NETWORK = Signs(
 )
 
 # The first that shows names the line.
-CAUSES = (
+CAUSES: tuple[tuple[LineCause, Signs], ...] = (
     (PEER_MEMORY, Signs("invalid access of peer gpu memory")),
     ("gpu_fault", _GPU_FAULT),
     ("cuda_oom", _CUDA_OOM),
@@ -207,7 +217,7 @@ CAUSES = (
 )
 
 
-def cause_named_in(line: str) -> str | None:
+def cause_named_in(line: str) -> LineCause | None:
     if not ALARM.search(line):
         return None
     for cause, signs in CAUSES:

@@ -119,6 +119,9 @@ Code = Literal[
     # TODO
     # Fix: Reseat the card and its riser, unless the slot is that narrow.
     "pcie_narrow",
+    # A fabric port is not active.
+    # Fix: Check its cable and switch port.
+    "port_down",
     # TODO
     # Fix: Reseat or replace its cable; the slowest port paces every collective.
     "port_slow",

@@ -10,16 +10,18 @@ from .evidence import Evidence, collect
 from .gpu_rules import gpu_findings
 from .host_rules import fabric_findings, host_findings
 from .kernel_log import xid_findings
+from .protocol import Health, HealthOptions, HealthResult
 
 
-def check(options: Json) -> Json:
+def check(options: HealthOptions) -> HealthResult:
     hardware = gather(options)
     evidence = collect(hardware.smi, Path(options["sysfs_root"]), options["nvme_paths"])
     for gpu in hardware.facts["gpus"] or []:
         gpu["nvlinks"] = (evidence.nvlinks or {}).get(gpu["index"], {}).get("active", 0)
     findings = [*hardware.findings, *judge(hardware.facts, evidence, options)]
     findings = worst_first(finding for finding in findings if finding.code not in options["ignore"])
-    result = {
+    result: HealthResult = {
+        "changed": False,
         "health": health_of(findings),
         "findings": as_dicts(findings),
         "hardware": hardware.facts,
@@ -53,7 +55,7 @@ def judge(facts: Json, evidence: Evidence, options: Json) -> list[Finding]:
     ]
 
 
-def health_of(findings: list[Finding]) -> str:
+def health_of(findings: list[Finding]) -> Health:
     severities = {finding.severity for finding in findings}
     return (
         "unhealthy"

@@ -35,7 +35,7 @@ def fabric_findings(facts: Json, evidence: Evidence, options: Json) -> Iterator[
             )
             fix += " If it is unused, list the real ones in gpu_fabric_ports."
             yield Finding(
-                "port_down",  # type: ignore[arg-type]
+                "port_down",
                 f"{name} is {port['state']} ({port['physical_state']}), not ACTIVE.",
                 fix,
                 down,
