@@ -38,11 +38,11 @@ class LocalNodes(Nodes):
         super().__init__(settings, journal)
         self.homes, self.down, self.services = homes, set(), {}
 
-    async def call(self, host, name, arguments, **_patience):
+    async def ask(self, host, call, **_patience):
         if host in self.down:
             self.services.pop(host, None)
             raise NodeLost(host, "it is off")
-        asked = json.loads(json.dumps(arguments))
+        asked = json.loads(json.dumps(call.arguments))
         session = {**asked["session"], "chdir": str(self.homes[host])}
         if host not in self.services or self.services[host].session != session:
             files = NodeFiles(self.settings["name"])
@@ -53,7 +53,7 @@ class LocalNodes(Nodes):
             json.dumps(getattr(self.services[host], asked["request"])(**asked["arguments"]))
         )
 
-    call_if_there = call
+    ask_if_there = ask
 
 
 class Cluster:

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from .._common.findings import Finding, FleetError, Json
 from .journal import Journal
 from .link import Link
-from .node.survey import CUDA_PATIENCE
-from .protocol import Job
+from .protocol import CUDA_PATIENCE, AgentCalls, Call, Job, Reply, Sender, Survey, call_to
 
 Answer = TypeVar("Answer")
-Arguments = Mapping[str, object]
 
 _GREETING = 15  # seconds for a host that was lost to show that it is back
-_SURVEY = 180
+_SURVEY = 180  # seconds
 
 
 class Nodes:
-    """Each call names a method of the node's Agent, and returns what that does."""
+    """Each call has node_timeout, and its `extra_time`, to be answered.
+
+    It raises FleetError if the agent does, and with the code node_lost if there is no answer.
+    """
 
     def __init__(self, settings: Json, journal: Journal) -> None:
         self.settings = settings
@@ -35,79 +36,122 @@ class Nodes:
 
     @property
     def job(self) -> Job:
-        return cast(Job, {name: self.settings[name] for name in Job.__annotations__})
+        settings = self.settings
+        return Job(
+            command=settings["command"],
+            env=settings["env"],
+            chdir=settings["chdir"],
+            code=settings["code"],
+            checkpoint_dir=settings["checkpoint_dir"],
+            torchrun=settings["torchrun"],
+            wrapper=settings["wrapper"],
+            standby=settings["standby"],
+            trainkit=settings["trainkit"],
+            observe=settings["observe"],
+            done_file=settings["done_file"],
+            heartbeat_file=settings["heartbeat_file"],
+            nan_pattern=settings["nan_pattern"],
+            progress_pattern=settings["progress_pattern"],
+        )
 
     def with_new_connections(self) -> Nodes:
         return Nodes(self.settings, self._journal)
 
-    async def call(
-        self, host: str, name: str, arguments: Arguments, *, extra_time: float = 0
-    ) -> Any:
+    async def ask(
+        self, host: str, call: Call[AgentCalls, Reply], *, extra_time: float = 0
+    ) -> Reply:
+        """Connects again and again for as long as the call has time."""
         patience = self.settings["node_timeout"] + extra_time
-        return await self._link(host).call(name, arguments, patience, retry=True)
+        return await self._link(host).call(call, patience, retry=True)
 
-    async def call_if_there(
-        self, host: str, name: str, arguments: Arguments, *, extra_time: float = 0
-    ) -> Any:
+    async def ask_if_there(
+        self, host: str, call: Call[AgentCalls, Reply], *, extra_time: float = 0
+    ) -> Reply:
         """For a host that may well be down, and is not worth a long wait."""
         await self.greet(host)
         patience = self.settings["node_timeout"] + extra_time
-        return await self._link(host).call(name, arguments, patience, retry=False)
+        return await self._link(host).call(call, patience, retry=False)
 
-    async def greet(self, host: str, seconds: float = _GREETING) -> None:
-        await self._link(host).call(
-            "greet", {}, min(self.settings["node_timeout"], seconds), retry=False
+    async def ask_each_if_there(
+        self, hosts: Iterable[str], call: Call[AgentCalls, Reply], *, extra_time: float = 0
+    ) -> tuple[dict[str, Reply], list[Finding]]:
+        return await self.each(
+            hosts, lambda host: self.ask_if_there(host, call, extra_time=extra_time)
         )
 
-    async def survey(self, host: str, inputs: list[str], *, probe_cuda: bool) -> Json:
-        health = self.settings["health"][host]
-        arguments = {"job": self.job, "health": health, "inputs": inputs, "probe_cuda": probe_cuda}
-        patience = _SURVEY + CUDA_PATIENCE * probe_cuda
-        survey: Json = await self.call_if_there(host, "survey", arguments, extra_time=patience)
-        return survey
+    # These three are untyped, and go as soon as their callers use the three above with `call_to`.
+    async def call(
+        self, host: str, name: str, arguments: Mapping[str, object], *, extra_time: float = 0
+    ) -> Any:
+        return await self.ask(host, Call(name, arguments), extra_time=extra_time)
+
+    async def call_if_there(
+        self, host: str, name: str, arguments: Mapping[str, object], *, extra_time: float = 0
+    ) -> Any:
+        return await self.ask_if_there(host, Call(name, arguments), extra_time=extra_time)
+
+    async def each_if_there(
+        self,
+        hosts: Iterable[str],
+        name: str,
+        arguments: Mapping[str, object],
+        *,
+        extra_time: float = 0,
+    ) -> tuple[dict[str, Any], list[Finding]]:
+        return await self.ask_each_if_there(hosts, Call(name, arguments), extra_time=extra_time)
+
+    async def greet(self, host: str, seconds: float = _GREETING) -> None:
+        patience = min(self.settings["node_timeout"], seconds)
+        await self._link(host).call(call_to(AgentCalls.greet), patience, retry=False)
+
+    async def survey(self, host: str, inputs: list[str], *, probe_cuda: bool) -> Survey:
+        call = call_to(
+            AgentCalls.survey,
+            job=self.job,
+            health=self.settings["health"][host],
+            inputs=inputs,
+            probe_cuda=probe_cuda,
+        )
+        extra_time = _SURVEY
+        if probe_cuda:
+            extra_time += CUDA_PATIENCE
+        return await self.ask_if_there(host, call, extra_time=extra_time)
 
     async def each(
         self, hosts: Iterable[str], request: Callable[[str], Awaitable[Answer]]
     ) -> tuple[dict[str, Answer], list[Finding]]:
-        """The answers of the hosts that gave one, and a finding for each of the others, in the order of `hosts`."""
+        """The answers of the hosts that gave one, and a finding for each of the others.
 
-        async def ask(host: str) -> Answer | Finding:
+        All are asked at once. Both results are in the order of `hosts`.
+        """
+
+        async def outcome_on(host: str) -> Answer | Finding:
             try:
                 return await request(host)
             except FleetError as error:
                 return error.finding.on(host)
 
         asked = list(dict.fromkeys(hosts))
+        outcomes = await asyncio.gather(*map(outcome_on, asked))
         answers: dict[str, Answer] = {}
         problems = []
-        for host, outcome in zip(asked, await asyncio.gather(*map(ask, asked))):
+        for host, outcome in zip(asked, outcomes):
             if isinstance(outcome, Finding):
                 problems.append(outcome)
             else:
                 answers[host] = outcome
         return answers, problems
 
-    async def each_if_there(
-        self, hosts: Iterable[str], name: str, arguments: Arguments, *, extra_time: float = 0
-    ) -> tuple[dict[str, Any], list[Finding]]:
-        return await self.each(
-            hosts, lambda host: self.call_if_there(host, name, arguments, extra_time=extra_time)
-        )
-
     async def close(self) -> None:
         await asyncio.gather(*(link.close() for link in self._links.values()))
 
     def _link(self, host: str) -> Link:
-        if host not in self.settings["routes"]:
+        routes = self.settings["routes"]
+        if host not in routes:
             message = f"{host} is no longer among the run's hosts or spares."
             raise FleetError("node_lost", message, "Put it back into the inventory.")
         if host not in self._links:
-            run = {
-                "run": self._journal.name,
-                "run_id": self._journal.id,
-                "owner": self._journal.owner,
-            }
-            self._links[host] = Link(
-                host, self.settings["routes"][host], self.settings["bundle"], run
-            )
+            journal = self._journal
+            sender = Sender(run=journal.name, run_id=journal.id, owner=journal.owner)
+            self._links[host] = Link(host, routes[host], self.settings["bundle"], sender)
         return self._links[host]

@@ -1,4 +1,4 @@
-"""The supervisor's hands on a node. Each of its methods is a request that can be repeated safely."""
+"""Acts for the supervisor on one node. `AgentCalls` in protocol.py says what each call promises."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ import shutil
 import signal
 import socket
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Protocol
 
 from ..._common import processes
 from ..._common.findings import FleetError, Json
 from ..._common.network import own_address
-from ..._dataset.pinning import local_pins, pinned
+from ..._dataset.pinning import current_digests, local_pins, pinned
 from ..checkpoints.node.service import CheckpointService, require_free
 from ..checkpoints.protocol import Session
-from ..protocol import Job, Ready, Recalled, Report, RunNote
+from ..protocol import AgentCalls, Job, Ready, Recalled, Report, RunNote, Sender, Survey
 from ..torchrun import node_rank_in, wrapped
 from . import code, logind, observed, places, survey
 from .files import NodeFiles, memory_folder
@@ -25,19 +26,24 @@ from .keeper import Keeper, Launch, keeper_of
 from .reporting import Reporter
 
 _POLL = 0.02  # seconds
+_KEEPERS_LAST_WORD = 0.5  # seconds for it to record the end, once all else is gone
 
 
 class Caller(Protocol):
-    def is_wanted(self) -> bool: ...
+    """The connection, as a long call sees it."""
 
-    def pulse(self) -> None: ...
+    def is_wanted(self) -> bool:
+        """Whether the supervisor has given up on this request, and sent another."""
+
+    def pulse(self) -> None:
+        """Tells the supervisor of progress. Raises FleetError if it no longer waits."""
 
 
-class Agent:
-    def __init__(self, run: str, run_id: str, owner: str, bundle: str, caller: Caller) -> None:
-        self._files = NodeFiles(run)
-        self._run_id = run_id
-        self._owner = owner
+class Agent(AgentCalls):
+    def __init__(self, sender: Sender, bundle: str, caller: Caller) -> None:
+        self._files = NodeFiles(sender["run"])
+        self._run_id = sender["run_id"]
+        self._owner = sender["owner"]
         self._bundle = bundle
         self._caller = caller
         self._reporter: Reporter | None = None
@@ -49,66 +55,77 @@ class Agent:
         pass
 
     def recall(self) -> Recalled:
-        """What is here of a run of this name, whoever started it."""
         record = self._files.latest()
         is_running = "id" in record and keeper_of(record["id"]) is not None
-        commands = map(processes.command_of, processes.members(record["id"])) if is_running else []
-        node_ranks = [rank for rank in map(node_rank_in, commands) if rank is not None]
+        node_rank = None
+        if is_running:
+            node_rank = _node_rank_of(record["id"])
         return Recalled(
             record=record,
             running=is_running,
             claimed=self._files.is_claimed(),
-            node_rank=next(iter(node_ranks), None),
+            node_rank=node_rank,
         )
 
-    def survey(self, job: Job, health: Json, probe_cuda: bool, inputs: list[str]) -> Json:
-        """A thorough look, which disturbs nothing that runs."""
+    def survey(self, *, job: Job, health: Json, probe_cuda: bool, inputs: list[str]) -> Survey:
         self._take_claim()
-        job = self._located(job)
+        job = self._with_working_folder(job)
         if job["checkpoint_dir"]:
             folder = places.checkpoint_folder(job["checkpoint_dir"], job["chdir"])
             require_free(folder, self._files, self._run_id)
-        has_done_file = survey.modified(job["done_file"], job["chdir"]) is not None
+        has_done_file = survey.has_done_file(job)
         if job["code"] and not code.is_installed(self._files.run, job["code"]):
             job = survey.before_code_arrives(job, places.code_folder(self._files.run))
         survey.require_launchable(job)
-        latest = self._files.latest()
-        ours = processes.members(latest["id"]) if self._is_ours(latest.get("id")) else {}
-        return {
-            **survey.of_gpus(health, ours),
-            **survey.of_paths(job, inputs),
-            "cuda_problem": survey.cuda_problem(job) if probe_cuda else None,
-            "logind": logind.threats(),
-            "other_runs": self._files.other_runs(),
-            "finished": bool(latest.get("finished")),
-            "succeeded": "note" in latest and self._last_success() is not None,
-            "done_file": has_done_file,
-        }
 
-    def prepare(self, job: Job, datasets: dict[str, str], patience: float) -> Ready:
-        """Ranks may be left from an attempt that ended while this node was out of reach."""
+        latest = self._files.latest()
+        our_pids: list[int] = []
+        if self._is_ours(latest.get("id")):
+            our_pids = list(processes.members(latest["id"]))
+        gpus = survey.of_gpus(health, our_pids)
+        inputs_present = survey.inputs_present(job, inputs)
+        datasets = current_digests([*job["command"], *job["env"].values()])
+        cuda_problem = None
+        if probe_cuda:
+            cuda_problem = survey.cuda_problem(job)
+        return Survey(
+            gpus=gpus.total,
+            gpu_users=gpus.users,
+            faults=gpus.faults,
+            inputs=inputs_present,
+            datasets=datasets,
+            cuda_problem=cuda_problem,
+            logind=logind.threats(),
+            other_runs=self._files.other_runs(),
+            finished=latest.get("finished", False),
+            # The first release left no note, and no sign that it had interrupted an attempt.
+            succeeded="note" in latest and self._last_success() is not None,
+            done_file=has_done_file,
+        )
+
+    def prepare(self, *, job: Job, datasets: dict[str, str], patience: float) -> Ready:
         self._take_claim()
+        # Ranks may be left from an attempt that ended while this node was out of reach.
         earlier = self._files.latest().get("id", "")
         if self._is_ours(earlier):
-            self.clear(earlier, patience)
-        job = self._located(job)
-        has_code = self.has_code(job["code"])
+            self.clear(attempt_id=earlier, patience=patience)
+        job = self._with_working_folder(job)
+        has_code = self.has_code(digest=job["code"])
         if has_code:
             survey.require_launchable(job)
-        local_pins(datasets)
+        local_pins(datasets)  # raises if one of them is not here
         return Ready(
             address=own_address(),
             free_port=_free_port(),
             succeeded=self._last_success(),
-            done_file=survey.modified(job["done_file"], job["chdir"]) is not None,
+            done_file=survey.has_done_file(job),
             has_code=has_code,
         )
 
-    def has_code(self, digest: str | None) -> bool:
+    def has_code(self, *, digest: str | None) -> bool:
         return digest is None or code.is_installed(self._files.run, digest)
 
-    def install_code(self, digest: str, archive: str) -> str | None:
-        """Returns where it moved files of the script's that were in the way."""
+    def install_code(self, *, digest: str, archive: str) -> str | None:
         self._take_claim()
         if self._files.is_kept():
             message = "An attempt is still running here, so its code was left as it is."
@@ -116,62 +133,58 @@ class Agent:
         return code.install(self._files.run, digest, base64.b64decode(archive))
 
     def launch(
-        self, attempt_id: str, command: list[str], env: dict[str, str], job: Job, note: RunNote
+        self, *, attempt_id: str, command: list[str], env: dict[str, str], job: Job, note: RunNote
     ) -> str:
-        """Returns the path of the attempt's log."""
         if self._files.latest().get("id") != attempt_id:
             self._take_claim()
             observed.forget_earlier(attempt_id)
-            launch = self._launch_of(attempt_id, command, env, self._located(job), note)
+            job = self._with_working_folder(job)
+            launch = self._launch_of(attempt_id, command, env, job, note)
             self._keeper_for(attempt_id).launch(launch)
         return str(self._files.log(attempt_id))
 
-    def watch(self, attempt_id: str, seconds: float, job: Job, under_way: bool) -> Report:
-        """The attempt's state, as soon as it has ended or made its first step, or after `seconds`."""
+    def watch(self, *, attempt_id: str, seconds: float, job: Job, under_way: bool) -> Report:
         with suppress(OSError):  # a full disk is no reason not to watch
             self._take_claim()
-        job = self._located(job)
-        if under_way:  # not sooner, as it would slow the ranks' own start
+        job = self._with_working_folder(job)
+        if under_way:
             self._stand_by(attempt_id, job)
         if not self._reporter or self._reporter.attempt_id != attempt_id:
             self._reporter = Reporter(self._files, attempt_id, job)
         return self._reporter.report(job, seconds, self._caller.is_wanted)
 
-    def checkpoints(self, session: Session, request: str, arguments: dict[str, object]) -> object:
+    def checkpoints(
+        self, *, session: Session, request: str, arguments: Mapping[str, object]
+    ) -> object:
         if not self._checkpoints or self._checkpoints.session != session:
             self._checkpoints = CheckpointService(
                 self._files, self._run_id, session, self._caller.pulse
             )
         return getattr(self._checkpoints, request)(**arguments)
 
-    def ask_to_stop(self, attempt_id: str, signal_name: str, grace: float) -> None:
-        """The signal goes to the ranks themselves, as torchrun would allow them only 30 s."""
-        if ranks := processes.ranks_of(attempt_id):
+    def ask_to_stop(self, *, attempt_id: str, signal_name: str, grace: float) -> None:
+        # The signal goes to the ranks themselves, as torchrun would allow them only 30 s.
+        ranks = processes.ranks_of(attempt_id)
+        if ranks:
             self._files.note_interrupted(attempt_id)
             processes.send(ranks, signal.Signals[signal_name])
             self._await_keepers_end(attempt_id, grace)
 
-    def clear(self, attempt_id: str, patience: float) -> None:
-        """End the attempt's processes, and return only when they have let go of their GPUs."""
+    def clear(self, *, attempt_id: str, patience: float) -> None:
         if processes.ranks_of(attempt_id):
             self._files.note_interrupted(attempt_id)
             processes.ask_ranks_to_end(attempt_id)
         deadline = time.monotonic() + patience
         while True:  # a keeper that is just starting may yet start torchrun
             keeper = keeper_of(attempt_id)
-            left = processes.kill_all(
-                attempt_id, spare=keeper, patience=deadline - time.monotonic()
-            )
-            if not left and self._await_keepers_end(attempt_id, 0.5):
+            seconds_left = deadline - time.monotonic()
+            survivors = processes.kill_all(attempt_id, spare=keeper, patience=seconds_left)
+            if not survivors and self._await_keepers_end(attempt_id, _KEEPERS_LAST_WORD):
                 return
             if time.monotonic() > deadline:
-                message = f"Processes of the run outlived SIGKILL for {patience:.0f} s{f': {left}' if left else ''}."
-                raise FleetError(
-                    "rank_unkillable", f"{message} They still hold their GPUs.", "Reboot the node."
-                )
+                raise _unkillable(survivors, patience)
 
-    def hold(self, across_restart: bool) -> str:
-        """Keeps the placeholder pod alive, and returns the folder that it watches."""
+    def hold(self, *, across_restart: bool) -> str:
         self._files.hold.parent.mkdir(parents=True, exist_ok=True)
         if across_restart:
             self._files.restart_hold.touch()
@@ -180,13 +193,12 @@ class Agent:
             self._files.restart_hold.unlink(missing_ok=True)
         return str(self._files.hold.parent)
 
-    def release(self, finished: bool, patience: float) -> None:
-        """The run is over. `finished` lets an orchestrator without the journal know not to train it again."""
+    def release(self, *, finished: bool, patience: float) -> None:
         self._dismiss_standby()
         self._take_claim()
         last = self._files.latest().get("id", "")
         if self._is_ours(last):
-            self.clear(last, patience)
+            self.clear(attempt_id=last, patience=patience)
             if finished:
                 self._files.record({**self._files.latest(), "finished": True})
         shutil.rmtree(memory_folder(self._run_id), ignore_errors=True)
@@ -196,17 +208,19 @@ class Agent:
     def _is_ours(self, attempt_id: str | None) -> bool:
         return attempt_id is not None and attempt_id.startswith(self._run_id)
 
-    def _located(self, job: Job) -> Job:
-        chdir = places.working_folder(
-            self._files.run, job["chdir"], has_code=job["code"] is not None
-        )
+    def _with_working_folder(self, job: Job) -> Job:
+        has_code = job["code"] is not None
+        chdir = places.working_folder(self._files.run, job["chdir"], has_code=has_code)
         return {**job, "chdir": chdir}
 
     def _last_success(self) -> str | None:
         latest = self._files.latest()
-        if latest.get("exit_code") == 0 and not self._files.was_interrupted(latest["id"]):
-            return latest["id"]
-        return None
+        attempt_id = latest.get("id")
+        if attempt_id is None or latest.get("exit_code") != 0:
+            return None
+        if self._files.was_interrupted(attempt_id):
+            return None
+        return attempt_id
 
     def _take_claim(self) -> None:
         if not self._claim or not os.path.exists(self._claim.name):
@@ -223,18 +237,13 @@ class Agent:
         if job["code"]:
             env["GPUFLEET_CODE"] = str(places.code_folder(self._files.run))
 
-        python_path = [env.get("PYTHONPATH")]
-        if "PYTHONPATH" not in env and not job["wrapper"]:
-            python_path = [os.environ.get("PYTHONPATH")]
-        if job["trainkit"]:
-            python_path.append(self._bundle)
-        observer = observed.python_path(self._bundle) if job["observe"] else None
-        if observer:
+        observer = None
+        if job["observe"]:
+            observer = observed.python_path(self._bundle)
             env.update(observed.variables(attempt_id))
-        if observer and not job["wrapper"]:  # a container's own PYTHONPATH is not known out here
-            python_path.insert(0, observer)
-        if any(python_path):
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, python_path))
+        python_path = self._python_path(job, env, observer)
+        if python_path:
+            env["PYTHONPATH"] = python_path
 
         if job["checkpoint_dir"]:
             folder = places.checkpoint_folder(job["checkpoint_dir"], job["chdir"])
@@ -247,6 +256,16 @@ class Agent:
             chdir=job["chdir"],
             note=note,
         )
+
+    def _python_path(self, job: Job, env: dict[str, str], observer: str | None) -> str:
+        if job["wrapper"]:
+            # A container's own PYTHONPATH is not known out here, so `wrapped` adds the observer.
+            folders = [env.get("PYTHONPATH")]
+        else:
+            folders = [observer, env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))]
+        if job["trainkit"]:
+            folders.append(self._bundle)
+        return os.pathsep.join(filter(None, folders))
 
     def _await_keepers_end(self, attempt_id: str, seconds: float) -> bool:
         keeper = keeper_of(attempt_id)
@@ -263,9 +282,10 @@ class Agent:
             self._standby = Keeper(self._bundle, f"{self._run_id}-{next_number}", job)
 
     def _keeper_for(self, attempt_id: str) -> Keeper:
-        if self._standby and self._standby.attempt_id == attempt_id and self._standby.is_alive():
-            keeper, self._standby = self._standby, None
-            return keeper
+        standby = self._standby
+        if standby and standby.attempt_id == attempt_id and standby.is_alive():
+            self._standby = None
+            return standby
         self._dismiss_standby()
         return Keeper(self._bundle, attempt_id)
 
@@ -273,6 +293,21 @@ class Agent:
         if self._standby:
             self._standby.dismiss()
         self._standby = None
+
+
+def _node_rank_of(attempt_id: str) -> int | None:
+    for pid in processes.members(attempt_id):
+        node_rank = node_rank_in(processes.command_of(pid))
+        if node_rank is not None:
+            return node_rank
+    return None
+
+
+def _unkillable(survivors: list[int], patience: float) -> FleetError:
+    seen = f"Processes of the run outlived SIGKILL for {patience:.0f} s"
+    if survivors:
+        seen += f": {survivors}"
+    return FleetError("rank_unkillable", f"{seen}. They still hold their GPUs.", "Reboot the node.")
 
 
 def _free_port() -> int:

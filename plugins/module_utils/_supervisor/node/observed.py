@@ -7,29 +7,17 @@ import time
 from array import array
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, TypedDict
 
 from ..observer.gpufleet_observer import counters
-
-Start = Literal["unknown", "fresh", "resumed"]
+from ..protocol import RankReport as RankReport  # until steps.py takes it from there
+from ..protocol import Start
 
 _IN_BUNDLE = "gpufleet_bundle/_supervisor/observer"
 _STARTS: dict[int, Start] = {counters.START_FRESH: "fresh", counters.START_RESUMED: "resumed"}
 
 
-class RankReport(TypedDict):
-    rank: int
-    steps: int  # optimizer steps in this attempt
-    collectives: int
-    start: Start  # what the optimizer's state showed at the first step
-    start_step: int  # the steps that this state had counted, or 0
-    first_step_ago: float | None  # seconds, so that no two clocks are compared
-    last_step_ago: float | None
-    uses_trainkit: bool
-    is_exiting: bool  # Python has begun to exit in good order
-
-
 def python_path(bundle: str) -> str:
+    """The folder that starts the observer in any rank that has it on its PYTHONPATH."""
     return f"{bundle}/{_IN_BUNDLE}"
 
 
@@ -38,10 +26,12 @@ def folder_of(run_id: str) -> Path:
 
 
 def variables(attempt_id: str) -> dict[str, str]:
+    """Tell the observer where to count."""
     return {counters.PREFIX_VARIABLE: f"{_folder_of_attempt(attempt_id)}/{attempt_id}.rank-"}
 
 
 def forget_earlier(attempt_id: str) -> None:
+    """Removes the counts of all of the run's attempts."""
     for path in _folder_of_attempt(attempt_id).glob("*.rank-*"):
         path.unlink(missing_ok=True)
 
@@ -52,11 +42,12 @@ def ranks_of(attempt_id: str) -> list[ObservedRank]:
     for path in _folder_of_attempt(attempt_id).glob(f"{attempt_id}.rank-*"):
         with suppress(OSError, ValueError):  # a rank that is just starting, or another user's
             ranks.append(ObservedRank(path))
-    return sorted(ranks, key=lambda each: each.rank)
+    return sorted(ranks, key=lambda observed: observed.rank)
 
 
 def _folder_of_attempt(attempt_id: str) -> Path:
-    return folder_of(attempt_id.rpartition("-")[0])
+    run_id = attempt_id.rpartition("-")[0]
+    return folder_of(run_id)
 
 
 class ObservedRank:
@@ -75,7 +66,9 @@ class ObservedRank:
 
     @property
     def last_step_at(self) -> float | None:
-        return self._time_of(self.steps) if self.steps else None
+        if not self.steps:
+            return None
+        return self._time_of(self.steps)
 
     def steps_until(self, moment: float) -> int | None:
         """How many it had taken by then. None if that is too long ago to tell."""
@@ -89,7 +82,8 @@ class ObservedRank:
 
     def report(self) -> RankReport:
         now = time.time()
-        first_step_ago = last_step_ago = None
+        first_step_ago = None
+        last_step_ago = None
         if self.steps:
             first_step_ago = now - self._cells[counters.FIRST_STEP_AT] / 1e9
             last_step_ago = now - self._time_of(self.steps)

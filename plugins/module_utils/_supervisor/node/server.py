@@ -8,16 +8,13 @@ import queue
 import sys
 import threading
 import time
-from dataclasses import asdict
 
 from ..._common.findings import Finding, FleetError
+from ..protocol import BUSY_LINE, REPLY_PREFIX, ReplyLine, RequestLine
 from .agent import Agent
 
-REPLY = "GPUFLEET-AGENT "  # sets replies apart from what a login script prints
-BUSY = "GPUFLEET-BUSY"  # a long request is making progress
-
 _IDLE = 600  # seconds without a request, after which the connection must be dead
-_PULSE_EVERY = 1
+_PULSE_EVERY = 1  # seconds
 
 
 class Connection:
@@ -34,12 +31,11 @@ class Connection:
     def pulse(self) -> None:
         """Long work calls this as it goes, and is ended here when nobody waits for it."""
         if self.is_wanted():
-            raise FleetError(
-                "interrupted", "The supervisor asked for something else.", "Try again."
-            )
+            message = "The supervisor asked for something else."
+            raise FleetError("interrupted", message, "Try again.")
         if time.monotonic() - self._pulsed_at > _PULSE_EVERY:
             self._pulsed_at = time.monotonic()
-            self.say(BUSY)
+            self.say(BUSY_LINE)
 
     def say(self, line: str) -> None:
         with self._writing:
@@ -53,23 +49,27 @@ class Connection:
 
 
 def serve(bundle: str) -> int:
+    """Answers until the connection ends. `bundle` is the path of the .pyz that this runs from."""
     connection = Connection()
     agent = None
     while True:
         try:
-            request = json.loads(connection.requests.get(timeout=_IDLE))
+            request: RequestLine = json.loads(connection.requests.get(timeout=_IDLE))
         except queue.Empty:
             os._exit(0)
         if not os.path.exists(bundle):  # it was deleted, and a new connection brings it again
             os._exit(0)
-        agent = agent or Agent(
-            request["run"], request["run_id"], request["owner"], bundle, connection
-        )
-        try:
-            reply = {"result": getattr(agent, request["call"])(**request["arguments"])}
-        except FleetError as error:
-            reply = {"finding": asdict(error.finding)}
-        except OSError as error:
-            fix = "Check the node's disk and permissions."
-            reply = {"finding": asdict(Finding("os_error", f"{error}.", fix))}
-        connection.say(REPLY + json.dumps({"number": request["number"], **reply}))
+        if agent is None:
+            agent = Agent(request, bundle, connection)
+        connection.say(REPLY_PREFIX + json.dumps(_reply_to(request, agent)))
+
+
+def _reply_to(request: RequestLine, agent: Agent) -> ReplyLine:
+    method = getattr(agent, request["call"])
+    try:
+        return ReplyLine(number=request["number"], result=method(**request["arguments"]))
+    except FleetError as error:
+        finding = error.finding
+    except OSError as error:
+        finding = Finding("os_error", f"{error}.", "Check the node's disk and permissions.")
+    return ReplyLine(number=request["number"], finding=finding.as_dict())

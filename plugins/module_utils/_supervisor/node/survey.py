@@ -8,64 +8,73 @@ import shutil
 import subprocess
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from ..._common import processes
 from ..._common.findings import FleetError, Json
 from ..._common.text import last_line
-from ..._dataset.pinning import current_digests
 from ..._gpu.health.check import check
 from ..masking import masked, secrets_in
-from ..protocol import Job
+from ..protocol import CUDA_PATIENCE, Job
 from ..torchrun import wrapped
 
-CUDA_PATIENCE = 300  # seconds; a wrapper may have an image to unpack
+_KILL_PATIENCE = 5  # seconds
+
+
+class Gpus(NamedTuple):
+    total: int
+    users: list[str]  # processes that are not the run's
+    faults: dict[str, str]  # the message, by the finding's code
 
 
 def before_code_arrives(job: Job, code_folder: Path) -> Job:
     """The job as it can be tried now. An attempt may still be running on the old code."""
     code_folder.mkdir(parents=True, exist_ok=True)
-    is_in_code = Path(job["chdir"] or "").is_relative_to(code_folder)
-    return {**job, "chdir": str(code_folder)} if is_in_code else job
+    if Path(job["chdir"] or "").is_relative_to(code_folder):
+        return {**job, "chdir": str(code_folder)}
+    return job
 
 
 def require_launchable(job: Job) -> None:
-    program = (job["wrapper"] or [job["torchrun"]])[0]
+    """Raises FleetError if the working folder, or the program to start, is not there."""
     if job["chdir"] and not os.path.isdir(job["chdir"]):
-        raise FleetError(
-            "chdir_missing", f"There is no folder {job['chdir']}.", "Create it, or correct chdir."
-        )
-    located = os.path.join(job["chdir"] or "", program) if "/" in program else program
+        message = f"There is no folder {job['chdir']}."
+        raise FleetError("chdir_missing", message, "Create it, or correct chdir.")
+
+    program = job["torchrun"]
+    if job["wrapper"]:
+        program = job["wrapper"][0]
+    located = program
+    if "/" in program:
+        located = _in_working_folder(job, program)
     if not shutil.which(located, path=job["env"].get("PATH")):
+        message = f"{program} is not on the PATH of an SSH command."
         fix = "Install it there, or give its full path. For PyTorch in a container, set wrapper."
-        raise FleetError(
-            "torchrun_missing", f"{program} is not on the PATH of an SSH command.", fix
-        )
+        raise FleetError("torchrun_missing", message, fix)
 
 
-def of_gpus(health_options: Json, our_pids: Collection[int]) -> Json:
+def of_gpus(health_options: Json, our_pids: Collection[int]) -> Gpus:
     health = check(health_options)
     gpus = health["hardware"]["gpus"] or []
-    users = [each for gpu in gpus for each in gpu["processes"] if each["pid"] not in our_pids]
-    return {
-        "gpus": len(gpus),
-        "gpu_users": sorted({f"{each['name']} (pid {each['pid']})" for each in users}),
-        "faults": {
-            each["code"]: each["message"]
-            for each in health["findings"]
-            if each["severity"] == "error"
-        },
-    }
+    users = set()
+    for gpu in gpus:
+        for process in gpu["processes"]:
+            if process["pid"] not in our_pids:
+                users.add(f"{process['name']} (pid {process['pid']})")
+    faults = {}
+    for finding in health["findings"]:
+        if finding["severity"] == "error":
+            faults[finding["code"]] = finding["message"]
+    return Gpus(len(gpus), sorted(users), faults)
 
 
-def of_paths(job: Job, inputs: list[str]) -> Json:
-    return {
-        "inputs": [path for path in inputs if _has_content(os.path.join(job["chdir"] or "", path))],
-        "datasets": current_digests([*job["command"], *job["env"].values()]),
-    }
+def inputs_present(job: Job, inputs: list[str]) -> list[str]:
+    """An empty folder does not count."""
+    return [path for path in inputs if _has_content(_in_working_folder(job, path))]
 
 
 def cuda_problem(job: Job) -> str | None:
-    """Asks the job's own PyTorch, in the job's own environment, by way of a run that does nothing."""
+    """Asks the job's own PyTorch, in the job's own environment, by a run that does nothing."""
     mark = f"probe-{secrets.token_hex(4)}"
     env = {**job["env"], processes.MARK: mark}
     command = [job["torchrun"], "--standalone", "--nproc_per_node=gpu", "--no-python", "true"]
@@ -81,18 +90,30 @@ def cuda_problem(job: Job) -> str | None:
             check=False,
         )
     except subprocess.TimeoutExpired:
-        processes.kill_all(mark, spare=None, patience=5)
+        processes.kill_all(mark, spare=None, patience=_KILL_PATIENCE)
         return f"no answer in {CUDA_PATIENCE} s"
-    said = last_line(masked(done.stdout.decode(errors="replace"), secrets_in(job["env"])))
-    return (said or f"exit code {done.returncode}") if done.returncode else None
+    if done.returncode == 0:
+        return None
+    output = masked(done.stdout.decode(errors="replace"), secrets_in(job["env"]))
+    return last_line(output) or f"exit code {done.returncode}"
 
 
-def modified(path: str | None, folder: str | None) -> int | None:
-    """When the file last changed, or None if there is none."""
+def has_done_file(job: Job) -> bool:
+    return modified(job, job["done_file"]) is not None
+
+
+def modified(job: Job, path: str | None) -> int | None:
+    """When the job's file last changed, in nanoseconds. None if there is no such file."""
+    if not path:
+        return None
     try:
-        return os.stat(os.path.join(folder or "", path)).st_mtime_ns if path else None
+        return os.stat(_in_working_folder(job, path)).st_mtime_ns
     except OSError:
         return None
+
+
+def _in_working_folder(job: Job, path: str) -> str:
+    return os.path.join(job["chdir"] or "", path)
 
 
 def _has_content(path: str) -> bool:
