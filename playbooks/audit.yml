@@ -1,7 +1,6 @@
 ---
 - name: Audit
-  # Without GPU nodes it is the controller that says so, or the play would pass for having done nothing.
-  hosts: "{{ groups.gpu_nodes | default([]) | ternary('~^gpu_(nodes|spares)$', 'localhost') }}"
+  hosts: "{{ groups | gpufleet.ops.fleet_pattern }}"
   gather_facts: false
   tags: audit
   pre_tasks:

@@ -2,8 +2,7 @@
 # One play, not the playbooks in a row: Ansible stops at a play in which every host fails,
 # and the summary and the report are wanted most then.
 - name: Take the fleet to training
-  # Without GPU nodes it is the controller that says so, or the play would pass for having done nothing.
-  hosts: "{{ groups.gpu_nodes | default([]) | ternary('~^gpu_(nodes|spares)$', 'localhost') }}"
+  hosts: "{{ groups | gpufleet.ops.fleet_pattern }}"
   gather_facts: false
   tasks:
     - name: Do each step, then report

@@ -2,7 +2,8 @@
 argument_specs:
   main:
     short_description: Stage datasets on each node
-    description: Stages each host's datasets, and shares the transfer among hosts that declare the same.
+    description:
+      - Stages each host's datasets, and shares the transfer among hosts that declare the same.
     options:
       datasets_list:
         description:

@@ -3,7 +3,7 @@
 # The loop is over fingerprints, as Ansible prints a loop's item and an entry may hold keys.
 - name: Stage each dataset
   ansible.builtin.include_tasks: stage.yml
-  loop: "{{ datasets_fingerprints }}"
+  loop: "{{ datasets_by_fingerprint | list }}"
   loop_control:
     loop_var: datasets_fingerprint
     label: "{{ datasets_entry.dest | default('no dest') }}"

@@ -1,3 +1,3 @@
 ---
-datasets_fingerprints: "{{ datasets_list | map('to_json', sort_keys=true) | map('hash', 'sha256') | list }}"
-datasets_entry: "{{ datasets_list[datasets_fingerprints.index(datasets_fingerprint)] }}"
+datasets_by_fingerprint: "{{ datasets_list | gpufleet.ops.dataset_fingerprints }}"
+datasets_entry: "{{ datasets_by_fingerprint[datasets_fingerprint] }}"

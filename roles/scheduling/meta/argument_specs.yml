@@ -2,7 +2,8 @@
 argument_specs:
   main:
     short_description: Apply Volcano queues and Kubeflow Trainer runtimes
-    description: Applies the scheduler's configuration, the racks, the queues and the runtimes, in that order.
+    description:
+      - Applies the scheduler's configuration, the racks, the queues and the runtimes, in that order.
     options:
       scheduling_kubernetes:
         description:
@@ -48,11 +49,13 @@ argument_specs:
         type: bool
       scheduling_volcano:
         description:
-          - The options of M(gpufleet.ops.volcano_scheduler). Without any, its configuration is left alone.
+          - The options of M(gpufleet.ops.volcano_scheduler).
+          - Without any, its configuration is left alone.
           - By default C(gpufleet_volcano).
         type: dict
       scheduling_volcano_location:
         description:
-          - The options C(volcano_namespace) and C(volcano_config_map), for a Volcano that is not where it usually is.
+          - The options C(volcano_namespace) and C(volcano_config_map), for a Volcano that is not
+            where it usually is.
           - By default C(gpufleet_volcano_location).
         type: dict

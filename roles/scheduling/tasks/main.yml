@@ -1,8 +1,10 @@
 ---
 - name: Check that all the hosts declare the same
   ansible.builtin.assert:
-    that: ansible_play_batch | map('extract', hostvars) | map(attribute=item, default=[]) | unique | length == 1
-    fail_msg: "{{ item }} differs between hosts, and only one host's would count. Fix: Declare it once, in group_vars/all."
+    that: ansible_play_batch | gpufleet.ops.fleet_agrees(hostvars, item)
+    fail_msg: >-
+      {{ item }} differs between hosts, and only one host's would count.
+      Fix: Declare it once, in group_vars/all.
     quiet: true
   loop: [gpufleet_queues, gpufleet_runtimes]
   run_once: true
@@ -16,18 +18,22 @@
     scheduling_cluster:
       kubeconfig: "{{ scheduling_kubeconfig }}"
       context: "{{ scheduling_context }}"
-    scheduling_shared: "{{ scheduling_cluster | combine(scheduling_volcano_location, {'adopt': scheduling_adopt}) }}"
+    scheduling_shared: >-
+      {{ scheduling_cluster | combine(scheduling_volcano_location, {'adopt': scheduling_adopt}) }}
   block:
     - name: Configure Volcano's scheduler
       gpufleet.ops.volcano_scheduler:
       module_defaults:
-        gpufleet.ops.volcano_scheduler: "{{ scheduling_cluster | combine(scheduling_volcano_location, scheduling_volcano) }}"
+        gpufleet.ops.volcano_scheduler: >-
+          {{ scheduling_cluster | combine(scheduling_volcano_location, scheduling_volcano) }}
       when: scheduling_volcano | length > 0
 
     # From the groups and not the play, so that --limit and dead hosts shrink no rack.
     - name: Describe the racks
       gpufleet.ops.volcano_topology:
-        nodes: "{{ (groups.gpu_nodes + groups.gpu_spares | default([])) | gpufleet.ops.fleet_racks(hostvars) }}"
+        nodes: "{{ scheduling_hosts | gpufleet.ops.fleet_racks(hostvars) }}"
+      vars:
+        scheduling_hosts: "{{ groups.gpu_nodes + groups.gpu_spares | default([]) }}"
       module_defaults:
         gpufleet.ops.volcano_topology: "{{ scheduling_shared }}"
       when: scheduling_topology | bool

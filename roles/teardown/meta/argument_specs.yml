@@ -9,6 +9,7 @@ argument_specs:
         type: bool
         default: false
       teardown_checkpoints:
-        description: Also remove the declared runs' checkpoints, and the claims that were made for TFJobs.
+        description:
+          - Also remove the declared runs' checkpoints, and the claims that were made for TFJobs.
         type: bool
         default: false

@@ -2,7 +2,8 @@
 argument_specs:
   main:
     short_description: Launch the declared runs and jobs
-    description: Launches supervised runs, submits TrainJobs and TFJobs, and waits for those that ask for it.
+    description:
+      - Launches supervised runs, submits TrainJobs and TFJobs, and waits for those that ask for it.
     options:
       training_runs:
         description:
@@ -35,5 +36,6 @@ argument_specs:
       training_cluster:
         description:
           - Options that all the jobs share.
-          - By default from C(gpufleet_kubeconfig), C(gpufleet_context), C(gpufleet_adopt) and C(gpufleet_volcano_location).
+          - By default from C(gpufleet_kubeconfig), C(gpufleet_context), C(gpufleet_adopt) and
+            C(gpufleet_volcano_location).
         type: dict

@@ -1,0 +1,59 @@
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: fleet_agrees
+short_description: Whether all hosts have the same value for a list
+version_added: 0.1.0
+description:
+  - A task with C(run_once) reads one host's variables, and would ignore what the others declare.
+  - A host that does not set the variable has an empty list.
+author: The gpufleet.ops maintainers (!UNKNOWN)
+positional: hostvars, variable
+options:
+  _input:
+    description: The hosts' inventory names.
+    type: list
+    elements: str
+    required: true
+  hostvars:
+    description: Ansible's C(hostvars).
+    type: dict
+    required: true
+  variable:
+    description: The variable's name.
+    type: str
+    required: true
+"""
+
+EXAMPLES = r"""
+alike: "{{ ansible_play_batch | gpufleet.ops.fleet_agrees(hostvars, 'gpufleet_queues') }}"
+"""
+
+RETURN = r"""
+_value:
+  description: Whether no two hosts differ.
+  type: bool
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from jinja2 import Undefined
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
+
+
+def fleet_agrees(hosts: Iterable[str], hostvars: Mapping[str, AnsibleData], variable: str) -> bool:
+    values: list[object] = []
+    for host in hosts:
+        value = hostvars[host].get(variable, [])
+        if isinstance(value, Undefined):  # it names a variable of the play, which hostvars lacks
+            value = []
+        values.append(value)
+    return all(value == values[0] for value in values[1:])
+
+
+class FilterModule:
+    def filters(self) -> dict[str, Callable[..., object]]:
+        return {"fleet_agrees": fleet_agrees}
