@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ansible_collections.gpufleet.ops.plugins.action._cluster import ActionModule as ClusterAction
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.bundle import trainkit_archive
 
 
 class ActionModule(ClusterAction):
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> AnsibleData:
         return {**super().arguments(), "trainkit_archive": trainkit_archive()}

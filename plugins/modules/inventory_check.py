@@ -8,7 +8,8 @@ module: inventory_check
 short_description: Refuse an inventory with a mistake in it, before anything changes
 version_added: 0.1.0
 description:
-  - Judges the C(gpufleet_) variables of the play's hosts by the options of the modules that will get them.
+  - Judges the C(gpufleet_) variables of the play's hosts by the options of the modules that
+    will get them.
   - Of an entry that refers to something undefined, only the keys are judged.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:

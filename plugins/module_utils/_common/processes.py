@@ -13,7 +13,11 @@ from pathlib import Path
 MARK = "GPUFLEET_ATTEMPT_ID"
 GRACE = 3  # seconds between SIGTERM and SIGKILL
 
+_STATE_FIELD = 0
+_PARENT_FIELD = 1
 _THREADS_FIELD = 17
+_ZOMBIE = b"Z"
+_STOPPED = (b"T", b"t")
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -30,21 +34,26 @@ def adopt_orphans() -> None:
 
 
 def members(attempt_id: str) -> dict[int, int]:
-    """The attempt's live processes and their parents: those that carry its mark, and whatever they started."""
+    """The attempt's live processes, each with its parent.
+
+    They are those that carry its mark, and whatever those started.
+    """
     mark = f"{MARK}={attempt_id}".encode()
-    parents, marked = {}, set()
+    parents = {}
+    marked = set()
     for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # gone meanwhile, or another user's
-            state, parent = (folder / "stat").read_bytes().rpartition(b")")[2].split()[:2]
-            if state != b"Z":
-                parents[int(folder.name)] = int(parent)
-                if mark in (folder / "environ").read_bytes().split(b"\0"):
-                    marked.add(int(folder.name))
-    while children := {
-        pid for pid, parent in parents.items() if parent in marked and pid not in marked
-    }:
+        pid = int(folder.name)
+        stat = stat_of(pid)
+        if not stat or stat[_STATE_FIELD] == _ZOMBIE:
+            continue
+        parents[pid] = int(stat[_PARENT_FIELD])
+        if mark in _environment_of(pid):
+            marked.add(pid)
+    while True:
+        children = {pid for pid, parent in parents.items() if parent in marked}
+        if children <= marked:
+            return {pid: parents[pid] for pid in marked}
         marked |= children
-    return {pid: parents[pid] for pid in marked}
 
 
 def ranks_of(attempt_id: str) -> list[int]:
@@ -56,7 +65,7 @@ def ranks_of(attempt_id: str) -> list[int]:
 
 def frozen(attempt_id: str) -> list[int]:
     """The processes that a signal or a debugger has stopped."""
-    return sorted(pid for pid in members(attempt_id) if stat_of(pid)[:1] in ([b"T"], [b"t"]))
+    return sorted(filter(_is_frozen, members(attempt_id)))
 
 
 def command_of(pid: int) -> list[str]:
@@ -69,7 +78,9 @@ def command_of(pid: int) -> list[str]:
 def is_alive(pid: int) -> bool:
     """A process that is exiting holds its GPU until its last thread is gone."""
     stat = stat_of(pid)
-    return bool(stat) and (stat[0] != b"Z" or int(stat[_THREADS_FIELD]) > 1)
+    if not stat:
+        return False
+    return stat[_STATE_FIELD] != _ZOMBIE or int(stat[_THREADS_FIELD]) > 1
 
 
 def ask_ranks_to_end(attempt_id: str) -> None:
@@ -109,8 +120,17 @@ def stat_of(pid: int) -> list[bytes]:
         return []
 
 
-def _has_rank(pid: int) -> bool:
+def _environment_of(pid: int) -> list[bytes]:
     try:
-        return b"\0LOCAL_RANK=" in b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
-    except OSError:
-        return False
+        return Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    except OSError:  # gone meanwhile, or another user's
+        return []
+
+
+def _has_rank(pid: int) -> bool:
+    return any(variable.startswith(b"LOCAL_RANK=") for variable in _environment_of(pid))
+
+
+def _is_frozen(pid: int) -> bool:
+    stat = stat_of(pid)
+    return bool(stat) and stat[_STATE_FIELD] in _STOPPED

@@ -96,9 +96,8 @@ def locked(path: Path) -> Iterator[None]:
 def is_locked(path: Path) -> bool:
     try:
         with open(path) as file:
-            fcntl.flock(
-                file, fcntl.LOCK_SH | fcntl.LOCK_NB
-            )  # shared, so that two who only ask do not see each other
+            # Shared, so that two who only ask do not see each other.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
     except FileNotFoundError:

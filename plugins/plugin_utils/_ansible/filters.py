@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from ansible.errors import AnsibleFilterError
 
-from ...module_utils._common.findings import FleetError, Json
+from ...module_utils._common.findings import FleetError
+from ...module_utils._common.foreign import AnsibleData
+
+Result = TypeVar("Result")
 
 
 def lines_of(text: object, filter_name: str) -> list[str]:
@@ -19,7 +23,8 @@ def lines_of(text: object, filter_name: str) -> list[str]:
     return text.splitlines()
 
 
-def on_mapping(function: Callable[[Json], Json], inputs: object) -> Json:
+def on_mapping(function: Callable[[AnsibleData], Result], inputs: object) -> Result:
+    """Calls a domain's function with a user's mapping. A FleetError becomes the filter's error."""
     if not isinstance(inputs, Mapping):
         raise AnsibleFilterError(
             f"{function.__name__} needs a mapping of inputs, and got {type(inputs).__name__}."

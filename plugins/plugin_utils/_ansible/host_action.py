@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._common.findings import failure
+from ...module_utils._common.foreign import AnsibleData
 from .._common.fleet import findings_of
 
 
@@ -16,14 +17,12 @@ class HostAction(ActionBase):
 
     MODULE: ClassVar[str]
 
-    def run(
-        self, tmp: str | None = None, task_vars: dict[str, Any] | None = None
-    ) -> dict[str, Any]:
+    def run(self, tmp: str | None = None, task_vars: AnsibleData | None = None) -> AnsibleData:
         super().run(tmp, task_vars)
         variables = task_vars or {}
         module = f"gpufleet.ops.{self.MODULE}"
         try:
-            result: dict[str, Any] = self._execute_module(module, task_vars=task_vars)
+            result: AnsibleData = self._execute_module(module, task_vars=task_vars)
         except AnsibleConnectionFailure as error:
             if not _must_stay_for_the_report(variables):
                 raise
@@ -34,7 +33,7 @@ class HostAction(ActionBase):
         return result
 
 
-def _must_stay_for_the_report(variables: dict[str, Any]) -> bool:
+def _must_stay_for_the_report(variables: AnsibleData) -> bool:
     """Ansible runs `always` for a failed host, but nothing at all for an unreachable one."""
     if not variables.get("site_keeps_first_host"):
         return False

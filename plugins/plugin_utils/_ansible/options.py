@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -16,8 +16,13 @@ from ...module_utils._common.findings import FleetError
 from ...module_utils._common.foreign import AnsibleData
 
 _MODULES = Path(__file__).parents[2] / "modules"
+_SPEC_KEYS = ("type", "elements", "required", "default", "choices")
 _TOLERATION: AnsibleData = {
-    name: {} for name in ("key", "operator", "value", "effect", "tolerationSeconds")
+    "key": {},
+    "operator": {},
+    "value": {},
+    "effect": {},
+    "tolerationSeconds": {},
 }
 
 
@@ -32,10 +37,8 @@ def validated(module: str, options: AnsibleData) -> AnsibleData:
 
 
 def require_known(module: str, options: AnsibleData) -> None:
-    for name, nearest in _misspelt(documented_spec(module), options):
-        raise _refusal(
-            module, f"there is no option {name}", f"Did you mean {nearest[0]}? " if nearest else ""
-        )
+    """Raises FleetError for the first option or suboption that the module does not have."""
+    _require_in_spec(module, documented_spec(module), options)
 
 
 def those_of(module: str, options: AnsibleData) -> AnsibleData:
@@ -48,34 +51,41 @@ def _refusal(module: str, problem: str, hint: str = "") -> FleetError:
     return FleetError("bad_option", f"The options of {module} are wrong: {problem}.", fix)
 
 
-def _misspelt(spec: AnsibleData, options: object) -> Iterator[tuple[str, list[str]]]:
-    """Each unknown option, with the one that it resembles."""
-    for each in options if isinstance(options, list) else [options]:
-        for name, value in each.items() if isinstance(each, Mapping) else ():
-            if name not in spec:
-                yield name, difflib.get_close_matches(str(name), spec, 1)
-            elif name == "tolerations":
-                yield from _misspelt(_TOLERATION, value)
-            elif "options" in spec[name]:
-                yield from _misspelt(spec[name]["options"], value)
+def _require_in_spec(module: str, spec: AnsibleData, options: object) -> None:
+    if isinstance(options, list):
+        for entry in options:
+            _require_in_spec(module, spec, entry)
+        return
+    if not isinstance(options, Mapping):
+        return  # the validator has better words for that
+    for name, value in options.items():
+        if name not in spec:
+            raise _refusal(module, f"there is no option {name}", _hint(str(name), spec))
+        if name == "tolerations":
+            _require_in_spec(module, _TOLERATION, value)
+        elif "options" in spec[name]:
+            _require_in_spec(module, spec[name]["options"], value)
+
+
+def _hint(misspelt: str, spec: AnsibleData) -> str:
+    nearest = difflib.get_close_matches(misspelt, spec, 1)
+    if not nearest:
+        return ""
+    return f"Did you mean {nearest[0]}? "
 
 
 @cache
 def documented_spec(module: str) -> AnsibleData:
-    documentation = get_docstring(
-        str(_MODULES / f"{module}.py"), fragment_loader, plugin_type="module"
-    )[0]
+    """The module's DOCUMENTATION, with its fragments, as an argument spec."""
+    path = str(_MODULES / f"{module}.py")
+    documentation = get_docstring(path, fragment_loader, plugin_type="module")[0]
     return _spec(documentation["options"])
 
 
 def _spec(options: AnsibleData) -> AnsibleData:
     spec = {}
     for name, option in options.items():
-        spec[name] = {
-            key: option[key]
-            for key in ("type", "elements", "required", "default", "choices")
-            if key in option
-        }
+        spec[name] = {key: option[key] for key in _SPEC_KEYS if key in option}
         if "suboptions" in option:
             spec[name]["options"] = _spec(option["suboptions"])
     return spec

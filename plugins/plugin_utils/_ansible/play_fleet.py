@@ -1,4 +1,4 @@
-"""The Fleet that a running Ansible play stands behind. The protocol documents the methods."""
+"""The Fleet that a running Ansible play stands behind. The protocol documents its methods."""
 
 from __future__ import annotations
 
@@ -15,12 +15,14 @@ from ...module_utils._kube.api import Api
 from ...module_utils._kube.config import ClusterOptions
 from ...module_utils._kube.nodes import node_name
 from . import ssh
-from .internals import RunningTask
 from .options import validated
+from .running_task import RunningTask
+
+_NO_CLUSTER_AT_HAND = ("kubeconfig_missing", "kube_client_missing")
 
 
 class PlayFleet:
-    def __init__(self, task: RunningTask, variables: Mapping[str, Any]) -> None:
+    def __init__(self, task: RunningTask, variables: AnsibleData) -> None:
         self.task = task
         self.me = str(variables["inventory_hostname"])
         self.batch = [str(host) for host in variables["ansible_play_batch"]]
@@ -28,8 +30,12 @@ class PlayFleet:
 
     @property
     def recipients(self) -> list[str]:
-        """Who is owed a result. A failed host has left the batch, but still runs `always` tasks."""
-        return list(dict.fromkeys([*self.batch, self.me]))
+        failed = sorted(map(str, self.failed()))
+        return list(dict.fromkeys([*self.batch, self.me, *failed]))
+
+    def expected_recipients(self) -> dict[str, bool]:
+        """Each recipient, with whether Ansible will come to it with this task."""
+        return {host: self.task.will_come_to(host) for host in self.recipients}
 
     def group(self, name: str) -> list[str]:
         return [str(host) for host in self._variables["groups"].get(name, [])]
@@ -39,28 +45,72 @@ class PlayFleet:
         return [host for host in hosts if host not in known]
 
     def taking_part(self, named: list[str] | None) -> list[str]:
-        """The hosts that the task runs on: still in the play, not skipped by `when`, and among `named` if given."""
-        allowed = set(self.batch if named is None else named)
-        return [host for host in self.batch if host in allowed and self.task.applies_to(host)]
+        hosts = self.batch
+        if named is not None:
+            allowed = set(named)
+            hosts = [host for host in hosts if host in allowed]
+        return list(filter(self.task.applies_to, hosts))
 
     def failed(self) -> set[str]:
-        """The play's hosts that have failed or were unreachable, in this play or an earlier one."""
-        return set(self._variables["ansible_play_hosts_all"]) - set(
-            self._variables["ansible_play_hosts"]
-        )
+        every_host = set(self._variables["ansible_play_hosts_all"])
+        return every_host - set(self._variables["ansible_play_hosts"])
 
     def play_hosts(self) -> dict[str, Mapping[str, Any]]:
-        """With their variables, failed or not."""
-        return {
-            str(host): self._variables["hostvars"][host]
-            for host in self._variables["ansible_play_hosts_all"]
-        }
+        hostvars = self._variables["hostvars"]
+        return {str(host): hostvars[host] for host in self._variables["ansible_play_hosts_all"]}
 
     def outside_limit(self, hosts: list[str]) -> list[str]:
         return [host for host in hosts if host not in self.task.within_limit]
 
+    def identity(self, host: str) -> str:
+        address = self._variables["hostvars"][host].get("ansible_host", host)
+        return f"{host} {address}"
+
+    def node_name(self, host: str) -> str:
+        return node_name(host, self._variables["hostvars"][host])
+
+    def host_variables(self, host: str, *names: str) -> AnsibleData:
+        variables = self.task.variables_of(host)
+        return {name: variables.get(name) for name in names}
+
+    def settings(self, name: str) -> AnsibleData:
+        settings = self._own_variable(name) or {}
+        if not isinstance(settings, Mapping):
+            fix = "Write it as {option: value}."
+            raise FleetError("bad_option", f"{name} is not a mapping.", fix)
+        return dict(settings)
+
+    def cluster(self) -> AnsibleData:
+        """The inventory's choice of cluster, as options."""
+        variables = self.task.variables_of(self.me)
+        options = {}
+        for name in ("kubeconfig", "context"):
+            value = variables.get(f"gpufleet_{name}")
+            if value:
+                options[name] = value
+        return options
+
+    def output_dir(self, name: str) -> dict[str, str]:
+        folder = self._own_variable("gpufleet_output_dir")
+        if not folder:
+            return {}
+        return {"output_dir": os.path.join(folder, name)}
+
     def validated(self, module: str, options: AnsibleData) -> AnsibleData:
         return validated(module, options)
+
+    def has_kubernetes(self) -> bool:
+        return bool(boolean(self._own_variable("gpufleet_kubernetes", True)))
+
+    def optional_cluster(self, options: ClusterOptions) -> Api | None:
+        if not self.has_kubernetes():
+            return None
+        try:
+            return Api.of(options)
+        except FleetError as error:
+            if options["kubeconfig"] or error.finding.code not in _NO_CLUSTER_AT_HAND:
+                raise
+            return None
 
     def route_to(self, host: str) -> Route:
         return ssh.route_to(host, self.task)
@@ -77,52 +127,9 @@ class PlayFleet:
         timeout: int = 0,
         as_task: bool = True,
     ) -> dict[str, AnsibleData]:
-        return self.task.run_module(
+        return self.task.nested_play.run(
             module, arguments, forks=forks, timeout=timeout, as_task=as_task
         )
 
-    def host_variables(self, host: str, *names: str) -> AnsibleData:
-        variables = self.task.variables_of(host)
-        return {name: variables.get(name) for name in names}
-
-    def has_kubernetes(self) -> bool:
-        return bool(boolean(self.task.variables_of(self.me).get("gpufleet_kubernetes", True)))
-
-    def optional_cluster(self, options: ClusterOptions) -> Api | None:
-        """For work that is useful with Kubernetes and possible without."""
-        try:
-            return Api.of(options) if self.has_kubernetes() else None
-        except FleetError as error:
-            if options["kubeconfig"] or error.finding.code not in (
-                "kubeconfig_missing",
-                "kube_client_missing",
-            ):
-                raise
-            return None
-
-    def settings(self, name: str) -> AnsibleData:
-        """An inventory variable that holds a module's options."""
-        settings = self.task.variables_of(self.me).get(name) or {}
-        if not isinstance(settings, Mapping):
-            raise FleetError(
-                "bad_option", f"{name} is not a mapping.", "Write it as {option: value}."
-            )
-        return dict(settings)
-
-    def cluster(self) -> AnsibleData:
-        """The inventory's choice of cluster, as options."""
-        variables = self.task.variables_of(self.me)
-        options = {name: variables.get(f"gpufleet_{name}") for name in ("kubeconfig", "context")}
-        return {name: value for name, value in options.items() if value}
-
-    def output_dir(self, name: str) -> AnsibleData:
-        """The option that puts a report into its own folder under gpufleet_output_dir, if that is set."""
-        folder = self.task.variables_of(self.me).get("gpufleet_output_dir")
-        return {"output_dir": os.path.join(folder, name)} if folder else {}
-
-    def identity(self, host: str) -> str:
-        """With its address, as two inventories may use one name."""
-        return f"{host} {self._variables['hostvars'][host].get('ansible_host', host)}"
-
-    def node_name(self, host: str) -> str:
-        return node_name(host, self._variables["hostvars"][host])
+    def _own_variable(self, name: str, default: object = None) -> Any:
+        return self.task.variables_of(self.me).get(name, default)

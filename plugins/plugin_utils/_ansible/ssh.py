@@ -1,4 +1,4 @@
-"""Turns a host's Ansible connection settings into the command with which the supervisor reaches it."""
+"""Turns a host's Ansible connection settings into the command by which a supervisor reaches it."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from ansible import constants
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.loader import connection_loader
 
-from ...module_utils._common.findings import FleetError, Json
+from ...module_utils._common.findings import FleetError
+from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._common.route import Route
-from .internals import RunningTask, Variables
+from .running_task import RunningTask, Variables
 
 # ssh takes the first value that it gets for an option, so these win over the inventory's.
 # Ansible's shared connections end with the playbook, and nobody is there to answer a prompt.
@@ -26,66 +27,95 @@ _UNATTENDED = (
 
 
 def route_to(host: str, task: RunningTask) -> Route:
+    """Raises FleetError for a connection or a way to become that works only within Ansible."""
     variables = task.variables_of(host)
-    connection = str(variables.get("ansible_connection", task.keyword("connection"))).rpartition(
-        "."
-    )[2]
+    connection = _short_name(_setting("connection", variables, task))
     if connection == "local":
         command = ["/bin/sh", "-c"]
     elif connection in ("ssh", "smart"):
-        command = _ssh_command(host, variables, task)
+        command = _ssh_command(host, _ssh_options(variables, task))
     else:
         message = f"{host} uses the {connection} connection, and the supervisor speaks only SSH."
         raise FleetError("bad_option", message, "Set ansible_connection to ssh for this host.")
-    python = str(variables.get("ansible_python_interpreter", "auto"))
-    if python.startswith("auto"):
-        python = variables.get("ansible_facts", {}).get("discovered_interpreter_python", "python3")
-    words = [*_become(host, variables, task, command), *shlex.split(python)]
-    return {"command": command, "python": words, "address": variables.get("gpu_address")}
+    sudo = _become(host, variables, task, _login_in(command))
+    python = shlex.split(_interpreter(variables))
+    return Route(command=command, python=[*sudo, *python], address=variables.get("gpu_address"))
 
 
-def _become(host: str, variables: Variables, task: RunningTask, command: list[str]) -> list[str]:
-    def setting(name: str) -> Any:
-        return variables.get(f"ansible_{name}", task.keyword(name))
+def _setting(keyword: str, variables: Variables, task: RunningTask) -> Any:
+    """As in Ansible, the host's variable wins over the task's keyword."""
+    return variables.get(f"ansible_{keyword}", task.keyword(keyword))
 
-    user = str(setting("become_user") or "root")
-    login = command[command.index("-l") + 1] if "-l" in command else None
-    if not boolean(setting("become"), strict=False) or user == login:
+
+def _short_name(plugin: object) -> str:
+    return str(plugin).rpartition(".")[2]
+
+
+def _interpreter(variables: Variables) -> str:
+    chosen = str(variables.get("ansible_python_interpreter", "auto"))
+    if not chosen.startswith("auto"):
+        return chosen
+    facts = variables.get("ansible_facts", {})
+    return str(facts.get("discovered_interpreter_python", "python3"))
+
+
+def _login_in(command: list[str]) -> str | None:
+    if "-l" not in command:
+        return None
+    return command[command.index("-l") + 1]
+
+
+def _become(host: str, variables: Variables, task: RunningTask, login: str | None) -> list[str]:
+    becomes = boolean(_setting("become", variables, task), strict=False)
+    user = str(_setting("become_user", variables, task) or "root")
+    if not becomes or user == login:
         return []
-    method = str(setting("become_method") or "sudo").rpartition(".")[2]
+    method = _short_name(_setting("become_method", variables, task) or "sudo")
     if method != "sudo":
-        message = f"{host} uses become with {method}, and the supervisor can use only sudo without a password."
+        message = (
+            f"{host} uses become with {method}, "
+            "and the supervisor can use only sudo without a password."
+        )
         raise FleetError("bad_option", message, "Use sudo, or an SSH user that needs no become.")
     return ["sudo", "-n", "-H", "-u", user]
 
 
-def _ssh_command(host: str, variables: Variables, task: RunningTask) -> list[str]:
+def _ssh_options(variables: Variables, task: RunningTask) -> AnsibleData:
+    """The options of Ansible's ssh plugin, from wherever it would take them."""
     connection_loader.get("ssh", class_only=True)  # registers the plugin's options
     config = vars(constants)["config"]
     given = {name: variables.get(name) for name in config.get_plugin_vars("connection", "ssh")}
-    keywords = {name: task.keyword(name) for name in ("remote_user", "port")}
-    options = config.get_plugin_options(
-        "connection", "ssh", keys=_set_only(keywords), variables=_set_only(given)
+    keywords = {"remote_user": task.keyword("remote_user"), "port": task.keyword("port")}
+    options: AnsibleData = config.get_plugin_options(
+        "connection", "ssh", keys=_without_none(keywords), variables=_without_none(given)
     )
+    return options
 
+
+def _ssh_command(host: str, options: AnsibleData) -> list[str]:
     settings = [*_UNATTENDED, f"ConnectTimeout={options['timeout']}"]
     if not options["host_key_checking"]:
         settings.append("StrictHostKeyChecking=no")
-    command = [
-        options["ssh_executable"],
-        *(word for setting in settings for word in ("-o", setting)),
-    ]
+    command = [options["ssh_executable"]]
+    for setting in settings:
+        command += ["-o", setting]
     if options["port"]:
         command += ["-p", options["port"]]
     if options["remote_user"]:
         command += ["-l", options["remote_user"]]
-    if key := options["private_key_file"]:
-        # `~` is left for ssh, as the orchestrator has its own home.
-        command += ["-i", key if key.startswith("~") else os.path.abspath(key)]
+    if options["private_key_file"]:
+        command += ["-i", _key_path(options["private_key_file"])]
     for name in ("ssh_args", "ssh_common_args", "ssh_extra_args"):
         command += shlex.split(options[name] or "")
-    return [str(word) for word in (*command, "--", options["host"] or host)]
+    command += ["--", options["host"] or host]
+    return list(map(str, command))
 
 
-def _set_only(mapping: Json) -> Json:
+def _key_path(path: str) -> str:
+    if path.startswith("~"):
+        return path  # left for ssh, as the orchestrator has its own home
+    return os.path.abspath(path)
+
+
+def _without_none(mapping: AnsibleData) -> AnsibleData:
     return {name: value for name, value in mapping.items() if value is not None}

@@ -4,8 +4,8 @@ import pytest
 
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.declarations import (
     faults_in,
-    likely_misspelt,
 )
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.spelling import likely_misspelt
 from tests.lab.paths import CHECKOUT
 from tests.support.options import options_of
 

@@ -1,0 +1,158 @@
+"""Runs a module on other hosts from within a task, in a play of its own."""
+
+from __future__ import annotations
+
+import copy
+import json
+import signal
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ansible import context
+from ansible.executor.task_queue_manager import TaskQueueManager
+from ansible.playbook.play import Play
+from ansible.plugins.callback import CallbackBase
+from ansible.template import trust_as_template
+from ansible.utils.context_objects import CLIArgs
+
+from ...module_utils._common.foreign import AnsibleData
+
+_CONNECTION_KEYWORDS = ("connection", "remote_user", "port", "environment")
+_BECOME_KEYWORDS = ("become", "become_user", "become_method", "become_flags", "become_exe")
+_ARGUMENTS = "gpufleet_nested_arguments"
+_ANSIBLES_OWN_RESULTS = ("exception", "warnings", "deprecations", "invocation")
+# The user's --tags, --start-at-task and --step are meant for the outer play.
+_EVERY_TASK = {"tags": ("all",), "skip_tags": (), "start_at_task": None, "step": False}
+
+
+class NestedPlay:
+    """`action` is the running action plugin. It lives in a forked worker, so nothing leaks out."""
+
+    def __init__(self, action: Any) -> None:
+        self._action = action
+        self._task = action._task
+        self._variable_manager = self._task.get_variable_manager()
+
+    def run(
+        self,
+        module: str,
+        arguments: Mapping[str, Mapping[str, object]],
+        *,
+        forks: int | None,
+        timeout: int,
+        as_task: bool,
+    ) -> dict[str, AnsibleData]:
+        """As Fleet.run_module."""
+        if not arguments:
+            return {}
+        context.CLIARGS = CLIArgs({**context.CLIARGS, **_EVERY_TASK})
+        collector = _Collector()
+        collector._init_callback_methods()
+        with _signal_handlers_kept():
+            manager = self._queue_manager(forks)
+            manager._callback_plugins.append(collector)
+            try:
+                manager.run(self._play(module, arguments, timeout, as_task))
+            finally:
+                manager.cleanup()
+        lost = {"failed": True, "msg": f"{module} gave no result."}
+        return {host: collector.results.get(host, lost) for host in arguments}
+
+    def _queue_manager(self, forks: int | None) -> TaskQueueManager:
+        whole_inventory = copy.copy(self._variable_manager._inventory)
+        whole_inventory.subset(None)
+        whole_inventory.remove_restriction()
+        play_context = self._action._play_context
+        return TaskQueueManager(
+            inventory=whole_inventory,
+            variable_manager=self._variable_manager,
+            loader=self._action._loader,
+            passwords={"conn_pass": play_context.password, "become_pass": play_context.become_pass},
+            forks=forks or context.CLIARGS.get("forks"),
+        )
+
+    def _play(
+        self,
+        module: str,
+        arguments: Mapping[str, Mapping[str, object]],
+        timeout: int,
+        as_task: bool,
+    ) -> Play:
+        task = {
+            module: _looked_up(arguments),
+            "check_mode": bool(self._task.check_mode),
+            "timeout": timeout,
+            "diff": bool(self._task.diff),
+            "no_log": bool(self._task.no_log),
+        }
+        play: AnsibleData = {
+            "hosts": list(arguments),
+            "gather_facts": False,
+            "strategy": "linear",
+            "tasks": [task],
+        }
+        if as_task:
+            outer_play = self._task.get_play()
+            play["vars"] = {**outer_play.get_vars(), **self._task.get_vars()}
+            play["vars_files"] = outer_play.get_vars_files()
+            task.update(self._ways_to_connect())
+        else:
+            play["vars"] = {"ansible_become": False}
+        # The trip through JSON leaves plain text, which Ansible will not evaluate.
+        play["vars"][_ARGUMENTS] = json.loads(json.dumps(arguments))
+        loaded: Play = Play.load(
+            play, variable_manager=self._variable_manager, loader=self._action._loader
+        )
+        return loaded
+
+    def _ways_to_connect(self) -> AnsibleData:
+        keywords = {}
+        for name in (*_CONNECTION_KEYWORDS, *_BECOME_KEYWORDS):
+            value = getattr(self._task, name)
+            if value is not None:
+                keywords[name] = value
+        return keywords
+
+
+def _looked_up(arguments: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
+    """The options of one task, by which each host finds its own arguments in a variable."""
+    options = {}
+    for name in set[str]().union(*arguments.values()):
+        expression = f"{_ARGUMENTS}[inventory_hostname][{name!r}] | default(omit)"
+        options[name] = trust_as_template("{{ " + expression + " }}")
+    return options
+
+
+@contextmanager
+def _signal_handlers_kept() -> Iterator[None]:
+    """A TaskQueueManager installs its own, and does not put the worker's back."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+class _Collector(CallbackBase):
+    CALLBACK_VERSION = 2.0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.results: dict[str, AnsibleData] = {}
+
+    def v2_runner_on_ok(self, result: Any) -> None:
+        kept = {}
+        for key, value in result.result.items():
+            if key not in _ANSIBLES_OWN_RESULTS and not key.startswith("_"):
+                kept[key] = value
+        self.results[result.host.name] = kept
+
+    def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
+        self.v2_runner_on_ok(result)
+        self.results[result.host.name]["failed"] = True
+
+    def v2_runner_on_unreachable(self, result: Any) -> None:
+        self.v2_runner_on_ok(result)
+        self.results[result.host.name]["unreachable"] = True

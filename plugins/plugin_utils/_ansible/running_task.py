@@ -1,0 +1,117 @@
+"""What an action plugin can learn of its task and inventory only from ansible-core's insides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ansible import constants, context
+from ansible.errors import AnsibleError, AnsibleUndefinedVariable
+from ansible.playbook.handler import Handler
+
+from .nested_play import NestedPlay
+
+_DEFAULT_FORKS = 5
+
+
+class Variables:
+    """One host's variables, which are evaluated only when asked for."""
+
+    def __init__(self, templar: Any) -> None:
+        self.templar = templar
+
+    @cached_property
+    def names(self) -> set[str]:
+        return set(self.templar.available_variables)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.templar.template(self.templar.available_variables.get(name, default))
+
+    def get_partly(self, name: str) -> Any:
+        """With `...` in the place of whatever refers to something undefined."""
+        return self._evaluated_partly(self.templar.available_variables[name])
+
+    def _evaluated_partly(self, value: Any) -> Any:
+        try:
+            return self.templar.template(value)
+        except AnsibleUndefinedVariable:
+            if isinstance(value, Mapping):
+                return {key: self._evaluated_partly(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return list(map(self._evaluated_partly, value))
+            return ...
+
+
+class RunningTask:
+    """The task that an action plugin is running, with the inventory behind it."""
+
+    def __init__(self, action: Any) -> None:
+        self.nested_play = NestedPlay(action)
+        self._action = action
+        self._task = action._task
+        self._play = self._task.get_play()
+        self._variable_manager = self._task.get_variable_manager()
+        self._inventory = self._variable_manager._inventory
+        self._applies_to: dict[str, bool] = {}
+
+    @property
+    def scratch_folder(self) -> Path:
+        """A path that all the task's workers share. Ansible removes it when the playbook ends."""
+        return Path(vars(constants)["DEFAULT_LOCAL_TMP"]) / f"gpufleet-{self._task._uuid}"
+
+    @property
+    def strategy(self) -> str:
+        return str(self._play.strategy)
+
+    @property
+    def loops(self) -> bool:
+        return self._task.loop is not None or bool(self._task.loop_with)
+
+    @property
+    def runs_once(self) -> bool:
+        return bool(self._task.run_once)
+
+    @cached_property
+    def within_limit(self) -> set[str]:
+        hosts = self._inventory.get_hosts("all", ignore_restrictions=True)
+        return {"localhost", *(host.name for host in hosts)}
+
+    def turns_for(self, hosts: int) -> int:
+        forks = int(context.CLIARGS.get("forks") or _DEFAULT_FORKS)
+        return math.ceil(hosts / forks)
+
+    def keyword(self, name: str) -> Any:
+        return getattr(self._task, name)
+
+    def variables_of(self, host: str) -> Variables:
+        """The variables that this task has on `host`."""
+        variables = self._variable_manager.get_vars(
+            play=self._play, host=self._inventory.get_host(host), task=self._task
+        )
+        return Variables(self._action._templar.copy_with_new_env(available_variables=variables))
+
+    def applies_to(self, host: str) -> bool:
+        """Whether the task's `when` holds for `host`."""
+        if not self._task.when:
+            return True
+        if host not in self._applies_to:
+            templar = self.variables_of(host).templar
+            self._applies_to[host] = all(map(templar.evaluate_conditional, self._task.when))
+        return self._applies_to[host]
+
+    def will_come_to(self, host: str) -> bool:
+        """Whether Ansible is sure to run the task on `host` too, if that is at this task at all."""
+        if isinstance(self._task, Handler) and host not in self._still_notified:
+            return False
+        try:
+            return self.applies_to(host)
+        except AnsibleError:
+            return False  # its own worker fails on that condition
+
+    @cached_property
+    def _still_notified(self) -> set[str]:
+        """A host leaves this list as soon as its worker is started."""
+        return {host.name for host in self._task.notified_hosts}

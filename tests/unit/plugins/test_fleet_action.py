@@ -1,0 +1,154 @@
+"""A fleet job runs once a round, however Ansible is told to run the task."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+
+import pytest
+
+from tests.lab.paths import CHECKOUT
+
+HOSTS = ["a", "b", "c"]
+FAIL = {"ansible.builtin.fail": {}}
+FLUSH = {"ansible.builtin.meta": "flush_handlers"}
+
+
+def job(name, **keywords):
+    return {"name": name, "counting": {}, "register": "got", "ignore_errors": True, **keywords}
+
+
+def play(name, task=None, **keywords):
+    tasks = [job(name, **(task or {}))]
+    return {"name": name, "hosts": "all", "gather_facts": False, "tasks": tasks, **keywords}
+
+
+def notify(host):
+    task = {"ansible.builtin.debug": {}, "changed_when": f"inventory_hostname == '{host}'"}
+    return {**task, "notify": "handler"}
+
+
+def until(condition):
+    return {"until": condition, "retries": 4, "delay": 0}
+
+
+PLAYS = [
+    play("plain"),
+    play("throttle", {"throttle": 1}),
+    play("serial", serial=2),
+    play("when", {"when": "inventory_hostname != 'a'"}),
+    play("until", until("got.job >= 3")),
+    play("uneven", until("got.job >= {'a': 1, 'b': 3, 'c': 2}[inventory_hostname]")),
+    play("raise", vars={"behaviour": "raise"}),
+    play("timeout", {"timeout": 3}, vars={"behaviour": "hang"}),
+    play("loop", {"loop": [1, 2]}),
+    play("loop once", {"loop": [1, 2], "run_once": True}),
+    play("free", strategy="free"),
+    play("handler", tasks=[notify("a"), FLUSH, notify("c"), FLUSH], handlers=[job("handler")]),
+    play("always", tasks=[{"block": [FAIL], "always": [job("always")]}]),
+]
+
+
+class Ran:
+    def __init__(self, folder):
+        self._folder = folder
+        self.results = defaultdict(dict)  # by task, then by host
+        for line in (folder / "record").read_text().splitlines():
+            record = json.loads(line)
+            self.results[record["task"]][record["host"]] = record["result"]
+
+    def jobs(self, name):
+        """For each time that the job ran, the hosts that took part."""
+        path = self._folder / f"{name}.jobs"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def job_numbers(self, name):
+        return {host: result.get("job") for host, result in self.results[name].items()}
+
+    def codes(self, name):
+        results = self.results[name].values()
+        return [finding["code"] for result in results for finding in result.get("findings", [])]
+
+
+@pytest.fixture(scope="module", params=[1, 5], ids="{} forks".format)
+def ran(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plays")
+    (folder / "action_plugins").mkdir()
+    shutil.copy(
+        CHECKOUT / "tests/support/counting_action.py", folder / "action_plugins/counting.py"
+    )
+    (folder / "plays.yml").write_text(json.dumps(PLAYS))
+    variables = {
+        "RECORD_TO": str(folder / "record"),
+        "ANSIBLE_CALLBACK_PLUGINS": str(CHECKOUT / "tests/support/callbacks"),
+        "ANSIBLE_COLLECTIONS_PATH": str(CHECKOUT / ".collections"),
+        "ANSIBLE_HOME": str(folder),
+    }
+    flags = [f"--inventory={','.join(HOSTS)}", f"--forks={request.param}", "--connection=local"]
+    done = subprocess.run(
+        [sys.executable, "-m", "ansible", "playbook", "plays.yml", *flags],
+        cwd=folder,
+        env=os.environ | variables,
+        input="",
+        capture_output=True,
+        text=True,
+    )
+    assert "PLAY RECAP" in done.stdout, done.stdout + done.stderr
+    return Ran(folder)
+
+
+@pytest.mark.parametrize("name", ["plain", "throttle"])
+def test_one_job_gives_each_host_its_own_result(ran, name):
+    assert ran.jobs(name) == ["a,b,c"]
+    assert [ran.results[name][host]["meant_for"] for host in HOSTS] == HOSTS
+
+
+def test_each_serial_batch_has_its_own_job(ran):
+    assert ran.jobs("serial") == ["a,b", "c"]
+    assert ran.job_numbers("serial") == {"a": 1, "b": 1, "c": 2}
+
+
+def test_a_skipped_host_takes_no_part(ran):
+    assert ran.jobs("when") == ["b,c"]
+
+
+def test_until_runs_one_job_for_each_try(ran):
+    assert len(ran.jobs("until")) == 3
+    assert ran.job_numbers("until") == dict.fromkeys(HOSTS, 3)
+
+
+def test_hosts_may_need_different_numbers_of_tries(ran):
+    assert len(ran.jobs("uneven")) == 3
+    assert ran.job_numbers("uneven") == {"a": 1, "b": 3, "c": 2}
+
+
+def test_an_exception_fails_every_host_and_is_not_repeated(ran):
+    assert len(ran.jobs("raise")) == 1
+    assert ran.codes("raise") == ["task_broke_off"] * 2
+    assert "nobody foresaw this" in json.dumps(ran.results["raise"])
+
+
+def test_a_timeout_fails_every_host_and_is_not_repeated(ran):
+    assert len(ran.jobs("timeout")) == 1
+    assert [ran.results["timeout"][host]["outcome"] for host in HOSTS] == ["failed"] * 3
+
+
+def test_a_loop_needs_run_once(ran):
+    assert ran.jobs("loop") == []
+    assert "cannot loop" in json.dumps(ran.results["loop"]["b"])
+    assert len(ran.jobs("loop once")) == 2
+
+
+def test_the_free_strategy_is_refused(ran):
+    assert ran.jobs("free") == []
+    assert ran.codes("free") == ["bad_option"] * 3
+
+
+def test_a_handler_that_is_notified_again_runs_again(ran):
+    assert ran.job_numbers("handler") == {"a": 1, "c": 2}
+
+
+def test_hosts_that_have_failed_share_one_job(ran):
+    assert ran.job_numbers("always") == dict.fromkeys(HOSTS, 1)
