@@ -59,6 +59,8 @@ findings:
   elements: dict
 """
 
+from typing import cast
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
@@ -69,9 +71,12 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.stat
     KINDS,
     job_status,
 )
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options import (
+    JobStatusOptions,
+)
 
 
-def run(options: Json, check_mode: bool) -> Json:
+def run(options: JobStatusOptions, check_mode: bool) -> Json:
     return {"changed": False, **job_status(Api.of(options), KINDS[options["kind"]], options)}
 
 
@@ -85,7 +90,8 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    finish(module, lambda: run(module.params, module.check_mode))
+    options = cast(JobStatusOptions, module.params)
+    finish(module, lambda: run(options, module.check_mode))
 
 
 if __name__ == "__main__":

@@ -148,23 +148,24 @@ findings:
   elements: dict
 """
 
+from typing import cast
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.submission import (
-    JOB_OPTIONS,
-)
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.tf_job import (
     ensure_tf_job,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.workload import (
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options import (
+    JOB_OPTIONS,
     WORKLOAD_OPTIONS,
+    TFJobOptions,
 )
 
 
-def run(options: Json, check_mode: bool) -> Json:
+def run(options: TFJobOptions, check_mode: bool) -> Json:
     return ensure_tf_job(Api.of(options), options, check_mode=check_mode)
 
 
@@ -215,7 +216,8 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    finish(module, lambda: run(module.params, module.check_mode))
+    options = cast(TFJobOptions, module.params)
+    finish(module, lambda: run(options, module.check_mode))
 
 
 if __name__ == "__main__":

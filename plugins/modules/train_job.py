@@ -80,20 +80,23 @@ findings:
   elements: dict
 """
 
+from typing import cast
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.submission import (
-    JOB_OPTIONS,
-)
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.train_job import (
     ensure_train_job,
 )
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options import (
+    JOB_OPTIONS,
+    TrainJobOptions,
+)
 
 
-def run(options: Json, check_mode: bool) -> Json:
+def run(options: TrainJobOptions, check_mode: bool) -> Json:
     return ensure_train_job(Api.of(options), options, check_mode=check_mode)
 
 
@@ -107,7 +110,8 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    finish(module, lambda: run(module.params, module.check_mode))
+    options = cast(TrainJobOptions, module.params)
+    finish(module, lambda: run(options, module.check_mode))
 
 
 if __name__ == "__main__":

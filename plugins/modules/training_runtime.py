@@ -116,23 +116,24 @@ findings:
   elements: dict
 """
 
+from typing import cast
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.reconcile import OBJECT_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import ensure_runtime
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.scheduler_config import (
-    VOLCANO_OPTIONS,
-)
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.workload import (
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options import (
     SCRIPT_OPTIONS,
+    VOLCANO_OPTIONS,
     WORKLOAD_OPTIONS,
+    RuntimeOptions,
 )
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import ensure_runtime
 
 
-def run(options: Json, check_mode: bool) -> Json:
+def run(options: RuntimeOptions, check_mode: bool) -> Json:
     return ensure_runtime(Api.of(options), options, check_mode=check_mode)
 
 
@@ -166,7 +167,8 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    finish(module, lambda: run(module.params, module.check_mode))
+    options = cast(RuntimeOptions, module.params)
+    finish(module, lambda: run(options, module.check_mode))
 
 
 if __name__ == "__main__":

@@ -117,19 +117,22 @@ findings:
   elements: dict
 """
 
+from typing import cast
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.reconcile import OBJECT_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.queue import ensure_queue
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.scheduler_config import (
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options import (
     VOLCANO_OPTIONS,
+    QueueOptions,
 )
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.queue import ensure_queue
 
 
-def run(options: Json, check_mode: bool) -> Json:
+def run(options: QueueOptions, check_mode: bool) -> Json:
     return ensure_queue(Api.of(options), options, check_mode=check_mode)
 
 
@@ -166,7 +169,8 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    finish(module, lambda: run(module.params, module.check_mode))
+    options = cast(QueueOptions, module.params)
+    finish(module, lambda: run(options, module.check_mode))
 
 
 if __name__ == "__main__":

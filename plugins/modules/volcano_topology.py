@@ -60,21 +60,24 @@ findings:
   elements: dict
 """
 
+from typing import cast
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.config import CONNECTION_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.scheduler_config import (
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options import (
     VOLCANO_OPTIONS,
+    TopologyOptions,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.topology import (
     ensure_topology,
 )
 
 
-def run(options: Json, check_mode: bool) -> Json:
+def run(options: TopologyOptions, check_mode: bool) -> Json:
     return ensure_topology(Api.of(options), options, check_mode=check_mode)
 
 
@@ -91,7 +94,8 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    finish(module, lambda: run(module.params, module.check_mode))
+    options = cast(TopologyOptions, module.params)
+    finish(module, lambda: run(options, module.check_mode))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from .._kube.pods import without_empty
 from .._kube.quantity import amount, in_milli, milli, shown
 from .._kube.reconcile import reconcile, remove
 from . import scheduler_config
+from .options import QueueOptions
 from .queue_gate import set_gate
 from .shares import LIMITS, with_shares_resolved
 
@@ -51,7 +52,7 @@ def ensure_queue(api: Api, options: Json, *, check_mode: bool) -> Json:
     )
 
 
-def require_legal_weight(options: Json) -> None:
+def require_legal_weight(options: QueueOptions) -> None:
     if not 1 <= options["weight"] <= 65535:
         raise FleetError(
             "bad_option", f"The queue's weight is {options['weight']}.", "Give one from 1 to 65535."

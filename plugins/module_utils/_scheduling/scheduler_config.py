@@ -10,11 +10,8 @@ from .._common.findings import Finding, FleetError, Json, Severity
 from .._kube.api import Api
 from .._kube.kinds import CONFIG_MAP, QUEUE
 from .._kube.pods import GPU
+from .options import VolcanoOptions
 
-VOLCANO_OPTIONS: Json = {
-    "volcano_namespace": {"type": "str", "default": "volcano-system"},
-    "volcano_config_map": {"type": "str", "default": "volcano-scheduler-configmap"},
-}
 ORIGINAL = "gpufleet.ops/original-configuration"
 
 _KEY = "volcano-scheduler.conf"
@@ -124,7 +121,7 @@ def ensure_features(api: Api, options: Json, *, check_mode: bool) -> Json:
     }
 
 
-def restore(api: Api, options: Json, *, check_mode: bool) -> Json:
+def restore(api: Api, options: VolcanoOptions, *, check_mode: bool) -> Json:
     """Puts back the site's own text, unless the site has changed it since."""
     name, namespace = options["volcano_config_map"], options["volcano_namespace"]
     live = api.get(CONFIG_MAP, name, namespace)

@@ -9,7 +9,7 @@ from .._common.findings import FleetError, Json
 from .._gpu.labels import legal_value
 from .._kube.label_plan import label_text
 from .._kube.placement import selects
-from .._kube.pods import GPU, POD_OPTIONS, mount, pod_template, without_empty
+from .._kube.pods import GPU, mount, pod_template, without_empty
 from . import mig
 from .cluster import Cluster
 
@@ -17,29 +17,6 @@ DATASET_LABEL = "dataset.gpufleet.ops/"
 DATASET_SCOPE = "gpu-dataset-"  # with its name, whose labels a dataset's are
 FREE_COUNT = "gpu.nvidia.com/free-count"
 PACKED = "gpufleet.ops/packed"
-
-SCRIPT_OPTIONS: Json = {
-    "scripts": {"type": "dict", "default": {}},
-    "scripts_path": {"type": "str", "default": "/workspace/scripts"},
-}
-WORKLOAD_OPTIONS: Json = {
-    **POD_OPTIONS,
-    "node_selector": {"type": "dict", "default": {}},
-    "mig_profile": {"type": "str"},
-    "gpu_resource": {"type": "str"},
-    "pack": {"type": "bool", "default": True},
-    "datasets": {
-        "type": "list",
-        "elements": "dict",
-        "default": [],
-        "options": {
-            "dest": {"type": "str", "required": True},
-            "mount_path": {"type": "str"},
-            "name": {"type": "str"},
-        },
-    },
-    "pod_patch": {"type": "dict", "default": {}},
-}
 
 
 def training_pod(options: Json, container: Json, gpus: int, env: Json, cluster: Cluster) -> Json:

@@ -14,7 +14,6 @@ from ..._common.text import is_one_line, some
 from ..._kube.api import Api, get_if_installed
 from ..._kube.kinds import JOB_SET, NAMESPACE, POD_GROUP, Kind
 from ..._kube.reconcile import (
-    OBJECT_OPTIONS,
     combined,
     difference,
     is_ours,
@@ -28,31 +27,8 @@ from ..checks.references import Reference, reference_findings
 from ..checks.volcano import queue_findings, volcano_findings
 from ..cluster import Cluster
 from ..gang import Gang
-from ..scheduler_config import VOLCANO_OPTIONS
-from ..workload import SCRIPT_OPTIONS
+from ..options import JOB_CONTROL_OPTIONS
 from .status import ENDED, awaited, is_pod_of, phase_of, pods_of
-
-_CONTROL_OPTIONS: Json = {
-    **OBJECT_OPTIONS,
-    **VOLCANO_OPTIONS,
-    "namespace": {"type": "str", "default": "default"},
-    "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
-    "replace": {"type": "bool", "default": False},
-    "restart": {"type": "bool", "default": False},
-    "wait": {"type": "bool", "default": False},
-    "wait_timeout": {"type": "int", "default": 0},
-    "ignore_checks": {"type": "list", "elements": "str", "default": []},
-    "trainkit_archive": {"type": "str"},
-}
-JOB_OPTIONS: Json = {
-    **_CONTROL_OPTIONS,
-    **SCRIPT_OPTIONS,
-    "command": {"type": "list", "elements": "str"},
-    "queue": {"type": "str"},
-    "deadline": {"type": "int"},
-    "trainkit": {"type": "bool"},
-    "patch": {"type": "dict", "default": {}},
-}
 
 _FINGERPRINTS = "gpufleet.ops/options"
 _DELETION_PATIENCE = 600
@@ -134,7 +110,7 @@ def ensure_job(
 
 def fingerprints(options: Json) -> dict[str, str]:
     """Of the options, not the manifest: that also follows the cluster and the release. Keys are no part of a job."""
-    given = {name: value for name, value in options.items() if name not in _CONTROL_OPTIONS}
+    given = {name: value for name, value in options.items() if name not in JOB_CONTROL_OPTIONS}
     if given.get("upload"):
         given["upload"] = {key: given["upload"][key] for key in ("destination", "secret", "image")}
     return {
