@@ -8,7 +8,8 @@ module: node_labels
 short_description: Label a whole fleet of Kubernetes Nodes in one task
 version_added: 0.1.0
 description:
-  - Patches the Nodes that differ, and removes the labels of this O(scope) that no longer apply to them.
+  - Patches the Nodes that differ, and removes the labels of this O(scope) that no longer apply to
+    them.
   - Other labels, and Nodes that O(nodes) does not name, are left alone. No Node is ever created.
   - A Node that is missing or cannot be labelled fails the task after all the others are done.
 author: The gpufleet.ops maintainers (!UNKNOWN)
@@ -27,7 +28,8 @@ options:
     type: str
     default: default
   adopt:
-    description: Take over a label that someone else set to another value. Without it, that label is a finding.
+    description:
+      Take over a label that someone else set to another value. Without it, that label is a finding.
     type: bool
     default: false
 """
@@ -51,7 +53,8 @@ changed_nodes:
   type: list
   elements: str
 findings:
-  description: What is wrong, each with C(code), C(severity), C(host) (the Node), C(message) and C(fix).
+  description:
+    What is wrong, each with C(code), C(severity), C(host) (the Node), C(message) and C(fix).
   returned: always
   type: list
   elements: dict
@@ -59,14 +62,17 @@ findings:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.config import CONNECTION_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.labels import label_nodes
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.labels import (
+    LabelResult,
+    NodeLabelsOptions,
+    label_nodes,
+)
 
 
-def run(options: Json, check_mode: bool) -> Json:
+def run(options: NodeLabelsOptions, check_mode: bool) -> LabelResult:
     return label_nodes(
         Api.of(options),
         options["nodes"],

@@ -1,36 +1,35 @@
-"""The API server, spoken to in raw JSON: the client's model classes cost more than the requests do."""
+"""The API server, spoken to in raw JSON: the client's model classes cost more than the requests."""
 
 from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from http import HTTPStatus
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlencode
 
-from .._common.findings import FleetError, Json
-from .config import load_configuration
+from .._common.findings import Finding, FleetError
+from .._common.foreign import KubeObject, ToolOutput
+from .config import ClusterOptions, load_configuration
 from .kinds import POD, Kind
+from .status import Status, finding_for, may_pass
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
 
 MANAGER = "gpufleet.ops"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 
 _CONNECTIONS = 8
-_PAGE = 500
+_PAGE_SIZE = 500
+_CONNECT_TIMEOUT = 5  # seconds, as are the next three
+_READ_TIMEOUT = 30
 _RETRY_PAUSES = (0.2, 0.5, 1, 2, 4)
-_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_REFUSALS = {
-    400: ("api_refused", "Correct what the message names."),
-    401: ("api_unauthorized", "Renew the credentials in the kubeconfig."),
-    403: ("api_forbidden", "Grant what the message names, or use an account that has it."),
-    404: ("api_not_found", "Create it, or correct the name."),
-    409: (
-        "api_conflict",
-        "Someone else changed it. Run again, with adopt: true if your values should win.",
-    ),
-    500: ("api_failing", "Check the API server and its admission webhooks, then run again."),
-}
+_LONGEST_RETRY_AFTER = 30
+_METADATA_OF_ONE = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_METADATA_OF_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,12 +38,19 @@ Result = TypeVar("Result")
 class ApiError(FleetError):
     """The server answered, and said no."""
 
-    def __init__(self, status: int, code: str, message: str, fix: str) -> None:
-        super().__init__(code, message, fix)  # type: ignore[arg-type]
-        self.status = status
+    def __init__(self, finding: Finding, status: Status) -> None:
+        super().__init__(finding.code, finding.message, finding.fix)
+        self.status = status.code
+        self.conflicting_fields = status.conflicting_fields()
 
 
 class Api:
+    """One cluster. Threads may share it.
+
+    A request is retried while the server is busy or failing. A refusal raises ApiError. A server
+    that cannot be reached, and a kind whose CRD is not installed, raise a plain FleetError.
+    """
+
     def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
         self._configuration = load_configuration(kubeconfig, context)
         self._configuration.connection_pool_maxsize = _CONNECTIONS
@@ -53,15 +59,16 @@ class Api:
         self._pool = RESTClientObject(self._configuration).pool_manager
 
     @classmethod
-    def of(cls, options: Json) -> Api:
-        """The cluster that a task's CONNECTION_OPTIONS name."""
+    def of(cls, options: ClusterOptions) -> Api:
+        """The cluster that a task's options name."""
         return cls(options["kubeconfig"], options["context"])
 
-    def get(self, kind: Kind, name: str, namespace: str | None = None) -> Json | None:
+    def get(self, kind: Kind, name: str, namespace: str | None = None) -> KubeObject | None:
+        """None if there is no such object."""
         try:
-            return self._json("GET", kind, kind.path(namespace, name))
+            return self._json("GET", kind, kind.path(namespace, name), {})
         except ApiError as error:
-            if error.status == 404:
+            if error.status == HTTPStatus.NOT_FOUND:
                 return None
             raise
 
@@ -72,94 +79,97 @@ class Api:
         *,
         metadata_only: bool = False,
         **selectors: str,
-    ) -> Iterator[Json]:
-        """Every object of a kind, a page at a time."""
-        query: Json = {"limit": _PAGE, **selectors}
-        headers = {"Accept": _METADATA_ONLY} if metadata_only else {}
+    ) -> Iterator[KubeObject]:
+        """Every object of a kind that labelSelector and fieldSelector match, a page at a time."""
+        query = {"limit": str(_PAGE_SIZE), **selectors}
+        headers = {}
+        if metadata_only:
+            headers["Accept"] = _METADATA_OF_LIST
         while True:
             page = self._json("GET", kind, kind.path(namespace), query, headers=headers)
             yield from page["items"] or []
-            if not page["metadata"].get("continue"):
+            next_page = page["metadata"].get("continue")
+            if not next_page:
                 return
-            query["continue"] = page["metadata"]["continue"]
+            query["continue"] = next_page
 
     def apply(
         self,
         kind: Kind,
-        manifest: Json,
+        manifest: KubeObject,
         *,
         manager: str = MANAGER,
         force: bool = False,
         dry_run: bool = False,
         metadata_only: bool = False,
-    ) -> Json:
+    ) -> KubeObject:
         """Server-side apply. It can be repeated, so it also serves to create."""
-        query = {"fieldManager": manager, "fieldValidation": "Strict", "force": str(force).lower()}
-        if dry_run:
-            query["dryRun"] = "All"
-        path = kind.path(manifest["metadata"].get("namespace"), manifest["metadata"]["name"])
+        query = {"fieldManager": manager, "force": str(force).lower()}
         headers = {"Content-Type": "application/apply-patch+yaml"}
         if metadata_only:
-            headers["Accept"] = _METADATA_ONLY.replace("List", "")
-            del query[
-                "fieldValidation"
-            ]  # it parses the body twice, and metadata has no field to misspell
+            headers["Accept"] = _METADATA_OF_ONE
+        else:
+            # It parses the body twice, which metadata can do without: it has no field to misspell.
+            query["fieldValidation"] = "Strict"
+        if dry_run:
+            query["dryRun"] = "All"
+        metadata = manifest["metadata"]
+        path = kind.path(metadata.get("namespace"), metadata["name"])
         return self._json("PATCH", kind, path, query, manifest, headers)
 
-    def create(self, kind: Kind, manifest: Json, *, dry_run: bool = False) -> Json | None:
-        """None if the name is taken, which the server says only of an object that it found valid."""
-        query = {
-            "fieldManager": MANAGER,
-            "fieldValidation": "Strict",
-            **({"dryRun": "All"} if dry_run else {}),
-        }
+    def create(
+        self, kind: Kind, manifest: KubeObject, *, dry_run: bool = False
+    ) -> KubeObject | None:
+        """None if the name is taken, which the server says only of an object that is valid."""
+        query = {"fieldManager": MANAGER, "fieldValidation": "Strict"}
+        if dry_run:
+            query["dryRun"] = "All"
         path = kind.path(manifest["metadata"].get("namespace"))
+        headers = {"Content-Type": "application/json"}
         try:
-            return self._json(
-                "POST", kind, path, query, manifest, {"Content-Type": "application/json"}
-            )
+            return self._json("POST", kind, path, query, manifest, headers)
         except ApiError as error:
-            if error.status == 409:
+            if error.status == HTTPStatus.CONFLICT:
                 return None
             raise
 
-    def merge(self, kind: Kind, name: str, patch: Json, namespace: str | None = None) -> Json:
+    def merge(
+        self, kind: Kind, name: str, patch: KubeObject, namespace: str | None = None
+    ) -> KubeObject:
+        """A JSON merge patch, in which None removes a key."""
+        query = {"fieldManager": MANAGER}
         headers = {"Content-Type": "application/merge-patch+json"}
-        return self._json(
-            "PATCH", kind, kind.path(namespace, name), {"fieldManager": MANAGER}, patch, headers
-        )
+        return self._json("PATCH", kind, kind.path(namespace, name), query, patch, headers)
 
     def delete(
         self, kind: Kind, name: str, namespace: str | None = None, *, grace: int | None = None
     ) -> None:
-        """Delete an object and what it owns. It is no fault if it is gone already."""
-        query: Json = {
-            "propagationPolicy": "Background",
-            **({} if grace is None else {"gracePeriodSeconds": grace}),
-        }
+        """Deletes an object and what it owns. It is no fault if it is gone already."""
+        query = {"propagationPolicy": "Background"}
+        if grace is not None:
+            query["gracePeriodSeconds"] = str(grace)
         try:
             self._json("DELETE", kind, kind.path(namespace, name), query)
         except ApiError as error:
-            if error.status != 404:
+            if error.status != HTTPStatus.NOT_FOUND:
                 raise
 
     def pod_log(self, name: str, namespace: str, **query: object) -> str:
-        return self._send("GET", POD, f"{POD.path(namespace, name)}/log?{urlencode(query)}").decode(
-            errors="replace"
-        )
+        url = f"{POD.path(namespace, name)}/log?{urlencode(query)}"
+        return self._send("GET", POD, url).decode(errors="replace")
 
     def _json(
         self,
         method: str,
         kind: Kind,
         path: str,
-        query: Json | None = None,
-        body: Json | None = None,
-        headers: Json | None = None,
-    ) -> Json:
-        data = self._send(method, kind, f"{path}?{urlencode(query or {})}", body, headers)
+        query: Mapping[str, str],
+        body: KubeObject | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> KubeObject:
+        data = self._send(method, kind, f"{path}?{urlencode(query)}", body, headers)
         try:
-            answer: Json = json.loads(data)
+            answer: KubeObject = json.loads(data)
         except ValueError:
             raise self._unreachable("its answer is not JSON") from None
         return answer
@@ -168,41 +178,56 @@ class Api:
         self,
         method: str,
         kind: Kind,
-        path: str,
-        body: Json | None = None,
-        headers: Json | None = None,
+        url: str,
+        body: KubeObject | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        pauses = iter(_RETRY_PAUSES)
-        while True:
-            response = self._exchange(method, path, body, headers or {})
-            if response.status < 300:
-                return bytes(response.data)
-            pause = next(pauses, None) if response.status == 429 or response.status >= 500 else None
-            if pause is None:
-                raise refusal(kind, response.status, response.data.decode(errors="replace"))
-            asked = response.headers.get("Retry-After", "")
-            time.sleep(min(int(asked), 30) if asked.isdigit() else pause)
+        response = self._request(method, url, body, headers)
+        for pause in _RETRY_PAUSES:
+            if not may_pass(response.status):
+                break
+            time.sleep(_retry_after(response, default=pause))
+            response = self._request(method, url, body, headers)
+        if response.status < HTTPStatus.MULTIPLE_CHOICES:
+            return response.data
 
-    def _exchange(self, method: str, path: str, body: Json | None, headers: Json) -> Any:
+        status = Status.parse(response.status, response.data.decode(errors="replace"))
+        finding = finding_for(status, kind, method)
+        if finding.code == "crd_missing":
+            # As an ApiError, its 404 would pass for that of a missing object.
+            raise FleetError(finding.code, finding.message, finding.fix)
+        raise ApiError(finding, status)
+
+    def _request(
+        self, method: str, url: str, body: KubeObject | None, headers: Mapping[str, str] | None
+    ) -> BaseHTTPResponse:
         import urllib3
 
-        # Asked for each time, so that a token from an exec plugin is renewed.
-        credentials = {
-            auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values()
-        }
+        content = None
+        if body is not None:
+            content = json.dumps(body, ensure_ascii=False).encode()
+        all_headers = {"User-Agent": MANAGER, **self._credentials(), **(headers or {})}
+        # Once more for a connection that the server has closed. _send sees to the answers.
+        retries = urllib3.Retry(
+            1, allowed_methods=None, redirect=0, respect_retry_after_header=False
+        )
         try:
-            return self._pool.request(
+            response: BaseHTTPResponse = self._pool.request(
                 method,
-                self._configuration.host.rstrip("/") + path,
-                body=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
-                headers={"User-Agent": MANAGER, **credentials, **headers},
-                timeout=urllib3.Timeout(connect=5, read=30),
-                retries=urllib3.Retry(
-                    1, allowed_methods=None, redirect=0, respect_retry_after_header=False
-                ),
+                self._configuration.host.rstrip("/") + url,
+                body=content,
+                headers=all_headers,
+                timeout=urllib3.Timeout(connect=_CONNECT_TIMEOUT, read=_READ_TIMEOUT),
+                retries=retries,
             )
         except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(_root_cause(error)) from error
+        return response
+
+    def _credentials(self) -> dict[str, str]:
+        """As headers. Asked for each time, so that a token from an exec plugin is renewed."""
+        settings: ToolOutput = dict(self._configuration.auth_settings())
+        return {setting["key"]: setting["value"] for setting in settings.values()}
 
     def _unreachable(self, reason: str) -> FleetError:
         return FleetError(
@@ -212,54 +237,45 @@ class Api:
         )
 
 
-def all_if_installed(api: Api, kind: Kind, **query: Any) -> list[Json]:
-    """A cluster without the kind's CRD has none."""
+def all_if_installed(
+    api: Api, kind: Kind, *, metadata_only: bool = False, **selectors: str
+) -> list[KubeObject]:
+    """As Api.each, but a cluster without the kind's CRD has none."""
     try:
-        return list(api.each(kind, **query))
+        return list(api.each(kind, metadata_only=metadata_only, **selectors))
     except FleetError as error:
-        if error.finding.code != "crd_missing":  # type: ignore[comparison-overlap]
+        if error.finding.code != "crd_missing":
             raise
         return []
 
 
-def get_if_installed(api: Api, kind: Kind, name: str, namespace: str | None) -> Json | None:
+def get_if_installed(api: Api, kind: Kind, name: str, namespace: str | None) -> KubeObject | None:
+    """As Api.get, but a cluster without the kind's CRD has none."""
     try:
         return api.get(kind, name, namespace)
     except FleetError as error:
-        if error.finding.code != "crd_missing":  # type: ignore[comparison-overlap]
+        if error.finding.code != "crd_missing":
             raise
         return None
 
 
 def in_parallel(request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """The results in the order of the items, with one thread for each of an Api's connections."""
     with ThreadPoolExecutor(_CONNECTIONS) as threads:
         return list(threads.map(request, items))
 
 
-def refusal(kind: Kind, status: int, body: str) -> FleetError:
-    """The server's no, with what to do about it."""
-    try:
-        answer = json.loads(body)
-        said, names_an_object = answer["message"], bool(answer.get("details", {}).get("name"))
-    except (ValueError, KeyError, TypeError):
-        said, names_an_object = body.strip()[:300], False
-    if status == 404 and kind.install and not names_an_object:
-        message = f"The cluster has no CRD {kind.resource} that serves {kind.api_version}."
-        return FleetError("crd_missing", message, kind.install)  # type: ignore[arg-type]
-    reason = status
-    if (
-        "denied the request" in said or "failed to create typed patch" in said
-    ):  # a verdict, whatever its status
-        reason = 400
-    elif status == 429 or status >= 500:
-        reason = 500
-    code, fix = _REFUSALS.get(reason, _REFUSALS[400])
-    return ApiError(
-        status, code, f"Kubernetes refused a request for {kind.resource} ({status}): {said}.", fix
-    )
+def _retry_after(response: BaseHTTPResponse, default: float) -> float:
+    asked = response.headers.get("Retry-After", "")
+    if asked.isdigit():
+        return min(int(asked), _LONGEST_RETRY_AFTER)
+    return default
 
 
 def _root_cause(error: BaseException) -> str:
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return getattr(error, "strerror", None) or str(error)
+    cause = error.__cause__ or error.__context__
+    if cause:
+        return _root_cause(cause)
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return str(error)

@@ -6,10 +6,12 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TypedDict
 
-from .._common.findings import Json
+from .._common.foreign import KubeObject
 from .api import MANAGED_BY, MANAGER, Api
 from .kinds import JOB, POD, Kind
+from .placement import REQUIRED
 from .pods import without_empty
 
 LABEL = "gpufleet.ops/placeholder"
@@ -17,7 +19,6 @@ SELECTOR = "gpufleet.ops/placeholder-job"  # the label by which a Job adopts a p
 OURS = f"{LABEL},{MANAGED_BY}={MANAGER}"
 
 _RUN = "run.gpufleet.ops/"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _HAS_A_RUN = 'set -- /holds/*; [ -e "$1" ]'
 # It ignores SIGTERM. So an evicted pod holds the GPUs through its grace period, during which the
 # Job waits out its back-off (10 s, doubling with each loss) and makes the next one.
@@ -29,12 +30,22 @@ _FINISHED = ("Succeeded", "Failed")
 _STARTING = ("ContainerCreating", "PodInitializing")
 
 
+class HoldOptions(TypedDict):
+    """Those suboptions of supervised_run's `placeholder` that go into the manifests."""
+
+    namespace: str
+    image: str
+    image_pull_secrets: list[str]
+    priority_class: str | None
+    runtime_class: str | None
+
+
 @dataclass
 class Placeholder:
     """What one node has. Pods that failed stay until their Job is deleted."""
 
-    job: Json | None = None
-    pods: list[Json] = field(default_factory=list)
+    job: KubeObject | None = None
+    pods: list[KubeObject] = field(default_factory=list)
 
     @property
     def runs(self) -> dict[str, str]:
@@ -48,10 +59,10 @@ class Placeholder:
                 runs.update(runs_of(each))
         return runs
 
-    def unfinished_pods(self) -> list[Json]:
+    def unfinished_pods(self) -> list[KubeObject]:
         return [each for each in self.pods if each["status"]["phase"] not in _FINISHED]
 
-    def holding_pod(self) -> Json | None:
+    def holding_pod(self) -> KubeObject | None:
         """The pod that is bound to the node and is not ending."""
         for each in self.unfinished_pods():
             is_ending = "deletionTimestamp" in each["metadata"] or _has_exited_well(each)
@@ -80,7 +91,7 @@ class Placeholder:
         return f"The pod {name} has not been scheduled."
 
 
-def by_node(jobs: list[Json], pods: list[Json]) -> dict[str, Placeholder]:
+def by_node(jobs: list[KubeObject], pods: list[KubeObject]) -> dict[str, Placeholder]:
     placeholders: dict[str, Placeholder] = defaultdict(Placeholder)
     for each in jobs:
         placeholders[node_of(each["spec"]["template"]["spec"])].job = each
@@ -89,29 +100,33 @@ def by_node(jobs: list[Json], pods: list[Json]) -> dict[str, Placeholder]:
     return dict(placeholders)
 
 
-def node_of(spec: Json) -> str:
+def node_of(spec: KubeObject) -> str:
+    """The node that a placeholder's pod is bound to, or waits for."""
     if spec.get("nodeName"):
         return str(spec["nodeName"])
-    terms = spec["affinity"]["nodeAffinity"][_REQUIRED]["nodeSelectorTerms"]
+    terms = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
     return str(terms[0]["matchFields"][0]["values"][0])
 
 
 def run_key(run: str) -> str:
+    """The annotation by which a run says that it uses a placeholder."""
     return _RUN + _digest(run)[:8]
 
 
-def runs_of(thing: Json) -> dict[str, str]:
+def runs_of(thing: KubeObject) -> dict[str, str]:
     annotations = thing["metadata"].get("annotations", {})
     return {key: run for key, run in annotations.items() if key.startswith(_RUN)}
 
 
-def annotate(api: Api, kind: Kind, thing: Json, annotations: Mapping[str, str | None]) -> None:
+def annotate(
+    api: Api, kind: Kind, thing: KubeObject, annotations: Mapping[str, str | None]
+) -> None:
     metadata = thing["metadata"]
     patch = {"metadata": {"annotations": annotations}}
     api.merge(kind, metadata["name"], patch, metadata["namespace"])
 
 
-def has_finished(job: Json) -> bool:
+def has_finished(job: KubeObject) -> bool:
     """Whether it will make no more pods."""
     if job["status"].get("succeeded"):
         return True
@@ -121,11 +136,11 @@ def has_finished(job: Json) -> bool:
     return False
 
 
-def is_running(pod: Json) -> bool:
+def is_running(pod: KubeObject) -> bool:
     return bool(_container_status(pod).get("started"))
 
 
-def start_failure(pod: Json) -> str | None:
+def start_failure(pod: KubeObject) -> str | None:
     """Why the container cannot start, such as an image that cannot be pulled."""
     waiting = _container_state(pod).get("waiting", {})
     reason = waiting.get("reason")
@@ -138,7 +153,10 @@ def labels(node: str) -> dict[str, str]:
     return {MANAGED_BY: MANAGER, LABEL: "true", SELECTOR: _job_name(node)}
 
 
-def pod_spec(node: str, gpus: Json, folder: str, options: Json) -> Json:
+def pod_spec(
+    node: str, gpus: Mapping[str, object], folder: str, options: HoldOptions
+) -> KubeObject:
+    """A pod that requests `gpus` for as long as the node's `folder` has a file in it."""
     container = {
         "name": "hold",
         "image": options["image"],
@@ -160,7 +178,7 @@ def pod_spec(node: str, gpus: Json, folder: str, options: Json) -> Json:
     # and the Job's back-off would grow to 10 minutes. The scheduler keeps one pod waiting.
     on_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     spec = {
-        "affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [on_node]}}},
+        "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [on_node]}}},
         "restartPolicy": "OnFailure",
         "terminationGracePeriodSeconds": _GRACE_SECONDS,
         "automountServiceAccountToken": False,
@@ -174,7 +192,7 @@ def pod_spec(node: str, gpus: Json, folder: str, options: Json) -> Json:
     return without_empty(spec)
 
 
-def pod(node: str, spec: Json, runs: dict[str, str], options: Json) -> Json:
+def pod(node: str, spec: KubeObject, runs: dict[str, str], options: HoldOptions) -> KubeObject:
     metadata = {
         "generateName": f"{_job_name(node)}-",
         "namespace": options["namespace"],
@@ -184,7 +202,7 @@ def pod(node: str, spec: Json, runs: dict[str, str], options: Json) -> Json:
     return POD.manifest(metadata, spec=spec)
 
 
-def job(node: str, spec: Json, runs: dict[str, str], options: Json) -> Json:
+def job(node: str, spec: KubeObject, runs: dict[str, str], options: HoldOptions) -> KubeObject:
     metadata = {
         "name": _job_name(node),
         "namespace": options["namespace"],
@@ -208,23 +226,23 @@ def _job_name(node: str) -> str:
     return f"gpufleet-hold-{readable}-{_digest(node)[:12]}"
 
 
-def _container_state(pod: Json) -> Json:
+def _container_state(pod: KubeObject) -> KubeObject:
     return dict(_container_status(pod).get("state", {}))
 
 
-def _container_status(pod: Json) -> Json:
+def _container_status(pod: KubeObject) -> KubeObject:
     for container in pod["status"].get("containerStatuses", []):
         if container["name"] == "hold":
             return dict(container)
     return {}
 
 
-def _has_exited_well(pod: Json) -> bool:
+def _has_exited_well(pod: KubeObject) -> bool:
     exit_code = _container_state(pod).get("terminated", {}).get("exitCode")
     return bool(pod["status"]["phase"] == "Succeeded" or exit_code == 0)
 
 
-def _recency(pod: Json) -> tuple[str, bool]:
+def _recency(pod: KubeObject) -> tuple[str, bool]:
     """Timestamps are in whole seconds, so a pod may tie with the one that it replaces."""
     metadata = pod["metadata"]
     return metadata["creationTimestamp"], "deletionTimestamp" not in metadata

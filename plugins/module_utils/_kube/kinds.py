@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from .._common.findings import Json
+from .._common.foreign import KubeObject
 
 _VOLCANO = (
-    "Install Volcano: `helm install volcano volcano --repo https://volcano-sh.github.io/helm-charts "
+    "Install Volcano: `helm install volcano volcano "
+    "--repo https://volcano-sh.github.io/helm-charts "
     "--namespace volcano-system --create-namespace`."
 )
 _TRAINER = (
@@ -39,17 +40,26 @@ class Kind:
         return f"{self.plural}.{self.group}".rstrip(".")
 
     def path(self, namespace: str | None = None, name: str | None = None) -> str:
-        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-        item = f"/{quote(name, safe='')}" if name else ""
-        return f"/{'apis' if self.group else 'api'}/{self.api_version}{scope}/{self.plural}{item}"
+        """The URL's path for one object or, without a name, for the list of them."""
+        root = "/apis" if self.group else "/api"
+        path = f"{root}/{self.api_version}"
+        if namespace:
+            path += f"/namespaces/{quote(namespace, safe='')}"
+        path += f"/{self.plural}"
+        if name:
+            path += f"/{quote(name, safe='')}"
+        return path
 
-    def manifest(self, metadata: Json, **body: object) -> Json:
+    def manifest(self, metadata: KubeObject, **body: object) -> KubeObject:
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **body}
 
 
-def title_of(thing: Json) -> str:
+def title_of(thing: KubeObject) -> str:
     """namespace/name, or the name alone for what has no namespace."""
-    return "/".join(filter(None, (thing["metadata"].get("namespace"), thing["metadata"]["name"])))
+    metadata = thing["metadata"]
+    if metadata.get("namespace"):
+        return f"{metadata['namespace']}/{metadata['name']}"
+    return str(metadata["name"])
 
 
 NODE = Kind("Node", "v1", "nodes")

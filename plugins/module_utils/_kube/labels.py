@@ -2,67 +2,100 @@
 
 from __future__ import annotations
 
-from .._common.findings import Finding, FleetError, Json
+from collections.abc import Mapping
+from typing import TypedDict
+
+from .._common.findings import Finding, FleetError
+from .._common.foreign import KubeObject
 from .api import Api, in_parallel
+from .config import ClusterOptions
 from .kinds import NODE
-from .label_plan import manager_of, plan_labels
+from .label_plan import LabelPlan, manager_of, plan_labels
 from .nodes import node_not_found
+from .reconcile import Diff
 
 
-def label_nodes(api: Api, nodes: Json, scope: str, *, adopt: bool, check_mode: bool) -> Json:
+class NodeLabelsOptions(ClusterOptions):
+    nodes: dict[str, dict[str, object]]  # by Node, all its labels in this scope
+    scope: str
+    adopt: bool
+
+
+class LabelResult(TypedDict):
+    changed: bool
+    changed_nodes: list[str]
+    diff: list[Diff]  # one for each of changed_nodes
+    findings: list[Finding]  # each with its Node as the host
+
+
+def label_nodes(
+    api: Api,
+    nodes: Mapping[str, Mapping[str, object]],
+    scope: str,
+    *,
+    adopt: bool,
+    check_mode: bool,
+) -> LabelResult:
+    """A Node that is missing or cannot be labelled gets a finding, and does not stop the others."""
+    _require_mappings(nodes)
+    live = _metadata_by_name(api)
+
+    findings = []
+    plans = {}
     for name, labels in nodes.items():
-        if not isinstance(labels, dict):
-            raise FleetError(
-                "bad_option",
-                f"The labels of {name} are {labels!r}.",
-                "Give them as {label: value}.",
-            )
-    live = {
-        node["metadata"]["name"]: node["metadata"] for node in api.each(NODE, metadata_only=True)
-    }
-    plans = {
-        name: plan_labels(live[name], labels, scope, adopt=adopt)
-        for name, labels in nodes.items()
-        if name in live
-    }
+        if name in live:
+            plans[name] = plan_labels(live[name], labels, scope, adopt=adopt)
+        else:
+            findings.append(node_not_found(name, live))
+    for plan in plans.values():
+        findings += plan.findings
 
     def patch(name: str) -> Finding | None:
-        # With the uid, the apply fails for a Node deleted meanwhile, where it would otherwise create one.
-        metadata = {"name": name, "uid": live[name]["uid"], "labels": plans[name].claimed}
-        try:
-            api.apply(
-                NODE,
-                NODE.manifest(metadata),
-                manager=manager_of(scope),
-                force=adopt,
-                metadata_only=True,
-            )
-        except FleetError as error:
-            return error.finding.on(name)
-        return None
+        if check_mode:
+            return None
+        return _apply(api, live[name], plans[name], scope, adopt=adopt)
 
     differing = [name for name, plan in plans.items() if plan.changes]
-    refused = (
-        {}
-        if check_mode
-        else {finding.host: finding for finding in in_parallel(patch, differing) if finding}
+    changed_nodes = []
+    diffs = []
+    for name, refusal in zip(differing, in_parallel(patch, differing)):
+        if refusal:
+            findings.append(refusal)
+        else:
+            changed_nodes.append(name)
+            diffs.append(_diff(name, plans[name]))
+    return LabelResult(
+        changed=bool(changed_nodes), changed_nodes=changed_nodes, diff=diffs, findings=findings
     )
-    changed = [name for name in differing if name not in refused]
-    return {
-        "changed": bool(changed),
-        "changed_nodes": changed,
-        "diff": [
-            {
-                "before_header": name,
-                "before": plans[name].before,
-                "after_header": name,
-                "after": plans[name].after,
-            }
-            for name in changed
-        ],
-        "findings": [
-            *(node_not_found(name, live) for name in nodes if name not in live),
-            *(finding for plan in plans.values() for finding in plan.findings),
-            *refused.values(),
-        ],
-    }
+
+
+def _require_mappings(nodes: Mapping[str, object]) -> None:
+    for name, labels in nodes.items():
+        if not isinstance(labels, dict):
+            message = f"The labels of {name} are {labels!r}."
+            raise FleetError("bad_option", message, "Give them as {label: value}.")
+
+
+def _metadata_by_name(api: Api) -> dict[str, KubeObject]:
+    found = {}
+    for node in api.each(NODE, metadata_only=True):
+        metadata = node["metadata"]
+        found[metadata["name"]] = metadata
+    return found
+
+
+def _apply(
+    api: Api, live: KubeObject, plan: LabelPlan, scope: str, *, adopt: bool
+) -> Finding | None:
+    """Returns the server's refusal, if there is one."""
+    # Without the uid, the apply would create anew a Node that was deleted meanwhile.
+    manifest = NODE.manifest({"name": live["name"], "uid": live["uid"], "labels": plan.claimed})
+    try:
+        api.apply(NODE, manifest, manager=manager_of(scope), force=adopt, metadata_only=True)
+    except FleetError as error:
+        return error.finding.on(live["name"])
+    return None
+
+
+def _diff(node: str, plan: LabelPlan) -> Diff:
+    return Diff(before_header=node, before=plan.before, after_header=node, after=plan.after)

@@ -5,46 +5,55 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
 
-from .._common.findings import Finding, Json
+from .._common.findings import Finding
+from .._common.foreign import KubeObject
 from .requests import is_gpu
 
-# Node Feature Discovery names a device by vendor, or by class and vendor. 0300 and 0302 are display controllers.
+# Node Feature Discovery names a device by vendor, or by class and vendor. 10de is NVIDIA, and
+# 0300 and 0302 are display controllers.
 _DISCOVERED = re.compile(r"feature\.node\.kubernetes\.io/pci-(030[02]_)?10de\.present")
+_MOST_SUGGESTIONS = 3
 
 
-def node_name(host: str, variables: Mapping[str, Any]) -> str:
+def node_name(host: str, variables: Mapping[str, object]) -> str:
     return str(variables.get("k8s_node_name") or host)
 
 
-def has_gpus(node: Json) -> bool:
-    labels, status = node["metadata"].get("labels", {}), node.get("status", {})
+def has_gpus(node: KubeObject) -> bool:
+    """By its resources or, as the device plugin may be down, by its labels."""
+    status = node.get("status", {})
     offered = {**status.get("allocatable", {}), **status.get("capacity", {})}
-    return (
-        any(is_gpu(name) and amount != "0" for name, amount in offered.items())
-        or labels.get("gpu.vendor") == "nvidia"
-        or any(
-            value == "true" and (key == "nvidia.com/gpu.present" or _DISCOVERED.fullmatch(key))
-            for key, value in labels.items()
-        )
-    )
+    for resource, quantity in offered.items():
+        if is_gpu(resource) and quantity != "0":
+            return True
+
+    labels = node["metadata"].get("labels", {})
+    if labels.get("gpu.vendor") == "nvidia" or labels.get("nvidia.com/gpu.present") == "true":
+        return True
+    return any(value == "true" and _DISCOVERED.fullmatch(key) for key, value in labels.items())
 
 
-def is_ready(node: Json) -> bool:
-    conditions = node.get("status", {}).get("conditions", [])
-    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+def is_ready(node: KubeObject) -> bool:
+    for condition in node.get("status", {}).get("conditions", []):
+        if condition["type"] == "Ready" and condition["status"] == "True":
+            return True
+    return False
 
 
 def node_not_found(name: str, existing: Collection[str]) -> Finding:
-    short = name.partition(".")[0].lower()
+    message = f"The cluster has no Node named {name}."
+    nearest = _nearest_names(name, existing)
+    if nearest:
+        message += f" The nearest names are {', '.join(nearest)}."
+    fix = "Set k8s_node_name for this host, or join it to the cluster."
+    return Finding("node_not_found", message, fix, host=name)
+
+
+def _nearest_names(name: str, existing: Collection[str]) -> list[str]:
     # The usual slip is a domain on one side only, which edit distance ranks badly.
-    nearest = [other for other in existing if other.partition(".")[0] == short]
-    nearest = nearest[:3] or difflib.get_close_matches(name, existing, n=3, cutoff=0.5)
-    hint = f" The nearest names are {', '.join(nearest)}." if nearest else ""
-    return Finding(
-        "node_not_found",
-        f"The cluster has no Node named {name}.{hint}",
-        "Set k8s_node_name for this host, or join it to the cluster.",
-        host=name,
-    )
+    short_name = name.partition(".")[0].lower()
+    same_host = [other for other in existing if other.partition(".")[0] == short_name]
+    if same_host:
+        return same_host[:_MOST_SUGGESTIONS]
+    return difflib.get_close_matches(name, existing, n=_MOST_SUGGESTIONS, cutoff=0.5)

@@ -2,32 +2,51 @@
 
 from __future__ import annotations
 
-from typing import Any
+from .._common.foreign import KubeObject
+
+_MERGE_KEYS = ("name", "manager")
 
 
-def merged(base: Any, patch: Any) -> Any:
-    """null removes a key. Lists whose items all have a name or a manager are merged by it; any other list replaces."""
+def merged(base: KubeObject, patch: KubeObject) -> KubeObject:
+    """`base` with the patch applied. Neither is changed.
+
+    None removes a key. Two lists are merged item by item if each item has a name of its own, or a
+    manager. Any other list replaces the one in `base`.
+    """
+    result = dict(base)
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = _merged_value(result.get(key), value)
+    return result
+
+
+def _merged_value(base: object, patch: object) -> object:
     if isinstance(patch, dict):
-        result = dict(base) if isinstance(base, dict) else {}
-        for key, value in patch.items():
-            if value is None:
-                result.pop(key, None)
-            else:
-                result[key] = merged(result.get(key), value)
-        return result
-    for key in ("name", "manager"):
-        if _is_keyed(base, key) and _is_keyed(patch, key):
-            items = {item[key]: item for item in base}
-            items.update({item[key]: merged(items.get(item[key]), item) for item in patch})
-            return list(items.values())
+        if not isinstance(base, dict):
+            base = {}
+        return merged(base, patch)
+    if isinstance(base, list) and isinstance(patch, list):
+        for key in _MERGE_KEYS:
+            if _is_keyed_by(key, base) and _is_keyed_by(key, patch):
+                return _merged_by(key, base, patch)
     return patch
 
 
-def _is_keyed(items: Any, key: str) -> bool:
-    if (
-        not items
-        or not isinstance(items, list)
-        or not all(isinstance(each, dict) and key in each for each in items)
-    ):
-        return False
-    return len({each[key] for each in items}) == len(items)
+def _merged_by(key: str, base: list[KubeObject], patch: list[KubeObject]) -> list[KubeObject]:
+    items = {item[key]: item for item in base}
+    for item in patch:
+        name = item[key]
+        items[name] = merged(items.get(name, {}), item)
+    return list(items.values())
+
+
+def _is_keyed_by(key: str, items: list[object]) -> bool:
+    """Whether there are items, and each has a value of its own under this key."""
+    values = set()
+    for item in items:
+        if not isinstance(item, dict) or key not in item:
+            return False
+        values.add(item[key])
+    return bool(items) and len(values) == len(items)

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from .._common.findings import Json
+from .._common.foreign import KubeObject
 from .api import Api
-from .kinds import POD
+from .kinds import POD, title_of
 from .quantity import in_milli
 
 Amounts = dict[str, int]  # by resource name, in thousandths
 
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector for the pods that hold anything
+# A field selector for the pods that hold anything.
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 def is_gpu(resource: str) -> bool:
@@ -20,46 +21,59 @@ def is_gpu(resource: str) -> bool:
     return resource.startswith(("nvidia.com/gpu", "nvidia.com/mig-"))
 
 
-def requests_of(spec: Json) -> Amounts:
-    """Of a pod or a template. Sidecars run beside everything after them; other init containers run alone."""
-    running: Amounts = {}
-    peak: Amounts = {}
+def requests_of(spec: KubeObject) -> Amounts:
+    """The most that a pod, or a template's pod, holds at any time. No amount is 0."""
+    # An init container runs beside the sidecars before it, and a sidecar then keeps running.
+    sidecars: Amounts = {}
+    during_init: Amounts = {}
     for container in spec.get("initContainers", ()):
-        together = total([running, _requests(container)])
-        peak = {name: max(peak.get(name, 0), together.get(name, 0)) for name in {*peak, *together}}
+        together = total([sidecars, _container_requests(container)])
+        during_init = _larger_of(during_init, together)
         if container.get("restartPolicy") == "Always":
-            running = together
-    running = total([running, *map(_requests, spec.get("containers", ()))])
-    held = {name: max(peak.get(name, 0), running.get(name, 0)) for name in {*peak, *running}}
-    whole_pod = in_milli(spec.get("resources", {}).get("requests"))
-    return {
-        name: n
-        for name, n in total([{**held, **whole_pod}, in_milli(spec.get("overhead"))]).items()
-        if n
-    }
+            sidecars = together
+    containers = map(_container_requests, spec.get("containers", ()))
+    held = _larger_of(total([sidecars, *containers]), during_init)
+
+    # What the pod requests as a whole replaces the sum of its containers.
+    held.update(in_milli(spec.get("resources", {}).get("requests")))
+    held = total([held, in_milli(spec.get("overhead"))])
+    return {resource: amount for resource, amount in held.items() if amount}
 
 
 def total(parts: Iterable[Amounts]) -> Amounts:
     result: Amounts = {}
     for part in parts:
-        for name, number in part.items():
-            result[name] = result.get(name, 0) + number
+        for resource, amount in part.items():
+            result[resource] = result.get(resource, 0) + amount
     return result
 
 
-def wants_gpus(pod: Json) -> bool:
+def wants_gpus(pod: KubeObject) -> bool:
     return any(map(is_gpu, requests_of(pod["spec"])))
 
 
 def gpu_pods(api: Api, node: str | None = None, labels: str = "") -> dict[str, list[str]]:
-    """The pods that hold GPUs and match `labels`, by Node."""
+    """By Node, the pods that hold GPUs and match `labels`, each as "pod NAMESPACE/NAME"."""
+    bound = "spec.nodeName!="  # to any Node
+    if node:
+        bound = f"spec.nodeName={node}"
+    selector = f"{UNFINISHED},{bound}"
     holders = defaultdict(list)
-    selector = f"{UNFINISHED},spec.nodeName{f'={node}' if node else '!='}"
-    for pod in filter(wants_gpus, api.each(POD, fieldSelector=selector, labelSelector=labels)):
-        holders[pod["spec"]["nodeName"]].append("pod {namespace}/{name}".format(**pod["metadata"]))
+    for pod in api.each(POD, fieldSelector=selector, labelSelector=labels):
+        if wants_gpus(pod):
+            holders[pod["spec"]["nodeName"]].append(f"pod {title_of(pod)}")
     return holders
 
 
-def _requests(container: Json) -> Amounts:
+def _container_requests(container: KubeObject) -> Amounts:
+    """A limit stands in for a request that is not given."""
     resources = container.get("resources") or {}
     return in_milli({**resources.get("limits", {}), **resources.get("requests", {})})
+
+
+def _larger_of(first: Amounts, second: Amounts) -> Amounts:
+    """For each resource, the larger amount."""
+    result = dict(first)
+    for resource, amount in second.items():
+        result[resource] = max(result.get(resource, 0), amount)
+    return result
