@@ -7,12 +7,15 @@ class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
   tolerations:
-    description: For taints that the site's jobs all tolerate, besides C(nvidia.com/gpu). Any other sets a node apart.
+    description:
+      For taints that the site's jobs all tolerate, besides C(nvidia.com/gpu). Any other sets a node
+      apart.
     type: list
     elements: dict
     default: []
   fit:
-    description: Job shapes, each of which is tested alone against the cluster as it is. Nothing is evicted.
+    description:
+      Job shapes, each of which is tested alone against the cluster as it is. Nothing is evicted.
     type: list
     elements: dict
     default: []

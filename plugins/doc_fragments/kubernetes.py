@@ -9,7 +9,8 @@ options:
   kubeconfig:
     description:
       - The kubeconfig file.
-      - By default E(KUBECONFIG), then C(~/.kube/config), then the service account of the pod that Ansible runs in.
+      - By default E(KUBECONFIG), then C(~/.kube/config), then the service account of the pod that
+        Ansible runs in.
     type: path
   context:
     description: The kubeconfig's context. By default its current one.
@@ -26,7 +27,8 @@ options:
     required: true
   adopt:
     description:
-      - Take over an object that differs and that this collection did not make, or a field that someone else has edited.
+      - Take over an object that differs and that this collection did not make, or a field that
+        someone else has edited.
       - Without it, the task fails and leaves the object as it is.
     type: bool
     default: false
@@ -51,7 +53,9 @@ options:
     description: The pods' C(priorityClassName).
     type: str
   privileged:
-    description: Run privileged and with C(NET_ADMIN). Otherwise the pods get only C(IPC_LOCK), which RDMA needs.
+    description:
+      Run privileged and with C(NET_ADMIN). Otherwise the pods get only C(IPC_LOCK), which RDMA
+      needs.
     type: bool
     default: false
   network_attachment:
@@ -69,7 +73,9 @@ options:
     type: str
     default: 16Gi
   env:
-    description: Environment variables, passed as written. They are visible in the manifest, so put no secret here.
+    description:
+      Environment variables, passed as written. They are visible in the manifest, so put no secret
+      here.
     type: dict
     default: {}
   host_mounts:

@@ -8,7 +8,8 @@ module: gpu_capacity_info
 short_description: Where the GPUs are, who waits for them, and what fits
 version_added: 0.1.0
 description:
-  - Counts as the scheduler does, from the nodes' allocatable and the requests of all pods that have not finished.
+  - Counts as the scheduler does, from the nodes' allocatable and the requests of all pods that have
+    not finished.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes.read_only
@@ -28,16 +29,18 @@ EXAMPLES = r"""
 RETURN = r"""
 nodes:
   description:
-    - Each GPU node, with C(name), C(pool), C(rack), its GPU C(pods), C(stranded) GPUs, C(free_cpu) and C(free_memory).
-    - C(allocatable), C(used) and C(free) are by resource name, and C(units) says whether that is V(whole), V(mig) or
-      V(time_sliced) there. C(state) is V(available), V(not_ready), V(cordoned) or V(tainted).
+    - Each GPU node, with C(name), C(pool), C(rack), its GPU C(pods), C(stranded) GPUs, C(free_cpu)
+      and C(free_memory).
+    - C(allocatable), C(used) and C(free) are by resource name, and C(units) says whether that is
+      V(whole), V(mig) or V(time_sliced) there. C(state) is V(available), V(not_ready), V(cordoned)
+      or V(tainted).
   returned: success
   type: list
   elements: dict
 totals:
   description:
-    - For each C(resource) and C(unit), the C(allocatable), C(used) and C(free) of the available nodes, and the
-      C(unavailable) of the others.
+    - For each C(resource) and C(unit), the C(allocatable), C(used) and C(free) of the available
+      nodes, and the C(unavailable) of the others.
   returned: success
   type: list
   elements: dict
@@ -52,26 +55,28 @@ unavailable:
   type: dict
 fragmentation:
   description:
-    - Of the whole GPUs on available nodes, C(free_gpus), the C(stranded_gpus) among them that lie on partly used nodes,
-      their C(ratio), and the number of C(empty_nodes).
+    - Of the whole GPUs on available nodes, C(free_gpus), the C(stranded_gpus) among them that lie
+      on partly used nodes, their C(ratio), and the number of C(empty_nodes).
   returned: success
   type: dict
 pending:
-  description: The pods that wait for GPUs, each with C(name), C(namespace), C(gpus), C(gang) and C(reason).
+  description:
+    The pods that wait for GPUs, each with C(name), C(namespace), C(gpus), C(gang) and C(reason).
   returned: success
   type: list
   elements: dict
 pending_gangs:
-  description: The gangs that wait for GPUs, each with C(name), C(queue), C(pods), C(gpus) and C(reason).
+  description:
+    The gangs that wait for GPUs, each with C(name), C(queue), C(pods), C(gpus) and C(reason).
   returned: success
   type: list
   elements: dict
 fit:
   description:
-    - For each shape, its C(name), a C(summary), whether it C(fits) now, and the C(answer), which is V(yes),
-      V(after_moves), V(no) or V(unknown).
-    - The C(nodes) for it, the C(moves) with C(pod), C(from) and C(to), whether they are known to be C(minimal), and
-      C(caveats).
+    - For each shape, its C(name), a C(summary), whether it C(fits) now, and the C(answer), which is
+      V(yes), V(after_moves), V(no) or V(unknown).
+    - The C(nodes) for it, the C(moves) with C(pod), C(from) and C(to), whether they are known to be
+      C(minimal), and C(caveats).
   returned: success
   type: list
   elements: dict
@@ -81,17 +86,23 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._capacity.capacity import (
     CAPACITY_OPTIONS,
+    Capacity,
+    CapacityOptions,
     capacity,
     read_snapshot,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 
 
-def run(options: Json, check_mode: bool) -> Json:
+class CapacityResult(Capacity):
+    changed: bool
+
+
+def run(options: CapacityOptions, check_mode: bool) -> CapacityResult:
     api = Api.of(options)
-    return {"changed": False, **capacity(api, read_snapshot(api, options), options)}
+    snapshot = read_snapshot(api, options)
+    return {"changed": False, **capacity(api, snapshot, options)}
 
 
 def main() -> None:

@@ -1,233 +1,283 @@
-"""Does a job of this shape fit, and if not, what would have to move."""
+"""Does a job of this shape fit, and if not, what would have to move.
+
+The Planner says which pods may move and where to, has search.py find a plan, and explains it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
+from typing import Literal, TypedDict
 
-from .._common.findings import FleetError, Json
+from .._common.foreign import KubeObject
 from .._common.text import count, some
 from .._kube.kinds import title_of
-from .._kube.placement import ONE_POD, selector_holds, selects, untolerated
-from .._kube.pods import GPU
-from .._kube.quantity import amount, in_milli
+from .._kube.placement import selector_holds, selects, untolerated
+from .._kube.quantity import MILLI
 from .._kube.requests import Amounts
-from .._scheduling.workload import label_values
-from .search import Item, Plan, Search
-from .snapshot import GPU_TOLERATION, LEAVING, Node, Pod, Snapshot
+from .job_shape import JobShape, name_of, pod_placement, pod_request, unit_of
+from .search import Item, Plan, Search, shortfall_of
+from .snapshot import BEING_DELETED, GPU_TOLERATION, Node, Pod, Snapshot, Unit
 
-SHAPE_OPTIONS: Json = {
-    "name": {"type": "str"},
-    "nodes": {"type": "int", "default": 1},
-    "gpus_per_node": {"type": "int", "required": True},
-    "resource": {"type": "str", "default": GPU},
-    "unit": {"type": "str", "choices": ["whole", "mig", "time_sliced"]},
-    "cpu": {"type": "str", "default": "0"},
-    "memory": {"type": "str", "default": "0"},
-    "pool": {"type": "str"},
-    "node_selector": {"type": "dict", "default": {}},
-    "tolerations": {"type": "list", "elements": "dict", "default": []},
-}
+Verdict = Literal["yes", "after_moves", "no", "unknown"]
+
+Move = TypedDict(
+    "Move",
+    {
+        "pod": str,  # as namespace/name
+        "from": str,
+        "to": str,
+        "gpus": dict[str, int],  # by resource name
+        "has_controller": bool,  # without one, nothing starts the pod again
+    },
+)
+
+
+class Fit(TypedDict):
+    """The answer for one shape."""
+
+    name: str
+    answer: Verdict  # unknown: no plan was found, but there may be one
+    fits: bool  # now, with no move
+    nodes: list[str]  # for the job's pods; empty if no plan was found
+    moves: list[Move]
+    minimal: bool  # no plan has fewer moves, or there is none at all
+    caveats: list[str]
+    summary: str
 
 
 class Planner:
+    """Answers for each shape alone, against the cluster as the snapshot has it."""
+
     def __init__(
         self,
         snapshot: Snapshot,
-        budgets: list[Json],
-        gang_sizes: dict[str, int],
-        tolerations: list[Json],
+        budgets: list[KubeObject],
+        pod_groups: Mapping[str, KubeObject],
+        tolerations: list[KubeObject],
     ) -> None:
-        """`gang_sizes` has each PodGroup's minMember."""
-        self._nodes = {
-            node.name: node for node in snapshot.nodes if node.state in ("available", "tainted")
-        }
         self._tolerations = [GPU_TOLERATION, *tolerations]
-        self._budgets = {
-            title_of(each): each.get("status", {}).get("disruptionsAllowed", 0) for each in budgets
-        }
-        self._pods: dict[Item, Pod] = {}
-        self._held: dict[Pod, str] = {}  # those that stay, and why
-        for pod in (pod for node in self._nodes.values() for pod in node.pods):
-            covering = [title_of(each) for each in budgets if _covers(each, pod)]
-            if pod.gang and gang_sizes.get(pod.gang, snapshot.gang_sizes[pod.gang]) > 1:
-                self._held[pod] = "is part of a gang"
-            elif pod.pinned or pod.unmodelled:
-                self._held[pod] = pod.pinned or f"has {pod.unmodelled}"
-            elif len(covering) > 1 or (covering and not self._budgets[covering[0]]):
-                self._held[pod] = f"is protected by the disruption budget {covering[0]}"
-            else:
-                self._pods[
-                    Item(pod.title, pod.request, self._allowing(pod), next(iter(covering), None))
-                ] = pod
+        self._budgets = budgets
+        self._disruptions_allowed = _disruptions_allowed(budgets)
+        self._gang_sizes = _gang_sizes(snapshot, pod_groups)
 
-    def answer(self, shape: Json) -> Json:
-        job, title = self._job_pod(shape), shape["name"] or _title_of_shape(shape)
-        movable: dict[str, list[Item]] = {name: [] for name in self._nodes}
-        for item, pod in self._pods.items():
-            movable[str(pod.node)].append(item)
-        plan = Search(
-            {name: node.free() for name, node in self._nodes.items()}, movable, self._budgets
-        ).plan(job, shape["nodes"])
-        eligible = [node for name, node in self._nodes.items() if job.may_use(name)]
-        large = [node for node in eligible if not _lacks(node.allocatable, job)]
-        could_be_better = plan.moves or (not plan.nodes and len(large) >= shape["nodes"])
-        doubts = list(self._doubts(plan, job, large)) if could_be_better else []
-        caveats, is_exact = [*doubts, *self._cautions(plan)], not doubts
-        answer = (
-            ("after_moves" if plan.moves else "yes")
-            if plan.nodes
-            else "no"
-            if is_exact
-            else "unknown"
-        )
-        moves = [
-            {
-                "pod": pod.title,
-                "from": pod.node,
-                "to": node,
-                "gpus": pod.gpus,
-                "has_controller": pod.has_controller,
-            }
-            for pod, node in ((self._pods[item], node) for item, node in plan.moves.items())
-        ]
-        result = {
-            "name": title,
-            "answer": answer,
-            "fits": answer == "yes",
-            "nodes": sorted(plan.nodes or []),
-        }
-        summary = f"{title}: {self._summary(plan, shape, large)}"
-        return {
-            **result,
-            "moves": moves,
-            "minimal": is_exact,
-            "caveats": caveats,
-            "summary": summary,
-        }
+        self._nodes: dict[str, Node] = {}
+        for node in snapshot.nodes:
+            # A shape, or a pod that moves, may have a toleration of its own.
+            if node.state in ("available", "tainted"):
+                self._nodes[node.name] = node
 
-    def _job_pod(self, shape: Json) -> Item:
-        if min(shape["nodes"], shape["gpus_per_node"]) < 1:
-            raise FleetError(
-                "bad_option",
-                "A shape has nodes or gpus_per_node below 1.",
-                "Give 1 or more of each.",
-            )
-        resource = shape["resource"]
-        for name in ("cpu", "memory"):
-            amount(shape[name], name)
-        request = in_milli(
-            {resource: shape["gpus_per_node"], "cpu": shape["cpu"], "memory": shape["memory"]}
-        )
-        unit = shape["unit"] or (
-            "time_sliced"
-            if resource.endswith(".shared")
-            else "mig"
-            if "/mig-" in resource
-            else "whole"
-        )
-        selector = label_values(
-            {**shape["node_selector"], **({"gpu.pool": shape["pool"]} if shape["pool"] else {})}
-        )
-        spec = {
-            "nodeSelector": selector,
-            "tolerations": [*self._tolerations, *shape["tolerations"]],
-        }
-        request = {name: number for name, number in {**request, **ONE_POD}.items() if number}
-        return Item("", request, self._allowed(spec, {resource: unit}))
+        self._movable: dict[str, list[Item]] = {}  # by node
+        self._pod_of: dict[Item, Pod] = {}
+        self._immovable: dict[Pod, str] = {}  # each with the reason
+        self._unmodelled: list[Pod] = []  # immovable only as the planner cannot tell where to
+        for node in self._nodes.values():
+            self._movable[node.name] = []
+            for pod in node.pods:
+                self._classify(pod, node)
 
-    def _allowing(self, pod: Pod) -> Callable[[str], bool]:
-        units = self._nodes[str(pod.node)].units
-        return self._allowed(pod.placing, {name: units.get(name) for name in pod.gpus})
+    def fit(self, shape: JobShape) -> Fit:
+        request = pod_request(shape)
+        placement = pod_placement(shape, self._tolerations)
+        may_use = self._node_filter(placement, {shape["resource"]: unit_of(shape)})
+        room = {name: node.free() for name, node in self._nodes.items()}
+        search = Search(room, self._movable, self._disruptions_allowed)
+        plan = search.plan(Item("", request, may_use), shape["nodes"])
 
-    def _allowed(self, spec: Json, units: Json) -> Callable[[str], bool]:
-        """A slice or a share is no substitute for a GPU, although it may go by the same name."""
+        # The nodes that could hold one of the job's pods if they were empty.
+        candidates = []
+        for name, node in self._nodes.items():
+            if may_use(name) and not shortfall_of(request, node.allocatable):
+                candidates.append(node)
+
+        fits_now = bool(plan.nodes) and not plan.moves
+        doubts = []
+        if not fits_now and len(candidates) >= shape["nodes"]:
+            doubts = self._doubts(plan, _pods_in_the_way(request, candidates))
+        return Fit(
+            name=name_of(shape),
+            answer=_verdict(plan, doubts),
+            fits=fits_now,
+            nodes=sorted(plan.nodes or []),
+            moves=[self._move(item, target) for item, target in plan.moves.items()],
+            minimal=not doubts,
+            caveats=doubts + self._risks(plan),
+            summary=f"{name_of(shape)}: {self._summary(plan, shape, candidates)}",
+        )
+
+    def _classify(self, pod: Pod, node: Node) -> None:
+        """Files the pod as movable or immovable."""
+        if pod.gang and self._gang_sizes[pod.gang] > 1:
+            self._immovable[pod] = "is part of a gang"
+            return
+        if pod.pinned:
+            self._immovable[pod] = pod.pinned
+            return
+        if pod.unmodelled:
+            self._immovable[pod] = f"has {pod.unmodelled}"
+            self._unmodelled.append(pod)
+            return
+
+        budget = None
+        covering = [title_of(each) for each in self._budgets if _covers(each, pod)]
+        if covering:
+            budget = covering[0]
+            # Kubernetes never evicts a pod that has more than one budget.
+            if len(covering) > 1 or not self._disruptions_allowed[budget]:
+                self._immovable[pod] = f"is protected by the disruption budget {budget}"
+                return
+
+        units = {resource: node.units.get(resource) for resource in pod.gpus}
+        item = Item(pod.title, pod.request, self._node_filter(pod.placement, units), budget)
+        self._movable[node.name].append(item)
+        self._pod_of[item] = pod
+
+    def _node_filter(
+        self, placement: KubeObject, units: Mapping[str, Unit | None]
+    ) -> Callable[[str], bool]:
+        """Tells by a node's name whether such a pod may run there, room aside."""
 
         def may_use(name: str) -> bool:
             node = self._nodes[name]
-            alike = all(node.units.get(resource) == unit for resource, unit in units.items())
-            return alike and selects(spec, node.manifest) and not untolerated(spec, node.manifest)
+            # A slice or a share is no substitute for a GPU, although it may go by the same name.
+            for resource, unit in units.items():
+                if node.units.get(resource) != unit:
+                    return False
+            return selects(placement, node.manifest) and not untolerated(placement, node.manifest)
 
         return may_use
 
-    def _doubts(self, plan: Plan, job: Item, large: list[Node]) -> Iterator[str]:
-        """Why there may be a better plan."""
-        if not plan.is_exact:
-            yield "The search was cut short, so there may be a plan with fewer moves."
-        in_the_way = {
-            pod
-            for node in large
-            if (short := _lacks(node.free(), job))
-            for pod in node.pods
-            if short & set(pod.request)
+    def _move(self, item: Item, target: str) -> Move:
+        pod = self._pod_of[item]
+        return {
+            "pod": pod.title,
+            "from": str(pod.node),
+            "to": target,
+            "gpus": pod.gpus,
+            "has_controller": pod.has_controller,
         }
-        # A pod on another node matters only to a plan of two moves or more.
-        far_matters = len(plan.moves) not in (1, 2) and any(
-            pod not in self._held for pod in in_the_way
-        )
-        beyond = [
-            f"{pod.title} ({pod.unmodelled})"
-            for pod, why in self._held.items()
-            if why == f"has {pod.unmodelled}" and (pod in in_the_way or (far_matters and pod.gpus))
-        ]
-        if beyond:
-            yield f"The planner cannot tell where these could go, and left them in place: {some(beyond, 3)}."
-        if leaving := sorted(pod.title for pod in in_the_way if pod.pinned == LEAVING):
-            yield f"Room will come free when {some(leaving, 3)} has ended."
-        gpuless = sorted(pod.title for pod in in_the_way if not pod.gpus and pod not in self._held)
-        if gpuless and not plan.nodes:
-            yield f"{some(gpuless, 3)} might move to a node without GPUs, which the planner does not consider."
 
-    def _cautions(self, plan: Plan) -> list[str]:
-        caveats = []
-        if plan.nodes and (
-            repelling := [
-                pod.title for node in self._nodes.values() for pod in node.pods if pod.repels
-            ]
-        ):
-            caveats.append(
-                f"The anti-affinity of {some(repelling, 3)} was not followed, and may keep pods off a node."
+    def _doubts(self, plan: Plan, in_the_way: set[Pod]) -> list[str]:
+        """Why there may be a better plan."""
+        doubts = []
+        if not plan.is_exact:
+            doubts.append("The search was cut short, so there may be a plan with fewer moves.")
+
+        unmodelled = self._unmodelled_that_matter(plan, in_the_way)
+        if unmodelled:
+            named = [f"{pod.title} ({pod.unmodelled})" for pod in unmodelled]
+            doubts.append(
+                "The planner cannot tell where these could go, "
+                f"and left them in place: {some(named, 3)}."
             )
-        if lost := [
-            self._pods[item].title for item in plan.moves if not self._pods[item].has_controller
-        ]:
-            caveats.append(f"Nothing would start {some(lost, 3)} again.")
-        return caveats
 
-    def _summary(self, plan: Plan, shape: Json, large: list[Node]) -> str:
+        ending = []
+        without_gpus = []
+        for pod in in_the_way:
+            if pod.pinned == BEING_DELETED:
+                ending.append(pod.title)
+            if not pod.gpus and pod not in self._immovable:
+                without_gpus.append(pod.title)
+        if ending:
+            doubts.append(f"Room will come free when {some(sorted(ending), 3)} has ended.")
+        if without_gpus and not plan.nodes:
+            doubts.append(
+                f"{some(sorted(without_gpus), 3)} might move to a node without GPUs, "
+                "which the planner does not consider."
+            )
+        return doubts
+
+    def _unmodelled_that_matter(self, plan: Plan, in_the_way: set[Pod]) -> list[Pod]:
+        # A pod that is not in the job's way could still make room for one that is. That takes two
+        # moves, and so cannot beat a plan of one or two.
+        any_can_move = any(pod not in self._immovable for pod in in_the_way)
+        others_matter = any_can_move and len(plan.moves) not in (1, 2)
+        pods = []
+        for pod in self._unmodelled:
+            if pod in in_the_way or (others_matter and pod.gpus):
+                pods.append(pod)
+        return pods
+
+    def _risks(self, plan: Plan) -> list[str]:
+        """What could go wrong if the plan were followed."""
+        if not plan.nodes:
+            return []
+        risks = []
+        repelling = []
+        for node in self._nodes.values():
+            repelling += [pod.title for pod in node.pods if pod.has_anti_affinity]
+        if repelling:
+            risks.append(
+                f"The anti-affinity of {some(repelling, 3)} was not followed, "
+                "and may keep pods off a node."
+            )
+
+        moved = [self._pod_of[item] for item in plan.moves]
+        lost = [pod.title for pod in moved if not pod.has_controller]
+        if lost:
+            risks.append(f"Nothing would start {some(lost, 3)} again.")
+        return risks
+
+    def _summary(self, plan: Plan, shape: JobShape, candidates: list[Node]) -> str:
         if plan.nodes:
-            after = f" after moving {count(len(plan.moves), 'pod')}" if plan.moves else ""
-            return f"fits on {some(sorted(plan.nodes), 4)}{after}."
-        if len(large) < shape["nodes"]:
-            return f"does not fit; {count(len(large), 'available node')} could hold such a pod, even if empty."
-        free = sum(max(node.free().get(shape["resource"], 0), 0) for node in large) // 1000
-        held = [
-            f"{pod.title} {self._held[pod]}"
-            for node in large
-            for pod in node.pods
-            if pod in self._held and pod.gpus
-        ]
-        return f"no way was found to make room; its nodes have {free} free{f', and {some(held, 2)}' if held else ''}."
+            nodes = some(sorted(plan.nodes), 4)
+            if plan.moves:
+                return f"fits on {nodes} after moving {count(len(plan.moves), 'pod')}."
+            return f"fits on {nodes}."
+        if len(candidates) < shape["nodes"]:
+            nodes = count(len(candidates), "available node")
+            return f"does not fit; {nodes} could hold such a pod, even if empty."
+
+        free = 0
+        obstacles = []
+        for node in candidates:
+            free += max(node.free().get(shape["resource"], 0), 0)
+            for pod in node.pods:
+                if pod in self._immovable and pod.gpus:
+                    obstacles.append(f"{pod.title} {self._immovable[pod]}")
+        summary = f"no way was found to make room; its nodes have {free // MILLI} free"
+        if obstacles:
+            summary += f", and {some(obstacles, 2)}"
+        return f"{summary}."
 
 
-def _lacks(room: Amounts, job: Item) -> set[str]:
-    return {name for name, number in job.request.items() if room.get(name, 0) < number}
+def _verdict(plan: Plan, doubts: list[str]) -> Verdict:
+    if plan.moves:
+        return "after_moves"
+    if plan.nodes:
+        return "yes"
+    if doubts:
+        return "unknown"
+    return "no"
 
 
-def _covers(budget: Json, pod: Pod) -> bool:
+def _pods_in_the_way(request: Amounts, nodes: list[Node]) -> set[Pod]:
+    """Those that hold something of which their node has too little left for `request`."""
+    pods = set()
+    for node in nodes:
+        shortfall = shortfall_of(request, node.free())
+        for pod in node.pods:
+            if shortfall.keys() & pod.request.keys():
+                pods.add(pod)
+    return pods
+
+
+def _gang_sizes(snapshot: Snapshot, pod_groups: Mapping[str, KubeObject]) -> dict[str, int]:
+    """How many pods of each gang must run together: all, unless its PodGroup says otherwise."""
+    sizes = dict(snapshot.gang_sizes)
+    for name, group in pod_groups.items():
+        sizes[name] = group.get("spec", {}).get("minMember", 1)
+    return sizes
+
+
+def _disruptions_allowed(budgets: list[KubeObject]) -> dict[str, int]:
+    allowed = {}
+    for budget in budgets:
+        allowed[title_of(budget)] = budget.get("status", {}).get("disruptionsAllowed", 0)
+    return allowed
+
+
+def _covers(budget: KubeObject, pod: Pod) -> bool:
+    if budget["metadata"]["namespace"] != pod.namespace:
+        return False
     selector = budget["spec"].get("selector")
-    return (
-        budget["metadata"]["namespace"] == pod.namespace
-        and selector is not None
-        and selector_holds(selector, pod.labels)
-    )
-
-
-def _title_of_shape(shape: Json) -> str:
-    what = (
-        count(shape["gpus_per_node"], "GPU")
-        if shape["resource"] == GPU
-        else "{gpus_per_node} {resource}".format(**shape)
-    )
-    return f"{count(shape['nodes'], 'node')} x {what}" + (
-        f" in {shape['pool']}" if shape["pool"] else ""
-    )
+    return selector is not None and selector_holds(selector, pod.labels)

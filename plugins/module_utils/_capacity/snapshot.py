@@ -5,18 +5,24 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
-from .._common.findings import Json
+from .._common.foreign import KubeObject
+from .._kube import holds
 from .._kube.nodes import has_gpus, is_ready
-from .._kube.placement import ONE_POD, allocatable_of, labels_of, untolerated
+from .._kube.placement import ONE_POD, REQUIRED, allocatable_of, labels_of, untolerated
 from .._kube.pods import GPU
+from .._kube.quantity import MILLI
 from .._kube.requests import Amounts, is_gpu, requests_of, total
 from .._scheduling import mig
 from .._scheduling.gang import GROUP_NAME
-from .._supervisor.placeholder import LABEL as PLACEHOLDER
+
+# What one of a GPU resource is on a node. nvidia.com/gpu can be any of the three.
+Unit = Literal["whole", "mig", "time_sliced"]
+NodeState = Literal["available", "not_ready", "cordoned", "tainted"]
 
 GPU_TOLERATION = {"key": GPU, "operator": "Exists"}
-LEAVING = "is being deleted"
+BEING_DELETED = "is being deleted"
 
 _GANG_LABELS = (
     "jobset.sigs.k8s.io/jobset-name",
@@ -25,23 +31,22 @@ _GANG_LABELS = (
     "kueue.x-k8s.io/pod-group-name",
     "leaderworkerset.sigs.k8s.io/group-key",
 )
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 @dataclass(eq=False)
 class Pod:
     namespace: str
     name: str
-    node: str | None
+    node: str | None  # None while it waits for one
     request: Amounts  # with its place among the node's pods
-    placing: Json  # the part of its spec that says where it may go
+    placement: KubeObject  # the part of its spec that says where it may go
     labels: dict[str, str]
-    gang: str | None
+    gang: str | None  # as namespace/name
     pinned: str | None  # why it cannot be moved, if that is so
     unmodelled: str | None  # a constraint of its own that the planner does not follow
-    repels: bool
-    has_controller: bool
-    waits_because: str | None
+    has_anti_affinity: bool
+    has_controller: bool  # which would start it again after an eviction
+    waits_because: str | None  # what the scheduler says, if it has no node
 
     @property
     def title(self) -> str:
@@ -49,44 +54,36 @@ class Pod:
 
     @property
     def gpus(self) -> dict[str, int]:
-        return whole_gpus(self.request)
+        return gpu_counts(self.request)
 
     @classmethod
-    def of(cls, pod: Json) -> Pod:
-        metadata, spec, labels = pod["metadata"], pod["spec"], labels_of(pod)
-        annotations, affinity = metadata.get("annotations") or {}, spec.get("affinity") or {}
-        placing = {key: spec[key] for key in ("nodeSelector", "tolerations") if key in spec}
-        placing["affinity"] = {
-            "nodeAffinity": {_REQUIRED: affinity.get("nodeAffinity", {}).get(_REQUIRED)}
-        }
-        conditions = [] if spec.get("nodeName") else pod.get("status", {}).get("conditions") or []
+    def of(cls, pod: KubeObject) -> Pod:
+        metadata = pod["metadata"]
+        spec = pod["spec"]
+        owners = metadata.get("ownerReferences", ())
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
             node=spec.get("nodeName"),
             request={**requests_of(spec), **ONE_POD},
-            placing=placing,
-            labels=labels,
-            gang=_gang_of(metadata),
-            pinned=_pinned(metadata, annotations),
-            unmodelled=_unmodelled(spec, affinity),
-            repels=bool(affinity.get("podAntiAffinity", {}).get(_REQUIRED)),
-            has_controller=any(
-                owner.get("controller") for owner in metadata.get("ownerReferences", ())
-            ),
-            waits_because=next(
-                (each.get("message") for each in conditions if each["type"] == "PodScheduled"), None
-            ),
+            placement=_placement(spec),
+            labels=labels_of(pod),
+            gang=_gang_of(pod),
+            pinned=_why_pinned(pod),
+            unmodelled=_unmodelled_constraint(spec),
+            has_anti_affinity=bool(_required(spec, "podAntiAffinity")),
+            has_controller=any(owner.get("controller") for owner in owners),
+            waits_because=_why_waiting(pod),
         )
 
 
 @dataclass(eq=False)
 class Node:
     name: str
-    manifest: Json  # only its name, labels and spec
+    manifest: KubeObject  # only its name, labels and spec
     allocatable: Amounts
-    units: dict[str, str]  # for each GPU resource: whole, mig or time_sliced
-    state: str
+    units: dict[str, Unit]  # by GPU resource
+    state: NodeState
     pods: list[Pod] = field(default_factory=list)
 
     @property
@@ -97,114 +94,185 @@ class Node:
         return total(pod.request for pod in self.pods)
 
     def free(self) -> Amounts:
-        used = self.used()
-        return {
-            name: self.allocatable.get(name, 0) - used.get(name, 0)
-            for name in {*self.allocatable, *used}
-        }
+        """Below 0 where the pods hold more than the node now has."""
+        free = dict(self.allocatable)
+        for resource, amount in self.used().items():
+            free[resource] = free.get(resource, 0) - amount
+        return free
 
     @classmethod
-    def of(cls, node: Json, tolerations: list[Json]) -> Node:
-        allocatable, labels, spec = allocatable_of(node), labels_of(node), node.get("spec", {})
-        slices = set(mig.offers(node).values())
-        shared = labels.get(mig.PRODUCT, "").endswith("-SHARED") or labels.get(
-            "nvidia.com/gpu.replicas", "1"
-        ) not in (
-            "0",
-            "1",
+    def of(cls, node: KubeObject, tolerations: list[KubeObject]) -> Node:
+        name = node["metadata"]["name"]
+        allocatable = allocatable_of(node)
+        metadata = {"name": name, "labels": labels_of(node)}
+        return cls(
+            name=name,
+            manifest={"metadata": metadata, "spec": node.get("spec", {})},
+            allocatable=allocatable,
+            units=_units(node, allocatable),
+            state=_state(node, tolerations),
         )
-        renamed = any(name.endswith(".shared") for name, number in allocatable.items() if number)
-        units = {}
-        for name in filter(is_gpu, allocatable):
-            sliced = (
-                labels.get(f"{name}.replicas", "1") not in ("0", "1") if "/mig-" in name else shared
-            )
-            in_time = name.endswith(".shared") or (sliced and not renamed)
-            units[name] = (
-                "time_sliced"
-                if in_time
-                else "mig"
-                if name in slices or "/mig-" in name
-                else "whole"
-            )
-        faults = {
-            "not_ready": not is_ready(node),
-            "cordoned": spec.get("unschedulable"),
-            "tainted": untolerated({"tolerations": [GPU_TOLERATION, *tolerations]}, node),
-        }
-        state = next((name for name, applies in faults.items() if applies), "available")
-        manifest = {"metadata": {"name": node["metadata"]["name"], "labels": labels}, "spec": spec}
-        return cls(node["metadata"]["name"], manifest, allocatable, units, state)
 
 
 @dataclass
 class Snapshot:
     nodes: list[Node]
     pending: list[Pod]  # those that want GPUs
-    gang_sizes: Counter[str]  # with the members that are on other nodes
+    gang_sizes: Counter[str]  # with the members that are on nodes without GPUs
 
     @classmethod
-    def of(cls, nodes: Iterable[Json], pods: Iterable[Json], tolerations: list[Json]) -> Snapshot:
-        """Both are read once, as they come."""
-        by_name = {
-            node["metadata"]["name"]: Node.of(node, tolerations) for node in nodes if has_gpus(node)
-        }
-        pending, gang_sizes = [], Counter[str]()
-        for each in pods:
-            name = each["spec"].get("nodeName")
-            if each.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+    def of(
+        cls, nodes: Iterable[KubeObject], pods: Iterable[KubeObject], tolerations: list[KubeObject]
+    ) -> Snapshot:
+        """Both are read once, as they come, and no whole object is kept."""
+        gpu_nodes = {}
+        for manifest in nodes:
+            if has_gpus(manifest):
+                node = Node.of(manifest, tolerations)
+                gpu_nodes[node.name] = node
+
+        pending = []
+        gang_sizes: Counter[str] = Counter()
+        for manifest in pods:
+            if manifest.get("status", {}).get("phase") in ("Succeeded", "Failed"):
                 continue
-            gang_sizes[_gang_of(each["metadata"]) or ""] += 1
-            if name and name not in by_name:
-                continue
-            pod = Pod.of(each)
-            if name:
-                by_name[name].pods.append(pod)
-            elif pod.gpus and not each["metadata"].get("deletionTimestamp"):
-                pending.append(pod)
-        return cls(list(by_name.values()), pending, gang_sizes)
+            gang = _gang_of(manifest)
+            if gang:
+                gang_sizes[gang] += 1
+            node_name = manifest["spec"].get("nodeName")
+            if node_name in gpu_nodes:
+                gpu_nodes[node_name].pods.append(Pod.of(manifest))
+            elif not node_name and not manifest["metadata"].get("deletionTimestamp"):
+                pod = Pod.of(manifest)
+                if pod.gpus:
+                    pending.append(pod)
+        return cls(list(gpu_nodes.values()), pending, gang_sizes)
 
 
-def whole_gpus(amounts: Amounts) -> dict[str, int]:
-    return {name: number // 1000 for name, number in amounts.items() if is_gpu(name)}
+def gpu_counts(amounts: Amounts) -> dict[str, int]:
+    """The GPU resources alone, in ones and not in thousandths."""
+    counts = {}
+    for resource, amount in amounts.items():
+        if is_gpu(resource):
+            counts[resource] = amount // MILLI
+    return counts
 
 
-def _gang_of(metadata: Json) -> str | None:
-    names = (
-        (metadata.get("annotations") or {}).get(GROUP_NAME),
-        *map((metadata.get("labels") or {}).get, _GANG_LABELS),
-    )
-    return next((f"{metadata['namespace']}/{name}" for name in names if name), None)
+def unit_by_name(resource: str) -> Unit:
+    """What the resource is, unless a node's labels say otherwise."""
+    if resource.endswith(".shared"):
+        return "time_sliced"
+    if "/mig-" in resource:
+        return "mig"
+    return "whole"
 
 
-def _pinned(metadata: Json, annotations: Json) -> str | None:
-    owners = {owner.get("kind") for owner in metadata.get("ownerReferences", ())}
-    reasons = {
-        "belongs to its node": "DaemonSet" in owners
-        or "kubernetes.io/config.mirror" in annotations,
-        "holds a supervised run's GPUs": PLACEHOLDER in (metadata.get("labels") or {}),
-        LEAVING: metadata.get("deletionTimestamp"),
-        "is marked as not safe to evict": annotations.get(
-            "cluster-autoscaler.kubernetes.io/safe-to-evict"
-        )
-        == "false",
-    }
-    return next((reason for reason, applies in reasons.items() if applies), None)
+def _units(node: KubeObject, allocatable: Amounts) -> dict[str, Unit]:
+    labels = labels_of(node)
+    mig_resources = set(mig.offers(node).values())
+    # The device plugin either offers shares as NAME.shared, or lets them pass under NAME itself.
+    renames_shares = any(allocatable[name] for name in allocatable if name.endswith(".shared"))
+
+    units: dict[str, Unit] = {}
+    for resource in filter(is_gpu, allocatable):
+        unit = unit_by_name(resource)
+        if _is_labelled_as_shared(resource, labels) and not renames_shares:
+            unit = "time_sliced"
+        elif unit == "whole" and resource in mig_resources:
+            unit = "mig"
+        units[resource] = unit
+    return units
 
 
-def _unmodelled(spec: Json, affinity: Json) -> str | None:
-    spreads = spec.get("topologySpreadConstraints", ())
-    constraints = {
-        "pod affinity": any(
-            affinity.get(kind, {}).get(_REQUIRED) for kind in ("podAffinity", "podAntiAffinity")
-        ),
-        "a topology spread": any(
-            each.get("whenUnsatisfiable") == "DoNotSchedule" for each in spreads
-        ),
-        "a host port": any(
-            port.get("hostPort") for each in spec["containers"] for port in each.get("ports", ())
-        ),
-        "a volume claim": any("persistentVolumeClaim" in each for each in spec.get("volumes", ())),
-        "a resource claim": spec.get("resourceClaims"),
-    }
-    return next((name for name, applies in constraints.items() if applies), None)
+def _is_labelled_as_shared(resource: str, labels: dict[str, str]) -> bool:
+    if "/mig-" in resource:
+        return _has_replicas(resource, labels)
+    return labels.get(mig.PRODUCT, "").endswith("-SHARED") or _has_replicas(GPU, labels)
+
+
+def _has_replicas(resource: str, labels: dict[str, str]) -> bool:
+    return labels.get(f"{resource}.replicas", "1") not in ("0", "1")
+
+
+def _state(node: KubeObject, tolerations: list[KubeObject]) -> NodeState:
+    if not is_ready(node):
+        return "not_ready"
+    if node.get("spec", {}).get("unschedulable"):
+        return "cordoned"
+    if untolerated({"tolerations": [GPU_TOLERATION, *tolerations]}, node):
+        return "tainted"
+    return "available"
+
+
+def _required(spec: KubeObject, kind_of_affinity: str) -> object:
+    """What the pod requires, and not only prefers, of this kind. None if nothing."""
+    affinity = spec.get("affinity")
+    if not affinity:
+        return None
+    return affinity.get(kind_of_affinity, {}).get(REQUIRED)
+
+
+def _placement(spec: KubeObject) -> KubeObject:
+    placement: KubeObject = {}
+    for key in ("nodeSelector", "tolerations"):
+        if key in spec:
+            placement[key] = spec[key]
+    node_affinity = _required(spec, "nodeAffinity")
+    if node_affinity:
+        placement["affinity"] = {"nodeAffinity": {REQUIRED: node_affinity}}
+    return placement
+
+
+def _gang_of(pod: KubeObject) -> str | None:
+    metadata = pod["metadata"]
+    annotations = metadata.get("annotations") or {}
+    if annotations.get(GROUP_NAME):
+        return f"{metadata['namespace']}/{annotations[GROUP_NAME]}"
+    labels = labels_of(pod)
+    for key in _GANG_LABELS:
+        if labels.get(key):
+            return f"{metadata['namespace']}/{labels[key]}"
+    return None
+
+
+def _why_pinned(pod: KubeObject) -> str | None:
+    metadata = pod["metadata"]
+    annotations = metadata.get("annotations") or {}
+    owner_kinds = [owner.get("kind") for owner in metadata.get("ownerReferences", ())]
+    if "DaemonSet" in owner_kinds or "kubernetes.io/config.mirror" in annotations:
+        return "belongs to its node"
+    if holds.LABEL in labels_of(pod):
+        return "holds a supervised run's GPUs"
+    if metadata.get("deletionTimestamp"):
+        return BEING_DELETED
+    if annotations.get("cluster-autoscaler.kubernetes.io/safe-to-evict") == "false":
+        return "is marked as not safe to evict"
+    return None
+
+
+def _unmodelled_constraint(spec: KubeObject) -> str | None:
+    if _required(spec, "podAffinity") or _required(spec, "podAntiAffinity"):
+        return "pod affinity"
+    for spread in spec.get("topologySpreadConstraints", ()):
+        if spread.get("whenUnsatisfiable") == "DoNotSchedule":
+            return "a topology spread"
+    for container in spec["containers"]:
+        for port in container.get("ports", ()):
+            if port.get("hostPort"):
+                return "a host port"
+    for volume in spec.get("volumes", ()):
+        if "persistentVolumeClaim" in volume:
+            return "a volume claim"
+    if spec.get("resourceClaims"):
+        return "a resource claim"
+    return None
+
+
+def _why_waiting(pod: KubeObject) -> str | None:
+    if pod["spec"].get("nodeName"):
+        return None
+    for condition in pod.get("status", {}).get("conditions") or []:
+        if condition["type"] == "PodScheduled":
+            message: str | None = condition.get("message")
+            return message
+    return None

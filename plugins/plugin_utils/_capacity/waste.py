@@ -3,31 +3,63 @@
 from __future__ import annotations
 
 import math
+from typing import TypedDict
 
 from ...module_utils._common.findings import Json
 
+_NO_FAILURE = (None, "none", "stopped")  # the causes of an attempt that runs, or ended as asked
+_SECONDS_AN_HOUR = 3600
 
-def losses_of(run: Json, checkpoint_seconds: float) -> Json:
-    """`run` is as supervised_run_info gives it."""
-    attempts = run["attempts"]
-    failures = sum(attempt["cause"] not in (None, "none", "stopped") for attempt in attempts)
-    lost = run["downtime"] if run["goodput"] is None else run["elapsed"] * (1 - run["goodput"])
-    between = run["elapsed"] / failures if failures else None
-    # Young's rule: the time spent saving then equals the work expected to be lost.
-    interval = between and math.sqrt(2 * checkpoint_seconds * between)
-    paced = [
-        each for each in attempts if each["first_step"] is not None and not each["steps_wrapped"]
-    ]
-    steps = sum(each["last_step"] - each["first_step"] for each in paced)
-    seconds = sum(
-        each["last_progress"] - each["first_progress"] for each in paced if each["first_progress"]
+
+class Losses(TypedDict):
+    failures: int  # attempts that ended in one
+    lost_gpu_hours: float
+    seconds_between_failures: int | None  # the mean; None without a failure, as are the next two
+    checkpoint_every_seconds: int | None  # the interval that would lose the least
+    checkpoint_every_steps: int | None  # the same; also None if the run's pace is not known
+
+
+def losses_of(run: Json, checkpoint_seconds: float) -> Losses:
+    """`checkpoint_seconds` is how long one save holds up the training."""
+    failures = sum(attempt["cause"] not in _NO_FAILURE for attempt in run["attempts"])
+    losses = Losses(
+        failures=failures,
+        lost_gpu_hours=round(run["gpus"] * _lost_seconds(run) / _SECONDS_AN_HOUR, 3),
+        seconds_between_failures=None,
+        checkpoint_every_seconds=None,
+        checkpoint_every_steps=None,
     )
-    return {
-        "failures": failures,
-        "lost_gpu_hours": round(run["gpus"] * lost / 3600, 3),
-        "seconds_between_failures": between and round(between),
-        "checkpoint_every_seconds": interval and round(interval),
-        "checkpoint_every_steps": max(round(interval * steps / seconds), 1)
-        if interval and steps > 0 and seconds
-        else None,
-    }
+    if not failures:
+        return losses
+
+    between_failures = run["elapsed"] / failures
+    # Young's rule: the time spent saving then equals the work expected to be lost.
+    interval = math.sqrt(2 * checkpoint_seconds * between_failures)
+    losses["seconds_between_failures"] = round(between_failures)
+    losses["checkpoint_every_seconds"] = round(interval)
+    losses["checkpoint_every_steps"] = _steps_in(interval, run)
+    return losses
+
+
+def _lost_seconds(run: Json) -> float:
+    """Without steps there is no goodput, and only the downtime is known to be lost."""
+    if run["goodput"] is None:
+        return float(run["downtime"])
+    return float(run["elapsed"] * (1 - run["goodput"]))
+
+
+def _steps_in(interval: float, run: Json) -> int | None:
+    """At the run's mean pace, and at least 1. None if there is no pace or no interval."""
+    steps = 0
+    seconds = 0.0
+    for attempt in run["attempts"]:
+        if attempt["first_step"] is None or attempt["last_step"] is None:
+            continue
+        if attempt["steps_wrapped"]:
+            continue
+        steps += attempt["last_step"] - attempt["first_step"]
+        if attempt["first_progress"] and attempt["last_progress"]:
+            seconds += attempt["last_progress"] - attempt["first_progress"]
+    if not interval or steps <= 0 or not seconds:
+        return None
+    return max(round(interval * steps / seconds), 1)
