@@ -2,11 +2,12 @@
 PYTHON ?= python3
 JOBS ?= 2
 BIN := .venv/bin
+NEWEST := .lab/newest
 LINK := .collections/ansible_collections/gpufleet/ops
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: help install checks setup demo bench test lint test-unit test-trainkit test-integration molecule docs galaxy sanity
+.PHONY: help install checks setup demo bench test lint test-unit test-newest test-trainkit test-integration molecule docs galaxy sanity
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' Makefile
@@ -23,7 +24,7 @@ demo: setup ## Run site.yml on the lab, with crashes and resumes
 	bin/lab exec -- python3 -m tests.lab.demo
 
 test: checks ## Set up, then run every check
-	$(MAKE) --jobs=$(JOBS) --output-sync=target --no-print-directory test-trainkit lint test-unit molecule
+	$(MAKE) --jobs=$(JOBS) --output-sync=target --no-print-directory test-trainkit lint test-unit test-newest molecule
 	$(MAKE) --no-print-directory test-integration
 
 lint: checks ## Run ruff, mypy and ansible-lint
@@ -35,11 +36,18 @@ lint: checks ## Run ruff, mypy and ansible-lint
 test-unit: checks ## Run the tests that need no lab
 	$(BIN)/python -m pytest tests/unit
 
+test-newest: $(NEWEST)/.installed ## Run the same tests on the newest ansible-core
+	$(NEWEST)/bin/python -m pytest tests/unit -p no:cacheprovider
+
+$(NEWEST)/.installed: requirements.txt tests/requirements.txt | checks
+	$(BIN)/python -m tests.lab.newest_core
+	@touch $@
+
 test-trainkit: setup ## Run the tests of trainkit and the observer, in the Python that has PyTorch
 	bin/lab python -m pytest tests/trainkit --confcutdir tests/trainkit
 	bin/lab python -m pytest tests/observer --confcutdir tests/observer
 
-test-integration: setup ## Run the tests on labs of their own, JOBS at a time
+test-integration: setup $(NEWEST)/.installed ## Run the tests on labs of their own, JOBS at a time
 	$(BIN)/python -m pytest tests/integration --numprocesses=$(JOBS) --dist=loadgroup --no-loadscope-reorder
 
 molecule: export LAB_DIR := .lab/molecule

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tests.lab.paths import CHECKOUT
+from tests.lab.processes import PATIENCE_SECONDS
 
 HOSTS, SPARES = ["node1", "node2"], ["node3"]
 FAULTS = ("kill_rank", "freeze_rank", "tear_checkpoint", "kill_supervisor", "cut_link", "power_off")
@@ -188,7 +189,7 @@ class Ordeal:
         self._lab("exec", "--", "ansible", "localhost", "-m", "supervised_run", "-a", arguments)
 
     def until(self, condition: Callable[[], bool], complaint: str) -> None:
-        deadline = time.monotonic() + 180
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while not condition():
             if (
                 time.monotonic() > deadline or self.journal()["status"] != "running"

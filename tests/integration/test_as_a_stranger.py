@@ -13,9 +13,10 @@ import tarfile
 import pytest
 
 from tests.lab import ssh
-from tests.lab.paths import CHECKOUT, INVENTORY, SSH_KEY
+from tests.lab.paths import CHECKOUT, INVENTORY, NEWEST_CORE, SSH_KEY
 from tests.support.jobs import POD, upload_to
 from tests.support.lab import needs_root, running_lab
+from tests.support.runs import Run
 
 BIN = CHECKOUT / ".venv/bin"
 PLAYBOOKS = ("label", "stage", "schedule", "validate", "train", "audit")
@@ -256,24 +257,27 @@ def test_the_manuals_commands_work_as_written(lab, home):
         )
 
 
-def test_ansible_runner_leaves_reports_and_no_secret(lab, home):
-    runner, artifacts = (
-        shutil.copytree(CHECKOUT / "examples/runner", home / "runner"),
-        home / "artifacts",
-    )
-    variables = lab.scratch(json.dumps(SMALL), ".json")
+def test_ansible_runner_on_the_newest_core_leaves_reports_and_no_secret(lab, home):
+    runner = shutil.copytree(CHECKOUT / "examples/runner", home / "runner")
+    artifacts = home / "artifacts"
+    new_run = Run(lab).options("print('step 1')", wait=True)
+    variables = lab.scratch(json.dumps(SMALL | {"gpufleet_runs": [new_run]}), ".json")
+    path = lab.shell('printf %s "$PATH"')
 
     def run(flags):
         environment = (
             "env",
+            f"PATH={NEWEST_CORE}/bin:{path}",
             f"ANSIBLE_COLLECTIONS_PATH={home}/from-git",
             f"ANSIBLE_INVENTORY={INVENTORY}",
         )
         command = (runner / "run", INVENTORY, artifacts, f"--cmdline=-e @{variables} {flags}")
         return lab.run("exec", "--", *environment, *command, cwd=home / "empty")
 
-    done = run("-v")
+    done = run("-vv")
     assert done.returncode == 0, done.stdout + done.stderr
+    assert f"executable location = {NEWEST_CORE}/bin/" in done.stdout
+    assert f"{new_run['name']} is done" in done.stdout
     assert json.loads((artifacts / "audit/report.json").read_text())["nccl"]["overall"] == "pass"
     assert all(
         any(artifacts.glob(name))

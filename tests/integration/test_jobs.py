@@ -3,6 +3,7 @@
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.patch import merged
+from tests.lab.errors import LabError
 from tests.lab.paths import CHECKOUT
 from tests.lab.processes import wait_until
 from tests.support.jobs import CIFAR10, POD, UNTHROTTLED, in_s3, offer_volume, upload_to
@@ -15,14 +16,21 @@ def outcomes(results):
     return [result["outcome"] for result in results]
 
 
-def ended(lab, *selection):
-    def pods():
-        return lab.get("pods", *selection)["items"]
+def ended(lab, selector):
+    """The pods, once all have ended. If one never does, the failure has their logs."""
 
-    wait_until(
-        lambda: {pod["status"]["phase"] for pod in pods()} in ({"Succeeded"}, {"Failed"}),
-        "the pods run on",
-    )
+    def pods():
+        return lab.get("pods", selector)["items"]
+
+    def have_ended():
+        phases = {pod["status"]["phase"] for pod in pods()}
+        return phases and phases <= {"Succeeded", "Failed"}
+
+    try:
+        wait_until(have_ended, "the pods run on")
+    except LabError as error:
+        logs = lab.run("exec", "--", "kubectl", "logs", selector, "--prefix", "--tail=30")
+        pytest.fail(f"{error}:\n{lab.kubectl('get', 'pods', selector)}{logs.stdout}{logs.stderr}")
     return pods()
 
 

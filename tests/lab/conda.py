@@ -38,8 +38,8 @@ def install() -> None:
     INSTALLED_SPECS.unlink(missing_ok=True)
     shutil.rmtree(PARTS, ignore_errors=True)
     try:
-        _solve_and_link(specs, ".")
-        _solve_and_link([OLDEST_PYTHON], "oldest")
+        solve_and_link(specs, PARTS, seen_as=OPT, cache=CACHE)
+        solve_and_link([OLDEST_PYTHON], PARTS / "oldest", seen_as=OPT / "oldest", cache=CACHE)
     except Exception as error:  # rattler's exceptions share no base class
         raise LabError(
             f"installing from {CHANNEL} failed; run the set-up again to resume: {error}"
@@ -50,7 +50,8 @@ def install() -> None:
     write(INSTALLED_SPECS, "\n".join(wanted_specs()))
 
 
-def _solve_and_link(specs: list[str], folder: str) -> None:
+def solve_and_link(specs: list[str], prefix: Path, *, seen_as: Path, cache: Path) -> None:
+    """Installs into `prefix`, for use under the path `seen_as`."""
     import asyncio  # these two are slow to import, and needed once
 
     import rattler
@@ -58,15 +59,15 @@ def _solve_and_link(specs: list[str], folder: str) -> None:
     solving = rattler.solve(
         [CHANNEL],
         specs,
-        gateway=rattler.Gateway(cache_dir=CACHE / "repodata"),
+        gateway=rattler.Gateway(cache_dir=cache / "repodata"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     records = asyncio.run(solving)
     linking = rattler.install(
         records,
-        PARTS / folder,
-        cache_dir=CACHE / "packages",
-        alternative_target_prefix=OPT / folder,
+        prefix,
+        cache_dir=cache / "packages",
+        alternative_target_prefix=seen_as,
         show_progress=False,
     )
     asyncio.run(linking)

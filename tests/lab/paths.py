@@ -9,6 +9,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[2]
 STORE = CHECKOUT / ".lab"
 PARTS = STORE / "parts"
+NEWEST_CORE = STORE / "newest"
 CIFAR10_ARCHIVE = STORE / "cifar-10-python.tar.gz"
 DOWNLOADED_CRDS = STORE / "crds"
 

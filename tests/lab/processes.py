@@ -14,7 +14,8 @@ from pathlib import Path
 from tests.lab.errors import LabError
 from tests.lab.paths import write
 
-START_SECONDS = 120
+# Only a failure waits this long. A slow machine that runs two labs has needed over two minutes.
+PATIENCE_SECONDS = 400
 
 
 def run(*command: str | Path, stdin: str = "") -> str:
@@ -33,16 +34,16 @@ def in_parallel(*actions: Callable[[], object]) -> None:
 
 
 def wait_until(condition: Callable[[], object], failure: str) -> None:
-    deadline = time.monotonic() + START_SECONDS
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         asked = time.monotonic()
         if condition():
             return
         if time.monotonic() > deadline:
-            raise LabError(f"after {START_SECONDS} s, {failure}")
-        time.sleep(
-            min(max(time.monotonic() - asked, 0.1), 1)
-        )  # a costly look must leave time for what it waits for
+            raise LabError(f"after {PATIENCE_SECONDS} s, {failure}")
+        # A costly look must leave time for what it waits for.
+        took = time.monotonic() - asked
+        time.sleep(min(max(took, 0.1), 1))
 
 
 def accepts_connections(address: str | tuple[str, int]) -> bool:

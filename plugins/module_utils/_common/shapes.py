@@ -55,7 +55,7 @@ def field_types(shape: type) -> dict[str, Any]:
     """As typing.get_type_hints, which cannot read `int | None` on Python 3.9."""
     types = {}
     for declarer in reversed(shape.__mro__):
-        for name, annotation in vars(declarer).get("__annotations__", {}).items():
+        for name, annotation in getattr(declarer, "__annotations__", {}).items():
             types[name] = _evaluated(annotation, declarer.__module__)
     return types
 

@@ -54,7 +54,7 @@ class Fleet(Protocol):
         """An inventory variable that holds a module's options; empty if it is not set."""
 
     def output_dir(self, name: str) -> dict[str, str]:
-        """The option that puts a report in its own folder of gpufleet_output_dir, if that is set."""
+        """The option that gives a report its own folder in gpufleet_output_dir, if that is set."""
 
     def validated(self, module: str, options: AnsibleData) -> AnsibleData:
         """The options as one of our modules would get them: converted, and with its defaults."""
