@@ -99,16 +99,18 @@ def test_a_resume_shows_in_the_optimizers_state(
 def test_the_dummy_step_before_a_distributed_checkpoint_is_loaded_does_not_count(rank, tmp_path):
     first = MODEL + (
         "import torch.distributed.checkpoint as dcp\n"
-        "from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict\n"
+        "from torch.distributed.checkpoint.state_dict import "
+        "get_optimizer_state_dict, set_optimizer_state_dict\n"
         "optimizer = torch.optim.AdamW(model.parameters())\n"
     )
-    saving = (
-        first
-        + "train(4, optimizer); dcp.save(get_optimizer_state_dict(model, optimizer), checkpoint_id='saved')"
+    saving = first + (
+        "train(4, optimizer); "
+        "dcp.save(get_optimizer_state_dict(model, optimizer), checkpoint_id='saved')"
     )
     subprocess.run([sys.executable, "-c", saving], cwd=tmp_path, check=True)
     loading = (
-        "state = get_optimizer_state_dict(model, optimizer); dcp.load(state, checkpoint_id='saved')\n"
+        "state = get_optimizer_state_dict(model, optimizer); "
+        "dcp.load(state, checkpoint_id='saved')\n"
         "set_optimizer_state_dict(model, optimizer, state); train(2, optimizer)"
     )
     counted = rank(first + loading)[1]
@@ -135,7 +137,10 @@ def test_a_compiled_step_is_compiled_once(rank):
 def test_the_sites_own_sitecustomize_runs_and_pytorch_is_not_imported(rank, tmp_path):
     (site := tmp_path / "site").mkdir()
     (site / "sitecustomize.py").write_text("MINE = True")
-    script = "import json, sitecustomize, sys; print(json.dumps([sitecustomize.MINE, 'torch' in sys.modules, sys.path]))"
+    script = (
+        "import json, sitecustomize, sys; "
+        "print(json.dumps([sitecustomize.MINE, 'torch' in sys.modules, sys.path]))"
+    )
     is_mine, has_torch, path = json.loads(rank(script, site)[0])
     assert (is_mine, has_torch, str(OBSERVER) in path) == (True, False, False)
 

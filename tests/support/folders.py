@@ -1,4 +1,4 @@
-"""Several hosts' checkpoint folders in one process, with the real services talking over loopback."""
+"""Several hosts' checkpoint folders in one process. The real services talk over loopback."""
 
 import asyncio
 import functools
@@ -14,8 +14,8 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoin
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.guard import (
     CheckpointGuard,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.node.service import (
-    CheckpointService,
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.node import (
+    service,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
     Attempt,
@@ -24,10 +24,10 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal i
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.link import NodeLost
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import observed
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.files import NodeFiles
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.nodes import Nodes
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.observer.gpufleet_observer import (
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.observed import (
     counters,
 )
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.nodes import Nodes
 from tests.support.options import options_of
 
 
@@ -46,7 +46,9 @@ class LocalNodes(Nodes):
         session = {**asked["session"], "chdir": str(self.homes[host])}
         if host not in self.services or self.services[host].session != session:
             files = NodeFiles(self.settings["name"])
-            self.services[host] = CheckpointService(files, self._journal.id, session, lambda: None)
+            self.services[host] = service.CheckpointService(
+                files, self._journal.id, session, lambda: None
+            )
         await asyncio.sleep(0)
         self.asked = host
         return json.loads(

@@ -18,7 +18,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoin
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.recovery import (
     Unready,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.observer.gpufleet_observer import (
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.observed import (
     counters,
 )
 from tests.support.folders import Cluster, blob, contents_of, in_folder, in_loop, in_place

@@ -57,7 +57,10 @@ def test_only_what_the_attempt_made_and_nobody_else_uses_is_removed(tmp_path):
     mark = uuid.uuid4().hex
     (tmp_path / "earlier").touch()
     memory = SharedMemory(mark, tmp_path)
-    script = "import sys; kept = [open(name, 'a') for name in ('earlier', 'ours', 'shared')]; print(); sys.stdin.read()"
+    script = (
+        "import sys; kept = [open(name, 'a') for name in ('earlier', 'ours', 'shared')]; "
+        "print(); sys.stdin.read()"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(
         [sys.executable, "-uc", script], cwd=tmp_path, env={MARK: mark}, **pipes

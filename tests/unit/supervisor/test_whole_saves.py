@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoin
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import observed
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.files import NodeFiles
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.observer.gpufleet_observer import (
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.observed import (
     counters,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.timeouts import within
@@ -54,6 +54,10 @@ async def test_a_save_made_after_the_journal_was_lost_is_judged_at_the_next_laun
     cluster = await after_one_save(tmp_path)
     await save_unseen(cluster, in_place(2))
     note = {
+        "identity": {},
+        "launch": 1,
+        "code": None,
+        "datasets": {},
         "hosts": ["a", "b"],
         "started": cluster.attempt.started,
         "checkpoint_folder": str(cluster.folder("a")),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from .protocol import EMPTY_PART, Save, Shape
 
@@ -15,11 +15,11 @@ _GENERATIONS_KEPT = 2
 class SafeCopy(TypedDict):
     """What users are told of the newest save that would outlive any one host."""
 
-    saved_at: float
-    age: float
-    step: int | None
-    hosts: list[str]
-    shared: bool
+    saved_at: float  # the time of day
+    age: float  # seconds
+    step: int | None  # None if it is not known
+    hosts: list[str]  # that hold a piece of it
+    shared: bool  # the folder is on shared storage
     folder: str
 
 
@@ -30,9 +30,9 @@ class Catalog:
     shapes: list[Shape] = field(default_factory=list)  # of the confirmed saves
     writers: list[int] = field(default_factory=list)  # the node ranks that had a share in them
     rejected: list[int] = field(default_factory=list)  # generations that the script could not load
-    last_number: int = 0
-    shared: bool = False
-    has_seen_steps: bool = False
+    last_number: int = 0  # of a save
+    shared: bool = False  # all hosts see one folder
+    has_seen_steps: bool = False  # so steps can tell when a save is whole
     concluded: int = 0  # the last attempt whose files have been judged
 
     @property
@@ -45,7 +45,10 @@ class Catalog:
         return next(iter(self.candidates), None)
 
     def numbered(self, number: int | None) -> Save | None:
-        return next((save for save in self.saves if save["number"] == number), None)
+        for save in self.saves:
+            if save["number"] == number:
+                return save
+        return None
 
     def add(self, save: Save) -> None:
         self.saves.append(save)
@@ -60,21 +63,18 @@ class Catalog:
     def prune(self, *, tight: bool = False) -> None:
         """Keeps the newest save, the newest safe one and, unless `tight`, two confirmed ones."""
         candidates = self.candidates
-        wanted = candidates[:1]
-        wanted += [save for save in candidates if save["safe"]][:1]
-        confirmed: dict[int, Save] = {}
-        for save in candidates:
-            if save["confirmed"]:
-                confirmed.setdefault(save["generation"], save)
-        wanted += list(confirmed.values())[: 0 if tight else _GENERATIONS_KEPT]
+        safe = [save for save in candidates if save["safe"]]
+        wanted = [*candidates[:1], *safe[:1]]
+        if not tight:
+            wanted += _newest_confirmed_of_each_generation(candidates)[:_GENERATIONS_KEPT]
         numbers = {save["number"] for save in wanted}
-        # A rejected save stays until a later one is made: the fault may have been in the code.
         newest_number = max(numbers, default=0)
-        self.saves = [
-            save
-            for save in self.saves
-            if save["number"] in numbers or save["number"] > newest_number
-        ]
+        kept = []
+        for save in self.saves:
+            # A rejected save stays until a later one is made: the fault may have been in the code.
+            if save["number"] in numbers or save["number"] > newest_number:
+                kept.append(save)
+        self.saves = kept
 
     def safe_copy(self, now: float) -> SafeCopy | None:
         for save in self.candidates:
@@ -95,7 +95,23 @@ def is_empty(save: Save) -> bool:
 
 
 def holders_of(save: Save) -> list[str]:
-    return sorted({host for holders in save["holders"] for host in holders})
+    return sorted(set().union(*save["holders"]))
+
+
+def _newest_confirmed_of_each_generation(newest_first: list[Save]) -> list[Save]:
+    by_generation: dict[int, Save] = {}
+    for save in newest_first:
+        if save["confirmed"]:
+            by_generation.setdefault(save["generation"], save)
+    return list(by_generation.values())
+
+
+class _Drawback(NamedTuple):
+    """Of a host as the keeper of a copy, the weightiest first."""
+
+    may_share_rack: bool
+    is_spare: bool
+    copies_kept: int
 
 
 def keepers_of_copy(
@@ -114,8 +130,11 @@ def keepers_of_copy(
     others += [spare for spare in spares if spare not in hosts]
     own_rack = racks.get(origin)
 
-    def drawback(host: str) -> tuple[bool, bool, int]:
-        in_another_rack = racks.get(host) not in (own_rack, None)
-        return not in_another_rack, host not in hosts, load[host]
+    def drawback(host: str) -> _Drawback:
+        return _Drawback(
+            may_share_rack=racks.get(host) in (own_rack, None),
+            is_spare=host not in hosts,
+            copies_kept=load[host],
+        )
 
     return sorted(others, key=drawback)

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from ..._common.findings import Finding, FleetError
 from ..._common.text import some
+from ..protocol import call_to
 from .catalog import keepers_of_copy
 from .folders import Folders
-from .protocol import EMPTY_PART, Save
+from .protocol import EMPTY_PART, CheckpointCalls, Save
 
 _COPIES = 2
 _MOST_TRIES = 4  # of hosts, for one part
@@ -19,7 +20,7 @@ _MOST_TRIES = 4  # of hosts, for one part
 
 class Outcome(NamedTuple):
     full_disks: list[Finding]
-    unsafe: Finding | None
+    unsafe: Finding | None  # None if every part is safe
 
 
 async def make_safe(folders: Folders, save: Save, hosts: Sequence[str]) -> Outcome:
@@ -36,22 +37,27 @@ async def make_safe(folders: Folders, save: Save, hosts: Sequence[str]) -> Outco
         others.sort(key=lambda host: folders.journal.suspects.get(host) == "node_lost")
         load.update(others[:1])
         copies.append(_copy_part(folders, save, position, [origin, *others[:_MOST_TRIES]]))
-    problems = [problem for each in await asyncio.gather(*copies) for problem in each]
+    problems = []
+    for problems_of_part in await asyncio.gather(*copies):
+        problems += problems_of_part
 
     note_safety(folders, save)
     full_disks = [problem for problem in problems if problem.code == "checkpoint_disk_full"]
-    return Outcome(full_disks, None if save["safe"] else _unsafe(folders, save, problems))
+    if save["safe"]:
+        return Outcome(full_disks, unsafe=None)
+    return Outcome(full_disks, _unsafe(folders, save, problems))
 
 
 def note_safety(folders: Folders, save: Save) -> None:
-    at_risk = [holders for holders in _holders_of_parts(save) if not _is_safe(folders, holders)]
-    save["safe"] = not at_risk
+    save["safe"] = not _holders_at_risk(folders, save)
 
 
 async def _copy_part(
     folders: Folders, save: Save, position: int, candidates: list[str]
 ) -> list[Finding]:
-    part_id, holders = save["parts"][position], save["holders"][position]
+    """Tries one candidate after the other, and adds those that took it to the part's holders."""
+    part_id = save["parts"][position]
+    holders = save["holders"][position]
     problems = []
     for host in candidates:
         if _is_safe(folders, holders):
@@ -61,27 +67,33 @@ async def _copy_part(
         if host not in folders.opened or folders.disk_of(host) in map(folders.disk_of, holders):
             continue
         sources = await folders.endpoints(holders)
+        keep_copy = call_to(
+            CheckpointCalls.keep_copy,
+            part_id=part_id,
+            endpoints=list(sources.values()),
+            saves=folders.catalog.saves,
+        )
         try:
-            await folders.call(
-                host,
-                "keep_copy",
-                part_id=part_id,
-                endpoints=list(sources.values()),
-                saves=folders.catalog.saves,
-            )
+            await folders.ask(host, keep_copy)
             holders.append(host)
         except FleetError as error:
             problems.append(error.finding.on(host))
             folders.forget(problems)
             if error.finding.code == "checkpoint_damaged":
                 # The next snapshot then reads those files again.
-                await folders.call_each(sources, "drop_damaged", part_id=part_id)
+                drop_damaged = call_to(CheckpointCalls.drop_damaged, part_id=part_id)
+                await folders.ask_each(sources, drop_damaged)
                 break
     return problems
 
 
-def _holders_of_parts(save: Save) -> list[list[str]]:
-    return [holders for part, holders in zip(save["parts"], save["holders"]) if part != EMPTY_PART]
+def _holders_at_risk(folders: Folders, save: Save) -> list[list[str]]:
+    """The holders of each part that the loss of one host would take."""
+    at_risk = []
+    for part_id, holders in zip(save["parts"], save["holders"]):
+        if part_id != EMPTY_PART and not _is_safe(folders, holders):
+            at_risk.append(holders)
+    return at_risk
 
 
 def _is_safe(folders: Folders, holders: list[str]) -> bool:
@@ -89,14 +101,14 @@ def _is_safe(folders: Folders, holders: list[str]) -> bool:
 
 
 def _unsafe(folders: Folders, save: Save, problems: list[Finding]) -> Finding:
-    alone = [holders for holders in _holders_of_parts(save) if not _is_safe(folders, holders)]
-    hosts = [host for holders in alone for host in holders]
-    head = f"The newest save in {folders.catalog.folder} would be lost with {some(hosts)}."
-    host = next(iter(hosts), None)
+    hosts = []
+    for holders in _holders_at_risk(folders, save):
+        hosts += holders
     if problems:
-        return Finding(
-            "checkpoint_unsafe", f"{head} {problems[0].message}", problems[0].fix, "warning", host
-        )
-    message = f"{head} The run has no other host or spare to keep a copy."
-    fix = "Add a spare, unless the folder is on shared storage."
-    return Finding("checkpoint_unsafe", message, fix, "warning", host)
+        why = problems[0].message
+        fix = problems[0].fix
+    else:
+        why = "The run has no other host or spare to keep a copy."
+        fix = "Add a spare, unless the folder is on shared storage."
+    message = f"The newest save in {folders.catalog.folder} would be lost with {some(hosts)}. {why}"
+    return Finding("checkpoint_unsafe", message, fix, "warning", next(iter(hosts), None))

@@ -8,13 +8,15 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import cast
 
 from ..._common.findings import Finding
 from ..journal import Journal
 from ..nodes import Nodes
+from ..protocol import AgentCalls, Call, Reply, call_to
 from .catalog import Catalog
-from .protocol import Endpoint, Look, Opened, Session
+from .judging import without_none
+from .protocol import CheckpointCalls, Endpoint, Look, Opened, Session
 
 _SLOW_DISK = 30  # seconds beyond node_timeout for which a request may show no progress
 
@@ -31,26 +33,40 @@ class Folders:
         self._nonce = secrets.token_hex(8)
         self._secret = secrets.token_hex(16)
 
-    async def call(self, host: str, request: str, **arguments: object) -> Any:
-        """A method of the host's CheckpointService."""
-        call = self.nodes.call if host in self.opened else self.nodes.call_if_there
-        asked = {"session": self._session(host), "request": request, "arguments": arguments}
-        return await call(host, "checkpoints", asked, extra_time=_SLOW_DISK)
-
-    async def call_each(
-        self, hosts: Iterable[str], request: str, **arguments: object
-    ) -> tuple[dict[str, Any], list[Finding]]:
-        answers, problems = await self.nodes.each(
-            hosts, lambda host: self.call(host, request, **arguments)
+    async def ask(self, host: str, call: Call[CheckpointCalls, Reply]) -> Reply:
+        """Raises FleetError, as Nodes.ask does."""
+        through_agent = call_to(
+            AgentCalls.checkpoints,
+            session=self._session(host),
+            request=call.name,
+            arguments=call.arguments,
         )
+        if host in self.opened:
+            reply = await self.nodes.ask(host, through_agent, extra_time=_SLOW_DISK)
+        else:
+            reply = await self.nodes.ask_if_there(host, through_agent, extra_time=_SLOW_DISK)
+        return cast(Reply, reply)
+
+    async def ask_each(
+        self, hosts: Iterable[str], call: Call[CheckpointCalls, Reply]
+    ) -> tuple[dict[str, Reply], list[Finding]]:
+        answers, problems = await self.nodes.each(hosts, lambda host: self.ask(host, call))
         self.forget(problems)
         return answers, problems
 
+    def not_opened(self, hosts: Iterable[str]) -> list[str]:
+        return [host for host in hosts if host not in self.opened]
+
+    def only_opened(self, hosts: Iterable[str]) -> list[str]:
+        return [host for host in hosts if host in self.opened]
+
     async def open(self, hosts: Iterable[str]) -> list[Finding]:
         """Asks these hosts anew what they have."""
-        opened, problems = await self.call_each(hosts, "open", saves=self.catalog.saves)
-        self.opened.update(opened)
-        self._disks.update({host: each["disk"] for host, each in opened.items()})
+        call = call_to(CheckpointCalls.open, saves=self.catalog.saves)
+        answers, problems = await self.ask_each(hosts, call)
+        for host, opened in answers.items():
+            self.opened[host] = opened
+            self._disks[host] = opened["disk"]
         return problems
 
     def forget(self, problems: Iterable[Finding]) -> None:
@@ -68,21 +84,26 @@ class Folders:
         *,
         cut: bool = False,
     ) -> dict[str, Look]:
-        """The looks of those that answer, with their ages counted from one moment."""
+        """The looks of those that answer, with their ages counted from one moment.
+
+        With `cut`, they leave out the files that were added after the last step.
+        """
         at_files = self.one_for_each_disk(hosts)
         answered_at = {}
 
         async def look_at(host: str) -> Look:
-            logged_step_ago = None if logged_step_at is None else time.monotonic() - logged_step_at
-            look: Look = await self.call(
-                host,
-                "look",
+            logged_step_ago = None
+            if logged_step_at is not None:
+                logged_step_ago = time.monotonic() - logged_step_at
+            call = call_to(
+                CheckpointCalls.look,
                 attempt_id=attempt_id,
                 logged_step_ago=logged_step_ago,
                 at_files=host in at_files,
                 up_to_last_step=cut,
                 largest_file=self._largest_file,
             )
+            look = await self.ask(host, call)
             answered_at[host] = time.monotonic()
             return look
 
@@ -101,26 +122,33 @@ class Folders:
         return looks
 
     async def _add_other_writers(self, host: str, looks: dict[str, Look], attempt_id: str) -> None:
-        """`host` sees the files of a shared folder, but not the other hosts' ranks that write them."""
+        """`host` sees a shared folder's files, but not the other hosts' ranks that write them."""
         look = looks[host]
-        others = [
-            each for each in looks if each != host and self.disk_of(each) == self.disk_of(host)
-        ]
-        ages = [looks[each]["alive_ago"] for each in (host, *others)]
-        look["alive_ago"] = max((age for age in ages if age is not None), default=None)
+        others = []
+        ages = [look["alive_ago"]]
+        for other in looks:
+            if other != host and self.disk_of(other) == self.disk_of(host):
+                others.append(other)
+                ages.append(looks[other]["alive_ago"])
+        look["alive_ago"] = max(without_none(ages), default=None)
         if look["unfinished"]:
             return
-        open_files, _problems = await self.call_each(others, "open_files", attempt_id=attempt_id)
-        if paths := sorted(set().union(*open_files.values())):
-            waited_for, _problems = await self.call_each([host], "waited_for", paths=paths)
+
+        which_are_open = call_to(CheckpointCalls.open_files, attempt_id=attempt_id)
+        open_files, _problems = await self.ask_each(others, which_are_open)
+        paths = sorted(set().union(*open_files.values()))
+        if paths:
+            which_matter = call_to(CheckpointCalls.waited_for, paths=paths)
+            waited_for, _problems = await self.ask_each([host], which_matter)
             look["unfinished"] = waited_for.get(host, paths)
 
     async def endpoints(self, hosts: Iterable[str]) -> dict[str, Endpoint]:
         """Asked for before each transfer, as a new connection has a new port."""
-        endpoints, _problems = await self.call_each(hosts, "endpoint")
+        endpoints, _problems = await self.ask_each(hosts, call_to(CheckpointCalls.endpoint))
         return endpoints
 
     def disk_of(self, host: str) -> str:
+        """The same for hosts that share the folder."""
         return self._disks.get(host, host)
 
     def one_for_each_disk(self, hosts: Iterable[str]) -> list[str]:
@@ -140,7 +168,7 @@ class Folders:
             folder=self.catalog.folder,
             chdir=job["chdir"],
             has_code=job["code"] is not None,
-            ignored=[path for path in (job["done_file"], job["heartbeat_file"]) if path],
+            ignored=list(filter(None, [job["done_file"], job["heartbeat_file"]])),
             host=host,
             address=self.nodes.settings["routes"][host]["address"],
             nonce=self._nonce,
@@ -149,4 +177,6 @@ class Folders:
 
 
 def _older(age: float | None, seconds: float) -> float | None:
-    return None if age is None else age + seconds
+    if age is None:
+        return None
+    return age + seconds

@@ -6,15 +6,18 @@ from collections.abc import Callable
 
 from ..journal import Attempt, Journal
 from ..nodes import Nodes
+from ..protocol import call_to
 from .catalog import Catalog
 from .folders import Folders
-from .protocol import Save
+from .protocol import CheckpointCalls, Save
 from .recovery import Recovery
-from .snapshots import Report, Snapshots
+from .snapshots import ReportFinding, Snapshots
 
 
 class CheckpointGuard:
-    def __init__(self, nodes: Nodes, journal: Journal, catalog: Catalog, report: Report) -> None:
+    def __init__(
+        self, nodes: Nodes, journal: Journal, catalog: Catalog, report: ReportFinding
+    ) -> None:
         self._catalog = catalog
         self._folders = Folders(nodes, journal, catalog)
         self._snapshots = Snapshots(self._folders, report)
@@ -50,7 +53,7 @@ class CheckpointGuard:
         """The last save is copied too, and the folder is free for another run."""
         if hosts:
             await self._snapshots.copy_newest(hosts)
-        await self._folders.call_each(list(self._folders.opened), "close")
+        await self._folders.ask_each(list(self._folders.opened), call_to(CheckpointCalls.close))
 
     async def close(self) -> None:
         await self._folders.nodes.close()

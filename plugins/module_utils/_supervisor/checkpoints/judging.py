@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from enum import Enum
+from typing import TypeVar
 
 from .protocol import Amount, Look, Shape
 
@@ -16,6 +17,9 @@ _SHAPES_KEPT = 8
 _NUMBER = re.compile(r"[0-9a-f]{8,}|\d+(?:\.\d+)?")
 _LEAST_SHARE = 0.9  # of an earlier save's bytes
 _SLACK_BYTES = 32  # a tiny file's length depends on the numbers in it
+_MINOR_SHARE = 0.25  # of the largest save's bytes
+
+Value = TypeVar("Value")
 
 
 class Verdict(Enum):
@@ -25,7 +29,12 @@ class Verdict(Enum):
     CONFIRMED = "every rank has taken a step since the last write"
 
 
+def without_none(values: Iterable[Value | None]) -> list[Value]:
+    return [value for value in values if value is not None]
+
+
 def pattern_of(path: str) -> str:
+    """The same for a file of each save, whatever step or hash is in its name."""
     return _NUMBER.sub("#", path)
 
 
@@ -68,12 +77,15 @@ def after_the_end(looks: Sequence[Look], known: Sequence[Shape]) -> Verdict:
     if has_stepped_since(looks):
         return _after_a_step(looks, known)
     verdict = _before_a_step(looks, known)
-    if verdict is Verdict.PARTIAL or all(left_in_peace(look) for look in looks if look["changed"]):
+    if verdict is Verdict.PARTIAL:
         return verdict
-    return Verdict.WRITING
+    for look in looks:
+        if look["changed"] and not _outlived_the_writing(look):
+            return Verdict.WRITING
+    return verdict
 
 
-def left_in_peace(look: Look) -> bool:
+def _outlived_the_writing(look: Look) -> bool:
     """Whether the ranks exited in good order, or outlived the last write by a while."""
     if look["alive_ago"] is None or look["written_ago"] is None:
         return True
@@ -85,7 +97,7 @@ def has_stepped_since(looks: Sequence[Look]) -> bool:
 
 
 def last_write_ago(looks: Sequence[Look]) -> float:
-    ages = [look["written_ago"] for look in looks if look["written_ago"] is not None]
+    ages = without_none(look["written_ago"] for look in looks)
     return min(ages, default=float("inf"))
 
 
@@ -94,7 +106,7 @@ def is_partial(shape: Shape, known: Sequence[Shape]) -> bool:
     if not shape:
         return True  # a folder was made, or an old save removed, and nothing written yet
     resembled = [each for each in known if each.keys() & shape.keys()]
-    return bool(resembled) and not any(_covers(shape, each) for each in resembled)
+    return bool(resembled) and not has_a_known_shape(shape, resembled)
 
 
 def has_a_known_shape(shape: Shape, known: Sequence[Shape]) -> bool:
@@ -116,13 +128,15 @@ def file_counts(shape: Shape) -> dict[str, int]:
 def is_minor(changed_bytes: int, known: Sequence[Shape]) -> bool:
     """Whether a change is too small to be a new checkpoint: a metrics file, say, or a sample."""
     largest = max(map(bytes_in, known), default=0)
-    return changed_bytes < largest / 4
+    return changed_bytes < largest * _MINOR_SHARE
 
 
 def _trained_after_writing(looks: Sequence[Look]) -> float:
     """Seconds from the last write to the slowest rank's last step."""
-    ages = [look["stepped_ago"] for look in looks if look["stepped_ago"] is not None]
-    return last_write_ago(looks) - max(ages) if ages else 0
+    ages = without_none(look["stepped_ago"] for look in looks)
+    if not ages:
+        return 0
+    return last_write_ago(looks) - max(ages)
 
 
 def _after_a_step(looks: Sequence[Look], known: Sequence[Shape]) -> Verdict:
@@ -130,13 +144,17 @@ def _after_a_step(looks: Sequence[Look], known: Sequence[Shape]) -> Verdict:
     shape = shape_of(looks)
     if not shape or not is_partial(shape, known) or _is_several_saves(shape, known):
         return Verdict.CONFIRMED
-    return Verdict.CONFIRMED if _trained_after_writing(looks) >= QUIET_SECONDS else Verdict.PARTIAL
+    if _trained_after_writing(looks) >= QUIET_SECONDS:
+        return Verdict.CONFIRMED
+    return Verdict.PARTIAL
 
 
 def _before_a_step(looks: Sequence[Look], known: Sequence[Shape]) -> Verdict:
     """What was written before the last step is an earlier save, and cannot make this one whole."""
     late_shape = combined(look["late_shape"] for look in looks)
-    if is_partial(shape_of(looks), known) or (late_shape and is_partial(late_shape, known)):
+    if is_partial(shape_of(looks), known):
+        return Verdict.PARTIAL
+    if late_shape and is_partial(late_shape, known):
         return Verdict.PARTIAL
     return Verdict.LIKELY
 

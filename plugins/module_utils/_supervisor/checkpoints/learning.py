@@ -1,4 +1,4 @@
-"""Learns what a whole save of this script looks like. Nothing here does anything but fill in the catalog."""
+"""Learns what a whole save of this script looks like. It only fills in the catalog."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ from .protocol import Look, Shape
 
 
 class Sighting(NamedTuple):
-    versions: list[str]
+    """A save, or a piece of one, as all hosts showed it at one moment."""
+
+    versions: list[str]  # by node rank
     shape: Shape
-    written_at: float
+    written_at: float  # on the monotonic clock
 
 
 class Learner:
@@ -32,7 +34,8 @@ class Learner:
         is_blind = not self._catalog.has_seen_steps
         verdict = judging.while_running(looks, self._catalog.shapes)
         if verdict is Verdict.PARTIAL and (is_blind or judging.has_stepped_since(looks)):
-            earlier, self._last_partial = self._last_partial, _sighting_of(looks)
+            earlier = self._last_partial
+            self._last_partial = _sighting_of(looks)
             if earlier and _is_written_anew(earlier, self._last_partial):
                 return Verdict.CONFIRMED  # these few files are all that a save has now
         elif verdict in (Verdict.LIKELY, Verdict.CONFIRMED):
@@ -48,13 +51,15 @@ class Learner:
             self._catalog.shapes = []  # what came before the first step was no checkpoint
 
     def note_confirmed(self, looks: Sequence[Look]) -> None:
-        catalog, sighting = self._catalog, _sighting_of(looks)
+        catalog = self._catalog
+        sighting = _sighting_of(looks)
         self._last_partial = None
         if not sighting.shape or steps_at_save(looks) == 0:
             return  # what is written before the first step is no checkpoint
         writers = {node_rank for node_rank, look in enumerate(looks) if look["shape"]}
         catalog.writers = sorted(writers.union(catalog.writers))
-        earlier, self._last_confirmed = self._last_confirmed, sighting
+        earlier = self._last_confirmed
+        self._last_confirmed = sighting
 
         shape = sighting.shape
         if judging.is_partial(shape, catalog.shapes):
@@ -65,22 +70,22 @@ class Learner:
         catalog.shapes = judging.with_shape(catalog.shapes, shape)
 
     def _is_a_kind_of_its_own(self, lesser: Sighting) -> bool:
-        """Less than a known save may be half of a slow one, until it comes again without the rest."""
-        earlier, self._last_lesser = self._last_lesser, lesser
+        """Less than a known save may be half of a slow one, until it comes again by itself."""
+        earlier = self._last_lesser
+        self._last_lesser = lesser
         if earlier is None:
             return False
         if _is_written_anew(earlier, lesser):
             return True
-        if judging.has_a_known_shape(
-            judging.combined([earlier.shape, lesser.shape]), self._catalog.shapes
-        ):
+        together = judging.combined([earlier.shape, lesser.shape])
+        if judging.has_a_known_shape(together, self._catalog.shapes):
             self._last_lesser = None
         return False
 
 
 def steps_at_save(looks: Sequence[Look]) -> int | None:
     counts = [look["steps_at_save"] for look in looks if look["shape"]]
-    return min((count for count in counts if count is not None), default=None)
+    return min(judging.without_none(counts), default=None)
 
 
 def _sighting_of(looks: Sequence[Look]) -> Sighting:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 
 from ..._common.findings import Finding, FleetError
 from ..._common.text import some
 from ..journal import Attempt
+from ..protocol import call_to
 from . import copies
 from .catalog import holders_of, is_empty
 from .folders import Folders
-from .protocol import EMPTY_PART, Edits, Endpoint, Restored, Save
-from .snapshots import Report, Snapshots
+from .protocol import EMPTY_PART, CheckpointCalls, Edits, Endpoint, Restored, Save, Unjudged
+from .snapshots import ReportFinding, Snapshots
 
 _FAN_OUT = 4  # hosts that one host serves at a time
 
@@ -30,7 +32,7 @@ class Unready(Exception):
 
 
 class Recovery:
-    def __init__(self, folders: Folders, snapshots: Snapshots, report: Report) -> None:
+    def __init__(self, folders: Folders, snapshots: Snapshots, report: ReportFinding) -> None:
         self._folders = folders
         self._snapshots = snapshots
         self._catalog = folders.catalog
@@ -40,44 +42,49 @@ class Recovery:
     async def before_launch(self, hosts: list[str]) -> Save:
         """Returns the save that all of `hosts` now have. Raises Unready."""
         self._folders.opened.clear()
-        if problems := await self._folders.open(hosts):
+        problems = await self._folders.open(hosts)
+        if problems:
             raise Unready(problems)
         await self.recall_saves(self._folders.nodes.settings["routes"])
         await self._conclude_last_attempt(hosts)
         save = await self._newest_within_reach()
-        self._catalog.concluded = (
-            self._journal.next_number - 1
-        )  # from here on, its files may be moved
+        # From here on, the last attempt's files may be moved.
+        self._catalog.concluded = self._journal.next_number - 1
         if save is None:
             save = await self._take_as_found(hosts)
             self._note_inheritance(hosts, save)
         else:
             save = await self._with_edits(hosts, save)
-        await self._restore(hosts, save)
+        await self._restore(hosts, save, edits={})
         self._note_holders(save)
         return save
 
-    async def recall_saves(self, hosts: Sequence[str]) -> None:
+    async def recall_saves(self, hosts: Iterable[str]) -> None:
         """For a journal that is new, or was made anew."""
-        if not self._catalog.saves:
-            await self._open_others(hosts)
-            self._catalog.learn(
-                save for each in self._folders.opened.values() for save in each["saves"]
-            )
+        if self._catalog.saves:
+            return
+        await self._open_others(hosts)
+        remembered = []
+        for opened in self._folders.opened.values():
+            remembered += opened["saves"]
+        self._catalog.learn(remembered)
 
     def after_failure(self, attempt: Attempt) -> None:
         """Falls back to an earlier save if the script could not load the one that it was given."""
         save = self._catalog.numbered(attempt.snapshot)
         if save is None or not self._could_not_load(attempt, save):
             return
-        earlier = [
-            each for each in self._catalog.candidates if each["generation"] < save["generation"]
-        ]
+        earlier = []
+        given_up = set()
+        for candidate in self._catalog.candidates:
+            if candidate["generation"] < save["generation"]:
+                earlier.append(candidate)
+            else:
+                given_up.add(candidate["generation"])
         # Only a save that may well be torn is given up for nothing at all.
         if not earlier or (is_empty(earlier[0]) and save["confirmed"]):
             return
-        later = {each["generation"] for each in self._catalog.candidates if each not in earlier}
-        self._catalog.rejected += sorted(later)
+        self._catalog.rejected += sorted(given_up)
         message = (
             f"The script could not load {_name_of(save)}, so the run goes back to "
             f"{_name_of(earlier[0])}. It said: {attempt.evidence}"
@@ -92,10 +99,9 @@ class Recovery:
             return None
         endpoints = await self._folders.endpoints([*attempt.hosts[:1], *holders_of(save)])
         by_part = {part: list(endpoints.values()) for part in save["parts"]}
+        call = call_to(CheckpointCalls.copy_aside, save=save, endpoints=by_part)
         try:
-            place = await self._folders.call(
-                attempt.hosts[0], "copy_aside", save=save, endpoints=by_part
-            )
+            place = await self._folders.ask(attempt.hosts[0], call)
         except FleetError as error:
             log.warning("%s", error)
             return None
@@ -105,11 +111,16 @@ class Recovery:
         has_trained = attempt.last_progress is not None
         if has_trained or is_empty(save):
             return False
-        names_the_folder = self._catalog.folder.rstrip("/") + "/" in (attempt.evidence or "")
-        # After a restart, an error of any other kind is likelier to come from what the user changed.
+        if attempt.cause == "bad_checkpoint":
+            return True
+        if attempt.cause != "user_error":
+            return False
+        folder = self._catalog.folder.rstrip("/") + "/"
+        if folder in (attempt.evidence or ""):
+            return True
+        # After a restart, any other error is likelier to come from what the user changed.
         is_by_this_code = save["number"] > (self._journal.counted[0].snapshot or 0)
-        is_suspect = names_the_folder or (is_by_this_code and not save["confirmed"])
-        return attempt.cause == "bad_checkpoint" or (attempt.cause == "user_error" and is_suspect)
+        return is_by_this_code and not save["confirmed"]
 
     async def _conclude_last_attempt(self, hosts: list[str]) -> None:
         """It may have gone on saving while its hosts were out of reach, or had no supervisor."""
@@ -123,24 +134,32 @@ class Recovery:
             if self._catalog.concluded >= attempt.number:
                 return
         else:
-            unjudged = [
-                each["unjudged"] for each in self._folders.opened.values() if each["unjudged"]
-            ]
-            if not unjudged:
+            last = self._last_unjudged()
+            if last is None:
                 return
-            last = max(unjudged, key=lambda each: each["started"])
-            attempt, attempt_id = Attempt(0, last["hosts"], last["started"]), last["attempt_id"]
-        present = [host for host in attempt.hosts if journal.suspects.get(host) != "node_lost"]
+            attempt = Attempt(0, last["hosts"], last["started"])
+            attempt_id = last["attempt_id"]
+        present = [host for host in attempt.hosts if not self._is_lost(host)]
         await self._snapshots.conclude(attempt, attempt_id, present, logged_step_at=None)
         await self._folders.open(list(self._folders.opened))  # for the parts that they have now
-        if silent := [host for host in hosts if host not in self._folders.opened]:
+        silent = self._folders.not_opened(hosts)
+        if silent:
             raise Unready([self._folders.last_problems[host] for host in silent])
 
-    async def _open_others(self, hosts: Sequence[str]) -> None:
+    def _last_unjudged(self) -> Unjudged | None:
+        attempts = []
+        for opened in self._folders.opened.values():
+            if opened["unjudged"]:
+                attempts.append(opened["unjudged"])
+        return max(attempts, key=lambda attempt: attempt["started"], default=None)
+
+    def _is_lost(self, host: str) -> bool:
+        return self._journal.suspects.get(host) == "node_lost"
+
+    async def _open_others(self, hosts: Iterable[str]) -> None:
         routes = self._folders.nodes.settings["routes"]
-        await self._folders.open(
-            host for host in hosts if host in routes and host not in self._folders.opened
-        )
+        with_a_route = [host for host in hosts if host in routes]
+        await self._folders.open(self._folders.not_opened(with_a_route))
 
     async def _newest_within_reach(self) -> Save | None:
         """None if there is no save to give, and no host to wait for."""
@@ -149,25 +168,26 @@ class Recovery:
             return None
         newest = candidates[0]
         if not self._is_within_reach(newest):
-            holders = [host for save in candidates for host in holders_of(save)]
-            await self._open_others(
-                [*dict.fromkeys(holders), *self._folders.nodes.settings["spares"]]
-            )
-        chosen = next(filter(self._is_within_reach, candidates), None)
+            holders = []
+            for save in candidates:
+                holders += holders_of(save)
+            await self._open_others([*holders, *self._folders.nodes.settings["spares"]])
+
+        chosen = None
+        skipped = []
+        for save in candidates:
+            if self._is_within_reach(save):
+                chosen = save
+                break
+            skipped.append(save)
         if chosen and chosen["generation"] == newest["generation"]:
-            for minor in candidates[: candidates.index(chosen)]:
+            for minor in skipped:
                 self._catalog.saves.remove(minor)
             return chosen
-        absent = [host for host in holders_of(newest) if host not in self._folders.opened]
+
+        absent = self._folders.not_opened(holders_of(newest))
         if absent and _would_start_over(candidates, chosen):
-            message = (
-                f"Only {some(absent)} can give {_name_of(newest)}, and the run will not start over."
-            )
-            fix = (
-                "Bring that host back. To start over, restart the run with another checkpoint_dir."
-            )
-            raise Unready([Finding("checkpoint_unreachable", message, fix)])
-        skipped = candidates[: candidates.index(chosen)] if chosen else candidates
+            raise Unready([_only_on_absent_hosts(newest, absent)])
         self._catalog.rejected += sorted({save["generation"] for save in skipped})
         self._report(_fell_back(newest, chosen, absent))
         return chosen
@@ -189,7 +209,9 @@ class Recovery:
         return outcome
 
     def _note_inheritance(self, hosts: list[str], save: Save) -> None:
-        others = {run for host in hosts for run in self._folders.opened[host]["other_runs"]}
+        others: set[str] = set()
+        for host in hosts:
+            others.update(self._folders.opened[host]["other_runs"])
         if others and not is_empty(save):
             message = (
                 f"{self._catalog.folder} holds what the run {some(sorted(others))} saved, "
@@ -199,41 +221,38 @@ class Recovery:
             self._report(Finding("checkpoint_inherited", message, fix, "warning"))
 
     async def _with_edits(self, hosts: list[str], save: Save) -> Save:
-        """What somebody changed in a folder while the run was stopped is meant, and goes to all hosts."""
-        last_hosts = self._journal.attempts[-1].hosts if self._journal.attempts else hosts
+        """What somebody changed while the run was stopped is meant, and goes to all hosts."""
+        last_hosts = hosts
+        if self._journal.attempts:
+            last_hosts = self._journal.attempts[-1].hosts
         editors = [host for host in self._folders.one_for_each_disk(hosts) if host in last_hosts]
-        edits: dict[str, Edits]
-        edits, problems = await self._folders.call_each(editors, "edits")
+        edits, problems = await self._folders.ask_each(editors, call_to(CheckpointCalls.edits))
         if problems:
             raise Unready(problems)
-        if emptied := [host for host, each in edits.items() if each["emptied"]]:
-            message = f"{self._catalog.folder} was emptied on {some(emptied)}, and gets {_name_of(save)} back."
-            fix = "To train anew, restart the run with another checkpoint_dir."
-            self._report(Finding("checkpoint_restored", message, fix, "warning", emptied[0]))
-        edited = [path for each in edits.values() for path in (*each["removed"], *each["written"])]
-        # Between two attempts of a live run, a change is likelier to be a late write of the script's.
+        emptied = [host for host in edits if edits[host]["emptied"]]
+        if emptied:
+            self._report(_filled_again(self._catalog.folder, save, emptied))
+        edited = _paths_in(edits)
+        # Between two attempts of a live run, a change is likelier to be the script's late write.
         if not edited or self._journal.counted:
             return save
         log.info("taking in what was changed by hand: %s", some(edited))
         await self._restore(hosts, save, edits)
         return await self._take_as_found(hosts)
 
-    async def _restore(
-        self, hosts: list[str], save: Save, edits: dict[str, Edits] | None = None
-    ) -> None:
+    async def _restore(self, hosts: list[str], save: Save, edits: dict[str, Edits]) -> None:
         """In waves, as each host that has the save can serve it to more."""
         waiting = self._folders.one_for_each_disk(hosts)
         served: list[str] = []
         while waiting:
             wave_size = _FAN_OUT * (len(served) + 1)
-            wave, waiting = waiting[:wave_size], waiting[wave_size:]
-            helpers = {
-                host: served[position % len(served)] for position, host in enumerate(wave) if served
-            }
-            restore = partial(self._restore_host, hosts, save, edits or {}, helpers)
+            wave = waiting[:wave_size]
+            waiting = waiting[wave_size:]
+            helpers = dict(zip(wave, cycle(served)))
+            restore = partial(self._restore_host, hosts, save, edits, helpers)
             restored, problems = await self._folders.nodes.each(wave, restore)
-            for host, each in restored.items():
-                self._note_moved(host, each)
+            for host in restored:
+                self._note_moved(host, restored[host])
             if any(problem.code == "checkpoint_damaged" for problem in problems):
                 self._give_up_on(save)
             if problems:
@@ -255,23 +274,25 @@ class Recovery:
             # With fewer hosts than the save had, the first ones take over the parts that are left.
             if self._folders.disk_of(hosts[position % len(hosts)]) == disk:
                 own_parts.append(position)
-            sources = [helpers[host]] if host in helpers else []
-            sources += self._sources_of(part_id)
-            endpoints[part_id] = [
-                self._folders.opened[each]["endpoint"] for each in sources if each != host
-            ]
-        restored: Restored = await self._folders.call(
-            host,
-            "restore",
+            sources = self._sources_of(part_id)
+            if host in helpers:
+                sources.insert(0, helpers[host])
+            endpoints[part_id] = []
+            for source in sources:
+                if source != host:
+                    endpoints[part_id].append(self._folders.opened[source]["endpoint"])
+        leave_alone = []
+        if host in edits:
+            leave_alone = edits[host]["written"]
+        call = call_to(
+            CheckpointCalls.restore,
             save=save,
             own_parts=own_parts,
             endpoints=endpoints,
-            leave_out=[
-                path for each in edits.values() for path in (*each["removed"], *each["written"])
-            ],
-            leave_alone=edits[host]["written"] if host in edits else [],
+            leave_out=_paths_in(edits),
+            leave_alone=leave_alone,
         )
-        return restored
+        return await self._folders.ask(host, call)
 
     def _give_up_on(self, save: Save) -> None:
         self._catalog.rejected.append(save["generation"])
@@ -292,9 +313,10 @@ class Recovery:
         for position, part_id in enumerate(save["parts"]):
             holders = [host for host in opened if part_id in opened[host]["stored"]]
             for host in save["holders"][position]:
-                if host not in opened and self._journal.suspects.get(host) != "node_lost":
+                if host not in opened and not self._is_lost(host):
                     holders.append(host)
-            holders = holders or self._sources_of(part_id)[:1]
+            if not holders:
+                holders = self._sources_of(part_id)[:1]
             save["holders"][position] = self._folders.one_for_each_disk(holders)
         copies.note_safety(self._folders, save)
 
@@ -308,9 +330,33 @@ def _would_start_over(candidates: list[Save], chosen: Save | None) -> bool:
     return is_as_first_found and (len(later) > 1 or candidates[0]["safe"])
 
 
+def _paths_in(edits: dict[str, Edits]) -> list[str]:
+    paths = []
+    for edits_of_host in edits.values():
+        paths += edits_of_host["removed"]
+        paths += edits_of_host["written"]
+    return paths
+
+
+def _only_on_absent_hosts(save: Save, absent: list[str]) -> Finding:
+    message = f"Only {some(absent)} can give {_name_of(save)}, and the run will not start over."
+    fix = "Bring that host back. To start over, restart the run with another checkpoint_dir."
+    return Finding("checkpoint_unreachable", message, fix)
+
+
+def _filled_again(folder: str, save: Save, hosts: list[str]) -> Finding:
+    message = f"{folder} was emptied on {some(hosts)}, and gets {_name_of(save)} back."
+    fix = "To train anew, restart the run with another checkpoint_dir."
+    return Finding("checkpoint_restored", message, fix, "warning", hosts[0])
+
+
 def _fell_back(lost: Save, chosen: Save | None, absent: list[str]) -> Finding:
-    why = f"was only on {some(absent)}" if absent else "is missing or damaged on every host"
-    instead = _name_of(chosen) if chosen else "what is in the folder"
+    why = "is missing or damaged on every host"
+    if absent:
+        why = f"was only on {some(absent)}"
+    instead = "what is in the folder"
+    if chosen:
+        instead = _name_of(chosen)
     message = f"The run goes on from {instead}, as {_name_of(lost)} {why}."
     fix = "If that save can be had, stop the run, put its files into checkpoint_dir, and restart."
     return Finding("progress_lost", message, fix, "warning", next(iter(absent), None))

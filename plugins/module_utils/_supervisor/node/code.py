@@ -9,7 +9,7 @@ import tarfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from ..._common import state
 from ..._common.findings import FleetError
@@ -25,8 +25,15 @@ class Shipped(TypedDict):
 
 
 class Shipment(TypedDict):
-    digest: str
-    files: dict[str, Shipped]
+    """What was last installed."""
+
+    digest: str  # empty if the folder is at no version
+    files: dict[str, Shipped]  # by path within the code folder
+
+
+class _Packed(NamedTuple):
+    member: tarfile.TarInfo
+    content: bytes  # for a link, its target
 
 
 def is_installed(run: str, digest: str) -> bool:
@@ -37,22 +44,17 @@ def is_installed(run: str, digest: str) -> bool:
 
 
 def install(run: str, digest: str, archive: bytes) -> str | None:
-    """Touches only what differs from the last shipment, and destroys nothing that the script wrote.
+    """Touches only what differs from the last shipment, and destroys nothing that was made here.
 
     Returns the folder to which it moved such files, if any were in the way.
     """
     folder = code_folder(run)
     folder.mkdir(parents=True, exist_ok=True)
     earlier = _last_shipment(run)["files"]
-    contents = {}
-    with tarfile.open(fileobj=io.BytesIO(archive)) as packed:
-        for member in packed:
-            file = packed.extractfile(member) if member.isfile() else None
-            contents[member.name] = (member, file.read() if file else member.linkname.encode())
+    contents = _unpacked(archive)
 
-    _record(
-        run, Shipment(digest="", files=earlier)
-    )  # if this is cut short, the folder is at no version
+    # If this is cut short, the folder is at no version.
+    _record(run, Shipment(digest="", files=earlier))
     for path in earlier.keys() - contents.keys():
         _remove_unless_changed(folder, path, earlier[path])
     aside = folder.with_name(f".{run}.aside") / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
@@ -62,17 +64,19 @@ def install(run: str, digest: str, archive: bytes) -> str | None:
         is_there = os.path.lexists(folder / path)
         if is_there and earlier.get(path) == files[path]:
             continue
-        ours = [each["sha256"] for each in (earlier.get(path), files[path]) if each]
-        if is_there and _sha256_of(folder / path) not in ours:
+        if is_there and _was_changed_here(folder / path, earlier.get(path), files[path]):
             (aside / path).parent.mkdir(parents=True, exist_ok=True)
             os.rename(folder / path, aside / path)
         _write(folder / path, member, content)
     _record(run, Shipment(digest=digest, files=files))
-    return str(aside) if aside.exists() else None
+    if aside.exists():
+        return str(aside)
+    return None
 
 
 def runs_with_code() -> list[str]:
-    return sorted(record.name[1 : -len(".json")] for record in code_folder("").glob(".*.json"))
+    records = code_folder("").glob(".*.json")
+    return sorted(record.stem.removeprefix(".") for record in records)
 
 
 def uninstall(run: str) -> None:
@@ -83,6 +87,27 @@ def uninstall(run: str) -> None:
     for folder in (code_folder(run), code_folder("")):
         with suppress(OSError):
             folder.rmdir()
+
+
+def _unpacked(archive: bytes) -> dict[str, _Packed]:
+    contents = {}
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        for member in tar:
+            content = member.linkname.encode()
+            if member.isfile():
+                file = tar.extractfile(member)
+                assert file
+                content = file.read()
+            contents[member.name] = _Packed(member, content)
+    return contents
+
+
+def _was_changed_here(path: Path, earlier: Shipped | None, new: Shipped) -> bool:
+    """Whether it has content that no shipment brought."""
+    shipped = {new["sha256"]}
+    if earlier:
+        shipped.add(earlier["sha256"])
+    return _sha256_of(path) not in shipped
 
 
 def _write(path: Path, member: tarfile.TarInfo, content: bytes) -> None:
@@ -108,7 +133,8 @@ def _remove_unless_changed(folder: Path, path: str, shipped: Shipped) -> None:
     if _sha256_of(folder / path) == shipped["sha256"]:
         (folder / path).unlink()
     _forget_bytecode(folder / path)
-    for parent in list(Path(path).parents)[:-1]:
+    *parents, _the_folder_itself = Path(path).parents
+    for parent in parents:
         with suppress(OSError):  # something else is in it
             (folder / parent).rmdir()
 
@@ -129,11 +155,13 @@ def _record_path(run: str) -> Path:
 
 
 def _last_shipment(run: str) -> Shipment:
+    """A record that is lost or damaged only costs a new shipment."""
     with suppress(FleetError):
-        if stored := state.load(_record_path(run), FORMAT, dict):
-            return Shipment(digest=stored["digest"], files=stored["files"])
+        stored = state.load(_record_path(run), FORMAT, Shipment)
+        if stored:
+            return stored
     return Shipment(digest="", files={})
 
 
 def _record(run: str, shipment: Shipment) -> None:
-    state.save(_record_path(run), FORMAT, dict(shipment))
+    state.save(_record_path(run), FORMAT, shipment)

@@ -6,7 +6,7 @@ import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TypedDict
 
 from ..._common import state
 from ..._common.findings import FleetError
@@ -14,6 +14,10 @@ from ..masking import Fingerprint
 from ..protocol import NodeRecord
 
 FORMAT = 1
+
+
+class _Masks(TypedDict):
+    fingerprints: list[Fingerprint]
 
 
 class NodeFiles:
@@ -35,11 +39,21 @@ class NodeFiles:
         return self.folder / f"{attempt_id}.log"
 
     def latest(self) -> NodeRecord:
-        return cast(NodeRecord, state.load(self.attempt, FORMAT, dict) or {})
+        """Raises FleetError if the record is damaged, as it may have said that the run is done."""
+        return state.load(self.attempt, FORMAT, NodeRecord) or NodeRecord()
+
+    def latest_if_readable(self) -> NodeRecord:
+        """For those who watch an attempt: a damaged record is as good as a deleted one."""
+        try:
+            return self.latest()
+        except FleetError as error:
+            if error.finding.code != "state_unreadable":
+                raise
+            return NodeRecord()
 
     def record(self, attempt: NodeRecord) -> None:
         self.make_folder()
-        state.save(self.attempt, FORMAT, dict(attempt))
+        state.save(self.attempt, FORMAT, attempt)
 
     def note_interrupted(self, attempt_id: str) -> None:
         """A script may exit with 0 when it is told to end, and that is no sign that it finished."""
@@ -51,15 +65,19 @@ class NodeFiles:
 
     def fingerprints(self) -> list[Fingerprint]:
         """Of the secrets that the run's logs may hold."""
-        stored = state.load(self.masks, FORMAT, dict) or {}
-        return list(stored.get("fingerprints", []))
+        stored = state.load(self.masks, FORMAT, _Masks)
+        if stored is None:
+            return []
+        return stored["fingerprints"]
 
     def add_fingerprints(self, fingerprints: list[Fingerprint]) -> None:
         known = self.fingerprints()
-        if new := [each for each in fingerprints if each not in known]:
-            state.save(self.masks, FORMAT, {"fingerprints": [*known, *new]})
+        new = [fingerprint for fingerprint in fingerprints if fingerprint not in known]
+        if new:
+            state.save(self.masks, FORMAT, _Masks(fingerprints=[*known, *new]))
 
     def is_kept(self) -> bool:
+        """Whether a keeper is here, and so an attempt that may hold GPUs."""
         return state.is_locked(self.lock)
 
     def is_claimed(self) -> bool:
@@ -68,10 +86,11 @@ class NodeFiles:
 
     def other_runs(self) -> list[str]:
         """Those that are training on this node."""
-        locks = self.folder.parent.glob("*/lock")
-        return sorted(
-            lock.parent.name for lock in locks if lock != self.lock and state.is_locked(lock)
-        )
+        names = []
+        for lock in self.folder.parent.glob("*/lock"):
+            if lock != self.lock and state.is_locked(lock):
+                names.append(lock.parent.name)
+        return sorted(names)
 
     def claim(self, run_id: str, owner: str = "") -> IO[str]:
         """Keeps another orchestrator away, also between attempts, until the file is closed.
@@ -79,22 +98,32 @@ class NodeFiles:
         `owner` tells a journal from one that was made anew for the same run.
         """
         self.make_folder()
-        ours = f"claim-{run_id}{owner and f'.{owner}'}-"
+        ours = f"claim-{run_id}-"
+        if owner:
+            ours = f"claim-{run_id}.{owner}-"
         with state.locked(self.folder / "claims.lock"):
-            is_doubled = self.is_kept() and not self.latest().get("id", run_id).startswith(run_id)
+            is_doubled = self._has_attempt_of_another(run_id)
             for path in self.folder.glob("claim-*"):
                 if not state.is_locked(path):
                     path.unlink()
                 elif not path.name.startswith(ours):
                     is_doubled = True
             if is_doubled:
-                message = f"A run named {self.run} is already here, started from another orchestrator or account."
-                raise FleetError(
-                    "run_doubled", message, "Manage it from there, or give this run another name."
+                message = (
+                    f"A run named {self.run} is already here, "
+                    "started from another orchestrator or account."
                 )
+                fix = "Manage it from there, or give this run another name."
+                raise FleetError("run_doubled", message, fix)
             file = open(self.folder / f"{ours}{os.getpid()}", "w")  # noqa: SIM115
             fcntl.flock(file, fcntl.LOCK_EX)
             return file
+
+    def _has_attempt_of_another(self, run_id: str) -> bool:
+        if not self.is_kept():
+            return False
+        attempt_id = self.latest_if_readable().get("id")
+        return attempt_id is not None and not attempt_id.startswith(run_id)
 
     def _interrupted(self, attempt_id: str) -> Path:
         return self.folder / f"{attempt_id}.interrupted"

@@ -1,4 +1,7 @@
-"""Stays with one attempt's torchrun on a node, so that training needs neither the supervisor nor its connection."""
+"""Stays with one attempt's torchrun on a node.
+
+Training then needs neither the supervisor nor its connection.
+"""
 
 from __future__ import annotations
 
@@ -18,15 +21,19 @@ from . import standby
 from .files import NodeFiles
 from .shared_memory import SharedMemory
 
-_LOOK_EVERY = 0.2
+_LOOK_EVERY = 0.2  # seconds
+_KILL_PATIENCE = 60  # seconds, after which it tries again
 _LOG_PUT_BACK = 1 << 20  # bytes
+_COULD_NOT_START = 127  # the exit code that a shell would give
 
 
 class Launch(TypedDict):
-    run: str
-    id: str
-    command: list[str]
-    env: dict[str, str]
+    """What the agent tells a keeper to run."""
+
+    run: str  # its name
+    id: str  # the attempt's
+    command: list[str]  # whole, with any wrapper
+    env: dict[str, str]  # is added to the keeper's own
     chdir: str | None
     note: RunNote
 
@@ -50,6 +57,7 @@ class Keeper:
         return self._process.poll() is None
 
     def launch(self, launch: Launch) -> None:
+        """Returns once the attempt is on record. Raises FleetError if it could not be."""
         self._send(launch)
         complaint = self._hang_up()
         threading.Thread(target=self._process.wait, daemon=True).start()
@@ -67,6 +75,7 @@ class Keeper:
         self._process.stdin.flush()
 
     def _hang_up(self) -> str:
+        """Returns what the keeper printed, which is nothing if all is well."""
         assert self._process.stdin
         assert self._process.stdout
         with self._process.stdout:
@@ -84,24 +93,33 @@ def keeper_of(attempt_id: str) -> int | None:
 
 
 def keep() -> int:
-    """Reads from stdin the job for which to stand by, if any, then the launch. Closes stdout once that is on record.
+    """The keeper's own process. It reads two lines of JSON from stdin.
 
-    The lock is held until the attempt's last process is gone, and with it whatever held a GPU.
+    The first is the Job for which to stand by, or null. The second is the Launch. It closes stdout
+    once the attempt is on record. Its lock is held until the attempt's last process is gone, and
+    with it whatever held a GPU.
     """
     job: Job | None = json.loads(sys.stdin.readline())
-    warm = standby.warm_up(job) if job else None
-    launch: Launch | None = json.loads(sys.stdin.readline() or "null")
-    if not launch:  # the agent has gone, or has no use for this keeper
-        if warm:
-            warm.kill()
-            warm.wait()
-        return 0
+    warm = None
+    if job:
+        warm = standby.warm_up(job)
+    line = sys.stdin.readline()
+    if line:
+        _see_through(json.loads(line), warm)
+    elif warm:  # the agent has gone, or has no use for this keeper
+        warm.kill()
+        warm.wait()
+    return 0
+
+
+def _see_through(launch: Launch, warm: subprocess.Popen[bytes] | None) -> None:
     memory = SharedMemory(launch["id"])
     # Orphans then come to this process, and stay findable even if they cleared their environment.
     processes.adopt_orphans()
     files = _AttemptFiles(launch)
     os.dup2(files.log.fileno(), sys.stdout.fileno())
     os.dup2(files.log.fileno(), sys.stderr.fileno())
+
     ended = threading.Event()
     watcher = threading.Thread(target=_watch, args=(memory, files, ended))
     watcher.start()
@@ -110,20 +128,25 @@ def keep() -> int:
     exit_code = _run(launch, warm)
     ended.set()
     watcher.join()
+
     with suppress(OSError):  # on a full disk, the release of the lock tells of the end
         files.note_end(exit_code)
-    processes.ask_ranks_to_end(launch["id"])  # they outlive a torchrun that was killed
-    while processes.kill_all(launch["id"], spare=os.getpid(), patience=60):
+    _end_what_is_left(launch["id"])
+    memory.remove_ours()
+
+
+def _end_what_is_left(attempt_id: str) -> None:
+    """Ranks outlive a torchrun that was killed."""
+    processes.ask_ranks_to_end(attempt_id)
+    while processes.kill_all(attempt_id, spare=os.getpid(), patience=_KILL_PATIENCE):
         pass
     with suppress(ChildProcessError):
         while True:
             os.wait()
-    memory.remove_ours()
-    return 0
 
 
 class _AttemptFiles:
-    """The attempt's lock, record and log. They are put back if somebody deletes them."""
+    """The attempt's lock, record and log. They are put back if they are lost."""
 
     def __init__(self, launch: Launch) -> None:
         self._files = NodeFiles(launch["run"])
@@ -138,13 +161,13 @@ class _AttemptFiles:
         self._files.make_folder()
         if not self._files.lock.exists():
             self._lock = self._locked()
-        if not self._files.attempt.exists():
+        if not self._files.latest_if_readable():
             self._files.record(self._record)
         if not os.path.lexists(self._log_path):  # the ranks still write to the deleted file
             self._log_path.symlink_to(f"/proc/{os.getpid()}/fd/{self.log.fileno()}")
 
     def note_end(self, exit_code: int) -> None:
-        with suppress(OSError):
+        with suppress(OSError, FleetError):
             self.put_back()
             if self._log_path.is_symlink():
                 self._replace_link_by_log()
@@ -153,7 +176,8 @@ class _AttemptFiles:
     def _replace_link_by_log(self) -> None:
         """Only its end, as whoever deleted it wanted the space."""
         size = os.fstat(self.log.fileno()).st_size
-        end = os.pread(self.log.fileno(), _LOG_PUT_BACK, max(size - _LOG_PUT_BACK, 0))
+        offset = max(size - _LOG_PUT_BACK, 0)
+        end = os.pread(self.log.fileno(), _LOG_PUT_BACK, offset)
         state.write_atomically(self._log_path, end)
 
     def _locked(self) -> IO[str]:
@@ -165,20 +189,22 @@ class _AttemptFiles:
 def _watch(memory: SharedMemory, files: _AttemptFiles, ended: threading.Event) -> None:
     while not ended.wait(_LOOK_EVERY):
         memory.look()
-        with suppress(OSError):
+        with suppress(OSError, FleetError):
             files.put_back()
 
 
-def _run(launch: Launch, warm: subprocess.Popen[bytes] | None) -> int:
-    env = {**os.environ, **launch["env"]}
-    try:
-        torchrun = warm or subprocess.Popen(
-            launch["command"], env=env, cwd=launch["chdir"], stdin=subprocess.DEVNULL
-        )
-    except (OSError, ValueError) as error:
-        os.write(2, f"{type(error).__name__}: {error}\n".encode())
-        return 127
+def _run(launch: Launch, torchrun: subprocess.Popen[bytes] | None) -> int:
+    """Starts torchrun unless a standby was set off, and returns its exit code."""
+    if torchrun is None:
+        env = {**os.environ, **launch["env"]}
+        try:
+            torchrun = subprocess.Popen(
+                launch["command"], env=env, cwd=launch["chdir"], stdin=subprocess.DEVNULL
+            )
+        except (OSError, ValueError) as error:
+            os.write(sys.stderr.fileno(), f"{type(error).__name__}: {error}\n".encode())
+            return _COULD_NOT_START
     while True:
-        pid, status = os.wait()
+        pid, status = os.wait()  # which reaps adopted orphans too
         if pid == torchrun.pid:
             return os.waitstatus_to_exitcode(status)

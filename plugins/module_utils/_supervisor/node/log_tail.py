@@ -12,7 +12,7 @@ from .. import masking
 from .files import NodeFiles
 
 _MOST_BYTES = 4 << 20
-_LONGEST_LINE = 2000
+_LONGEST_LINE = 2000  # characters
 
 
 class Tail(TypedDict):
@@ -20,6 +20,7 @@ class Tail(TypedDict):
 
 
 def tail(run: str, path: str, lines: int) -> Tail:
+    """The last `lines` that are not blank. Raises FleetError if the log is gone."""
     try:
         with open(path, "rb") as file:
             start = max(os.fstat(file.fileno()).st_size - _MOST_BYTES, 0)
@@ -38,7 +39,8 @@ def tail(run: str, path: str, lines: int) -> Tail:
     shown: list[str] = []
     while logged and len(shown) < lines:
         # A progress bar draws itself again and again on one line.
-        drawings = [each for each in without_colour(logged.pop()).split("\r") if each.strip()]
+        line = without_colour(logged.pop())
+        drawings = list(filter(str.strip, line.split("\r")))
         if drawings:
             shown.append(_masked_start(drawings[-1], fingerprints, salt=run))
     return Tail(log="\n".join(reversed(shown)))
@@ -46,7 +48,7 @@ def tail(run: str, path: str, lines: int) -> Tail:
 
 def _masked_start(line: str, fingerprints: list[masking.Fingerprint], salt: str) -> str:
     """A long line is cut after it is masked, with enough to spare that no secret is halved."""
-    spare = max((each["length"] for each in fingerprints), default=0)
+    spare = max((fingerprint["length"] for fingerprint in fingerprints), default=0)
     masked = masking.masked_by_fingerprints(line[: _LONGEST_LINE + spare], fingerprints, salt)
     if len(line) > _LONGEST_LINE + spare:
         return masked[: len(masked) - spare]

@@ -22,10 +22,10 @@ def working_folder(run: str, chdir: str | None, *, has_code: bool) -> str | None
 
 
 def checkpoint_folder(checkpoint_dir: str, chdir: str | None) -> Path:
-    """A restore moves aside all that is no piece of a save, so the folder must hold nothing else."""
+    """Its full path. It must hold only the run's output, as a restore moves all else aside."""
     folder = Path(chdir or "", os.path.expanduser(checkpoint_dir)).resolve()
-    others = [Path.home().resolve(), state.state_home().resolve(), Path(chdir or "").resolve()]
-    if any(other.is_relative_to(folder) for other in others):
+    precious = [Path.home(), state.state_home(), Path(chdir or "")]
+    if any(path.resolve().is_relative_to(folder) for path in precious):
         message = f"checkpoint_dir is {folder}, which holds the home folder or the working folder."
         raise FleetError("bad_option", message, "Give a folder that holds only the run's output.")
     if folder.exists() and not folder.is_dir():

@@ -1,4 +1,7 @@
-"""A torchrun that has imported PyTorch ahead of the next attempt, which is half of the time that a relaunch takes."""
+"""A torchrun that has imported PyTorch ahead of the next attempt.
+
+That import is half of the time that a relaunch takes.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,17 @@ import shlex
 import shutil
 import subprocess
 from contextlib import suppress
+from typing import TypedDict
 
 from ..protocol import Job
 
 # pip and conda write the second form where a path would not do in the first.
 _INTERPRETER = re.compile(r"#!(?:/bin/sh\n'''exec' (.*python[\d.]*\"?) \"\$0\"|(.*python[\d.]*)\n)")
 
-# torchrun retries a master that is not listening yet only after a pause, so the others wait for it here.
+_SCRIPT_HEAD = 1000  # characters that show what the script is
+
+# torchrun retries a master that is not listening yet only after a pause, so the others wait for
+# it here.
 _PROGRAM = """
 import json, os, runpy, socket, sys, time
 sys.path[0] = os.path.dirname(sys.argv[1])
@@ -39,22 +46,30 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
+class _Go(TypedDict):
+    """The line that _PROGRAM waits for."""
+
+    command: list[str]
+    env: dict[str, str]
+    log: str
+    master: tuple[str, int] | None  # its address and port; None on the master itself
+
+
 def warm_up(job: Job) -> subprocess.Popen[bytes] | None:
-    """None if torchrun is not the plain script."""
+    """None if torchrun is not the plain script, or cannot be started."""
+    script = shutil.which(job["torchrun"], path=job["env"].get("PATH"))
+    if script is None:
+        return None
     with suppress(OSError, ValueError):
-        script = shutil.which(job["torchrun"], path=job["env"].get("PATH")) or ""
-        with open(script, errors="replace") as file:
-            text = file.read(1000)
-        if (found := _INTERPRETER.match(text)) and "torch.distributed.run import main" in text:
-            command = [*shlex.split(found[1] or found[2]), "-c", _PROGRAM, os.path.abspath(script)]
-            env, nowhere = {**os.environ, **job["env"]}, subprocess.DEVNULL
+        interpreter = _interpreter_of(script)
+        if interpreter:
             return subprocess.Popen(
-                command,
-                env=env,
+                [*interpreter, "-c", _PROGRAM, os.path.abspath(script)],
+                env={**os.environ, **job["env"]},
                 cwd=job["chdir"],
                 stdin=subprocess.PIPE,
-                stdout=nowhere,
-                stderr=nowhere,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
             )
     return None
 
@@ -62,11 +77,28 @@ def warm_up(job: Job) -> subprocess.Popen[bytes] | None:
 def set_off(
     torchrun: subprocess.Popen[bytes], command: list[str], env: dict[str, str], log: str
 ) -> bool:
-    """False if it has died meanwhile."""
+    """Lets a standby run `command`. False if it has died meanwhile."""
     assert torchrun.stdin
-    flags = dict(word.split("=", 1) for word in command[1:7])
-    master = flags["--node_rank"] != "0" and (flags["--master_addr"], int(flags["--master_port"]))
-    launch = {"command": command, "env": env, "log": log, "master": master}
+    go = _Go(command=command, env=env, log=log, master=_master_in(command))
     with suppress(OSError), torchrun.stdin:
-        torchrun.stdin.write(json.dumps(launch).encode() + b"\n")
+        torchrun.stdin.write(json.dumps(go).encode() + b"\n")
     return torchrun.poll() is None
+
+
+def _interpreter_of(script: str) -> list[str] | None:
+    with open(script, errors="replace") as file:
+        head = file.read(_SCRIPT_HEAD)
+    found = _INTERPRETER.match(head)
+    if not found or "torch.distributed.run import main" not in head:
+        return None
+    return shlex.split(found[1] or found[2])
+
+
+def _master_in(command: list[str]) -> tuple[str, int] | None:
+    flags: dict[str, str] = {}
+    for word in command[1:]:
+        flag, _equals, value = word.partition("=")
+        flags.setdefault(flag, value)  # ours come before any of the script's
+    if flags["--node_rank"] == "0":
+        return None
+    return flags["--master_addr"], int(flags["--master_port"])

@@ -67,7 +67,10 @@ class Reader:
 
     def read(self, path: str, stat: Stat, role: Role, *, written: bool) -> Known:
         """Raises Changed unless the result is one state of the file. A log may grow meanwhile."""
-        for _try in range(_TRIES_FOR_STATUS if role == "status" else 1):
+        tries = 1
+        if role == "status":
+            tries = _TRIES_FOR_STATUS
+        for _try in range(tries):
             try:
                 entry = self._entry_of(path, stat, role, written)
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
@@ -76,25 +79,31 @@ class Reader:
             is_being_rewritten = role == "status" and not stat.size
             if role == "log" or (stat.is_same(now) and not is_being_rewritten):
                 return Known(stat, entry, borrowed=False)
-            stat = now or stat
-        if role == "status" and not stat.size:
+            if now is not None:
+                stat = now
+        if role == "status" and not stat.size:  # it stays empty, then
             return Known(stat, entry, borrowed=False)
         raise Changed(path)
 
     def _entry_of(self, path: str, stat: Stat, role: Role, written: bool) -> Entry:
         found = os.lstat(self._folder / path)
-        chunks = self._chunks_of(path, stat, role) if stat.kind == "file" else []
-        return Entry(
+        entry = Entry(
             kind=stat.kind,
             role=role,
-            size=stat.size if stat.kind == "file" else 0,
+            size=0,
             mode=stat_module.S_IMODE(found.st_mode),
             owner=[found.st_uid, found.st_gid],
             mtime_ns=stat.mtime_ns,
-            chunks=chunks,
-            target=os.readlink(self._folder / path) if stat.kind == "link" else "",
+            chunks=[],
+            target="",
             written=written,
         )
+        if stat.kind == "file":
+            entry["size"] = stat.size
+            entry["chunks"] = self._chunks_of(path, stat, role)
+        elif stat.kind == "link":
+            entry["target"] = os.readlink(self._folder / path)
+        return entry
 
     def _chunks_of(self, path: str, stat: Stat, role: Role) -> list[str]:
         def read_chunk(offset: int) -> str:
@@ -111,11 +120,9 @@ class Reader:
         descriptor = os.open(self._folder / path, os.O_RDONLY | os.O_NOFOLLOW)
         try:
             offsets = range(0, stat.size, CHUNK_BYTES)
-            return (
-                in_threads(read_chunk, offsets)
-                if len(offsets) > 1
-                else list(map(read_chunk, offsets))
-            )
+            if len(offsets) > 1:
+                return in_threads(read_chunk, offsets)
+            return list(map(read_chunk, offsets))
         finally:
             os.close(descriptor)
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from ...._common import state
 from ...._common.findings import FleetError
-from ..protocol import CHUNK_BYTES, FORMAT, Entry, Role
+from ..protocol import CHUNK_BYTES, FORMAT, Entry, Kind, Role
 from .listing import Listing, Stat
 
 
@@ -31,28 +31,51 @@ class Extent(NamedTuple):
     length: int
 
 
+_StatRow = tuple[Kind, int, int, int, int]  # JSON stores a Stat as a list
+
+
+class _StoredIndex(TypedDict):
+    files: Mapping[str, tuple[_StatRow, Entry, bool]]  # each a Known
+    baseline: Mapping[str, _StatRow]
+    left: Mapping[str, _StatRow] | None
+    roles: dict[str, Role]
+    boot: str
+
+
 @dataclass
 class Index:
     files: dict[str, Known] = field(default_factory=dict)  # at the last snapshot or restore
     baseline: Listing = field(default_factory=dict)  # at the last confirmed one
     left: Listing | None = None  # when the last attempt ended, until the next restore
-    roles: dict[str, Role] = field(default_factory=dict)
+    roles: dict[str, Role] = field(default_factory=dict)  # those that were learned
     boot: str = ""  # a power cut can spoil a file's content and leave its stat as it was
 
     @classmethod
     def read(cls, path: Path) -> Index:
         """An index that is lost or damaged only costs some hashing."""
-        with suppress(FleetError, KeyError, TypeError, ValueError):
-            stored = state.load(path, FORMAT, dict) or {}
-            files = {}
-            for name, (stat, entry, borrowed) in stored["files"].items():
-                files[name] = Known(Stat(*stat), entry, borrowed)
-            left = None if stored["left"] is None else _listing(stored["left"])
-            return cls(files, _listing(stored["baseline"]), left, stored["roles"], stored["boot"])
-        return cls()
+        stored = None
+        with suppress(FleetError):
+            stored = state.load(path, FORMAT, _StoredIndex)
+        if stored is None:
+            return cls()
+        index = cls(
+            baseline=_listing(stored["baseline"]), roles=stored["roles"], boot=stored["boot"]
+        )
+        for name, (stat, entry, borrowed) in stored["files"].items():
+            index.files[name] = Known(Stat(*stat), entry, borrowed)
+        if stored["left"] is not None:
+            index.left = _listing(stored["left"])
+        return index
 
     def write(self, path: Path) -> None:
-        state.save(path, FORMAT, vars(self), durable=False)
+        stored = _StoredIndex(
+            files=self.files,
+            baseline=self.baseline,
+            left=self.left,
+            roles=self.roles,
+            boot=self.boot,
+        )
+        state.save(path, FORMAT, stored, durable=False)
 
     def stats(self) -> Listing:
         return {path: known.stat for path, known in self.files.items()}
@@ -70,5 +93,5 @@ def this_boot() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-def _listing(stored: dict[str, list[object]]) -> Listing:
-    return {path: Stat._make(stat) for path, stat in stored.items()}
+def _listing(stored: Mapping[str, _StatRow]) -> Listing:
+    return {path: Stat(*stat) for path, stat in stored.items()}

@@ -16,6 +16,8 @@ STORE_SUFFIX = ".gpufleet"
 
 ZIP_MAGIC = b"PK\x03\x04"  # torch.save, numpy.savez and Keras write zip files
 
+_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+
 
 class Stat(NamedTuple):
     """Changes whenever the file does. The ctime is in it, as no script can set that back."""
@@ -29,8 +31,10 @@ class Stat(NamedTuple):
     @property
     def changed_at(self) -> float:
         """The latest time at which it may have been written. Lustre counts whole seconds."""
-        is_coarse = self.ctime_ns % 10**9 == 0
-        return self.ctime_ns / 1e9 + is_coarse
+        seconds = self.ctime_ns / 1e9
+        if self.ctime_ns % 10**9 == 0:
+            return seconds + 1
+        return seconds
 
     def is_same(self, other: Stat | None) -> bool:
         """A folder is the same whatever happens in it."""
@@ -39,7 +43,15 @@ class Stat(NamedTuple):
         return self.kind == "folder" or self == other
 
 
-Listing = dict[str, Stat]
+Listing = dict[str, Stat]  # by path within the folder
+
+
+def without_folders(listing: Listing) -> Listing:
+    return {path: found for path, found in listing.items() if found.kind != "folder"}
+
+
+def bytes_in(listing: Listing) -> int:
+    return sum(found.size for found in listing.values() if found.kind == "file")
 
 
 def stat_of(path: Path) -> Stat | None:
@@ -48,15 +60,14 @@ def stat_of(path: Path) -> Stat | None:
         found = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    kinds: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
-    kind = kinds.get(stat.S_IFMT(found.st_mode))
+    kind = _KINDS.get(stat.S_IFMT(found.st_mode))
     if kind is None:
         return None
     return Stat(kind, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
 
 
 def scan(folder: Path, ignored: Collection[str]) -> Listing:
-    """By path within the folder. Links are not followed."""
+    """All that is in the folder, at any depth. Links are not followed."""
     listing: Listing = {}
     pending = [""]
     while pending:
@@ -90,7 +101,10 @@ def open_for_writing(folder: Path, pids: Iterable[int]) -> dict[int, str]:
             for descriptor in _descriptors_of(pid):
                 with suppress(OSError):  # closed meanwhile
                     is_writable = os.lstat(descriptor).st_mode & stat.S_IWUSR
-                    if is_writable and (found := os.stat(descriptor)).st_dev == device:
+                    if not is_writable:
+                        continue
+                    found = os.stat(descriptor)
+                    if found.st_dev == device:
                         names[found.st_ino] = os.readlink(descriptor)
     return names
 

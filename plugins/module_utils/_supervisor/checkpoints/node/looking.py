@@ -16,7 +16,7 @@ from ..merging import parents_of
 from ..protocol import Amount, Look, Role, Shape
 from . import listing
 from .index import Index
-from .listing import Listing
+from .listing import Listing, Stat
 from .roles import Roles
 
 _IDLE_HANDLE_SECONDS = 3  # of training without a write, after which an open file is not a save
@@ -31,16 +31,16 @@ class Activity:
 
     attempt_id: str
     ranks: list[observed.ObservedRank]
-    last_step_at: float | None
-    alive_until: float
-    has_exited: bool
+    last_step_at: float | None  # of the slowest rank; None if no step is known
+    alive_until: float  # the last sign of life
+    has_exited: bool  # in good order
 
     @classmethod
     def of(cls, files: NodeFiles, attempt_id: str, logged_step_ago: float | None) -> Activity:
         """From the observer, or else from the log."""
         ranks = observed.ranks_of(attempt_id)
-        steps = [rank.last_step_at for rank in ranks if rank.last_step_at is not None]
-        last_step_at = min(steps, default=None)
+        last_steps = judging.without_none(rank.last_step_at for rank in ranks)
+        last_step_at = min(last_steps, default=None)
         if last_step_at is None and logged_step_ago is not None:
             last_step_at = time.time() - logged_step_ago
         if ranks:
@@ -48,14 +48,19 @@ class Activity:
             has_exited = all(rank.has_exited for rank in ranks)
         else:
             log = listing.stat_of(files.log(attempt_id))
-            alive_until = log.mtime_ns / 1e9 if log else 0
+            alive_until = 0
+            if log:
+                alive_until = log.mtime_ns / 1e9
             has_exited = False
-        latest = files.latest()
-        has_exited |= latest.get("id") == attempt_id and latest.get("exit_code") == 0
+        latest = files.latest_if_readable()
+        if latest.get("id") == attempt_id and latest.get("exit_code") == 0:
+            has_exited = True
         return cls(attempt_id, ranks, last_step_at, alive_until, has_exited)
 
     def alive_ago(self, now: float) -> float | None:
-        return None if self.has_exited else now - self.alive_until
+        if self.has_exited:
+            return None
+        return now - self.alive_until
 
     def is_done_with(self, path: str, written_at: float) -> bool:
         """Whether a file that is open for writing is still no save in the making."""
@@ -64,7 +69,7 @@ class Activity:
 
     def steps_until(self, moment: float) -> int | None:
         counts = [rank.steps_until(moment + _USUAL_LAG) for rank in self.ranks if rank.steps]
-        return min((count for count in counts if count is not None), default=None)
+        return min(judging.without_none(counts), default=None)
 
 
 class View:
@@ -80,14 +85,19 @@ class View:
         return {path: stat for path, stat in files.items() if self.roles.of(path, stat) == role}
 
     def newer_than(self, earlier: Listing) -> Listing:
-        return {
-            path: stat for path, stat in self.found.items() if not stat.is_same(earlier.get(path))
-        }
+        newer = {}
+        for path, stat in self.found.items():
+            if not stat.is_same(earlier.get(path)):
+                newer[path] = stat
+        return newer
 
     def version(self) -> str:
-        waited_for = []
+        waited_for: list[tuple[str, Stat | None]] = []
         for path, stat in sorted(self.with_role("save", self.found).items()):
-            waited_for.append((path, None if stat.kind == "folder" else stat))
+            if stat.kind == "folder":  # which a log in it would change
+                waited_for.append((path, None))
+            else:
+                waited_for.append((path, stat))
         return hashlib.sha256(ascii(waited_for).encode()).hexdigest()[:16]
 
     def without_new_since(self, moment: float) -> View:
@@ -98,9 +108,13 @@ class View:
             if path in self._index.files or not is_late:
                 kept[path] = stat
         for path in self.with_role("save", kept):
-            kept.update({parent: self.found[parent] for parent in parents_of(path)})
-        kept = {path: stat for path, stat in kept.items() if kept.keys() >= set(parents_of(path))}
-        return View(self.folder, kept, self._index, self.roles)
+            for parent in parents_of(path):
+                kept[parent] = self.found[parent]
+        in_kept_folders = {}
+        for path, stat in kept.items():
+            if kept.keys() >= set(parents_of(path)):
+                in_kept_folders[path] = stat
+        return View(self.folder, in_kept_folders, self._index, self.roles)
 
     def look(self, activity: Activity, clock_lead: float) -> Look:
         """`clock_lead` is how far the file system's clock is ahead of this host's."""
@@ -109,22 +123,24 @@ class View:
         saved = self.with_role("save", changed)
         removed = self.with_role("save", snapshot).keys() - self.found.keys()
         unconfirmed = self.with_role("save", self.newer_than(self._index.baseline))
-        files = {path: stat for path, stat in unconfirmed.items() if stat.kind != "folder"}
+        files = listing.without_folders(unconfirmed)
+
         written_at = self._last_write(unconfirmed, has_removals=bool(removed))
         if written_at is not None:
             written_at -= clock_lead
-        file_times = [stat.changed_at for stat in saved.values() if stat.kind != "folder"]
+        file_times = [stat.changed_at for stat in listing.without_folders(saved).values()]
         began_at = min(file_times, default=time.time()) - clock_lead
         late_from = (activity.last_step_at or 0) + clock_lead - judging.CLOCK_TICK
         late_files = {path: stat for path, stat in files.items() if stat.changed_at > late_from}
+
         unfinished = self._unfinished(saved, activity, clock_lead)
         version = self.version()
-        changed_bytes = sum(stat.size for stat in saved.values() if stat.kind == "file")
+        changed_bytes = listing.bytes_in(saved)
         status_changed = bool(self.with_role("status", changed))
-        shape, late_shape = _shape_of(files), _shape_of(late_files)
-        largest_file = max(
-            (stat.size for stat in self.with_role("save", self.found).values()), default=0
-        )
+        shape = _shape_of(files)
+        late_shape = _shape_of(late_files)
+        sizes = [stat.size for stat in self.with_role("save", self.found).values()]
+        largest_file = max(sizes, default=0)
         is_empty = not self._has_files()
         steps_at_save = activity.steps_until(began_at)
         newest_file = max(files, key=lambda path: files[path].ctime_ns, default=None)
@@ -150,32 +166,32 @@ class View:
 
     def _has_files(self) -> bool:
         logs = self.with_role("log", self.found)
-        return any(stat.kind != "folder" and path not in logs for path, stat in self.found.items())
+        return bool(listing.without_folders(self.found).keys() - logs.keys())
 
     def _last_write(self, unconfirmed: Listing, *, has_removals: bool) -> float | None:
         # A status file that is replaced by a rename changes its folder every time.
         restless = {path.rpartition("/")[0] for path in self.with_role("status", self.found)}
-        times = [stat.changed_at for path, stat in unconfirmed.items() if path not in restless]
-        if has_removals and not times:
-            folders = {path: stat for path, stat in self.found.items() if stat.kind == "folder"}
-            if top := listing.stat_of(self.folder):
-                folders[""] = top
-            times = [stat.changed_at for path, stat in folders.items() if path not in restless]
-        return max(times, default=None)
+        written_at = _last_change(unconfirmed, but_for=restless)
+        if written_at is not None or not has_removals:
+            return written_at
+        # Only its folder tells when a file was removed.
+        folders = {path: stat for path, stat in self.found.items() if stat.kind == "folder"}
+        top = listing.stat_of(self.folder)
+        if top:
+            folders[""] = top
+        return _last_change(folders, but_for=restless)
 
     def _unfinished(self, saved: Listing, activity: Activity, clock_lead: float) -> list[str]:
         files = {path: stat for path, stat in saved.items() if stat.kind == "file"}
         if not files:
             return []
-        being_written = listing.open_for_writing(
-            self.folder, processes.members(activity.attempt_id)
-        )
+        pids = processes.members(activity.attempt_id)
+        open_inodes = listing.open_for_writing(self.folder, pids)
         unfinished = []
         for path, stat in files.items():
             is_idle = activity.is_done_with(path, stat.changed_at - clock_lead)
-            if (stat.inode in being_written and not is_idle) or listing.is_cut_short(
-                self.folder / path
-            ):
+            is_being_written = stat.inode in open_inodes and not is_idle
+            if is_being_written or listing.is_cut_short(self.folder / path):
                 unfinished.append(path)
         return unfinished
 
@@ -204,21 +220,33 @@ def of_ranks_alone(activity: Activity) -> Look:
 def open_files(folder: Path, activity: Activity, clock_lead: float) -> list[str]:
     """Those that this host's ranks are writing. It does not list the folder."""
     paths = []
-    for name in listing.open_for_writing(folder, processes.members(activity.attempt_id)).values():
+    pids = processes.members(activity.attempt_id)
+    for name in listing.open_for_writing(folder, pids).values():
         path = os.path.relpath(name, folder)
-        stat = None if path.startswith("../") else listing.stat_of(folder / path)
+        if path.startswith("../"):
+            continue
+        stat = listing.stat_of(folder / path)
         if stat and not activity.is_done_with(path, stat.changed_at - clock_lead):
             paths.append(path)
     return paths
 
 
+def _last_change(found: Listing, but_for: set[str]) -> float | None:
+    times = [stat.changed_at for path, stat in found.items() if path not in but_for]
+    return max(times, default=None)
+
+
 def _shape_of(files: Listing) -> Shape:
-    shape = judging.combined(
-        {judging.pattern_of(path): Amount(files=1, bytes=stat.size)} for path, stat in files.items()
-    )
+    shape: Shape = {}
+    for path, stat in files.items():
+        amount = shape.setdefault(judging.pattern_of(path), Amount(files=0, bytes=0))
+        amount["files"] += 1
+        amount["bytes"] += stat.size
     largest_first = sorted(shape, key=lambda pattern: -shape[pattern]["bytes"])
     return {pattern: shape[pattern] for pattern in largest_first[:_MOST_PATTERNS]}
 
 
 def _age(moment: float | None, now: float) -> float | None:
-    return None if moment is None else now - moment
+    if moment is None:
+        return None
+    return now - moment

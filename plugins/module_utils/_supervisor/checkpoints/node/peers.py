@@ -21,8 +21,8 @@ from .capture import chunk_buffer
 from .store import digest_of
 
 _SILENCE = 15  # seconds
-_IDLE = 300
-_LONGEST_LINE = 200
+_IDLE = 300  # seconds
+_LONGEST_LINE = 200  # bytes
 _LARGEST_ANSWER = 1 << 30  # a part's list can be longer than a chunk
 
 
@@ -32,6 +32,7 @@ class Location(NamedTuple):
     length: int
 
 
+Address = tuple[str, int]  # with the port
 Locate = Callable[[str], "Location | bytes | None"]
 
 
@@ -43,7 +44,8 @@ class ChunkServer(socketserver.ThreadingTCPServer):
     def __init__(self, address: str, secret: str, locate: Locate) -> None:
         self.secret = secret
         self.locate = locate
-        self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        if ":" in address:
+            self.address_family = socket.AF_INET6
         super().__init__((address, 0), _Handler)
         self.endpoint = Endpoint(address=address, port=self.socket.getsockname()[1])
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -61,7 +63,10 @@ class _Handler(socketserver.StreamRequestHandler):
                 return
             while line := self.rfile.readline(_LONGEST_LINE):
                 name = line.strip().decode(errors="replace")
-                self._send(self.server.locate(name) if name.isalnum() else None)
+                if name.isalnum():
+                    self._send(self.server.locate(name))
+                else:  # it could be a path out of the store
+                    self._send(None)
 
     def _send(self, found: Location | bytes | None) -> None:
         if found is None:
@@ -81,11 +86,11 @@ class Peers:
     def __init__(self, secret: str) -> None:
         self.is_any_unreachable = False
         self._secret = secret
-        self._streams: dict[tuple[int, str, int], io.BufferedRWPair] = {}
-        self._unreachable: set[tuple[str, int]] = set()
+        self._streams: dict[tuple[int, Address], io.BufferedRWPair] = {}  # by thread too
+        self._unreachable: set[Address] = set()
 
     def fetch(self, chunk: str, sources: Sequence[Endpoint]) -> memoryview | None:
-        """The chunk from the first source that has it whole. It is good until this thread's next."""
+        """From the first source that has it whole. It is good until this thread's next fetch."""
         for source in sources:
             address = (source["address"], source["port"])
             if address in self._unreachable:
@@ -105,7 +110,7 @@ class Peers:
             with suppress(OSError):
                 stream.close()
 
-    def _ask(self, address: tuple[str, int], chunk: str) -> memoryview | None:
+    def _ask(self, address: Address, chunk: str) -> memoryview | None:
         stream = self._stream_to(address)
         stream.write(f"{chunk}\n".encode())
         stream.flush()
@@ -113,13 +118,15 @@ class Peers:
         if not 0 <= length <= _LARGEST_ANSWER:
             return None
         buffer = chunk_buffer()
-        content = buffer[:length] if length <= len(buffer) else memoryview(bytearray(length))
+        if length > len(buffer):
+            buffer = memoryview(bytearray(length))
+        content = buffer[:length]
         if stream.readinto(content) != length:
             raise ConnectionError("the peer hung up")
         return content
 
-    def _stream_to(self, address: tuple[str, int]) -> io.BufferedRWPair:
-        key = (threading.get_ident(), *address)
+    def _stream_to(self, address: Address) -> io.BufferedRWPair:
+        key = (threading.get_ident(), address)
         if key not in self._streams:
             with socket.create_connection(address, _SILENCE) as connection:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

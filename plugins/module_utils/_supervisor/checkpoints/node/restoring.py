@@ -1,4 +1,4 @@
-"""Makes one host's folder hold a save. Nothing in it is touched until all that is missing is here."""
+"""Makes one host's folder hold a save. Nothing in it is touched until all of that is here."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...._common.findings import FleetError
-from ..merging import Wanted, parents_of
+from ..merging import Wanted, entries_of, parents_of
 from ..protocol import CHUNK_BYTES, Entry, Restored
 from . import listing
 from .capture import Changed, Pulse, Reader, in_threads
@@ -33,15 +33,16 @@ class Restore:
 
     def to(self, wanted: dict[str, Wanted], get: GetChunk, leave: Collection[str]) -> Restored:
         """`leave` has paths that stay as they are, though they are not wanted."""
+        entries = entries_of(wanted)
         missing = {}
-        for path, each in wanted.items():
-            if not self._is_in_place(path, each.entry):
-                missing[path] = each.entry
+        for path, entry in entries.items():
+            if not self._is_in_place(path, entry):
+                missing[path] = entry
         build(missing, self._store, self._store.incoming, get)
         restored = self._clear_the_way(wanted, missing, leave)
         self._bring_in(missing)
         shutil.rmtree(self._store.incoming, ignore_errors=True)
-        _date_folders(self._folder, {path: each.entry for path, each in wanted.items()})
+        _date_folders(self._folder, entries)
         return restored
 
     def _is_in_place(self, path: str, entry: Entry) -> bool:
@@ -82,7 +83,9 @@ class Restore:
                 os.rename(self._folder / path, aside / path)
                 if self._view.roles.of(path, stat) == "save":
                     moved.append(path)
-        return Restored(moved=sorted(moved)[:_MOST_NAMED], aside=str(aside) if moved else None)
+        if not moved:
+            return Restored(moved=[], aside=None)
+        return Restored(moved=sorted(moved)[:_MOST_NAMED], aside=str(aside))
 
     def _unwanted(
         self, wanted: dict[str, Wanted], missing: dict[str, Entry], leave: Collection[str]
@@ -118,8 +121,10 @@ class Restore:
 def build(entries: dict[str, Entry], store: Store, place: Path, get: GetChunk) -> None:
     """Writes the files and links among `entries` to `place`, or leaves nothing there."""
     shutil.rmtree(place, ignore_errors=True)
-    if lack := store.lack_of_room(sum(entry["size"] for entry in entries.values()), reserve=0):
-        message = f"There is no room for the newest save. {lack}"
+    needed = sum(entry["size"] for entry in entries.values())
+    no_room = store.lack_of_room(needed, reserve=0)
+    if no_room:
+        message = f"There is no room for the newest save. {no_room}"
         raise FleetError("checkpoint_disk_full", message, f"Free some; see {store.root}/aside.")
 
     def write_chunk(piece: tuple[str, int]) -> None:
@@ -138,11 +143,12 @@ def build(entries: dict[str, Entry], store: Store, place: Path, get: GetChunk) -
                 (place / path).symlink_to(entry["target"])
             else:
                 (place / path).touch()
-            pieces += [(path, position) for position in range(len(entry["chunks"]))]
+            for position in range(len(entry["chunks"])):
+                pieces.append((path, position))
         in_threads(write_chunk, pieces)
         for path, entry in files.items():
             _set_access(place / path, entry)
-            os.utime(place / path, ns=(entry["mtime_ns"],) * 2, follow_symlinks=False)
+            os.utime(place / path, ns=(entry["mtime_ns"], entry["mtime_ns"]), follow_symlinks=False)
     except BaseException:
         shutil.rmtree(place, ignore_errors=True)
         raise
@@ -162,4 +168,4 @@ def _date_folders(folder: Path, entries: dict[str, Entry]) -> None:
         stat = listing.stat_of(folder / path)
         if entry["kind"] == "folder" and stat and stat.mtime_ns != entry["mtime_ns"]:
             with suppress(PermissionError):
-                os.utime(folder / path, ns=(entry["mtime_ns"],) * 2)
+                os.utime(folder / path, ns=(entry["mtime_ns"], entry["mtime_ns"]))

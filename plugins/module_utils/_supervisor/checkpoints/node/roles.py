@@ -23,9 +23,9 @@ _CONTROL_CHARACTER = re.compile(rb"[\x00-\x07\x0e-\x1a]")
 _SAMPLE_BYTES = 256
 _CHECKPOINT_MAGIC = (ZIP_MAGIC, b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")  # and pickle
 _APPENDS_OF_TEXT = 2
-_REPEATS = 5
+_REPEATS = 5  # changes, over _STEADY_SECONDS, that make a habit
 _STEADY_SECONDS = 3
-_LARGEST_APPEND = 1 << 20
+_LARGEST_APPEND = 1 << 20  # bytes
 _ALWAYS_SMALL = 256 << 10  # bytes
 _NEVER_SMALL = 64 << 20
 
@@ -35,8 +35,8 @@ class _History:
     """How a file has changed from one look to the next."""
 
     stat: Stat
-    tail: bytes
-    appends: int = 0
+    tail: bytes  # its last bytes, which an append leaves as they are
+    appends: int = 0  # in a row
     appending_since: float = 0
     rewrites: int = 0  # since the last confirmed save
     rewriting_since: float = 0
@@ -68,11 +68,14 @@ class Roles:
             if stat.kind == "file" and (history is None or history.stat != stat):
                 changed[path] = stat
         # What changes together with a large file is a piece of the same save.
-        sizes = [stat.size for path, stat in changed.items() if self.of(path, stat) == "save"]
-        is_saving = max(sizes, default=0) > self._largest_status
+        is_saving = False
+        for path, stat in changed.items():
+            if stat.size > self._largest_status and self.of(path, stat) == "save":
+                is_saving = True
         for path, stat in changed.items():
             self._note_change(path, stat, now, last_step_at, is_saving=is_saving)
-        self._histories = {path: each for path, each in self._histories.items() if path in files}
+        for path in self._histories.keys() - files.keys():
+            del self._histories[path]
 
     def note_confirmed_save(self) -> None:
         """A file that lets a save settle need not be a status file, however often it changes."""
@@ -99,7 +102,8 @@ class Roles:
                 self.learned.pop(path, None)
             if is_training and not is_saving and is_small:
                 self._note_rewrite(path, history, now)
-        history.stat, history.tail = stat, tail
+        history.stat = stat
+        history.tail = tail
 
     def _was_appended(self, path: str, history: _History, stat: Stat) -> bool:
         before = history.stat

@@ -1,4 +1,4 @@
-"""Answers the supervisor's requests about one host's checkpoint folder. Each can be repeated."""
+"""Serves one host's checkpoint folder. `CheckpointCalls` says what each call promises."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from .. import judging, merging
 from ..protocol import (
     EMPTY_PART,
     Captured,
+    CheckpointCalls,
     Edits,
     Endpoint,
     Look,
@@ -29,7 +30,7 @@ from ..protocol import (
 from . import capture, listing, looking, restoring, store
 from .capture import Pulse
 from .index import Index, Known, this_boot
-from .listing import Listing
+from .listing import Listing, Stat
 from .looking import Activity, View
 from .peers import ChunkServer
 from .roles import Roles
@@ -38,7 +39,7 @@ from .sources import LocalChunks, Sources
 _CLOCK_NOISE = 0.05  # seconds; a smaller difference is the tick of a local file system's clock
 
 
-class CheckpointService:
+class CheckpointService(CheckpointCalls):
     def __init__(self, files: NodeFiles, run_id: str, session: Session, pulse: Pulse) -> None:
         self.session = session
         self._files = files
@@ -51,25 +52,24 @@ class CheckpointService:
             self._ignored.add(os.path.relpath(Path(chdir or "", path).resolve(), self._folder))
         self._store = store.Store(self._folder, files.run)
         self._local = LocalChunks(self._folder, self._store)
-        self._server = ChunkServer(
-            session["address"] or own_address(), session["secret"], self._local.locate
-        )
+        address = session["address"] or own_address()
+        self._server = ChunkServer(address, session["secret"], self._local.locate)
         self._index_path = self._store.home / "index.json"
         self._load_index()
         self._clock_lead: float | None = None
         self._captured: dict[str, Known] = {}  # by the last capture, committed or not
-        self._unflushed: set[str] = set()
+        self._unflushed: set[str] = set()  # chunks that a power cut could still damage
         self._cut_at: float | None = None  # files that were added later are left out
         self._is_committed = True
 
-    def open(self, saves: list[Save]) -> Opened:
+    def open(self, *, saves: list[Save]) -> Opened:
         require_free(self._folder, self._files, self._run_id)
         self._store.open(self._run_id)
         disk = self._store.first_host_here(self.session["nonce"], self.session["host"])
         if listing.stat_of(self._index_path) != self._index_stat:  # by a host that shares it
             self._load_index()
         remembered = self._store.saves()
-        parts = {part for save in (*saves, *remembered) for part in save["parts"]} - {EMPTY_PART}
+        parts = store.parts_in([*saves, *remembered])
         return Opened(
             path=str(self._folder),
             disk=disk,
@@ -86,22 +86,24 @@ class CheckpointService:
 
     def look(
         self,
+        *,
         attempt_id: str,
         logged_step_ago: float | None,
         at_files: bool,
         up_to_last_step: bool,
         largest_file: int,
     ) -> Look:
-        """With `up_to_last_step`, this and the next capture leave out what was added after it."""
         began = time.monotonic()
         activity = Activity.of(self._files, attempt_id, logged_step_ago)
         if not at_files:
             return looking.of_ranks_alone(activity)
         lead = self._file_systems_lead()
-        last_step_at = activity.last_step_at and activity.last_step_at + lead
-        self._cut_at = (
-            last_step_at - judging.CLOCK_TICK if last_step_at and up_to_last_step else None
-        )
+        last_step_at = None  # on the file system's clock
+        self._cut_at = None
+        if activity.last_step_at is not None:
+            last_step_at = activity.last_step_at + lead
+            if up_to_last_step:
+                self._cut_at = last_step_at - judging.CLOCK_TICK
         view = self._view()
         self._roles.note_largest_file(largest_file)
         self._roles.watch(view.newer_than(self._index.baseline), time.time(), last_step_at)
@@ -109,18 +111,16 @@ class CheckpointService:
         look["seconds"] = time.monotonic() - began
         return look
 
-    def open_files(self, attempt_id: str) -> list[str]:
+    def open_files(self, *, attempt_id: str) -> list[str]:
         activity = Activity.of(self._files, attempt_id, logged_step_ago=None)
         return looking.open_files(self._folder, activity, self._file_systems_lead())
 
-    def waited_for(self, paths: list[str]) -> list[str]:
-        """Those among `paths` that are new pieces of a save."""
+    def waited_for(self, *, paths: list[str]) -> list[str]:
         view = self._view()
         changed = view.with_role("save", view.newer_than(self._index.stats()))
         return [path for path in paths if path in changed]
 
-    def capture(self, version: str | None, saves: list[Save], written: bool) -> Captured:
-        """This host's part of the folder, if that still has the `version` of the last look."""
+    def capture(self, *, version: str | None, saves: list[Save], written: bool) -> Captured:
         self._store.open(self._run_id)
         view = self._view()
         if version not in (None, view.version()):
@@ -129,9 +129,12 @@ class CheckpointService:
         if not self._is_committed:  # the last capture came to nothing
             self._store.prune(saves, store.chunks_in(_own_part(known)))
         self._is_committed = False
-        needed = sum(stat.size for stat in unread.values() if stat.kind == "file")
+        needed = listing.bytes_in(unread)
         no_room = self._store.lack_of_room(needed, reserve=needed)
-        reader = capture.Reader(self._folder, None if no_room else self._store, self._pulse)
+        if no_room:
+            reader = capture.Reader(self._folder, None, self._pulse)
+        else:
+            reader = capture.Reader(self._folder, self._store, self._pulse)
         try:
             for path, stat in unread.items():
                 read = reader.read(path, stat, self._roles.of(path, stat), written=written)
@@ -145,8 +148,7 @@ class CheckpointService:
             no_room = f"The disk of {self._store.root} is full."
         return Captured(part=self._keep_part_list(known), no_room=no_room)
 
-    def commit(self, saves: list[Save], captured: bool, confirmed: bool) -> None:
-        """Takes the supervisor's list of saves, and with `captured`, the last capture as the newest."""
+    def commit(self, *, saves: list[Save], captured: bool, confirmed: bool) -> None:
         if captured and not self._is_committed:
             self._index.files = self._captured
             self._index.boot = this_boot()
@@ -159,8 +161,7 @@ class CheckpointService:
             self._store.write_saves(saves)
         self._write_index()
 
-    def tidy(self, saves: list[Save]) -> None:
-        """What can wait until the save is on a second host."""
+    def tidy(self, *, saves: list[Save]) -> None:
         self._store.prune(saves)
         self._is_committed = True
         with _unless_full():
@@ -168,8 +169,7 @@ class CheckpointService:
             self._store.flush(self._unflushed)
         self._unflushed = set()
 
-    def keep_copy(self, part_id: str, endpoints: list[Endpoint], saves: list[Save]) -> None:
-        """Fetches what this host lacks of a part. When this returns, it is checked and on the disk."""
+    def keep_copy(self, *, part_id: str, endpoints: list[Endpoint], saves: list[Save]) -> None:
         self._store.open(self._run_id)
         with closing(self._sources({part_id: endpoints})) as sources:
             part = sources.part(part_id)
@@ -177,21 +177,23 @@ class CheckpointService:
             present = self._store.chunks()
             lacking = [chunk for chunk in store.chunks_in(part) if chunk not in present]
             needed = store.bytes_of(part, lacking)
-            if lack := self._store.lack_of_room(needed, reserve=needed):
-                raise FleetError("checkpoint_disk_full", lack, "Free some space.")
-            capture.in_threads(
-                lambda chunk: self._store.put(chunk, sources.chunk(chunk), durable=True), lacking
-            )
+            no_room = self._store.lack_of_room(needed, reserve=needed)
+            if no_room:
+                raise FleetError("checkpoint_disk_full", no_room, "Free some space.")
+
+            def fetch(chunk: str) -> None:
+                self._store.put(chunk, sources.chunk(chunk), durable=True)
+
+            capture.in_threads(fetch, lacking)
             self._store.put(part_id, sources.part_lists[part_id], durable=True)
         self._store.write_saves(saves)
 
-    def drop_damaged(self, part_id: str) -> None:
+    def drop_damaged(self, *, part_id: str) -> None:
         for chunk in store.chunks_in(self._store.part(part_id) or {}):
             self._pulse()
             self._store.get(chunk)
 
     def note_end(self) -> None:
-        """Whatever changes from now until the next launch was changed by hand."""
         self._cut_at = None
         if self._index.left is None:
             self._index.left = self._view().found
@@ -206,21 +208,19 @@ class CheckpointService:
         logs = view.with_role("log", {**left, **view.found})
         written = []
         for path, stat in view.found.items():
-            before = left.get(path)
-            # Not by ctime or inode, which a chown or a new mount changes too.
-            is_as_left = before is not None and (stat.kind == "folder" or stat[:3] == before[:3])
-            if not is_as_left and path not in logs:
+            if path not in logs and not _is_as_left(stat, left.get(path)):
                 written.append(path)
         # To remove the copy of another host's file is no wish to be rid of the original.
         borrowed = {path for path, known in self._index.files.items() if known.borrowed}
         removed = sorted(left.keys() - view.found.keys() - logs.keys() - borrowed)
-        files = [path for path, stat in view.found.items() if stat.kind != "folder"]
-        if removed and set(files) <= logs.keys():
+        has_only_logs = listing.without_folders(view.found).keys() <= logs.keys()
+        if removed and has_only_logs:
             return Edits(removed=[], written=[], emptied=True)
         return Edits(removed=removed, written=written, emptied=False)
 
     def restore(
         self,
+        *,
         save: Save,
         own_parts: list[int],
         endpoints: dict[str, list[Endpoint]],
@@ -228,7 +228,9 @@ class CheckpointService:
         leave_alone: list[str],
     ) -> Restored:
         self._cut_at = None
-        known = self._index.files if self._index.boot == this_boot() else {}
+        known = {}
+        if self._index.boot == this_boot():
+            known = self._index.files
         with closing(self._sources(endpoints)) as sources:
             parts = [sources.part(part_id) for part_id in save["parts"]]
             wanted = merging.without(merging.folder_for(parts, own_parts), leave_out)
@@ -238,27 +240,23 @@ class CheckpointService:
         self._remember(wanted)
         return restored
 
-    def copy_aside(self, save: Save, endpoints: dict[str, list[Endpoint]]) -> str:
-        """Writes the save as plain files where nothing prunes them, and returns that place."""
+    def copy_aside(self, *, save: Save, endpoints: dict[str, list[Endpoint]]) -> str:
         place = self._store.new_aside(f"step-{save['step']}")
         with closing(self._sources(endpoints)) as sources:
             parts = [sources.part(part_id) for part_id in save["parts"]]
             wanted = merging.folder_for(parts, own_parts=[0])
-            entries = {path: each.entry for path, each in wanted.items()}
-            restoring.build(entries, self._store, place, sources.chunk)
+            restoring.build(merging.entries_of(wanted), self._store, place, sources.chunk)
         return str(place)
 
     def close(self) -> None:
         self._store.close()
 
     def _unjudged(self) -> Unjudged | None:
-        record = self._files.latest()
+        record = self._files.latest_if_readable()
         note = record.get("note")
-        if (
-            not note
-            or note["checkpoint_folder"] != str(self._folder)
-            or self._index.left is not None
-        ):
+        if "id" not in record or not note or note["checkpoint_folder"] != str(self._folder):
+            return None
+        if self._index.left is not None:  # its end was noted
             return None
         return Unjudged(attempt_id=record["id"], hosts=note["hosts"], started=note["started"])
 
@@ -276,7 +274,9 @@ class CheckpointService:
     def _view(self) -> View:
         found = listing.scan(self._folder, self._ignored)
         view = View(self._folder, found, self._index, self._roles)
-        return view if self._cut_at is None else view.without_new_since(self._cut_at)
+        if self._cut_at is None:
+            return view
+        return view.without_new_since(self._cut_at)
 
     def _sources(self, endpoints: dict[str, list[Endpoint]]) -> Sources:
         return Sources(self._local, endpoints, self.session["secret"], self._pulse)
@@ -290,15 +290,21 @@ class CheckpointService:
             role = self._roles.of(path, stat)
             if not capture.is_worth_keeping(stat, role):
                 continue
-            for earlier in (self._index.files.get(path), self._captured.get(path)):
-                if earlier is None or earlier.stat != stat:
-                    continue
-                if earlier.borrowed or stored.issuperset(earlier.entry["chunks"]):
-                    known[path] = earlier._replace(entry={**earlier.entry, "role": role})
-                    break
+            earlier = self._already_read(path, stat, stored)
+            if earlier:
+                known[path] = earlier._replace(entry={**earlier.entry, "role": role})
             else:
                 unread[path] = stat
         return known, unread
+
+    def _already_read(self, path: str, stat: Stat, stored: set[str]) -> Known | None:
+        """If the file is unchanged, and its chunks are `stored` or are another host's to keep."""
+        for earlier in (self._index.files.get(path), self._captured.get(path)):
+            if earlier is None or earlier.stat != stat:
+                continue
+            if earlier.borrowed or stored.issuperset(earlier.entry["chunks"]):
+                return earlier
+        return None
 
     def _keep_part_list(self, files: dict[str, Known]) -> str:
         part = _own_part(files)
@@ -316,9 +322,9 @@ class CheckpointService:
         """The folder now holds the save, and whatever differs later is the script's work."""
         self._index.files = {}
         for path, stat in listing.scan(self._folder, self._ignored).items():
-            entry, borrowed = wanted.get(path, (None, False))
-            if entry is None:
+            if path not in wanted:
                 continue
+            entry, borrowed = wanted[path]
             if entry["role"] != "save":
                 self._index.roles[path] = entry["role"]
             if self._roles.of(path, stat) != "log":  # a log was left as it is
@@ -337,7 +343,8 @@ class CheckpointService:
             with suppress(OSError):
                 os.utime(self._store.home)
                 lead = self._store.home.stat().st_ctime - time.time()
-                self._clock_lead = lead if abs(lead) > _CLOCK_NOISE else 0
+                if abs(lead) > _CLOCK_NOISE:
+                    self._clock_lead = lead
         return self._clock_lead
 
 
@@ -345,17 +352,27 @@ def require_free(folder: Path, files: NodeFiles, run_id: str) -> None:
     """Refuses a folder that another live run saves to, with a supervisor or without one."""
     store.require_not_in_use(folder, files.run, run_id)
     for other_run in files.other_runs():
-        note = NodeFiles(other_run).latest().get("note")
+        note = NodeFiles(other_run).latest_if_readable().get("note")
         if note and note["checkpoint_folder"] == str(folder):
             raise store.in_use(folder, other_run)
+
+
+def _is_as_left(now: Stat, before: Stat | None) -> bool:
+    """Not by ctime or inode, which a chown or a new mount changes too."""
+    if before is None:
+        return False
+    if now.kind == "folder":
+        return True
+    return now.kind == before.kind and now.size == before.size and now.mtime_ns == before.mtime_ns
 
 
 def _with_origin_of(earlier: Known | None, read: Known) -> Known:
     """A chown or a chmod does not make another node rank's file this one's."""
     if earlier is None:
         return read
-    before, now = earlier.entry, read.entry
-    is_untouched = (before["mtime_ns"], before["chunks"]) == (now["mtime_ns"], now["chunks"])
+    before = earlier.entry
+    now = read.entry
+    is_untouched = before["mtime_ns"] == now["mtime_ns"] and before["chunks"] == now["chunks"]
     if not is_untouched and not read.stat.is_same(earlier.stat):
         return read
     borrowed = earlier.borrowed and now["kind"] != "folder"

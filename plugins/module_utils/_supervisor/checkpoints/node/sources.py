@@ -17,7 +17,7 @@ from .store import Store, chunks_in, digest_of, unpacked
 
 
 class LocalChunks:
-    """The chunks that this host can give. Those in the folder count while their files are unchanged."""
+    """The chunks that this host can give. One in the folder counts while its file is unchanged."""
 
     def __init__(self, folder: Path, store: Store) -> None:
         self.store = store
@@ -29,6 +29,7 @@ class LocalChunks:
         self._extents = dict(extents_of(files))
 
     def locate(self, chunk: str) -> Location | bytes | None:
+        """Where it lies, or its content if that is in memory. Nothing is checked."""
         if chunk in self.part_lists:
             return self.part_lists[chunk]
         with suppress(FileNotFoundError):
@@ -40,6 +41,7 @@ class LocalChunks:
         return None
 
     def read(self, chunk: str) -> bytes | None:
+        """None if it is missing or damaged."""
         content = self.store.get(chunk)
         if content is not None:
             return content
@@ -85,6 +87,7 @@ class Sources:
         return part
 
     def chunk(self, chunk: str) -> bytes | memoryview:
+        """Checked, and good until this thread's next. Raises FleetError if no host gives it."""
         self._pulse()
         content: bytes | memoryview | None = self._local.read(chunk)
         if content is None:

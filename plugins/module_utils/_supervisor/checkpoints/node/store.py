@@ -23,13 +23,25 @@ import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypedDict
 
 from ...._common import state
 from ...._common.findings import FleetError
 from ...._common.text import size
 from ..protocol import CHUNK_BYTES, EMPTY_PART, FORMAT, Part, Save
 from .listing import STORE_SUFFIX
+
+_TRIES_FOR_NAME = 50
+_POLL = 0.02  # seconds
+
+
+class _PartList(TypedDict):
+    format: int
+    entries: Part
+
+
+class _StoredSaves(TypedDict):
+    saves: list[Save]
 
 
 def root_for(folder: Path) -> Path:
@@ -39,7 +51,9 @@ def root_for(folder: Path) -> Path:
     if not folder.exists() or beside.exists():
         return beside
     fits_beside = not os.path.ismount(folder) and os.access(folder.parent, os.W_OK)
-    return beside if fits_beside and not inside.exists() else inside
+    if fits_beside and not inside.exists():
+        return beside
+    return inside
 
 
 def digest_of(content: bytes | memoryview) -> str:
@@ -47,16 +61,29 @@ def digest_of(content: bytes | memoryview) -> str:
 
 
 def packed(part: Part) -> bytes:
-    return json.dumps({"format": FORMAT, "entries": part}, sort_keys=True).encode()
+    return json.dumps(_PartList(format=FORMAT, entries=part), sort_keys=True).encode()
 
 
 def unpacked(content: bytes) -> Part:
-    part: Part = json.loads(content)["entries"]
-    return part
+    """`content` has been checked against its SHA-256, so it is what `packed` made."""
+    part_list: _PartList = json.loads(content)
+    return part_list["entries"]
+
+
+def parts_in(saves: Iterable[Save]) -> set[str]:
+    """The ids of those that are not empty."""
+    part_ids: set[str] = set()
+    for save in saves:
+        part_ids.update(save["parts"])
+    return part_ids - {EMPTY_PART}
 
 
 def chunks_in(part: Part) -> list[str]:
-    return list(dict.fromkeys(chunk for entry in part.values() for chunk in entry["chunks"]))
+    """Each one once."""
+    chunks = []
+    for entry in part.values():
+        chunks += entry["chunks"]
+    return list(dict.fromkeys(chunks))
 
 
 def bytes_of(part: Part, chunks: Iterable[str]) -> int:
@@ -81,9 +108,8 @@ def in_use(folder: Path, other_run: str) -> FleetError:
     message = (
         f"The run {other_run} is saving to {folder}, and two runs would spoil each other's saves."
     )
-    return FleetError(
-        "checkpoint_dir_busy", message, "Stop that run, or choose another checkpoint_dir."
-    )
+    fix = "Stop that run, or choose another checkpoint_dir."
+    return FleetError("checkpoint_dir_busy", message, fix)
 
 
 class Store:
@@ -116,9 +142,8 @@ class Store:
 
     def remove(self) -> None:
         """This run's snapshots, and the store if it then holds nothing of worth."""
-        shutil.rmtree(
-            self.home, ignore_errors=True
-        )  # on a shared folder, another host may be faster
+        # On a shared folder, another host may be faster.
+        shutil.rmtree(self.home, ignore_errors=True)
         with suppress(OSError):
             self.home.parent.rmdir()
             shutil.rmtree(self.root / "live", ignore_errors=True)
@@ -136,10 +161,11 @@ class Store:
             with open(mark, "x") as file:
                 file.write(host)
         except FileExistsError:
-            for _try in range(50):  # the first host may not have written its name yet
-                if first := mark.read_text():
+            for _try in range(_TRIES_FOR_NAME):  # the first host may not have written its name yet
+                first = mark.read_text()
+                if first:
                     return first
-                time.sleep(0.02)
+                time.sleep(_POLL)
         except OSError:  # a full disk
             mark.unlink(missing_ok=True)
         return host
@@ -149,12 +175,13 @@ class Store:
 
     def saves(self) -> list[Save]:
         with suppress(FleetError):  # the other hosts have it too
-            stored = state.load(self.home / "saves.json", FORMAT, dict) or {}
-            return list(stored.get("saves", []))
+            stored = state.load(self.home / "saves.json", FORMAT, _StoredSaves)
+            if stored:
+                return stored["saves"]
         return []
 
     def write_saves(self, saves: list[Save]) -> None:
-        state.save(self.home / "saves.json", FORMAT, {"saves": saves})
+        state.save(self.home / "saves.json", FORMAT, _StoredSaves(saves=saves))
 
     def path_of(self, chunk: str) -> Path:
         return self._chunks / chunk
@@ -187,13 +214,15 @@ class Store:
         if part_id == EMPTY_PART:
             return {}
         content = self.get(part_id)
-        return None if content is None else unpacked(content)
+        if content is None:
+            return None
+        return unpacked(content)
 
     def prune(self, saves: Iterable[Save], also_keep: Collection[str] = ()) -> None:
         """Removes the chunks that none of these saves needs."""
         present = self.chunks()
         needed = set(also_keep)
-        for part_id in present.intersection(part for save in saves for part in save["parts"]):
+        for part_id in present & parts_in(saves):
             needed.add(part_id)
             needed.update(chunks_in(self.part(part_id) or {}))
         for chunk in present - needed:
@@ -204,8 +233,10 @@ class Store:
         free = shutil.disk_usage(self.root).free
         if not needed or needed + reserve <= free:
             return None
-        kept_free = f", and {size(reserve)} must stay free for the next save" if reserve else ""
-        return f"It needs {size(needed)}, {self.root} has {size(free)}{kept_free}."
+        reason = f"It needs {size(needed)}, {self.root} has {size(free)}"
+        if reserve:
+            reason += f", and {size(reserve)} must stay free for the next save"
+        return f"{reason}."
 
     def new_aside(self, label: str) -> Path:
         moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())

@@ -8,12 +8,13 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-StepHook = Callable[[Any, Any, Any], None]  # gets the optimizer, and its step's arguments
+TorchObject = Any  # one of PyTorch's modules or optimizers, whose types we cannot import
+StepHook = Callable[[TorchObject, object, object], None]  # the optimizer, and its step's arguments
 
 _AHEAD_OF_EVERY_DEVICE = -7919  # two loaders of one priority would make PyTorch's sort fail
 # The flight recorders, for gloo and for NCCL. The names are private, and differ by version.
 _RECORDERS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
-# These take a step only to make the optimizer's state: in PyTorch, DeepSpeed, TorchRec and Megatron.
+# In PyTorch, DeepSpeed, TorchRec and Megatron, these step only to make the optimizer's state.
 _MAKERS_OF_STATE = (
     "_init_optim_state",
     "initialize_optimizer_states",
@@ -45,7 +46,7 @@ def has_other_loaders() -> bool:
     return "safetensors" in sys.modules
 
 
-def is_compiling(torch: Any) -> bool:
+def is_compiling(torch: TorchObject) -> bool:
     """Whether torch.compile is tracing the caller. It traces this too, so this stays simple."""
     if hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling"):
         return bool(torch.compiler.is_compiling())
@@ -54,19 +55,19 @@ def is_compiling(torch: Any) -> bool:
 
 
 def is_making_state() -> bool:
-    """Whether the step that is being taken is a dummy, as before a distributed checkpoint is loaded."""
-    return any(
-        frame.f_code.co_name in _MAKERS_OF_STATE
-        for frame, _line in traceback.walk_stack(sys._getframe())
-    )
+    """Whether this step is a dummy, as before a distributed checkpoint is loaded."""
+    for frame, _line in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name in _MAKERS_OF_STATE:
+            return True
+    return False
 
 
-def has_state(optimizer: Any) -> bool:
+def has_state(optimizer: TorchObject) -> bool:
     """SGD without momentum has none, though some versions keep an empty slot for it."""
     return any(value is not None for value in _first_state(optimizer).values())
 
 
-def steps_in_state(optimizer: Any) -> int | None:
+def steps_in_state(optimizer: TorchObject) -> int | None:
     """The optimizer's own count, which a checkpoint carries. Adam has one, and SGD has none."""
     step = optimizer.param_groups[0].get("step")  # where Apex and DeepSpeed keep it
     if step is None:
@@ -78,7 +79,7 @@ def steps_in_state(optimizer: Any) -> int | None:
     return int(step)
 
 
-def _first_state(optimizer: Any) -> dict[str, Any]:
+def _first_state(optimizer: TorchObject) -> dict[str, TorchObject]:
     """That of the first parameter that has one."""
     return next(filter(None, optimizer.state.values()), {})
 

@@ -11,9 +11,9 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Any
 
 from . import counters, pytorch
+from .pytorch import TorchObject
 
 _LOOK_EVERY = 0.5  # seconds
 
@@ -37,7 +37,7 @@ class Observer:
         self._has_loaded_tensors = False
         self._had_state = False
         self._dummy_steps = 0
-        self._torch: Any = None
+        self._torch: TorchObject = None
         self._is_rank = True
 
     def hook_pytorch(self) -> None:
@@ -60,14 +60,14 @@ class Observer:
     def _note_load(self) -> None:
         self._has_loaded_tensors = True
 
-    def _before_step(self, optimizer: Any, _args: Any, _kwargs: Any) -> None:
+    def _before_step(self, optimizer: TorchObject, _args: object, _kwargs: object) -> None:
         if pytorch.is_compiling(self._torch):
             return
         if self._is_rank and not self._cells[counters.STEPS]:
             with suppress(Exception):
                 self._had_state = pytorch.has_state(optimizer)
 
-    def _after_step(self, optimizer: Any, _args: Any, _kwargs: Any) -> None:
+    def _after_step(self, optimizer: TorchObject, _args: object, _kwargs: object) -> None:
         # A traced counter would force a new compilation at every step.
         if pytorch.is_compiling(self._torch):
             return
@@ -90,7 +90,7 @@ class Observer:
         self._cells[counters.cell_of_step(step)] = now
         self._cells[counters.STEPS] = step
 
-    def _note_start(self, optimizer: Any) -> None:
+    def _note_start(self, optimizer: TorchObject) -> None:
         """The count starts anew in each process. The optimizer's state tells if training does."""
         counted = pytorch.steps_in_state(optimizer)
         may_have_loaded_weights = self._has_loaded_tensors or pytorch.has_other_loaders()
@@ -120,7 +120,7 @@ class _ImportWatcher:
         self._observer = observer
         self._is_hooked = False
 
-    def find_spec(self, *_arguments: Any, **_keywords: Any) -> None:
+    def find_spec(self, *_arguments: object, **_keywords: object) -> None:
         if not self._is_hooked and pytorch.has_optimizers():
             self._is_hooked = True
             self._observer.hook_pytorch()
