@@ -36,9 +36,19 @@ class LocalNodes(Nodes):
 
     def __init__(self, settings, journal, homes):
         super().__init__(settings, journal)
-        self.homes, self.down, self.services = homes, set(), {}
+        self.homes = homes
+        self.down = set()
+        self.services = {}
+        self._doomed = None
+        self._has_captured = False
+        self._requests_left = 0
 
     async def ask(self, host, call, **_patience):
+        if self._has_captured and host == self._doomed:
+            self._requests_left -= 1
+            if self._requests_left == -1:
+                self.down.add(host)
+                await asyncio.Event().wait()  # the supervisor hears nothing, until it gives up
         if host in self.down:
             self.services.pop(host, None)
             raise NodeLost(host, "it is off")
@@ -51,11 +61,17 @@ class LocalNodes(Nodes):
             )
         await asyncio.sleep(0)
         self.asked = host
-        return json.loads(
-            json.dumps(getattr(self.services[host], asked["request"])(**asked["arguments"]))
-        )
+        reply = getattr(self.services[host], asked["request"])(**asked["arguments"])
+        if host == self._doomed and asked["request"] == "capture":
+            self._has_captured = True
+        return json.loads(json.dumps(reply))
 
     ask_if_there = ask
+
+    def lose_after_next_capture(self, host, requests):
+        """The host answers so many more requests after it."""
+        self._doomed = host
+        self._requests_left = requests
 
 
 class Cluster:

@@ -224,7 +224,7 @@ async def test_a_shared_folder_goes_to_no_other_host_and_a_torn_save_is_still_me
     cluster = Cluster(tmp_path, shared=True)
     await cluster.launch()
     await cluster.save(a=in_place(1))
-    await cluster.until(lambda: cluster.catalog.shared and cluster.catalog.shapes, cluster.step)
+    await cluster.until(lambda: cluster.catalog.shared)
     assert cluster.catalog.safe_copy(0)["hosts"] == ["a"]
     cluster.write("a", {"model.pt": b"torn"})
     cluster.lose("a")

@@ -105,6 +105,45 @@ async def test_the_loss_of_the_first_host_of_a_shared_folder_costs_no_save(tmp_p
     assert (cluster.files("s"), cluster.codes()) == (in_place(2), [])
 
 
+@pytest.mark.parametrize(
+    ("requests_answered", "restored"),
+    [
+        pytest.param(0, {}, id="before the second look"),
+        pytest.param(1, in_place(1), id="before the commit"),
+    ],
+)
+@in_loop
+async def test_a_file_of_a_capture_that_was_never_committed_is_not_taken_for_new(
+    tmp_path, requests_answered, restored
+):
+    cluster = Cluster(tmp_path, shared=True)
+    await cluster.launch()
+    cluster.nodes.lose_after_next_capture("a", requests_answered)
+    await cluster.step()
+    cluster.write("a", in_place(1))
+    await cluster.until(lambda: cluster.nodes.down, cluster.step)
+    await cluster.step()
+    cluster.write("a", {"model.pt": b"torn"})
+    cluster.lose("a")
+    await cluster.end("node_lost")
+    await cluster.launch("sb")
+    assert cluster.files("s") == restored
+
+
+@in_loop
+async def test_half_of_a_save_that_was_captured_does_not_cost_the_unseen_save_before_it(tmp_path):
+    cluster = Cluster(tmp_path)
+    await cluster.launch(follow=False)
+    await cluster.step()
+    cluster.write("a", in_folder(1, "model", "optimizer"))
+    await cluster.step()
+    cluster.write("a", in_folder(2, "model"))
+    cluster.nodes.services["a"].capture(version=None, saves=cluster.catalog.saves, written=True)
+    await cluster.end()
+    await cluster.launch()
+    assert cluster.files("b") == in_folder(1, "model", "optimizer")
+
+
 @in_loop
 async def test_shards_that_come_one_by_one_are_no_save_until_the_last(tmp_path):
     cluster = Cluster(tmp_path, hosts="abc")

@@ -81,6 +81,41 @@ class Index:
         return {path: known.stat for path, known in self.files.items()}
 
 
+class _StoredCaptures(TypedDict):
+    existed_at: dict[str, float]
+
+
+class CapturedPaths:
+    """Paths that a capture has found and the index may lack, each with a time when it was there.
+
+    A host may die between a capture and its commit. One that shares the folder can then still
+    tell a file that is being rewritten from a new one, which a ctime does not.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def existing_at(self, moment: float) -> set[str]:
+        """`moment` is on the file system's clock."""
+        return {path for path, time in self._read().items() if time <= moment}
+
+    def note(self, found: Listing) -> None:
+        earlier = self._read()
+        existed_at = {path: earlier.get(path, stat.changed_at) for path, stat in found.items()}
+        if existed_at != earlier:
+            state.save(self._path, FORMAT, _StoredCaptures(existed_at=existed_at), durable=False)
+
+    def forget(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def _read(self) -> dict[str, float]:
+        with suppress(FleetError):
+            stored = state.load(self._path, FORMAT, _StoredCaptures)
+            if stored:
+                return stored["existed_at"]
+        return {}
+
+
 def extents_of(files: dict[str, Known]) -> Iterator[tuple[str, Extent]]:
     for path, known in files.items():
         for position, chunk in enumerate(known.entry["chunks"]):

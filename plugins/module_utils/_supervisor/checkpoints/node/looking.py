@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import time
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -91,6 +92,9 @@ class View:
                 newer[path] = stat
         return newer
 
+    def not_in_index(self) -> Listing:
+        return {path: stat for path, stat in self.found.items() if path not in self._index.files}
+
     def version(self) -> str:
         waited_for: list[tuple[str, Stat | None]] = []
         for path, stat in sorted(self.with_role("save", self.found).items()):
@@ -100,12 +104,15 @@ class View:
                 waited_for.append((path, stat))
         return hashlib.sha256(ascii(waited_for).encode()).hexdigest()[:16]
 
-    def without_new_since(self, moment: float) -> View:
-        """As it would be if no file had been added after then."""
+    def without_new_since(self, moment: float, older: Container[str]) -> View:
+        """As it would be if no file had been added after then.
+
+        A file that changed later counts as added later, unless the index or `older` has it.
+        """
         kept = {}
         for path, stat in self.found.items():
             is_late = stat.changed_at > moment and self.roles.of(path, stat) != "log"
-            if path in self._index.files or not is_late:
+            if path in self._index.files or path in older or not is_late:
                 kept[path] = stat
         for path in self.with_role("save", kept):
             for parent in parents_of(path):

@@ -29,7 +29,7 @@ from ..protocol import (
 )
 from . import capture, listing, looking, restoring, store
 from .capture import Pulse
-from .index import Index, Known, this_boot
+from .index import CapturedPaths, Index, Known, this_boot
 from .listing import Listing, Stat
 from .looking import Activity, View
 from .peers import ChunkServer
@@ -56,6 +56,7 @@ class CheckpointService(CheckpointCalls):
         self._server = ChunkServer(address, session["secret"], self._local.locate)
         self._index_path = self._store.home / "index.json"
         self._load_index()
+        self._captured_paths = CapturedPaths(self._store.home / "captured.json")
         self._clock_lead: float | None = None
         self._captured: dict[str, Known] = {}  # by the last capture, committed or not
         self._unflushed: set[str] = set()  # chunks that a power cut could still damage
@@ -125,6 +126,8 @@ class CheckpointService(CheckpointCalls):
         view = self._view()
         if version not in (None, view.version()):
             return Captured(part=None, no_room=None)
+        with _unless_full():
+            self._captured_paths.note(view.not_in_index())
         known, unread = self._sort_by_need(view)
         if not self._is_committed:  # the last capture came to nothing
             self._store.prune(saves, store.chunks_in(_own_part(known)))
@@ -276,7 +279,7 @@ class CheckpointService(CheckpointCalls):
         view = View(self._folder, found, self._index, self._roles)
         if self._cut_at is None:
             return view
-        return view.without_new_since(self._cut_at)
+        return view.without_new_since(self._cut_at, self._captured_paths.existing_at(self._cut_at))
 
     def _sources(self, endpoints: dict[str, list[Endpoint]]) -> Sources:
         return Sources(self._local, endpoints, self.session["secret"], self._pulse)
@@ -333,6 +336,7 @@ class CheckpointService(CheckpointCalls):
         self._index.left = None
         self._index.boot = this_boot()
         self._captured = {}
+        self._captured_paths.forget()
         self._local.note_files(self._index.files)
         self._write_index()
 

@@ -7,6 +7,7 @@
         chunks/     by SHA-256
         saves.json  the saves, so that the hosts know enough without the journal
         index.json  the folder as it was at the last snapshot
+        captured.json  what a capture found beyond that, in case it is never committed
         incoming/   files on their way into the folder
     aside/          what a restore took out of the folder. Nothing here is ever deleted.
 """
