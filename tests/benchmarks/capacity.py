@@ -1,4 +1,6 @@
-"""Counting a fleet's GPUs: gpu_capacity_info against a script that calls kubectl and jq for each node."""
+"""Counting a fleet's GPUs: gpu_capacity_info against kubectl and jq for each node."""
+
+from __future__ import annotations
 
 import json
 import random
@@ -6,17 +8,25 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tests.benchmarks.measure import Lab, Ratio, fresh_lab
 
-FLEET, PODS_EACH = 256, 5
+if TYPE_CHECKING:  # the collection is not on a benchmark's path
+    from ansible_collections.gpufleet.ops.plugins.module_utils._capacity.capacity import Capacity
+    from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import KubeObject
 
+FLEET = 256
+PODS_EACH = 5
+
+_GPU = "nvidia.com/gpu"
+_WRITERS = 4  # kubectl processes that fill the cluster
 _PEER = r"""
 for node in $(kubectl get nodes -l gpu.pool -o name | cut -d/ -f2); do
   total=$(kubectl get node $node -o json | jq -r '.status.allocatable["nvidia.com/gpu"]')
   used=$(kubectl get pods -A --field-selector spec.nodeName=$node -o json |
-    jq '[.items[].spec.containers[].resources.requests["nvidia.com/gpu"] // "0" | tonumber] | add // 0')
+    jq '[.items[].spec.containers[].resources.requests["nvidia.com/gpu"] // "0" | tonumber]
+      | add // 0')
   echo $node $((total - used))
 done > "$0"
 """
@@ -25,9 +35,9 @@ import resource, subprocess, sys
 subprocess.run(sys.argv[2:], check=True, stdout=subprocess.DEVNULL)
 open(sys.argv[1], "w").write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
 """
-# Every new Node gets that taint, and the controller manager is not there to lift it.
-_SHAPE = {
+_OPTIONS = {
     "fit": [{"nodes": 16, "gpus_per_node": 8, "pool": "train"}],
+    # Every new Node gets this taint, and the controller manager is not there to lift it.
     "tolerations": [{"key": "node.kubernetes.io/not-ready", "operator": "Exists"}],
 }
 
@@ -35,103 +45,100 @@ _SHAPE = {
 def measure() -> Iterator[Ratio]:
     with fresh_lab("--nodes", "1") as lab:
         _fill(lab, range(FLEET))
-        ours = [
-            "ansible",
-            "localhost",
-            "-m",
-            "gpu_capacity_info",
-            "--tree",
-            str(lab.folder),
-            "-a",
-            json.dumps(_SHAPE),
-        ]
-        seconds = median(lab.seconds(ours) for _ in range(3))
-        peer = lab.seconds(["sh", "-c", _PEER, lab.folder / "peer"])
-        free = {
-            each["name"]: each["free"]["nvidia.com/gpu"]
-            for each in _result(lab)["nodes"]
-            if each["pool"]
-        }
-        if free != {
-            name: int(number)
-            for name, number in map(str.split, (lab.folder / "peer").read_text().splitlines())
-        }:
-            raise SystemExit("bench: the script counts otherwise")
-        figures = f"ours {seconds:.1f} s; the script {peer:.0f} s"
-        yield Ratio(
-            f"{FLEET} Nodes, times faster than kubectl and jq", peer / seconds, figures, at_least=12
-        )
-
+        yield _against_the_script(lab)
         _fill(lab, range(FLEET, 10 * FLEET))
-        seconds = median(
-            lab.seconds([sys.executable, "-c", _PEAK, lab.folder / "peak", *ours]) for _ in range(3)
-        )
-        figures = f"{len(_result(lab)['nodes'])} Nodes; {_result(lab)['fit'][0]['summary']}"
-        yield Ratio("ten times that, seconds", seconds, figures, at_most=15)
-        yield Ratio(
-            "ten times that, peak MB",
-            int((lab.folder / "peak").read_text()) / 1000,
-            "the largest process",
-            at_most=500,
-        )
+        yield from _time_and_memory(lab)
 
 
-def _result(lab: Lab) -> dict[str, Any]:
-    return dict(json.loads((lab.folder / "localhost").read_text()))
+def _against_the_script(lab: Lab) -> Ratio:
+    seconds = median(lab.seconds(_our_command(lab)) for _ in range(3))
+    peer = lab.seconds(["sh", "-c", _PEER, lab.folder / "peer"])
+    if _free_by_us(lab) != _free_by_the_script(lab):
+        raise SystemExit("bench: the script counts otherwise")
+    title = f"{FLEET} Nodes, times faster than kubectl and jq"
+    figures = f"ours {seconds:.1f} s; the script {peer:.0f} s"
+    return Ratio(title, peer / seconds, figures, at_least=12)
+
+
+def _time_and_memory(lab: Lab) -> Iterator[Ratio]:
+    peak_file = lab.folder / "peak"
+    command = [sys.executable, "-c", _PEAK, str(peak_file), *_our_command(lab)]
+    seconds = median(lab.seconds(command) for _ in range(3))
+    result = _result(lab)
+    figures = f"{len(result['nodes'])} Nodes; {result['fit'][0]['summary']}"
+    yield Ratio("ten times that, seconds", seconds, figures, at_most=15)
+    megabytes = int(peak_file.read_text()) / 1000
+    yield Ratio("ten times that, peak MB", megabytes, "the largest process", at_most=500)
+
+
+def _our_command(lab: Lab) -> list[str]:
+    task = ["-m", "gpu_capacity_info", "-a", json.dumps(_OPTIONS)]
+    return ["ansible", "localhost", *task, "--tree", str(lab.folder)]
+
+
+def _result(lab: Lab) -> Capacity:
+    result: Capacity = json.loads((lab.folder / "localhost").read_text())
+    return result
+
+
+def _free_by_us(lab: Lab) -> dict[str, int]:
+    free = {}
+    for row in _result(lab)["nodes"]:
+        if row["pool"]:
+            free[row["name"]] = row["free"][_GPU]
+    return free
+
+
+def _free_by_the_script(lab: Lab) -> dict[str, int]:
+    free = {}
+    for line in (lab.folder / "peer").read_text().splitlines():
+        name, number = line.split()
+        free[name] = int(number)
+    return free
 
 
 def _fill(lab: Lab, numbers: range) -> None:
-    """The Nodes have no kubelet, so the controller manager is held, or it would find them dead and evict their pods."""
-    lab(
-        "exec",
-        "--",
-        "sh",
-        "-c",
-        "kill -STOP $(cut -d' ' -f1 /run/lab/servers/kube-controller-manager)",
-    )
-    chance, resources = (
-        random.Random(8),
-        {"nvidia.com/gpu": "8", "cpu": "128", "memory": "1Ti", "pods": "110"},
-    )
-    status = {
-        "capacity": resources,
-        "allocatable": resources,
-        "conditions": [{"type": "Ready", "status": "True"}],
-    }
-    objects: list[dict[str, Any]] = []
-    for name in (f"gpu{number}" for number in numbers):
-        objects.append(
-            {
-                "kind": "Node",
-                "metadata": {"name": name, "labels": {"gpu.pool": "train"}},
-                "status": status,
-            }
-        )
+    # The Nodes have no kubelet. The controller manager would find them dead and evict their pods.
+    hold = "kill -STOP $(cut -d' ' -f1 /run/lab/servers/kube-controller-manager)"
+    lab("exec", "--", "sh", "-c", hold)
+
+    chance = random.Random(8)
+    objects = []
+    for number in numbers:
+        node = f"gpu{number}"
+        objects.append(_node(node))
         for index in range(PODS_EACH):
-            limits = {"nvidia.com/gpu": chance.choice([0, 1, 1]), "cpu": "4", "memory": "16Gi"}
-            spec = {
-                "nodeName": name,
-                "containers": [{"name": "main", "image": "none", "resources": {"limits": limits}}],
-            }
-            spec["tolerations"] = [{"operator": "Exists"}]
-            objects.append({"kind": "Pod", "metadata": {"name": f"{name}-{index}"}, "spec": spec})
+            objects.append(_pod(f"{node}-{index}", node, gpus=chance.choice([0, 1, 1])))
 
-    def create(part: int) -> None:
-        listed = {
-            "apiVersion": "v1",
-            "kind": "List",
-            "items": [{"apiVersion": "v1", **each} for each in objects[part::4]],
-        }
-        lab(
-            "exec",
-            "--",
-            "kubectl",
-            "create",
-            "--validate=false",
-            "-f",
-            "-",
-            stdin=json.dumps(listed),
+    def create(writer: int) -> None:
+        listed = json.dumps(
+            {"apiVersion": "v1", "kind": "List", "items": objects[writer::_WRITERS]}
         )
+        lab("exec", "--", "kubectl", "create", "--validate=false", "-f", "-", stdin=listed)
 
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(create, range(4)))
+    with ThreadPoolExecutor(_WRITERS) as threads:
+        list(threads.map(create, range(_WRITERS)))
+
+
+def _node(name: str) -> KubeObject:
+    resources = {_GPU: "8", "cpu": "128", "memory": "1Ti", "pods": "110"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {"gpu.pool": "train"}},
+        "status": {
+            "capacity": resources,
+            "allocatable": resources,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    }
+
+
+def _pod(name: str, node: str, gpus: int) -> KubeObject:
+    limits = {_GPU: gpus, "cpu": "4", "memory": "16Gi"}
+    spec = {
+        "nodeName": node,
+        "containers": [{"name": "main", "image": "none", "resources": {"limits": limits}}],
+        "tolerations": [{"operator": "Exists"}],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
