@@ -5,27 +5,39 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.cluster i
 
 GPU = "nvidia.com/gpu"
 
+_RESOURCE_NAMES = {"gpus": GPU, "slices": "nvidia.com/mig-1g.10gb"}
+
 
 def node(name, labels=None, taints=(), ready=True, **allocatable):
-    named = {"gpus": GPU, "slices": "nvidia.com/mig-1g.10gb"}
-    resources = {"cpu": 128, "memory": "1Ti", "pods": 110, **(allocatable or {"gpus": 8})}
+    """It has 8 GPUs, unless `allocatable` says what it has."""
+    if not allocatable:
+        allocatable = {"gpus": 8}
+    resources = {"cpu": "128", "memory": "1Ti", "pods": "110"}
+    for key, value in allocatable.items():
+        resources[_RESOURCE_NAMES.get(key, key)] = str(value)
     return {
         "metadata": {"name": name, "labels": labels or {}},
         "spec": {"taints": [{"key": key, "effect": "NoSchedule"} for key in taints]},
         "status": {
-            "allocatable": {named.get(key, key): str(value) for key, value in resources.items()},
+            "allocatable": resources,
             "conditions": [{"type": "Ready", "status": str(ready)}],
         },
     }
 
 
 def pod(name, on=None, gpus=1, cpu=0, labels=None, **spec):
+    """It runs on the node `on`, and is pending without one."""
     containers = [{"name": "it", "resources": {"requests": {GPU: str(gpus), "cpu": str(cpu)}}}]
-    return {
+    made = {
         "metadata": {"name": name, "namespace": "default", "labels": labels or {}},
-        "spec": {"containers": containers, **({"nodeName": on} if on else {}), **spec},
-        "status": {"phase": "Running" if on else "Pending"},
+        "spec": {"containers": containers},
+        "status": {"phase": "Pending"},
     }
+    if on:
+        made["spec"]["nodeName"] = on
+        made["status"]["phase"] = "Running"
+    made["spec"].update(spec)
+    return made
 
 
 def queue(name, state="Open", allocated=None, **spec):
@@ -36,8 +48,8 @@ def queue(name, state="Open", allocated=None, **spec):
     }
 
 
-class Shelf:
-    """Answers reads as an Api does."""
+class FakeApi:
+    """Answers reads as an Api does. Each keyword is a kind, such as pod_group, with its objects."""
 
     def __init__(self, **objects):
         self._objects = {getattr(kinds, name.upper()): items for name, items in objects.items()}
@@ -46,10 +58,16 @@ class Shelf:
         return iter(self._objects.get(kind, []))
 
     def get(self, kind, name, namespace=None):
-        return next((each for each in self.each(kind) if each["metadata"]["name"] == name), None)
+        for each in self.each(kind):
+            if each["metadata"]["name"] == name:
+                return each
+        return None
+
+
+Shelf = FakeApi
 
 
 def cluster(volcano=None, **objects):
-    made = Cluster(Shelf(**objects), {})
+    made = Cluster(FakeApi(**objects), {})
     made.volcano = volcano
     return made

@@ -28,9 +28,8 @@ class Status:
             message = answer["message"]
         except (ValueError, KeyError, TypeError):
             return cls(code, body.strip()[:_MOST_QUOTED])
-        if answer.get("kind") != "Status":
-            return cls(code, message)
-        return cls(code, message, answer.get("details"), is_from_kubernetes=True)
+        is_status = answer.get("kind") == "Status"
+        return cls(code, message, answer.get("details"), is_from_kubernetes=is_status)
 
     @property
     def names_an_object(self) -> bool:

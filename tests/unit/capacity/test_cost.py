@@ -24,22 +24,16 @@ def test_air_to_the_cent():
 
 
 def test_liquid_to_the_cent_with_racks_rounded_up():
-    assert (
-        power_cost({**H100S, "num_gpus": "96", "pue": "1.2", "cooling_type": "Liquid"})[
-            "total_monthly"
-        ]
-        == 26857.48
-    )
+    as_text = {**H100S, "num_gpus": "96", "pue": "1.2", "cooling_type": "Liquid"}
+    assert power_cost(as_text)["total_monthly"] == 26857.48
     assert power_cost({**H100S, "cooling_type": "liquid"})["liquid_maintenance_monthly"] == 13 * 650
 
 
 def test_break_even_counts_the_capital_once():
     assert cooling_comparison(H100S)["break_even_months"] == "never"
     compared = cooling_comparison({**H100S, "liquid_maintenance_per_rack": 0, "pue": 1.7})
-    assert (compared["running_cost_saving_monthly"], compared["break_even_months"]) == (
-        3931.20,
-        round(650000 / 3931.2, 1),
-    )
+    assert compared["running_cost_saving_monthly"] == 3931.20
+    assert compared["break_even_months"] == round(650000 / 3931.2, 1)
 
 
 @pytest.mark.parametrize(
@@ -70,10 +64,8 @@ def test_what_a_run_lost_and_how_often_it_should_save():
         "steps_wrapped": False,
     }
     attempts = [{**attempt, "cause": cause} for cause in ("killed", "stall", "stopped", None)]
-    losses = losses_of(
-        {"attempts": attempts, "gpus": 16, "elapsed": 72000, "goodput": 0.9}, checkpoint_seconds=5
-    )
-    assert losses == {
+    run = {"attempts": attempts, "gpus": 16, "elapsed": 72000, "goodput": 0.9}
+    assert losses_of(run, checkpoint_seconds=5) == {
         "failures": 2,
         "lost_gpu_hours": 32,
         "seconds_between_failures": 36000,

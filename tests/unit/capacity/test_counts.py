@@ -5,8 +5,14 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._capacity.capacity im
     read_snapshot,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.requests import requests_of
-from tests.support.clusters import GPU, Shelf, node, pod
+from tests.support.clusters import GPU, FakeApi, node, pod
 from tests.support.options import options_of
+
+
+def capacity_of(**objects):
+    api = FakeApi(**objects)
+    options = options_of("gpu_capacity_info")
+    return capacity(api, read_snapshot(api, options), options)
 
 
 def container(gpus, **more):
@@ -65,8 +71,7 @@ def test_kinds_of_gpu_and_states_of_node_are_kept_apart():
             "spec": {"minMember": 2, "minResources": {GPU: "16"}},
         }
     ]
-    api, options = Shelf(node=nodes, pod=pods, pod_group=groups), options_of("gpu_capacity_info")
-    found = capacity(api, read_snapshot(api, options), options)
+    found = capacity_of(node=nodes, pod=pods, pod_group=groups)
     assert [tuple(each.values())[1:] for each in found["totals"]] == [
         ("mig", 56, 1, 55, 0),
         ("time_sliced", 4, 0, 4, 0),
@@ -84,8 +89,20 @@ def test_kinds_of_gpu_and_states_of_node_are_kept_apart():
         "stranded_gpus": 6,
         "empty_nodes": 1,
     }
-    assert [each["name"] for each in (*found["pending"], *found["pending_gangs"])] == [
-        "waits",
-        "ml/g",
-    ]
+    assert [each["name"] for each in found["pending"]] == ["waits"]
+    assert [each["name"] for each in found["pending_gangs"]] == ["ml/g"]
     assert [(each["name"], each["nodes"]) for each in found["pools"]] == [("train", 2), (None, 6)]
+
+
+def test_a_gang_without_a_pod_group_is_known_by_its_label():
+    member = {"jobset.sigs.k8s.io/jobset-name": "j"}
+    pods = [pod("first", gpus=8, labels=member), pod("second", gpus=8, labels=member)]
+    assert capacity_of(pod=pods)["pending_gangs"] == [
+        {"name": "default/j", "queue": None, "pods": 2, "gpus": {GPU: 16}, "reason": None}
+    ]
+
+
+def test_a_share_that_its_node_no_longer_offers_is_no_whole_gpu():
+    share = {"resources": {"limits": {f"{GPU}.shared": "1"}}}
+    found = capacity_of(node=[node("a")], pod=[pod("old", "a", containers=[share])])
+    assert found["nodes"][0]["units"] == {GPU: "whole", f"{GPU}.shared": "time_sliced"}

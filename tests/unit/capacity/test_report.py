@@ -3,25 +3,20 @@ from tests.support.reports import invented_report
 
 
 def test_the_cost_comes_from_the_fleets_own_gpus_and_power():
-    at_limit, drawn = (
-        invented_report(4, power=power, cost={"currency": "CHF"})["cost"]
-        for power in ("limit", "draw")
-    )
-    assert (at_limit["num_gpus"], at_limit["total_monthly"], drawn["total_monthly"]) == (
-        32,
-        3522.36,
-        1761.18,
-    )
-    assert (at_limit["currency"], at_limit["stranded_monthly"]) == (
-        "CHF",
-        round(3522.36 * 11 / 32, 2),
-    )
+    at_limit = invented_report(4, power="limit", cost={"currency": "CHF"})["cost"]
+    drawn = invented_report(4, power="draw", cost={"currency": "CHF"})["cost"]
+    assert at_limit["num_gpus"] == 32
+    assert at_limit["total_monthly"] == 3522.36
+    assert drawn["total_monthly"] == 1761.18
+    assert at_limit["currency"] == "CHF"
+    assert at_limit["stranded_monthly"] == round(3522.36 * 11 / 32, 2)
     assert invented_report(4, gpu_hour_price=2)["cost"]["stranded_monthly"] == 11 * 720 * 2
 
 
 def test_the_terminal_stays_short_on_a_large_fleet():
     lines = terminal.lines(invented_report(1000))
-    assert (len(lines) < 30, max(map(len, lines)) < 200) == (True, True)
+    assert len(lines) < 30
+    assert max(map(len, lines)) < 200
     assert lines[0].startswith("error node_not_ready on gpu10")
 
 
@@ -34,11 +29,9 @@ def test_a_timeline_accounts_for_all_of_a_runs_time():
 
 def test_a_large_matrix_keeps_the_worst_pair():
     grid = page.matrix(invented_report(1000)["nccl"])
-    assert (len(grid["names"]), grid["cells"][0, 0]["passed"], grid["names"][0]) == (
-        24,
-        False,
-        "gpu01 to gpu42",
-    )
+    assert len(grid["names"]) == 24
+    assert grid["names"][0] == "gpu01 to gpu42"
+    assert grid["cells"][0, 0]["passed"] is False
 
 
 def test_the_headline_is_the_column_of_the_sites_cooling():

@@ -1,59 +1,72 @@
-"""Answers that the lab's API server does not give on demand, from a server on loopback."""
-
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube import api as api_module
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.kinds import NODE
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import all_if_installed
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.kinds import NODE, QUEUE
 from tests.support.options import refusal
 
-
-@pytest.fixture
-def serving(tmp_path, monkeypatch):
-    answers, requests = [], []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            status, body = answers.pop(0)
-            requests.append((self.path, self.headers["Authorization"]))
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        config = {
-            "clusters": [
-                {"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}
-            ],
-            "users": [{"name": "u", "user": {"token": "t"}}],
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-            "current-context": "c",
-        }
-        (tmp_path / "config").write_text(json.dumps(config))
-        monkeypatch.setattr(api_module, "_RETRY_PAUSES", (0, 0, 0))
-        yield api_module.Api(str(tmp_path / "config")), answers, requests
-        server.shutdown()
+A_QUEUE = QUEUE.manifest({"name": "a"})
+ABOUT_A_QUEUE = {"name": "a", "group": "scheduling.volcano.sh", "kind": "queues"}
 
 
-def test_429_and_5xx_are_retried_and_pages_are_followed(serving):
-    api, answers, requests = serving
+def status(**fields):
+    return {"kind": "Status", "status": "Failure", "message": "no", **fields}
+
+
+def test_429_and_5xx_are_retried_and_pages_are_followed(api, server):
     pages = [{"items": [1], "metadata": {"continue": "next"}}, {"items": [2], "metadata": {}}]
-    answers += [(429, {}), (503, {}), (200, pages[0]), (500, {}), (200, pages[1])]
+    server.answers += [(429, {}), (503, {}), (200, pages[0]), (500, {}), (200, pages[1])]
     assert list(api.each(NODE)) == [1, 2]
-    assert requests[-1] == ("/api/v1/nodes?limit=500&continue=next", "Bearer t")
+    assert server.requests[-1] == ("/api/v1/nodes?limit=500&continue=next", "Bearer t")
 
 
-def test_retries_end(serving):
-    api, answers, _ = serving
-    answers += [(503, {"message": "etcd is down"})] * 4
+def test_retries_end(api, server):
+    server.answers += [(503, {"message": "etcd is down"})] * 4
     assert "etcd is down" in refusal(api.get, NODE, "a").message
 
 
-def test_other_refusals_are_not_retried(serving):
-    api, answers, requests = serving
-    answers += [(403, {"message": "no"})]
-    assert (refusal(api.get, NODE, "a").code, len(requests)) == ("api_forbidden", 1)
+def test_other_refusals_are_not_retried(api, server):
+    server.answers += [(403, {"message": "no"})]
+    assert refusal(api.get, NODE, "a").code == "api_forbidden"
+    assert len(server.requests) == 1
+
+
+WRITES_REFUSED = {
+    "credentials": (401, status(reason="Unauthorized"), "api_unauthorized"),
+    "RBAC": (403, status(reason="Forbidden", details=ABOUT_A_QUEUE), "api_forbidden"),
+    "a proxy": (403, "Forbidden", "api_forbidden"),
+    "a webhook's denial": (403, status(reason="Forbidden"), "api_refused"),
+    "a webhook's denial without a code": (400, status(), "api_refused"),
+    "validation": (422, status(reason="Invalid", details=ABOUT_A_QUEUE), "api_refused"),
+    "a field that the schema lacks": (500, status(), "api_refused"),
+    "a webhook that is down": (
+        500,
+        status(reason="InternalError", details={"causes": [{"message": "no"}]}),
+        "api_failing",
+    ),
+    "a server that is starting": (503, status(reason="ServiceUnavailable"), "api_failing"),
+    "no namespace": (404, status(reason="NotFound", details={"name": "ml"}), "api_not_found"),
+    "no CRD": (404, "404 page not found", "crd_missing"),
+    "another version of it": (404, status(reason="NotFound", details={}), "crd_missing"),
+    "a newer object": (409, status(reason="Conflict", details=ABOUT_A_QUEUE), "api_conflict"),
+}
+
+
+@pytest.mark.parametrize("case", WRITES_REFUSED)
+def test_the_status_tells_why_a_write_was_refused(api, server, case):
+    http_status, body, code = WRITES_REFUSED[case]
+    server.answers += [(http_status, body)] * 4
+    assert refusal(api.apply, QUEUE, A_QUEUE).code == code
+
+
+def test_a_read_has_no_object_to_be_at_fault(api, server):
+    server.answers += [(500, status())] * 4
+    assert refusal(api.get, QUEUE, "a").code == "api_failing"
+
+
+def test_a_missing_object_is_not_a_missing_crd(api, server):
+    server.answers += [(404, status(reason="NotFound", details=ABOUT_A_QUEUE))]
+    assert api.get(QUEUE, "a") is None
+
+    server.answers += [(404, "404 page not found")] * 2
+    assert refusal(api.get, QUEUE, "a").code == "crd_missing"
+    assert all_if_installed(api, QUEUE) == []

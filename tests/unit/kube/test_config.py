@@ -3,9 +3,8 @@ from tests.support.options import refusal
 
 
 def test_a_missing_file_is_named(tmp_path):
-    assert (
-        str(tmp_path / "none") in refusal(load_configuration, str(tmp_path / "none"), None).message
-    )
+    path = str(tmp_path / "none")
+    assert path in refusal(load_configuration, path, None).message
 
 
 def test_a_malformed_file_is_not_quoted(tmp_path):

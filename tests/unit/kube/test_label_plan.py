@@ -25,9 +25,8 @@ def test_others_labels_survive_and_the_plan_converges(ours, theirs, wanted):
     plan = plan_labels(node(ours, theirs), wanted, "test", adopt=False)
     assert all(theirs[key] == value for key, value in plan.claimed.items() if key in theirs)
     assert plan.claimed | theirs == wanted | theirs
-    assert len(plan.findings) == sum(
-        theirs.get(key, value) != value for key, value in wanted.items()
-    )
+    contested = [key for key in wanted.keys() & theirs.keys() if wanted[key] != theirs[key]]
+    assert len(plan.findings) == len(contested)
     assert plan.changes == (ours | theirs != wanted | theirs)
     assert not plan_labels(node(plan.claimed, theirs), wanted, "test", adopt=False).changes
 
