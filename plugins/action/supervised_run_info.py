@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.options import (
+    SupervisedRunInfoOptions,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.overview import run_info
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.results import TaskResult
 
 
-class ActionModule(FleetAction[Json]):
+class ActionModule(FleetAction[SupervisedRunInfoOptions]):
     MODULE = "supervised_run_info"
 
-    def run_once(self, options: Json, fleet: PlayFleet) -> dict[str, Json]:
+    def run_once(
+        self, options: SupervisedRunInfoOptions, fleet: PlayFleet
+    ) -> dict[str, TaskResult]:
         return dict.fromkeys(fleet.batch, run_info(options, fleet))

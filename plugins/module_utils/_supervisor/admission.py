@@ -7,74 +7,82 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._common.findings import Finding, Json
+from .._common.findings import Finding
 from . import preflight
-from .assembly import needs_cuda
 from .journal import Journal
 from .nodes import Nodes
+from .protocol import AgentCalls, Survey, call_to
 from .request import StartRequest
+from .settings import Settings, needs_cuda
 from .shipping import Shipper
 
 
 class Examination(NamedTuple):
-    surveys: dict[str, Json]  # empty if a host gave none
+    surveys: dict[str, Survey]  # of the run's hosts; empty if one of them gave none
     findings: list[Finding]
     is_there_already: bool  # a run of this name is on a host or a spare, and is not this journal's
 
 
-async def examine(settings: Json, journal: Journal, request: StartRequest) -> Examination:
-    """The hosts' surveys and the preflight's findings. Puts what a stand-in must have into the journal."""
-    inputs, pods = preflight.possible_inputs(settings), request["pods"]
-    probe_cuda = needs_cuda(settings) or settings["require_cuda"] is None
+async def examine(settings: Settings, journal: Journal, request: StartRequest) -> Examination:
+    """Surveys the hosts and spares, and judges them. Notes in the journal what a spare needs."""
+    inputs = preflight.possible_inputs(settings)
+    spares_need_cuda = needs_cuda(settings)
+    probe_hosts = spares_need_cuda or settings["require_cuda"] is None
     async with Nodes(settings, journal) as nodes:
-        (surveys, problems), (spares, absent) = await asyncio.gather(
-            nodes.each(
-                settings["hosts"], lambda host: nodes.survey(host, inputs, probe_cuda=probe_cuda)
-            ),
-            nodes.each(
-                settings["spares"],
-                lambda host: nodes.survey(host, inputs, probe_cuda=needs_cuda(settings)),
-            ),
+        of_hosts, of_spares = await asyncio.gather(
+            survey_each(nodes, settings["hosts"], inputs, probe_cuda=probe_hosts),
+            survey_each(nodes, settings["spares"], inputs, probe_cuda=spares_need_cuda),
         )
-    is_there_already = any(problem.code == "run_doubled" for problem in (*problems, *absent))
-    if problems:
-        return Examination({}, list(map(preflight.explained, problems)), is_there_already)
+    surveys, host_problems = of_hosts
+    spare_surveys, spare_problems = of_spares
+    problems = [*host_problems, *spare_problems]
+    is_there_already = any(problem.code == "run_doubled" for problem in problems)
+    if host_problems:
+        return Examination({}, list(map(preflight.explained, host_problems)), is_there_already)
+
     preflight.record_baseline(journal, settings, list(surveys.values()))
+    pods = request["pods"]
     findings = list(preflight.on_orchestrator(waits=request["waits"], environment=os.environ))
     for host, survey in surveys.items():
         findings += preflight.on_host(host, survey, pods.get(host, []), settings, journal)
-    for host, survey in spares.items():
+    for host, survey in spare_surveys.items():
         findings += preflight.on_spare(host, survey, pods.get(host, []), journal)
-    findings += [
-        preflight.spare_unfit(str(each.host), preflight.explained(each).message) for each in absent
-    ]
-    findings = [finding for finding in findings if finding.code not in settings["ignore_preflight"]]
-    return Examination(surveys, findings, is_there_already)
+    for problem in spare_problems:
+        reason = preflight.explained(problem).message
+        findings.append(preflight.spare_unfit(str(problem.host), reason))
+    heeded = [finding for finding in findings if finding.code not in settings["ignore_preflight"]]
+    return Examination(surveys, heeded, is_there_already)
 
 
-async def hold_across_restart(settings: Json, journal: Journal, hosts: Iterable[str]) -> None:
+async def survey_each(
+    nodes: Nodes, hosts: list[str], inputs: list[str], *, probe_cuda: bool
+) -> tuple[dict[str, Survey], list[Finding]]:
+    return await nodes.each(hosts, lambda host: nodes.survey(host, inputs, probe_cuda=probe_cuda))
+
+
+async def hold_across_restart(settings: Settings, journal: Journal, hosts: Iterable[str]) -> None:
     """The stop lets go of the hosts, and their placeholder pods would end before the new launch."""
     async with Nodes(settings, journal) as nodes:
-        await nodes.each_if_there(hosts, "hold", {"across_restart": True})
+        await nodes.ask_each_if_there(hosts, call_to(AgentCalls.hold, across_restart=True))
 
 
-async def settle_in(
-    settings: Json, journal: Journal, pods: dict[str, list[str]], held: dict[str, str]
-) -> Json:
-    """Holds the hosts and spares, and gives the spares the code. Pods rule out a spare.
+async def hold_hosts(
+    settings: Settings, journal: Journal, pods: dict[str, list[str]], held: dict[str, str]
+) -> Settings:
+    """Holds the hosts and spares that are not `held` yet, and gives those spares the code.
 
-    Returns the settings, with the folder on each host that keeps its placeholder pod alive.
+    Returns the settings with their `holds`, and without the spares that have `pods`.
     """
     spares = usable_spares(settings, pods)
     newcomers = [host for host in (*settings["hosts"], *spares) if host not in held]
     async with Nodes(settings, journal) as nodes:
-        holds, _problems = await nodes.each_if_there(newcomers, "hold", {"across_restart": False})
+        call = call_to(AgentCalls.hold, across_restart=False)
+        holds, _problems = await nodes.ask_each_if_there(newcomers, call)
         if settings["code"]:  # the hosts get it from the supervisor, which also retries a spare
-            await nodes.each(
-                [host for host in spares if host in holds], Shipper(nodes, journal).ship_if_lacking
-            )
+            new_spares = [host for host in spares if host in holds]
+            await nodes.each(new_spares, Shipper(nodes, journal).ship_if_lacking)
     return {**settings, "usable_spares": spares, "holds": {**held, **holds}}
 
 
-def usable_spares(settings: Json, pods: dict[str, list[str]]) -> list[str]:
+def usable_spares(settings: Settings, pods: dict[str, list[str]]) -> list[str]:
     return [host for host in settings["usable_spares"] if host not in pods]

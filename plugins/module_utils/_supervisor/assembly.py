@@ -4,42 +4,47 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._common.findings import Finding, FleetError, Json
+from .._common.findings import Finding, FleetError
 from .._common.processes import GRACE
 from . import placement
 from .journal import Journal
 from .nodes import Nodes
-from .protocol import Ready
+from .protocol import AgentCalls, Ready, call_to
+from .settings import Settings, needs_cuda
 from .shipping import Shipper
 
-_KILL_PATIENCE = 10  # the next round tries again
+_KILL_PATIENCE = 10  # seconds; the next round tries again
 
 
 class Assembly(NamedTuple):
-    hosts: dict[str, Ready]  # in the order of their ranks; empty if one lacks
-    problems: list[Finding]
+    hosts: dict[str, Ready]  # in the order of their node ranks; empty unless each rank has one
+    problems: list[Finding]  # of the hosts and spares that are not ready
     has_finished: bool = False  # the last attempt came to its end while its hosts were out of reach
 
 
 async def assemble(nodes: Nodes, journal: Journal) -> Assembly:
-    settings, shipper = nodes.settings, Shipper(nodes, journal)
-    hosts = journal.counted[-1].hosts if journal.counted else settings["hosts"]
-    ready, problems = await nodes.each(
-        hosts, lambda host: _make_ready(nodes, journal, shipper, host, is_spare=False)
-    )
+    """Tries once. The last attempt's hosts keep their ranks, unless a spare is better.
+
+    A host that is not ready becomes a suspect, and one that is chosen no longer is.
+    """
+    settings = nodes.settings
+    preparer = _Preparer(nodes, journal)
+    hosts = journal.last_hosts if journal.counted else settings["hosts"]
+    ready, problems = await nodes.each(hosts, preparer.prepare_host)
     if not problems and _has_finished(journal, settings, ready):
         return Assembly({}, [], has_finished=True)
+
     unusable = [host for host in hosts if host not in ready]
     for host in unusable:
         journal.suspects.setdefault(host, "node_lost")
     if placement.wanting_a_spare(hosts, unusable, journal.suspects):
         pool = [*settings["usable_spares"], *settings["hosts"]]
-        candidates = [host for host in dict.fromkeys(pool) if host not in hosts]
-        spares, unfit = await nodes.each(
-            candidates, lambda host: _make_ready(nodes, journal, shipper, host, is_spare=True)
-        )
+        candidates = [host for host in pool if host not in hosts]
+        spares, unfit = await nodes.each(candidates, preparer.prepare_spare)
         hosts = placement.with_spares(hosts, unusable, list(spares), journal.suspects)
-        ready, problems = {**ready, **spares}, [*problems, *unfit]
+        ready.update(spares)
+        problems += unfit
+
     if any(host not in ready for host in hosts):
         return Assembly({}, problems)
     for host in hosts:
@@ -47,11 +52,7 @@ async def assemble(nodes: Nodes, journal: Journal) -> Assembly:
     return Assembly({host: ready[host] for host in hosts}, problems)
 
 
-def needs_cuda(settings: Json) -> bool:
-    return bool(settings["nproc_per_node"] == "gpu" or settings["require_cuda"])
-
-
-def _has_finished(journal: Journal, settings: Json, ready: dict[str, Ready]) -> bool:
+def _has_finished(journal: Journal, settings: Settings, ready: dict[str, Ready]) -> bool:
     if not journal.counted or journal.counted[-1].cause != "node_lost":
         return False
     if settings["done_file"]:
@@ -60,21 +61,43 @@ def _has_finished(journal: Journal, settings: Json, ready: dict[str, Ready]) -> 
     return all(each["succeeded"] == last for each in ready.values())
 
 
-async def _make_ready(
-    nodes: Nodes, journal: Journal, shipper: Shipper, host: str, *, is_spare: bool
-) -> Ready:
-    patience = min(nodes.settings["node_timeout"], _KILL_PATIENCE)
-    is_doubtful = is_spare or host in journal.suspects
-    call = nodes.call_if_there if is_doubtful else nodes.call
-    arguments = {"job": nodes.job, "datasets": journal.datasets, "patience": patience}
-    ready: Ready = await call(host, "prepare", arguments, extra_time=patience + GRACE)
-    if not ready["has_code"]:
-        await shipper.ship(host)
-        ready = await call(host, "prepare", arguments, extra_time=patience)
-    if is_doubtful:
-        survey = await nodes.survey(host, journal.inputs, probe_cuda=needs_cuda(nodes.settings))
-        if reason := placement.unfitness(survey, journal, is_spare=is_spare):
-            raise FleetError(
-                "host_unfit", f"{host} cannot train. {reason}", "Mend it, or add a spare."
-            )
-    return ready
+class _Preparer:
+    """Clears a host and gives it the code. Raises FleetError if the host cannot train."""
+
+    def __init__(self, nodes: Nodes, journal: Journal) -> None:
+        self._nodes = nodes
+        self._journal = journal
+        self._shipper = Shipper(nodes, journal)
+
+    async def prepare_host(self, host: str) -> Ready:
+        is_suspect = host in self._journal.suspects
+        ready = await self._prepare(host, may_be_down=is_suspect)
+        if is_suspect:
+            await self._require_fit(host, is_spare=False)
+        return ready
+
+    async def prepare_spare(self, host: str) -> Ready:
+        ready = await self._prepare(host, may_be_down=True)
+        await self._require_fit(host, is_spare=True)
+        return ready
+
+    async def _prepare(self, host: str, *, may_be_down: bool) -> Ready:
+        nodes = self._nodes
+        patience = min(nodes.settings["node_timeout"], _KILL_PATIENCE)
+        call = call_to(
+            AgentCalls.prepare, job=nodes.job, datasets=self._journal.datasets, patience=patience
+        )
+        ask = nodes.ask_if_there if may_be_down else nodes.ask
+        ready = await ask(host, call, extra_time=patience + GRACE)
+        if ready["has_code"]:
+            return ready
+        await self._shipper.ship(host)
+        return await ask(host, call, extra_time=patience)
+
+    async def _require_fit(self, host: str, *, is_spare: bool) -> None:
+        probe_cuda = needs_cuda(self._nodes.settings)
+        survey = await self._nodes.survey(host, self._journal.inputs, probe_cuda=probe_cuda)
+        reason = placement.unfitness(survey, self._journal, is_spare=is_spare)
+        if reason:
+            message = f"{host} cannot train. {reason}"
+            raise FleetError("host_unfit", message, "Mend it, or add a spare.")

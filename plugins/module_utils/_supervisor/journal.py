@@ -1,4 +1,7 @@
-"""A run's folder on the orchestrator. The journal is its whole history; a new supervisor carries on from it."""
+"""A run's journal, and the folder on the orchestrator in which it lies.
+
+The journal is the run's whole history. A new supervisor carries on from it.
+"""
 
 from __future__ import annotations
 
@@ -6,22 +9,34 @@ import hashlib
 import json
 import re
 import sys
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 from .._common import state
-from .._common.findings import Finding, FleetError, Json
+from .._common.findings import Finding, FindingDict, FleetError, from_dicts
+from .._common.shapes import ShapeError, checked_dataclass
 from .checkpoints.catalog import Catalog, holders_of
+from .settings import Settings, StoredSettings, with_defaults
 
 FORMAT = 2  # adds to 1, whose journals open with the defaults below
 _SETTINGS_FORMAT = 1
-EXIT_CODES = {"done": 0, "stopped": 0, "nan": 2, "gave_up": 3}
 _WARNINGS_KEPT = 5
 _FINDINGS_KEPT = 20
 RANKS_LEFT = "Ranks may be left on "  # how format 1 told of a host in `unreleased`
 
-# What makes a run this run. The other settings may change while it trains.
+Status = Literal[
+    "running",  # it trains, or is between two attempts; every other status is an end
+    "done",  # the script came to its end
+    "stopped",  # on request
+    "nan",  # the loss is no longer a number, which no restart would mend
+    "gave_up",  # it crashed too often, or waited too long for a host
+]
+# The supervisor's own, for each end.
+EXIT_CODES: dict[Status, int] = {"done": 0, "stopped": 0, "nan": 2, "gave_up": 3}
+
+# The settings that make a run this run. The others may change while it trains.
 IDENTITY = (
     "hosts",
     "command",
@@ -37,61 +52,72 @@ IDENTITY = (
 
 
 class Rank(TypedDict):
+    """One training process."""
+
     rank: int
     host: str
-    step: int | None
-    collectives: int
+    step: int | None  # None before its first
+    collectives: int  # how many it has begun
 
 
 @dataclass
 class Attempt:
-    number: int
-    hosts: list[str]
+    """One launch of torchrun on all hosts. Moments are seconds since 1970, on the orchestrator."""
+
+    number: int  # from 1, and never used twice in a run
+    hosts: list[str]  # in the order of their node ranks
     started: float
-    ended: float | None = None
-    cause: str | None = None
-    host: str | None = None  # where the cause was seen
-    evidence: str | None = None
-    logs: dict[str, str] = field(default_factory=dict)
+    ended: float | None = None  # None while it runs
+    cause: str | None = None  # of its end; "none" for a success, and None while it runs
+    host: str | None = None  # where the cause was seen; None if no host stands out
+    evidence: str | None = None  # of the cause, with secrets masked
+    logs: dict[str, str] = field(default_factory=dict)  # by host, the path there
     launch: int = 1  # the number of the first attempt since the run was last started by request
-    first_step: int | None = None
+    first_step: int | None = None  # None, as is last_step, until a step is seen
     last_step: int | None = None
     steps_wrapped: bool = False  # the counter fell, so it says nothing of how far the run has come
-    first_progress: float | None = None
+    first_progress: float | None = None  # the moment of its first step or heartbeat, if it had one
     last_progress: float | None = None
-    code_digest: str | None = None
+    code_digest: str | None = None  # None if no code was shipped
     observed: bool = False  # its steps were counted in the ranks, and not read from the log
-    resumed_from: int | None = None  # the step at which it was seen to begin
-    log_shows_steps: bool | None = None  # whether the log's steps agree with those counted
-    loss: float | None = None
-    steps_per_second: float | None = None
+    resumed_from: int | None = None  # the step at which it was seen to begin; None if in doubt
+    log_shows_steps: bool | None = None  # the log's steps agree with those counted; None: unknown
+    loss: float | None = None  # the last one that was logged
+    steps_per_second: float | None = None  # over its last minute
     snapshot: int | None = None  # the number of the save that its hosts were given
-    saved_step: int | None = None  # and that save's step
+    saved_step: int | None = None  # and that save's step, if it is known
     uses_trainkit: bool = False
-    lost_progress: bool = False
+    lost_progress: bool = False  # it began far behind what was saved, and that has been reported
+
+    @property
+    def seconds(self) -> float:
+        """How long it lasted; 0 while it runs."""
+        if not self.ended:
+            return 0
+        return self.ended - self.started
 
 
 @dataclass
 class Journal:
     name: str
-    id: str
-    identity: dict[str, str]  # hashes, as the environment may hold secrets
-    status: str = "running"
-    reason: str | None = None  # why it has this status
+    id: str  # random, and tells this run from an earlier one of its name
+    identity: dict[str, str]  # a hash for each of IDENTITY, as the environment may hold secrets
+    status: Status = "running"
+    reason: str | None = None  # why it has this status; None if that is running or done
     first_attempt: int = 1  # of those that count against max_restarts
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)  # the oldest first
     gpus: int = 0  # that the run uses
-    addresses: dict[str, str] = field(
-        default_factory=dict
-    )  # of its declared hosts, as two inventories may share names
-    # What the hosts had at the start, and a stand-in must have too.
+    # Of its declared hosts, as two inventories may share names.
+    addresses: dict[str, str] = field(default_factory=dict)
+
+    # What the hosts had at the start, and a spare must have too.
     gpus_per_node: int = 0
-    inputs: list[str] = field(default_factory=list)
-    datasets: dict[str, str] = field(default_factory=dict)
-    tolerated_faults: list[str] = field(default_factory=list)
-    suspects: dict[str, str] = field(
-        default_factory=dict
-    )  # hosts to be examined before they train again, and why
+    inputs: list[str] = field(default_factory=list)  # paths
+    datasets: dict[str, str] = field(default_factory=dict)  # by folder, the digest
+    tolerated_faults: list[str] = field(default_factory=list)  # codes of health findings
+
+    # The hosts to be examined before they train again, each with the cause.
+    suspects: dict[str, str] = field(default_factory=dict)
     waiting: str | None = None  # what keeps the next attempt from starting
     warnings: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -99,7 +125,7 @@ class Journal:
     comparable_from: int = 1  # the first attempt whose steps are those of the same training
     ranks: list[Rank] = field(default_factory=list)  # of the last attempt
     unreleased: list[str] = field(default_factory=list)  # hosts that were out of reach at the end
-    checkpoints: Catalog | None = None
+    checkpoints: Catalog | None = None  # None without checkpoint_dir
 
     @property
     def counted(self) -> list[Attempt]:
@@ -107,25 +133,40 @@ class Journal:
         return [each for each in self.attempts if each.number >= self.first_attempt]
 
     @property
-    def next_number(self) -> int:
-        """A journal that was made anew lacks the attempts before the one that it adopted."""
-        return self.attempts[-1].number + 1 if self.attempts else 1
+    def comparable(self) -> list[Attempt]:
+        """The attempts whose steps can be compared with each other's."""
+        return [each for each in self.attempts if each.number >= self.comparable_from]
 
     def before(self, attempt: Attempt) -> list[Attempt]:
         """The earlier attempts whose steps can be compared with its own."""
-        return [
-            each for each in self.attempts if self.comparable_from <= each.number < attempt.number
-        ]
+        return [each for each in self.comparable if each.number < attempt.number]
+
+    @property
+    def next_number(self) -> int:
+        """A journal that was made anew lacks the attempts before the one that it adopted."""
+        if not self.attempts:
+            return 1
+        return self.attempts[-1].number + 1
 
     @property
     def open_attempt(self) -> Attempt | None:
-        return self.attempts[-1] if self.attempts and self.attempts[-1].ended is None else None
+        if self.attempts and self.attempts[-1].ended is None:
+            return self.attempts[-1]
+        return None
+
+    @property
+    def last_hosts(self) -> list[str]:
+        """Those of the last attempt; none before the first."""
+        if not self.attempts:
+            return []
+        return self.attempts[-1].hosts
 
     def hosts_used(self) -> list[str]:
         """Those that may have ranks or saves of the run."""
-        hosts = [host for attempt in self.counted for host in attempt.hosts]
-        for save in self.checkpoints.saves if self.checkpoints else []:
-            hosts += holders_of(save)
+        hosts = hosts_of(self.counted)
+        if self.checkpoints:
+            for save in self.checkpoints.saves:
+                hosts += holders_of(save)
         return list(dict.fromkeys(hosts))
 
     def hosts_with_ranks_left(self) -> list[str]:
@@ -135,7 +176,13 @@ class Journal:
         return self.unreleased
 
     def attempt_id(self, attempt: Attempt) -> str:
+        """What the hosts call the attempt."""
         return f"{self.id}-{attempt.number}"
+
+    def end(self, status: Status, reason: str | None) -> None:
+        self.status = status
+        self.reason = reason
+        self.waiting = None
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:
@@ -143,24 +190,52 @@ class Journal:
 
     def note(self, finding: Finding) -> None:
         """Replaces the last finding of its code and host."""
-        others = [
-            each for each in self.findings if (each.code, each.host) != (finding.code, finding.host)
-        ]
+        others = []
+        for earlier in self.findings:
+            if earlier.code != finding.code or earlier.host != finding.host:
+                others.append(earlier)
         self.findings = [*others, finding][-_FINDINGS_KEPT:]
 
     def clear(self, code: str) -> None:
         self.findings = [each for each in self.findings if each.code != code]
 
-    def differences_from(self, settings: Json) -> list[str]:
+    def differences_from(self, settings: Settings) -> list[str]:
         """The parts of its identity that these settings would change."""
         unset = identity_of(self.id, {})  # for what an earlier release did not have
+        current = {**unset, **self.identity}
         wanted = identity_of(self.id, settings)
-        return [key for key in IDENTITY if self.identity.get(key, unset[key]) != wanted[key]]
+        return [name for name in IDENTITY if current[name] != wanted[name]]
 
 
-def identity_of(run_id: str, settings: Json) -> dict[str, str]:
-    texts = {key: run_id + json.dumps(settings.get(key), sort_keys=True) for key in IDENTITY}
-    return {key: hashlib.sha256(text.encode()).hexdigest()[:16] for key, text in texts.items()}
+def hosts_of(attempts: list[Attempt]) -> list[str]:
+    """Each once, in the order in which they first took part."""
+    hosts = []
+    for attempt in attempts:
+        hosts += attempt.hosts
+    return list(dict.fromkeys(hosts))
+
+
+def identity_of(run_id: str, settings: Mapping[str, object]) -> dict[str, str]:
+    """A setting that is missing counts as None."""
+    identity = {}
+    for name in IDENTITY:
+        salted = run_id + json.dumps(settings.get(name), sort_keys=True)
+        identity[name] = _digest(salted.encode())
+    return identity
+
+
+class _JournalCore(TypedDict):
+    attempts: list[object]  # without these, a supervisor would launch the run a second time
+
+
+class _StoredJournal(_JournalCore, total=False):
+    """What is asked of journal.json beyond the fields of Journal."""
+
+    findings: list[FindingDict]  # may have a code that this release does not know
+
+
+class _StoredCommand(TypedDict):
+    command: list[str]
 
 
 class RunFolder:
@@ -171,47 +246,60 @@ class RunFolder:
         self.name = name
         self.path = state.state_home() / "runs" / name
         self.log = self.path / "supervisor.log"
-        self.supervisor_lock = self.path / "supervisor.lock"
-        self.control_lock = self.path / "control.lock"
+        self.supervisor_lock = self.path / "supervisor.lock"  # held while a supervisor lives
+        self.control_lock = self.path / "control.lock"  # held during a start or a stop
         self.stop_request = self.path / "stop"
         self.journal_file = self.path / "journal.json"
-        # The one file that holds the run's environment. It is private, and is removed when the run ends.
-        self._settings = self.path / "settings.json"
+        self._command_file = self.path / "command.json"
+        # The one file that holds the run's environment. It is private, and goes when the run ends.
+        self._settings_file = self.path / "settings.json"
+
+    def create(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True, mode=0o700)
 
     def journal(self) -> Journal | None:
+        """None if there is none. Raises FleetError, with state_unreadable if it is damaged."""
         try:
-            stored = state.load(self.journal_file, FORMAT, dict)
-            return None if stored is None else _journal_of(stored)
+            stored = state.load(self.journal_file, FORMAT, _StoredJournal)
+            if stored is None:
+                return None
+            findings = stored.pop("findings", [])
+            journal = checked_dataclass(stored, Journal)
+        except ShapeError as error:
+            raise _journal_lost(f"{self.journal_file} is damaged ({error}).") from error
         except FleetError as error:
             if error.finding.code != "state_unreadable":
                 raise
-            message = error.finding.message
-        except (KeyError, TypeError) as error:
-            message = f"{self.journal_file} is damaged ({error})."
-        fix = "Start the run as it was declared, or stop it: the hosts know enough for both."
-        raise FleetError("state_unreadable", message, fix)
+            raise _journal_lost(error.finding.message) from error
+        journal.findings = from_dicts(findings)
+        return journal
 
     def existing_journal(self) -> Journal:
         journal = self.journal()
         if journal is None:
-            fix = "Start the run as it was declared, or stop it: the hosts know enough for both."
-            raise FleetError("state_unreadable", f"{self.journal_file} is gone.", fix)
+            raise _journal_lost(f"{self.journal_file} is gone.")
         return journal
 
     def write(self, journal: Journal) -> None:
+        """With the journal of a run that has ended, the run's settings are forgotten."""
         state.save(self.journal_file, FORMAT, asdict(journal))
         if journal.status != "running":
-            self._settings.unlink(missing_ok=True)
+            self._settings_file.unlink(missing_ok=True)
             self.stop_request.unlink(missing_ok=True)
 
-    def settings(self) -> Json:
-        return state.load(self._settings, _SETTINGS_FORMAT, dict) or {}
+    def settings(self) -> Settings:
+        """Raises FleetError if they are gone or damaged."""
+        stored = state.load(self._settings_file, _SETTINGS_FORMAT, StoredSettings)
+        if stored is None:
+            fix = "Start the run as it was declared, which writes them again."
+            raise FleetError("state_unreadable", f"{self._settings_file} is gone.", fix)
+        return with_defaults(stored)
 
-    def write_settings(self, settings: Json) -> None:
-        state.save(self._settings, _SETTINGS_FORMAT, settings)
+    def write_settings(self, settings: Settings) -> None:
+        state.save(self._settings_file, _SETTINGS_FORMAT, settings)
 
-    def settings_version(self) -> tuple[int, int, int] | None:
-        return version_of(self._settings)
+    def settings_version(self) -> FileVersion | None:
+        return version_of(self._settings_file)
 
     def code_archive(self, digest: str) -> Path:
         return self.path / f"code-{digest}.tar.gz"
@@ -222,39 +310,52 @@ class RunFolder:
                 archive.unlink()
 
     def command(self) -> list[str]:
-        """What runs the supervisor."""
-        return list(
-            (state.load(self.path / "command.json", _SETTINGS_FORMAT, dict) or {}).get(
-                "command", []
-            )
-        )
+        """What runs the supervisor; empty if none is installed, or the record of it is damaged."""
+        try:
+            stored = state.load(self._command_file, _SETTINGS_FORMAT, _StoredCommand)
+        except FleetError as error:
+            if error.finding.code != "state_unreadable":
+                raise
+            return []  # the next start installs it again
+        if stored is None:
+            return []
+        return stored["command"]
 
     def program_of(self, bundle: bytes) -> Path:
-        return self.path / f"supervisor-{hashlib.sha256(bundle).hexdigest()[:16]}.pyz"
+        return self.path / f"supervisor-{_digest(bundle)}.pyz"
 
     def install(self, bundle: bytes) -> None:
+        """Makes this bundle the one that `command` runs."""
         program = self.program_of(bundle)
         state.write_atomically(program, bundle)
         command = [sys.executable, "-I", str(program), "supervise", self.name]
-        state.save(self.path / "command.json", _SETTINGS_FORMAT, {"command": command})
+        state.save(self._command_file, _SETTINGS_FORMAT, _StoredCommand(command=command))
 
     def is_supervised(self) -> bool:
         return state.is_locked(self.supervisor_lock)
 
 
-def version_of(path: Path) -> tuple[int, int, int] | None:
+class FileVersion(NamedTuple):
     """Changes whenever the file does."""
+
+    inode: int
+    modified_ns: int
+    size: int
+
+
+def version_of(path: Path) -> FileVersion | None:
+    """None if there is no such file."""
     try:
         stat = path.stat()
     except FileNotFoundError:
         return None
-    return stat.st_ino, stat.st_mtime_ns, stat.st_size
+    return FileVersion(stat.st_ino, stat.st_mtime_ns, stat.st_size)
 
 
-def _journal_of(stored: Json) -> Journal:
-    journal = Journal(**stored)
-    journal.attempts = [Attempt(**each) for each in stored["attempts"]]
-    journal.findings = [Finding(**each) for each in stored.get("findings", [])]
-    if stored.get("checkpoints"):
-        journal.checkpoints = Catalog(**stored["checkpoints"])
-    return journal
+def _journal_lost(message: str) -> FleetError:
+    fix = "Start the run as it was declared, or stop it: the hosts know enough for both."
+    return FleetError("state_unreadable", message, fix)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

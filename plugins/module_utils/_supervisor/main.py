@@ -1,4 +1,4 @@
-"""The entry point of the supervisor's bundle: `supervise NAME` on the orchestrator, `keep` on a node."""
+"""The entry point of the bundle: `supervise NAME` on the orchestrator, and `keep` on a node."""
 
 from __future__ import annotations
 

@@ -27,8 +27,8 @@ _PASSWORD_IN_ANY_URL = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]{1,1000}@")
 class Fingerprint(TypedDict):
     """Recognises a secret when the run has ended and its environment is forgotten."""
 
-    length: int
-    sha256: str
+    length: int  # characters
+    sha256: str  # of a salt followed by the secret
 
 
 def secrets_in(env: Mapping[str, str]) -> list[str]:
@@ -36,13 +36,13 @@ def secrets_in(env: Mapping[str, str]) -> list[str]:
     found: set[str] = set()
     for name, value in env.items():
         for secret in _secrets_of(name, value):
-            spellings = {secret, unquote(secret), quote(secret, safe=""), repr(secret)[1:-1]}
-            spellings.update(map(str.strip, secret.splitlines()))
-            found.update(each for each in spellings if len(each) >= _SHORTEST)
-    return sorted(found, key=lambda secret: (-len(secret), secret))
+            found.update(_spellings_of(secret))
+    long_enough = [secret for secret in found if len(secret) >= _SHORTEST]
+    return sorted(long_enough, key=lambda secret: (-len(secret), secret))
 
 
 def masked(text: str, secrets: Iterable[str]) -> str:
+    """The password of any URL is masked too, whether or not it is among `secrets`."""
     for secret in secrets:
         text = text.replace(secret, MASK)
     if "@" in text:
@@ -58,8 +58,9 @@ def masked_by_fingerprints(line: str, fingerprints: Iterable[Fingerprint], salt:
     """Slow, and meant for the few lines that somebody asks to see."""
     secrets = []
     for fingerprint in fingerprints:
-        for start in range(len(line) - fingerprint["length"] + 1):
-            candidate = line[start : start + fingerprint["length"]]
+        length = fingerprint["length"]
+        for start in range(len(line) - length + 1):
+            candidate = line[start : start + length]
             if _hash(candidate, salt) == fingerprint["sha256"]:
                 secrets.append(candidate)
                 break
@@ -75,6 +76,13 @@ def _secrets_of(name: str, value: str) -> Iterator[str]:
     for setting, setting_value in _SETTING.findall(value):  # in a query, a DSN or JSON
         if _SECRET_SETTING.search(setting) and not setting_value.isdecimal():
             yield setting_value
+
+
+def _spellings_of(secret: str) -> list[str]:
+    """As a log may show it: as it is, in or out of a URL, escaped by Python, or line by line."""
+    escaped = repr(secret)[1:-1]
+    lines = map(str.strip, secret.splitlines())
+    return [secret, unquote(secret), quote(secret, safe=""), escaped, *lines]
 
 
 def _hash(secret: str, salt: str) -> str:

@@ -5,28 +5,41 @@ from __future__ import annotations
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
-from .._common.findings import Finding, Json
+from .._common.codes.every import Code
+from .._common.findings import Finding
 from . import masking, webhook
 from .journal import Journal
+from .settings import Settings
 
 # Each of these is an event. Any other finding is a state, and is told when it begins.
-_TOLD_EACH_TIME = ("progress_lost", "checkpoint_at_risk", "checkpoint_rejected")
+_TOLD_EACH_TIME: tuple[Code, ...] = ("progress_lost", "checkpoint_at_risk", "checkpoint_rejected")
+_MOST_REASONS_TO_WAIT = 4
 
 log = logging.getLogger("supervisor")
 
 
+class _Occasion(NamedTuple):
+    code: Code
+    host: str | None
+    next_attempt: int
+
+
 class Notifier:
-    def __init__(self, journal: Journal, settings: Json) -> None:
+    """No method but `finish` waits for the webhook."""
+
+    def __init__(self, journal: Journal, settings: Settings) -> None:
         self._journal = journal
         self._settings = settings
-        self._sender = ThreadPoolExecutor(1)
-        self._told: set[tuple[str, str | None, int]] = set()
+        self._sender = ThreadPoolExecutor(max_workers=1)  # one, so that events keep their order
+        self._told: set[_Occasion] = set()
 
     def masked(self, text: str) -> str:
         return masking.masked(text, masking.secrets_in(self._settings["env"]))
 
     def event(self, event: str, journal: Journal | None = None) -> None:
+        """`journal` stands in for the run's own, which does not yet show the run's end."""
         self._send(webhook.message(journal or self._journal, event))
 
     def finding(self, finding: Finding) -> None:
@@ -34,8 +47,10 @@ class Notifier:
         finding = replace(finding, message=self.masked(finding.message))
         is_repeat = finding in self._journal.findings
         self._journal.note(finding)
-        occasion = (finding.code, finding.host, self._journal.next_number)
-        if is_repeat or (occasion in self._told and finding.code not in _TOLD_EACH_TIME):
+        if is_repeat:
+            return
+        occasion = _Occasion(finding.code, finding.host, self._journal.next_number)
+        if occasion in self._told and finding.code not in _TOLD_EACH_TIME:
             return
         self._told.add(occasion)
         log.warning("%s", finding)
@@ -44,9 +59,13 @@ class Notifier:
 
     def waiting(self, problems: list[Finding]) -> None:
         """With no problems, the run no longer waits."""
+        if not problems:
+            self._journal.waiting = None
+            return
         was_waiting = self._journal.waiting is not None
-        self._journal.waiting = self.masked(" ".join(each.message for each in problems[:4])) or None
-        if problems and not was_waiting:
+        reasons = [problem.message for problem in problems[:_MOST_REASONS_TO_WAIT]]
+        self._journal.waiting = self.masked(" ".join(reasons))
+        if not was_waiting:
             log.warning("waiting: %s", self._journal.waiting)
             self.event("waiting")
 
@@ -54,12 +73,13 @@ class Notifier:
         """Returns when all has been sent."""
         self._sender.shutdown()
 
-    def _send(self, body: Json) -> None:
-        def send(url: str) -> None:
-            if problem := webhook.post(url, body):
-                self._journal.warn(
-                    f"The webhook did not take the event {body['event']}: {problem}."
-                )
+    def _send(self, message: webhook.Message) -> None:
+        url = self._settings["webhook"]
+        if url:
+            self._sender.submit(self._post, url, message)
 
-        if self._settings["webhook"]:
-            self._sender.submit(send, self._settings["webhook"])
+    def _post(self, url: str, message: webhook.Message) -> None:
+        problem = webhook.post(url, message)
+        if problem:
+            event = message["event"]
+            self._journal.warn(f"The webhook did not take the event {event}: {problem}.")

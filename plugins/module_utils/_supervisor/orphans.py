@@ -1,98 +1,116 @@
-"""Runs that no journal or supervisor can reach: the hosts know enough to adopt one, or to stop it."""
+"""Runs that have lost their journal or supervisor. The hosts know enough to adopt or stop one."""
 
 from __future__ import annotations
 
 import secrets
 import time
 
-from .._common.findings import Finding, FleetError, Json
+from .._common.findings import Finding, FleetError
 from .._common.text import some
-from . import clearing, preflight
+from . import admission, clearing, policy, preflight
 from .checkpoints.catalog import Catalog
 from .checkpoints.guard import CheckpointGuard
-from .journal import RANKS_LEFT, Attempt, Journal, identity_of
+from .journal import RANKS_LEFT, Attempt, Journal, hosts_of, identity_of
 from .nodes import Nodes
-from .protocol import Recalled
+from .protocol import AgentCalls, Recalled, RunNote, call_to
+from .settings import Settings
 
 
-async def journal_from_hosts(settings: Json) -> tuple[Journal | None, list[Finding]]:
-    """A journal for the attempt that is running on the hosts of `settings`, and the hosts that were silent.
+async def journal_from_hosts(settings: Settings) -> tuple[Journal | None, list[Finding]]:
+    """A journal for the attempt that is running on the hosts, and a finding for each silent one.
 
-    Raises FleetError if a supervisor is in charge of it.
+    The journal is None if no attempt is running. Raises FleetError if a supervisor is in charge.
     """
-    async with Nodes(settings, Journal(settings["name"], "", {})) as nodes:
-        recalled: dict[str, Recalled]
-        recalled, silent = await nodes.each_if_there(settings["routes"], "recall", {})
-    if claimed := [host for host, each in recalled.items() if each["claimed"]]:
-        message = f"The run {settings['name']} on {some(claimed)} is supervised from another orchestrator or account."
+    name = settings["name"]
+    async with Nodes(settings, Journal(name, id="", identity={})) as nodes:
+        call = call_to(AgentCalls.recall)
+        recalled, silent = await nodes.ask_each_if_there(settings["routes"], call)
+
+    claimed = [host for host in recalled if recalled[host]["claimed"]]
+    if claimed:
+        message = (
+            f"The run {name} on {some(claimed)} is supervised from another orchestrator or account."
+        )
         fix = "Manage it from there. If that host is dead, its claim ends within 10 minutes."
         raise FleetError("run_doubled", message, fix)
-    running = {host: each for host, each in recalled.items() if each["running"]}
+
+    running = [each["record"]["id"] for each in recalled.values() if each["running"]]
     if not running:
         return None, silent
+    attempt_id = max(running, key=_number_in)
+    taking_part = {}
+    for host, each in recalled.items():
+        if each["record"].get("id") == attempt_id:
+            taking_part[host] = each
+    return _journal_of(attempt_id, taking_part, settings), silent
 
-    attempt_id = max((each["record"]["id"] for each in running.values()), key=_number_in)
-    taking_part = {
-        host: each for host, each in recalled.items() if each["record"].get("id") == attempt_id
-    }
-    journal = Journal(
-        settings["name"], attempt_id.rpartition("-")[0], {}, owner=secrets.token_hex(4)
-    )
-    attempt = Attempt(_number_in(attempt_id), [], time.time())
-    notes = [each["record"]["note"] for each in taking_part.values() if "note" in each["record"]]
-    if notes:
-        journal.identity, journal.datasets = notes[0]["identity"], notes[0]["datasets"]
-        attempt.hosts, attempt.started = notes[0]["hosts"], notes[0]["started"]
-        attempt.launch, attempt.code_digest = notes[0]["launch"], notes[0]["code"]
-    else:  # the first release left no note, and had neither of these two
-        journal.identity = identity_of(
-            journal.id, {**settings, "code": None, "checkpoint_dir": None}
+
+async def learn_baseline(settings: Settings, journal: Journal) -> None:
+    """Notes what a spare must have, from the hosts as they are now."""
+    datasets_at_launch = journal.datasets
+    inputs = preflight.possible_inputs(settings)
+    async with Nodes(settings, journal) as nodes:
+        surveys, _problems = await admission.survey_each(
+            nodes, journal.last_hosts, inputs, probe_cuda=False
         )
-        attempt.hosts, attempt.launch = (
-            _by_node_rank(taking_part, settings["hosts"] or []),
-            attempt.number,
-        )
-    journal.attempts, journal.first_attempt = [attempt], attempt.launch
+    if surveys:
+        preflight.record_baseline(journal, settings, list(surveys.values()))
+    if datasets_at_launch:
+        journal.datasets = datasets_at_launch
+
+
+async def stop_on_hosts(settings: Settings, journal: Journal, hosts: list[str]) -> None:
+    """Does without a supervisor what one would. Hosts that do not answer stay in `unreleased`."""
+    async with Nodes(settings, journal) as nodes:
+        if journal.attempts:
+            attempt_id = journal.attempt_id(journal.attempts[-1])
+            answered = await clearing.ask_to_stop(nodes, attempt_id, hosts)
+            await _keep_last_save(nodes, journal, answered)
+        unreached = await clearing.release(nodes, hosts, finished=False)
+
+    used = hosts_of(journal.attempts)
+    journal.unreleased = [host for host in unreached if host in used]
+    journal.warnings = [each for each in journal.warnings if not each.startswith(RANKS_LEFT)]
+    attempt = journal.open_attempt
+    if attempt:
+        attempt.ended = time.time()
+        attempt.cause = "stopped"
+    if journal.status == "running":
+        journal.end(policy.STOPPED.status, policy.STOPPED.reason)
+
+
+def _journal_of(attempt_id: str, taking_part: dict[str, Recalled], settings: Settings) -> Journal:
+    run_id = attempt_id.rpartition("-")[0]
+    journal = Journal(settings["name"], run_id, identity={}, owner=secrets.token_hex(4))
+    attempt = Attempt(_number_in(attempt_id), hosts=[], started=time.time())
+    note = _any_note(taking_part)
+    if note:
+        journal.identity = note["identity"]
+        journal.datasets = note["datasets"]
+        attempt.hosts = note["hosts"]
+        attempt.started = note["started"]
+        attempt.launch = note["launch"]
+        attempt.code_digest = note["code"]
+    else:  # the first release left no note, and had neither of these two settings
+        journal.identity = identity_of(run_id, {**settings, "code": None, "checkpoint_dir": None})
+        attempt.hosts = _by_node_rank(taking_part, settings["hosts"])
+        attempt.launch = attempt.number
+
+    journal.attempts = [attempt]
+    journal.first_attempt = attempt.launch
     if settings["checkpoint_dir"]:
         journal.checkpoints = Catalog(settings["checkpoint_dir"])
     journal.warn(
         f"Its journal was lost, and was made anew from the hosts at attempt {attempt.number}."
     )
-    return journal, silent
+    return journal
 
 
-async def learn_baseline(settings: Json, journal: Journal) -> None:
-    """What a stand-in must have, from the hosts as they are now."""
-    inputs, datasets = preflight.possible_inputs(settings), journal.datasets
-    async with Nodes(settings, journal) as nodes:
-        surveys, _problems = await nodes.each(
-            journal.attempts[-1].hosts, lambda host: nodes.survey(host, inputs, probe_cuda=False)
-        )
-    if surveys:
-        preflight.record_baseline(journal, settings, list(surveys.values()))
-    journal.datasets = datasets or journal.datasets
-
-
-async def stop_on_hosts(settings: Json, journal: Journal, hosts: list[str]) -> None:
-    """Does without a supervisor what one would do. Hosts that do not answer stay in `unreleased`."""
-    async with Nodes(settings, journal) as nodes:
-        if journal.attempts:
-            answered = await clearing.ask_to_stop(
-                nodes, journal.attempt_id(journal.attempts[-1]), hosts
-            )
-            await _keep_last_save(nodes, journal, answered)
-        problems = await clearing.release(nodes, hosts, finished=False)
-    used = {host for attempt in journal.attempts for host in attempt.hosts}
-    journal.unreleased = [str(problem.host) for problem in problems if problem.host in used]
-    journal.warnings = [each for each in journal.warnings if not each.startswith(RANKS_LEFT)]
-    if attempt := journal.open_attempt:
-        attempt.ended, attempt.cause = time.time(), "stopped"
-    if journal.status == "running":
-        journal.status, journal.reason, journal.waiting = (
-            "stopped",
-            "It was stopped on request.",
-            None,
-        )
+def _any_note(taking_part: dict[str, Recalled]) -> RunNote | None:
+    for each in taking_part.values():
+        if "note" in each["record"]:
+            return each["record"]["note"]
+    return None
 
 
 async def _keep_last_save(nodes: Nodes, journal: Journal, hosts: list[str]) -> None:
@@ -113,8 +131,9 @@ def _number_in(attempt_id: str) -> int:
 
 def _by_node_rank(taking_part: dict[str, Recalled], declared: list[str]) -> list[str]:
     """A rank whose host cannot say goes to the host that was declared for it."""
-    hosts = dict(enumerate(declared))
+    by_rank = dict(enumerate(declared))
     for host, each in taking_part.items():
         if each["node_rank"] is not None:
-            hosts[each["node_rank"]] = host
-    return list(dict.fromkeys(hosts[rank] for rank in sorted(hosts)))
+            by_rank[each["node_rank"]] = host
+    hosts = [by_rank[rank] for rank in sorted(by_rank)]
+    return list(dict.fromkeys(hosts))

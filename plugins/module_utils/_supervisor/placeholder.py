@@ -11,11 +11,13 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
+from http import HTTPStatus
 
-from .._common.findings import Finding, FleetError, Json
+from .._common.findings import Finding, FleetError
+from .._common.foreign import KubeObject
 from .._kube import holds
 from .._kube.api import Api, ApiError, in_parallel
-from .._kube.holds import Placeholder
+from .._kube.holds import HoldOptions, Placeholder
 from .._kube.kinds import JOB, NODE, POD, Kind
 from .._kube.requests import is_gpu
 
@@ -26,10 +28,11 @@ _POLL_SECONDS = 0.5
 # A pod whose container has exited still reads as Running until its kubelet has reported.
 _STATUS_LAG_SECONDS = 4
 _MOST_PODS = 2  # that one call creates for a node; the Job goes on trying after that
-_FORBIDDEN = 403
 
 
-def hold(api: Api, run: str, folders: dict[str, str], options: Json) -> tuple[bool, list[Finding]]:
+def hold(
+    api: Api, run: str, folders: dict[str, str], options: HoldOptions
+) -> tuple[bool, list[Finding]]:
     """`folders` is by Node. Returns whether anything changed, and what could not be done.
 
     It waits a few seconds, for all nodes at once, until each pod is seen to run.
@@ -48,7 +51,7 @@ def hold(api: Api, run: str, folders: dict[str, str], options: Json) -> tuple[bo
     return reconciler.changed, findings
 
 
-def release(api: Api, run: str, options: Json, *, check_mode: bool) -> bool:
+def release(api: Api, run: str, options: HoldOptions, *, check_mode: bool) -> bool:
     """Remove the placeholders that no other run uses. Returns whether the run had any."""
     placeholders, _refusal = _read(api, options["namespace"])
     key = holds.run_key(run)
@@ -74,7 +77,7 @@ class _Node:
     """Where one call of `hold` stands with a node."""
 
     name: str
-    folder: str
+    folder: str  # on the node; the pod ends when it is empty
     created_pods: list[str] = field(default_factory=list)
     has_placeholder: bool = False
     settled: bool = False  # waiting longer would tell nothing new
@@ -82,7 +85,7 @@ class _Node:
 
 
 class _Reconciler:
-    def __init__(self, api: Api, run: str, options: Json) -> None:
+    def __init__(self, api: Api, run: str, options: HoldOptions) -> None:
         self._api = api
         self._options = options
         self._run = {holds.run_key(run): run}
@@ -93,7 +96,8 @@ class _Reconciler:
     def reconcile(self, nodes: list[_Node]) -> list[_Node]:
         """Take one step for each node. Returns those that need another look."""
         placeholders, refusal = _read(self._api, self._options["namespace"])
-        self.jobs_refused = self.jobs_refused or refusal
+        if self.jobs_refused is None:
+            self.jobs_refused = refusal
 
         def step(node: _Node) -> None:
             try:
@@ -123,7 +127,7 @@ class _Reconciler:
         else:
             node.settled = True
 
-    def _judge(self, node: _Node, pod: Json) -> None:
+    def _judge(self, node: _Node, pod: KubeObject) -> None:
         """A pod holds the GPUs from the moment it is bound, also while its image is pulled."""
         node.finding = None
         obstacle = holds.start_failure(pod)
@@ -135,7 +139,7 @@ class _Reconciler:
             is_new = pod["metadata"]["name"] in node.created_pods
             node.settled = is_new or time.monotonic() >= self._trust_old_pods_at
 
-    def _keep(self, node: _Node, placeholder: Placeholder, pod: Json) -> None:
+    def _keep(self, node: _Node, placeholder: Placeholder, pod: KubeObject) -> None:
         """Put the run's name and a Job on a pod that holds the GPUs, without disturbing it."""
         job = placeholder.job
         if job and not holds.has_finished(job):
@@ -152,7 +156,7 @@ class _Reconciler:
         gpus = _gpus_among(pod["spec"]["containers"][0]["resources"]["limits"])
         self._create_job(node, gpus, {**holds.runs_of(pod), **self._run})
 
-    def _add_run(self, kind: Kind, thing: Json) -> None:
+    def _add_run(self, kind: Kind, thing: KubeObject) -> None:
         if self._run.keys() <= holds.runs_of(thing).keys():
             return
         holds.annotate(self._api, kind, thing, self._run)
@@ -190,7 +194,7 @@ class _Reconciler:
         elif not placeholder.pods:
             node.finding = None
 
-    def _create_job(self, node: _Node, gpus: Json, runs: dict[str, str]) -> None:
+    def _create_job(self, node: _Node, gpus: dict[str, str], runs: dict[str, str]) -> None:
         spec = holds.pod_spec(node.name, gpus, node.folder, self._options)
         try:
             self._api.create(JOB, holds.job(node.name, spec, runs, self._options))
@@ -199,7 +203,7 @@ class _Reconciler:
             return
         self.changed = True
 
-    def _allocatable_gpus(self, name: str) -> Json:
+    def _allocatable_gpus(self, name: str) -> dict[str, str]:
         node = self._api.get(NODE, name)
         if not node:
             return {}
@@ -212,7 +216,7 @@ def _read(api: Api, namespace: str) -> tuple[dict[str, Placeholder], Finding | N
     try:
         jobs = list(api.each(JOB, namespace, labelSelector=holds.OURS))
     except ApiError as error:
-        if error.status != _FORBIDDEN:
+        if error.status != HTTPStatus.FORBIDDEN:
             raise
         return holds.by_node([], pods), error.finding
     return holds.by_node(jobs, pods), None
@@ -227,8 +231,12 @@ def _delete(api: Api, placeholder: Placeholder) -> None:
         api.delete(POD, pod["metadata"]["name"], pod["metadata"]["namespace"], grace=0)
 
 
-def _gpus_among(resources: Json) -> Json:
-    return {name: amount for name, amount in resources.items() if is_gpu(name) and amount != "0"}
+def _gpus_among(resources: dict[str, str]) -> dict[str, str]:
+    gpus = {}
+    for name, amount in resources.items():
+        if is_gpu(name) and amount != "0":
+            gpus[name] = amount
+    return gpus
 
 
 def _not_held(node: str, reason: str, fix: str) -> Finding:

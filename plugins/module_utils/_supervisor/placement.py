@@ -4,54 +4,70 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from .._common.findings import Json
 from .._common.text import count, some
 from .journal import Journal
 from .policy import WORTH_A_SPARE
+from .protocol import Survey
+
+MOST_USERS_NAMED = 3
 
 
-def unfitness(survey: Json, journal: Journal, *, is_spare: bool) -> str | None:
+def unfitness(survey: Survey, journal: Journal, *, is_spare: bool) -> str | None:
     """Why a host cannot train, measured against what the run's hosts had at its start."""
-    if faults := [
-        message
-        for code, message in survey["faults"].items()
-        if code not in journal.tolerated_faults
-    ]:
-        return str(faults[0])
-    if survey["gpus"] != journal.gpus_per_node and (
-        is_spare or survey["gpus"] < journal.gpus_per_node
-    ):
-        return f"It has {count(survey['gpus'], 'GPU')}, and the run's hosts have {journal.gpus_per_node}."
-    if missing := [path for path in journal.inputs if path not in survey["inputs"]]:
+    for code, message in survey["faults"].items():
+        if code not in journal.tolerated_faults:
+            return message
+
+    gpus = survey["gpus"]
+    wanted = journal.gpus_per_node
+    if gpus < wanted or (is_spare and gpus > wanted):
+        return f"It has {count(gpus, 'GPU')}, and the run's hosts have {wanted}."
+    missing = [path for path in journal.inputs if path not in survey["inputs"]]
+    if missing:
         return f"It lacks {some(missing)}."
     if is_spare and survey["done_file"]:
         return "It has the done file of an earlier run."
     if survey["cuda_problem"]:
         return f"torchrun finds no CUDA: {survey['cuda_problem']}"
-    if is_spare and (
-        users := [*survey["gpu_users"], *(f"the run {name}" for name in survey["other_runs"])]
-    ):
-        return f"Its GPUs are in use by {some(users, 3)}."
+    users = [*survey["gpu_users"], *other_runs_on(survey)]
+    if is_spare and users:
+        return f"Its GPUs are in use by {some(users, MOST_USERS_NAMED)}."
     return None
+
+
+def other_runs_on(survey: Survey) -> list[str]:
+    """In the words of a message."""
+    return [f"the run {name}" for name in survey["other_runs"]]
 
 
 def wanting_a_spare(
     hosts: list[str], unusable: Collection[str], suspects: dict[str, str]
 ) -> list[str]:
-    """The hosts to replace, those that must be first."""
-    doubtful = [
-        host for host in hosts if host not in unusable and suspects.get(host) in WORTH_A_SPARE
-    ]
-    return [*(host for host in hosts if host in unusable), *doubtful]
+    """The hosts that must be replaced, and then those that had better be."""
+    must = []
+    had_better = []
+    for host in hosts:
+        if host in unusable:
+            must.append(host)
+        elif _is_doubtful(host, suspects):
+            had_better.append(host)
+    return must + had_better
 
 
 def with_spares(
     hosts: list[str], unusable: Collection[str], spares: list[str], suspects: dict[str, str]
 ) -> list[str]:
-    """Each spare takes the rank of the host that it replaces, and every other host keeps its own."""
-    left = sorted(spares, key=lambda spare: suspects.get(spare) in WORTH_A_SPARE)
-    stand_ins = {}
+    """Each spare takes the rank of the host that it replaces. Every other host keeps its own."""
+    best_first = sorted(spares, key=lambda spare: _is_doubtful(spare, suspects))
+    replacements = {}
     for host in wanting_a_spare(hosts, unusable, suspects):
-        if left and (host in unusable or suspects.get(left[0]) not in WORTH_A_SPARE):
-            stand_ins[host] = left.pop(0)
-    return [stand_ins.get(host, host) for host in hosts]
+        if not best_first:
+            break
+        # A doubtful spare is better than no host, and no better than a doubtful one.
+        if host in unusable or not _is_doubtful(best_first[0], suspects):
+            replacements[host] = best_first.pop(0)
+    return [replacements.get(host, host) for host in hosts]
+
+
+def _is_doubtful(host: str, suspects: dict[str, str]) -> bool:
+    return suspects.get(host) in WORTH_A_SPARE

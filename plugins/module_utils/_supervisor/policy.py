@@ -5,96 +5,122 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from .._common.findings import Json
 from .._common.text import count
 from .._training_log.crash_log import precedence
-from .journal import Attempt, Journal
+from .journal import Attempt, Journal, Status
 from .protocol import Report
+from .settings import Settings
 
 # Causes that lie with the host.
 HOST_FAULTS = ("node_lost", "gpu_fault", "rank_unkillable")
-# Causes that may lie with the host or with the job. They are the host's if they keep coming from it.
+# Causes that may lie with the host or the job. They are the host's if they keep coming from it.
 _LIKELY_THE_HOSTS = ("disk_full", "storage", "launch_failed")
 _PERHAPS_THE_HOSTS = ("killed", "host_oom", "stall", "unknown")
+_HOSTS_OR_JOBS = (*_LIKELY_THE_HOSTS, *_PERHAPS_THE_HOSTS)
 # For these a spare is better, even if the host looks well.
-WORTH_A_SPARE = ("gpu_fault", "rank_unkillable", *_LIKELY_THE_HOSTS, *_PERHAPS_THE_HOSTS)
+WORTH_A_SPARE = ("gpu_fault", "rank_unkillable", *_HOSTS_OR_JOBS)
 
 _FAULT_SIGNAL = re.compile(
     r"SIG(SEGV|BUS|ILL|FPE)|(exitcode:|exited with|Signal) -?(4|7|8|11)\b|Segmentation fault"
 )
 
-_LONGEST_PAUSE = 60
-_SHORT_ATTEMPT = 600
+_LONGEST_PAUSE = 60  # seconds
+_SHORT_ATTEMPT = 600  # seconds
 
 
 class Ending(NamedTuple):
+    """How an attempt ended. The fields are those of Attempt."""
+
     cause: str
     host: str | None = None
     evidence: str | None = None
 
 
+class Outcome(NamedTuple):
+    """What becomes of the run. The fields are those of Journal."""
+
+    status: Status
+    reason: str | None = None
+
+
+GO_ON = Outcome("running")
+DONE = Outcome("done")
+STOPPED = Outcome("stopped", "It was stopped on request.")
+
+
 def is_over(reports: dict[str, Report], hosts: list[str]) -> bool:
     """One node's failure ends an attempt; success takes them all."""
-    ended = [report for report in reports.values() if not report["running"]]
-    nan = any(report["nan"] for report in reports.values())
-    return nan or len(ended) == len(hosts) or any(report["exit_code"] != 0 for report in ended)
+    succeeded = 0
+    for report in reports.values():
+        if report["nan"]:
+            return True
+        if report["running"]:
+            continue
+        if report["exit_code"] != 0:
+            return True
+        succeeded += 1
+    return succeeded == len(hosts)
 
 
 def ending_of(
     reports: dict[str, Report], done_file: str | None, stall: Ending | None = None
 ) -> Ending:
-    """`reports` has each node's last word, in the order in which the nodes ended."""
-    faults = [fault for host, report in reports.items() if (fault := _fault(host, report))]
-    first = min(faults, key=_precedence, default=None)
-    if any(report["done_file"] for report in reports.values()) and not (
-        first and first.cause == "nan"
-    ):
+    """`reports` has each node's last one, in the order in which the nodes ended."""
+    fault = _root_fault(reports)
+    has_nan = fault is not None and fault.cause == "nan"
+    if any(report["done_file"] for report in reports.values()) and not has_nan:
         return Ending("none")
-    for host, report in reports.items():
-        if report["frozen"] and not (first and _precedence(first) < precedence("network")):
-            return Ending(
-                "stall", host, f"A signal or a debugger stopped the process {report['frozen'][0]}."
-            )
-    if ending := first or stall:
-        return ending
+
+    # A frozen process explains its peers' timeouts, but not a fault of their own.
+    is_own_fault = fault is not None and _precedence(fault) < precedence("network")
+    frozen = _frozen_process(reports)
+    if frozen and not is_own_fault:
+        return frozen
+    if fault:
+        return fault
+    if stall:
+        return stall
     if done_file:
-        return Ending(
-            "unfinished", evidence=f"Every rank exited with 0, but there is no {done_file}."
-        )
+        evidence = f"Every rank exited with 0, but there is no {done_file}."
+        return Ending("unfinished", evidence=evidence)
     return Ending("none")
 
 
-def next_status(journal: Journal, settings: Json) -> tuple[str, str | None]:
-    """The run's status after its last attempt, and why."""
+def next_status(journal: Journal, settings: Settings) -> Outcome:
+    """What becomes of the run after its last attempt."""
     last = journal.attempts[-1]
     if last.cause == "none":
-        return "done", None
+        return DONE
     if last.cause == "stopped":
-        return "stopped", "It was stopped on request."
+        return STOPPED
     if last.cause == "nan":
-        return "nan", f"It ended with {account_of(last)}"
+        return Outcome("nan", f"It ended with {account_of(last)}")
+
+    stuck = stuck_attempts(journal.counted)
     if len(journal.counted) > settings["max_restarts"]:
-        why = count(settings["max_restarts"], "restart")
-    elif 0 < settings["max_stuck_attempts"] <= (stuck := stuck_attempts(journal.counted)):
-        why = f"{count(stuck, 'attempt')} in a row that made no progress"
+        limit = count(settings["max_restarts"], "restart")
+    elif 0 < settings["max_stuck_attempts"] <= stuck:
+        limit = f"{count(stuck, 'attempt')} in a row that made no progress"
     else:
-        return "running", None
-    return "gave_up", f"It gave up after {why}. The last cause was {account_of(last)}"
+        return GO_ON
+    return Outcome("gave_up", f"It gave up after {limit}. The last cause was {account_of(last)}")
 
 
 def is_hosts_fault(attempts: list[Attempt]) -> bool:
-    """Whether the last attempt's host is to be examined, or yield to a spare."""
+    """Whether the last attempt's host is to be examined, or yield to a spare.
+
+    For a cause that may be the job's, it takes two attempts in a row whose evidence points at
+    the host, or three of which the last two got no further.
+    """
     last = attempts[-1]
     if last.host is None:
         return False
     if last.cause in HOST_FAULTS:
         return True
+
     in_a_row = []
     for attempt in reversed(attempts):
-        if attempt.host != last.host or attempt.cause not in (
-            *_LIKELY_THE_HOSTS,
-            *_PERHAPS_THE_HOSTS,
-        ):
+        if attempt.host != last.host or attempt.cause not in _HOSTS_OR_JOBS:
             break
         in_a_row.append(attempt)
     if len(in_a_row) >= 2 and all(map(_points_at_host, in_a_row[:2])):
@@ -102,65 +128,102 @@ def is_hosts_fault(attempts: list[Attempt]) -> bool:
     return len(in_a_row) >= 3 and not any(_gains(attempts)[-2:])
 
 
-def _points_at_host(attempt: Attempt) -> bool:
-    return attempt.cause in _LIKELY_THE_HOSTS or bool(_FAULT_SIGNAL.search(attempt.evidence or ""))
-
-
 def account_of(attempt: Attempt) -> str:
-    return f"{attempt.cause}{f' on {attempt.host}' if attempt.host else ''}: {attempt.evidence}"
+    """How it ended, in the words of a message."""
+    if attempt.host:
+        return f"{attempt.cause} on {attempt.host}: {attempt.evidence}"
+    return f"{attempt.cause}: {attempt.evidence}"
 
 
 def stuck_attempts(attempts: list[Attempt]) -> int:
     """How many of the last attempts are known to have come no further than an earlier one."""
-    return next(
-        (number for number, gain in enumerate(reversed(_gains(attempts))) if gain is not False),
-        len(attempts),
-    )
+    stuck = 0
+    for gain in reversed(_gains(attempts)):
+        if gain is not False:
+            break
+        stuck += 1
+    return stuck
 
 
 def pause_after(attempts: list[Attempt]) -> float:
-    """None after a first failure; it doubles while attempts are short and show no progress."""
+    """Seconds: none after a first failure, then doubling while attempts are short and fruitless."""
     fruitless = 0
     for attempt, gain in zip(attempts, _gains(attempts)):
-        short = (attempt.ended or attempt.started) - attempt.started < _SHORT_ATTEMPT
-        fruitless = fruitless + 1 if short and not gain else 0
-    return 0 if fruitless < 2 else min(2 ** (fruitless - 1), _LONGEST_PAUSE)
+        if attempt.seconds < _SHORT_ATTEMPT and not gain:
+            fruitless += 1
+        else:
+            fruitless = 0
+    if fruitless < 2:
+        return 0
+    pause: int = 2 ** (fruitless - 1)
+    return min(pause, _LONGEST_PAUSE)
 
 
 def _gains(attempts: list[Attempt]) -> list[bool | None]:
     """For each, whether it passed the furthest step so far; None where the logs cannot tell."""
     gains: list[bool | None] = []
-    furthest, comparable = None, True
+    furthest = None
+    has_wrapped = False
     for attempt in attempts:
-        comparable &= not attempt.steps_wrapped
-        if not comparable or (attempt.last_step is None and furthest is None):
+        step = attempt.last_step
+        has_wrapped |= attempt.steps_wrapped
+        if has_wrapped or (step is None and furthest is None):
             gains.append(None)
-        elif attempt.last_step is not None and (furthest is None or attempt.last_step > furthest):
+        elif step is not None and (furthest is None or step > furthest):
             gains.append(True)
-            furthest = attempt.last_step
+            furthest = step
         else:
             gains.append(False)
     return gains
 
 
+def _points_at_host(attempt: Attempt) -> bool:
+    return attempt.cause in _LIKELY_THE_HOSTS or bool(_FAULT_SIGNAL.search(attempt.evidence or ""))
+
+
+def _frozen_process(reports: dict[str, Report]) -> Ending | None:
+    for host, report in reports.items():
+        if report["frozen"]:
+            pid = report["frozen"][0]
+            return Ending("stall", host, f"A signal or a debugger stopped the process {pid}.")
+    return None
+
+
+def _root_fault(reports: dict[str, Report]) -> Ending | None:
+    """The fault that the others most likely echo. Of two alike, that of the node to end first."""
+    faults = []
+    for host, report in reports.items():
+        fault = _fault(host, report)
+        if fault:
+            faults.append(fault)
+    return min(faults, key=_precedence, default=None)
+
+
 def _precedence(fault: Ending) -> int:
-    return precedence("killed" if fault.cause == "unknown" else fault.cause)
+    if fault.cause == "unknown":
+        return precedence("killed")
+    return precedence(fault.cause)
 
 
 def _fault(host: str, report: Report) -> Ending | None:
-    cause, evidence = report["cause"], report["evidence"]
+    cause = report["cause"]
+    evidence = report["evidence"]
+    exit_code = report["exit_code"]
     if report["nan"] or cause == "node_lost":
         return Ending(cause, host, evidence)
     if not report["launched"]:
         return Ending("launch_failed", host, "The attempt never started there.")
-    if report["exit_code"] == 0:
+    if exit_code == 0:
         return None
-    if cause != "none" and not (cause == "nan" and report["running"]):
+    # A script that logs a NaN and goes on may only have skipped a batch.
+    is_passing_nan = cause == "nan" and report["running"]
+    if cause != "none" and not is_passing_nan:
         return Ending(cause, host, evidence)
     if report["running"]:
         return None
-    if report["exit_code"] is None:
-        return Ending(
-            "node_lost", host, "The attempt is gone without an exit code, as after a reboot."
-        )
-    return Ending("killed" if report["exit_code"] < 0 else "unknown", host, evidence)
+    if exit_code is None:
+        evidence = "The attempt is gone without an exit code, as after a reboot."
+        return Ending("node_lost", host, evidence)
+    if exit_code < 0:
+        return Ending("killed", host, evidence)
+    return Ending("unknown", host, evidence)

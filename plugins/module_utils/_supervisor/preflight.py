@@ -7,14 +7,17 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
-from .._common.findings import Finding, Json, Severity
+from .._common.codes.every import Code
+from .._common.findings import Finding, Severity
 from .._common.text import some
 from .._dataset.pinning import paths_in
-from .assembly import needs_cuda
 from .journal import Journal
 from .node import logind
-from .placement import unfitness
+from .placement import MOST_USERS_NAMED, other_runs_on, unfitness
+from .protocol import Survey
+from .settings import Settings, needs_cuda
 
 CI_VARIABLES = (
     "CI",
@@ -25,81 +28,83 @@ CI_VARIABLES = (
     "TF_BUILD",
     "AWX_PRIVATE_DATA_DIR",
 )
-_OUTPUT = re.compile(
+_SOUNDS_LIKE_OUTPUT = re.compile(
     r"(?<![a-z])(out(put)?s?|ckpts?|checkpoints?|save|logs?|cache|results?|resume)(?![a-z])", re.I
 )
-_LOGIND = {
-    "KillUserProcesses": (
-        "logind_kills",
-        "ends a user's processes",
-        "Add the user to KillExcludeUsers",
+
+
+class _LogindThreat(NamedTuple):
+    code: Code
+    severity: Severity
+    effect: str
+    fix: str
+
+
+_LOGIND_THREATS = {
+    "KillUserProcesses": _LogindThreat(
+        code="logind_kills",
+        severity="error",
+        effect="ends a user's processes",
+        fix="Add the user to KillExcludeUsers in logind.conf.",
     ),
-    "RemoveIPC": (
-        "logind_removes_ipc",
-        "deletes a user's shared memory",
-        "Run `loginctl enable-linger`, or set it to no",
+    "RemoveIPC": _LogindThreat(
+        code="logind_removes_ipc",
+        severity="warning",
+        effect="deletes a user's shared memory",
+        fix="Run `loginctl enable-linger`, or set it to no in logind.conf.",
     ),
 }
 
 
-def possible_inputs(settings: Json) -> list[str]:
-    """The paths that the command names, less those that sound like its output."""
-    if settings["inputs"] is not None:
-        return [path for path in settings["inputs"] if os.path.isabs(path) or not settings["code"]]
-    command = settings["command"]
-    labelled = [
-        (flag if flag.startswith("-") and "=" not in flag else "", word)
-        for flag, word in zip(["", *command], command)
-    ]
-    labelled += [
-        (name, value) for name, value in settings["env"].items() if not name.endswith("PATH")
-    ]
-    paths = [
-        path
-        for label, text in labelled
-        if not _OUTPUT.search(f"{label} {text}")
-        for path in paths_in(text)
-    ]
-    is_shipped = settings["code"] and not os.path.isabs(command[0])
-    script = [] if command[0].startswith("-") or is_shipped else command[:1]
-    written = [
-        settings[name]
-        for name in ("done_file", "heartbeat_file", "checkpoint_dir")
-        if settings[name]
-    ]
-    inputs = []
-    for path in dict.fromkeys([*script, *paths]):
-        holds_output = any(PurePosixPath(each).is_relative_to(path) for each in written)
-        is_saved = settings["checkpoint_dir"] and PurePosixPath(path).is_relative_to(
-            settings["checkpoint_dir"]
-        )
-        if not holds_output and not is_saved:
-            inputs.append(path)
-    return inputs
+def possible_inputs(settings: Settings) -> list[str]:
+    """The declared inputs, or else the paths that the run names and is not seen to write.
+
+    Those within the shipped code are left out, as a host has none of it yet.
+    """
+    declared = settings["inputs"]
+    if declared is not None:
+        return [path for path in declared if not _is_shipped(path, settings)]
+
+    paths = []
+    script = settings["command"][0]
+    if not script.startswith("-") and not _is_shipped(script, settings):
+        paths.append(script)
+    for label, text in _labelled_values(settings):
+        if not _SOUNDS_LIKE_OUTPUT.search(f"{label} {text}"):
+            paths += paths_in(text)
+    return [path for path in dict.fromkeys(paths) if not _is_written(path, settings)]
 
 
-def record_baseline(journal: Journal, settings: Json, surveys: list[Json]) -> None:
-    ranks = settings["nproc_per_node"]
-    journal.gpus = sum(
-        min(each["gpus"], int(ranks)) if ranks.isdecimal() else each["gpus"] for each in surveys
-    )
-    journal.gpus_per_node = min(each["gpus"] for each in surveys)
-    journal.inputs = [
-        path for path in surveys[0]["inputs"] if all(path in each["inputs"] for each in surveys)
-    ]
-    journal.datasets = {
-        dest: digest for each in surveys for dest, digest in each["datasets"].items()
-    }
-    journal.tolerated_faults = sorted({code for each in surveys for code in each["faults"]})
+def record_baseline(journal: Journal, settings: Settings, surveys: list[Survey]) -> None:
+    """Notes what the run's hosts have, by which a spare is judged. `surveys` is not empty."""
+    ranks_per_node = settings["nproc_per_node"]
+    journal.gpus = 0
+    journal.gpus_per_node = surveys[0]["gpus"]
+    journal.inputs = surveys[0]["inputs"]
+    journal.datasets = {}
+    faults: set[str] = set()
+    for survey in surveys:
+        if ranks_per_node.isdecimal():
+            journal.gpus += min(survey["gpus"], int(ranks_per_node))
+        else:
+            journal.gpus += survey["gpus"]
+        journal.gpus_per_node = min(journal.gpus_per_node, survey["gpus"])
+        journal.inputs = [path for path in journal.inputs if path in survey["inputs"]]
+        journal.datasets.update(survey["datasets"])
+        faults.update(survey["faults"])
+    journal.tolerated_faults = sorted(faults)
 
 
 def on_orchestrator(*, waits: bool, environment: Mapping[str, str]) -> Iterator[Finding]:
+    """What would end the supervisor when the task does. A task that `waits` outlasts it anyway."""
     if waits:
         return
-    if signs := [
-        name for name in CI_VARIABLES if environment.get(name, "").lower() not in ("", "0", "false")
-    ]:
-        message = f"This looks like a CI job ({signs[0]} is set), whose end would end the run's supervisor too."
+    variable = _ci_variable(environment)
+    if variable:
+        message = (
+            f"This looks like a CI job ({variable} is set), "
+            "whose end would end the run's supervisor too."
+        )
         fix = "Set wait: true, or name a lasting host in the group orchestrator."
         yield Finding("controller_short_lived", message, fix, "warning")
     if "KillUserProcesses" in logind.threats():
@@ -107,76 +112,109 @@ def on_orchestrator(*, waits: bool, environment: Mapping[str, str]) -> Iterator[
 
 
 def on_host(
-    host: str, survey: Json, pods: list[str], settings: Json, journal: Journal
+    host: str, survey: Survey, pods: list[str], settings: Settings, journal: Journal
 ) -> Iterator[Finding]:
+    """`pods` are those that use the host's GPUs. The journal has its baseline already."""
     for setting in survey["logind"]:
         yield _logind_finding(setting, host).on(host)
+
     if survey["cuda_problem"]:
         message = f"torchrun on {host} finds no CUDA: {survey['cuda_problem']}"
-        fix = "Check the driver and PyTorch's build. For the CPU, give nproc_per_node a number and require_cuda: false."
-        yield Finding(
-            "cuda_missing", message, fix, "error" if needs_cuda(settings) else "warning", host
+        fix = (
+            "Check the driver and PyTorch's build. "
+            "For the CPU, give nproc_per_node a number and require_cuda: false."
         )
-    runs = survey["other_runs"] if needs_cuda(settings) else []
-    if users := [*pods, *survey["gpu_users"], *(f"the run {name}" for name in runs)]:
+        severity: Severity = "error" if needs_cuda(settings) else "warning"
+        yield Finding("cuda_missing", message, fix, severity, host)
+
+    users = [*pods, *survey["gpu_users"]]
+    if needs_cuda(settings):
+        users += other_runs_on(survey)
+    if users:
+        message = f"The GPUs of {host} are in use by {some(users, MOST_USERS_NAMED)}."
         fix = (
             "End that work or choose other hosts. To share them, add gpus_busy to ignore_preflight."
         )
-        yield Finding(
-            "gpus_busy", f"The GPUs of {host} are in use by {some(users, 3)}.", fix, host=host
-        )
-    if missing := [
-        path
-        for path in possible_inputs(settings)
-        if settings["inputs"] and path not in survey["inputs"]
-    ]:
-        yield Finding(
-            "data_missing",
-            f"{host} lacks {some(missing)}.",
-            "Stage it, or correct inputs.",
-            host=host,
-        )
-    if differing := [
-        dest for dest, digest in survey["datasets"].items() if journal.datasets[dest] != digest
-    ]:
+        yield Finding("gpus_busy", message, fix, host=host)
+
+    if settings["inputs"]:  # one that was only guessed need not be there
+        missing = [path for path in possible_inputs(settings) if path not in survey["inputs"]]
+        if missing:
+            message = f"{host} lacks {some(missing)}."
+            yield Finding("data_missing", message, "Stage it, or correct inputs.", host=host)
+
+    datasets = survey["datasets"]
+    differing = [path for path in datasets if datasets[path] != journal.datasets[path]]
+    if differing:
         message = f"{host} has another version of {some(differing)} than the run's other hosts."
-        yield Finding(
-            "datasets_differ", message, "Run the stage playbook on all of them.", host=host
-        )
+        fix = "Run the stage playbook on all of them."
+        yield Finding("datasets_differ", message, fix, host=host)
 
 
-def on_spare(host: str, survey: Json, pods: list[str], journal: Journal) -> Iterator[Finding]:
-    reason = unfitness(
-        {**survey, "gpu_users": [*pods, *survey["gpu_users"]]}, journal, is_spare=True
-    )
+def on_spare(host: str, survey: Survey, pods: list[str], journal: Journal) -> Iterator[Finding]:
+    with_pods = survey.copy()
+    with_pods["gpu_users"] = [*pods, *survey["gpu_users"]]
+    reason = unfitness(with_pods, journal, is_spare=True)
     if reason:
         yield spare_unfit(host, reason)
 
 
 def spare_unfit(host: str, reason: str) -> Finding:
+    message = f"The spare {host} could not stand in now. {reason}"
     fix = (
         "Mend that. If it names a path that the run only writes, list what the run reads in inputs."
     )
-    return Finding(
-        "spare_unfit", f"The spare {host} could not stand in now. {reason}", fix, "warning", host
-    )
+    return Finding("spare_unfit", message, fix, "warning", host)
 
 
 def explained(problem: Finding) -> Finding:
     """A refused login is the usual sign that only the user's SSH agent has the key."""
+    # Only ssh's words tell this from other failures: it exits with 255 for all of them.
     if problem.code != "node_lost" or "Permission denied" not in problem.message:
         return problem
-    message = f"The orchestrator has no SSH key of its own that {problem.host} accepts; an agent's would end with you."
+    message = (
+        f"The orchestrator has no SSH key of its own that {problem.host} accepts; "
+        "an agent's would end with you."
+    )
     fix = "Give it a key without a passphrase, at ansible_ssh_private_key_file or in ~/.ssh."
-    return replace(problem, code="ssh_key_missing", message=message, fix=fix)  # type: ignore[arg-type]
+    return replace(problem, code="ssh_key_missing", message=message, fix=fix)
+
+
+def _labelled_values(settings: Settings) -> Iterator[tuple[str, str]]:
+    """Each word of the command after its flag, if it has one, and each variable after its name."""
+    flag = ""
+    for word in settings["command"]:
+        yield flag, word
+        takes_next_word = word.startswith("-") and "=" not in word
+        flag = word if takes_next_word else ""
+    for name, value in settings["env"].items():
+        if not name.endswith("PATH"):
+            yield name, value
+
+
+def _is_shipped(path: str, settings: Settings) -> bool:
+    return bool(settings["code"]) and not os.path.isabs(path)
+
+
+def _is_written(path: str, settings: Settings) -> bool:
+    """Whether it holds something that the run writes, or lies among the run's saves."""
+    checkpoint_dir = settings["checkpoint_dir"]
+    for output in (settings["done_file"], settings["heartbeat_file"], checkpoint_dir):
+        if output and PurePosixPath(output).is_relative_to(path):
+            return True
+    if not checkpoint_dir:
+        return False
+    return PurePosixPath(path).is_relative_to(checkpoint_dir)
+
+
+def _ci_variable(environment: Mapping[str, str]) -> str | None:
+    for name in CI_VARIABLES:
+        if environment.get(name, "").lower() not in ("", "0", "false"):
+            return name
+    return None
 
 
 def _logind_finding(setting: str, where: str) -> Finding:
-    code, effect, fix = _LOGIND[setting]
-    severity: Severity = "error" if setting == "KillUserProcesses" else "warning"
-    return Finding(
-        code,  # type: ignore[arg-type]
-        f"On {where}, logind's {setting} {effect} at logout.",
-        f"{fix} in logind.conf.",
-        severity,
-    )
+    threat = _LOGIND_THREATS[setting]
+    message = f"On {where}, logind's {setting} {threat.effect} at logout."
+    return Finding(threat.code, message, threat.fix, threat.severity)

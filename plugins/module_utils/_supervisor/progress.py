@@ -1,110 +1,174 @@
-"""Whether an attempt is moving, from its nodes' reports. It compares no clocks: it notes when a report changed."""
+"""Whether an attempt is moving, from its nodes' reports.
+
+It compares no two hosts' clocks: it notes, by the caller's, when a report changed.
+"""
 
 from __future__ import annotations
 
-from .._common.findings import Json
+from typing import NamedTuple
+
 from .._common.text import duration
 from .protocol import Report
+from .settings import Settings
 
-DEFAULT_STALL_TIMEOUT = 1800
+DEFAULT_STALL_TIMEOUT = 1800  # seconds
 _TIME_TO_EXIT = 120  # seconds, at the least, for ranks that have come to their end
+
+
+class Stall(NamedTuple):
+    host: str | None  # None unless one stands out
+    evidence: str
+
+
+class _Counts(NamedTuple):
+    steps: int
+    collectives: int
 
 
 class Progress:
     def __init__(self, began: float) -> None:
-        self.advanced: float | None = None  # when a logged step or a heartbeat was last seen
-        self.communicated: float | None = None  # when a rank was last seen to begin a collective
-        self._began = began
+        self.last_advance_at: float | None = None  # of a logged step or a heartbeat
+        self.last_collective_at: float | None = None  # that any rank began
+        self._last_counted_step_at: float | None = None  # of any optimizer
         self._last_output_at = began
-        self._counted_at: float | None = None  # when an optimizer was last seen to step
-        self._reports: dict[str, Report] = {}
-        self._counts: dict[str, tuple[int, int]] = {}  # each host's steps and collectives
-        self._beats: dict[str, float] = {}  # of the hosts that have a heartbeat
+        self._began_at = began
+        self._reports: dict[str, Report] = {}  # by host, as are the next three
+        self._counts: dict[str, _Counts] = {}
+        self._last_beat_at: dict[str, float] = {}  # for running hosts that have a heartbeat
+        self._is_exiting: dict[str, bool] = {}
         self._is_log_under_way = False
         self._most_steps_counted = 0
-        self._done = False
-        self._exiting: dict[str, bool] = {}
+        self._has_done_file = False
 
     def note(self, host: str, report: Report, now: float) -> None:
         """What the log and the heartbeat file show."""
         before = self._reports.get(host)
         self._reports[host] = report
-        self._done |= report["done_file"]
-        if report["log_size"] != (before["log_size"] if before else 0):
+        self._has_done_file |= report["done_file"]
+        if before is None:
+            has_output = report["log_size"] != 0
+            has_stepped = report["progress"] is not None
+            had_stepped = False
+            has_beaten = False  # the first report shows only what an earlier attempt left
+        else:
+            has_output = report["log_size"] != before["log_size"]
+            has_stepped = report["progress"] != before["progress"]
+            had_stepped = bool(before["progress"])
+            has_beaten = report["heartbeat"] not in (None, before["heartbeat"])
+
+        if has_output:
             self._last_output_at = now
-        stepped = report["progress"] != (before["progress"] if before else None)
-        # The first report shows only what an earlier attempt left.
-        beat = before is not None and report["heartbeat"] not in (None, before["heartbeat"])
-        if beat or (stepped and host in self._beats):
-            self._beats[host] = now
-        if beat or stepped:
-            self.advanced = now
-            # A warm-up or a compilation may still follow the first step.
-            self._is_log_under_way |= beat or bool(before and before["progress"])
+        if has_beaten or has_stepped:
+            self.last_advance_at = now
+        # A warm-up or a compilation may still follow the first step.
+        if has_beaten or (has_stepped and had_stepped):
+            self._is_log_under_way = True
+        if has_beaten or (has_stepped and host in self._last_beat_at):
+            self._last_beat_at[host] = now
         if not report["running"]:
-            self._beats.pop(host, None)
+            self._last_beat_at.pop(host, None)
 
     def note_counts(self, host: str, steps: int, collectives: int, now: float) -> None:
         """What the observer has counted in the host's ranks."""
-        steps_before, collectives_before = self._counts.get(host, (0, 0))
-        self._counts[host] = (steps, collectives)
+        before = self._counts.get(host, _Counts(steps=0, collectives=0))
+        self._counts[host] = _Counts(steps, collectives)
         self._most_steps_counted = max(self._most_steps_counted, steps)
-        if steps != steps_before:
-            self._counted_at = now
-        if collectives != collectives_before:
-            self.communicated = now
+        if steps != before.steps:
+            self._last_counted_step_at = now
+        if collectives != before.collectives:
+            self.last_collective_at = now
 
     def note_exiting(self, host: str, is_exiting: bool) -> None:
-        self._exiting[host] = is_exiting
+        self._is_exiting[host] = is_exiting
 
     @property
     def has_stepped(self) -> bool:
-        return self.advanced is not None or self._counted_at is not None
+        return self.last_advance_at is not None or self._last_counted_step_at is not None
 
-    def stall(self, settings: Json, now: float) -> tuple[str | None, str] | None:
-        """The host that stalled, if one stands out, and the evidence."""
-        chosen = settings["stall_timeout"]
-        limit = DEFAULT_STALL_TIMEOUT if chosen is None else chosen
-        # A user who says what progress looks like is taken at their word.
-        has_own_signal = bool(settings["heartbeat_file"] or settings["progress_pattern"])
-        last_step_at = self.advanced if has_own_signal else _latest(self.advanced, self._counted_at)
-        if not limit or not (chosen or has_own_signal or last_step_at or self._done):
-            return None  # nothing shows that this script speaks regularly
-
-        if self._exiting and all(self._exiting.values()):
-            limit = max(limit, _TIME_TO_EXIT)
-
-        is_under_way = self._is_log_under_way or self._done
-        is_under_way |= not has_own_signal and self._most_steps_counted > 1
-        if not is_under_way and now - self._began < settings["startup_timeout"]:
+    def stall(self, settings: Settings, now: float) -> Stall | None:
+        """None unless the attempt has stood still for longer than these settings allow."""
+        limit = self._stall_limit(settings)
+        if limit is None:
             return None
-        if stale := self._stale_heartbeat(limit, now):
-            return stale
-
-        # By default any output counts, so that a long evaluation is no stall.
-        only_steps_count = has_own_signal or bool(chosen and last_step_at)
-        signs_of_life = [self._began, last_step_at]
-        if not only_steps_count:
-            signs_of_life.append(self._last_output_at)
-        if not has_own_signal:
-            signs_of_life.append(self.communicated)
-        idle = now - (_latest(*signs_of_life) or self._began)
-        has_never_stepped = only_steps_count and not is_under_way and last_step_at is None
-        if idle <= limit and not has_never_stepped:
+        is_under_way = self._is_under_way(settings)
+        if not is_under_way and now - self._began_at < settings["startup_timeout"]:
             return None
-        since_when = "" if is_under_way else ", and none since the start"
-        return None, f"No progress for {duration(idle)}{since_when}."
+        stale_heartbeat = self._stale_heartbeat(limit, now)
+        if stale_heartbeat:
+            return stale_heartbeat
 
-    def _stale_heartbeat(self, limit: float, now: float) -> tuple[str | None, str] | None:
-        if len(self._beats) < 2 or now - min(self._beats.values()) <= limit:
+        idle = now - self._last_sign_of_life(settings)
+        if is_under_way:
+            if idle <= limit:
+                return None
+            return Stall(None, f"No progress for {duration(idle)}.")
+
+        # The time for starting up is over, so a step that had to come by now is overdue.
+        is_overdue = self._only_steps_count(settings) and self._last_step_at(settings) is None
+        if idle <= limit and not is_overdue:
             return None
-        host = min(self._beats, key=self._beats.__getitem__)
-        stands_out = now - max(self._beats.values()) < limit / 2
-        return (
-            host if stands_out else None,
-            f"No heartbeat for {duration(now - self._beats[host])}.",
-        )
+        return Stall(None, f"No progress for {duration(idle)}, and none since the start.")
+
+    def _stall_limit(self, settings: Settings) -> float | None:
+        """Seconds; None if no silence, however long, would show a stall."""
+        limit = settings["stall_timeout"]
+        if limit is None:
+            has_shown_steps = bool(self._last_step_at(settings)) or self._has_done_file
+            if not has_shown_steps and not _has_own_signal(settings):
+                return None  # nothing shows that this script speaks regularly
+            limit = DEFAULT_STALL_TIMEOUT
+        if limit == 0:
+            return None
+        if self._is_exiting and all(self._is_exiting.values()):
+            return max(limit, _TIME_TO_EXIT)
+        return limit
+
+    def _is_under_way(self, settings: Settings) -> bool:
+        """Whether it has started up, which a second step or a first heartbeat shows."""
+        if self._is_log_under_way or self._has_done_file:
+            return True
+        return self._most_steps_counted > 1 and not _has_own_signal(settings)
+
+    def _last_step_at(self, settings: Settings) -> float | None:
+        if _has_own_signal(settings):
+            return self.last_advance_at
+        return _latest(self.last_advance_at, self._last_counted_step_at)
+
+    def _only_steps_count(self, settings: Settings) -> bool:
+        if _has_own_signal(settings):
+            return True
+        return bool(settings["stall_timeout"] and self._last_step_at(settings))
+
+    def _last_sign_of_life(self, settings: Settings) -> float:
+        """By default any output counts, so that a long evaluation is no stall."""
+        signs = [self._began_at, self._last_step_at(settings)]
+        if not self._only_steps_count(settings):
+            signs.append(self._last_output_at)
+        if not _has_own_signal(settings):
+            signs.append(self.last_collective_at)
+        return _latest(*signs) or self._began_at
+
+    def _stale_heartbeat(self, limit: float, now: float) -> Stall | None:
+        """One host's heartbeat may stop while another's goes on."""
+        beats = self._last_beat_at
+        if len(beats) < 2:
+            return None
+        stalest = min(beats, key=lambda host: beats[host])
+        silence = now - beats[stalest]
+        if silence <= limit:
+            return None
+        evidence = f"No heartbeat for {duration(silence)}."
+        another_is_well = now - max(beats.values()) < limit / 2
+        if another_is_well:
+            return Stall(stalest, evidence)
+        return Stall(None, evidence)
+
+
+def _has_own_signal(settings: Settings) -> bool:
+    """A user who says what progress looks like is taken at their word."""
+    return bool(settings["heartbeat_file"] or settings["progress_pattern"])
 
 
 def _latest(*moments: float | None) -> float | None:
-    return max((moment for moment in moments if moment is not None), default=None)
+    known = [moment for moment in moments if moment is not None]
+    return max(known, default=None)

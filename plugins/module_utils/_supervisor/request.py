@@ -1,12 +1,19 @@
-"""What the controller asks of the orchestrator beside a run's settings, and what it may be asked back."""
+"""What the controller asks of the orchestrator beside a run's settings, and what it hears back."""
 
 from __future__ import annotations
 
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, Union
 
-from .._common.findings import Json
+from .._common.findings import Finding, FindingDict
+from .journal import Status
+from .status import RunSummary
 
-Restart = Literal["never", "if_changed", "always"]
+Restart = Literal[
+    "never",
+    "if_changed",  # if the run has ended, or its identity differs
+    "always",
+]
+StatusOrAbsent = Union[Status, Literal["absent"]]  # absent: it was never launched
 
 
 class CodeArchive(TypedDict):
@@ -16,16 +23,38 @@ class CodeArchive(TypedDict):
 
 class StartRequest(TypedDict):
     restart: Restart
-    waits: bool
+    waits: bool  # the task stays until the run has ended
     addresses: dict[str, str]  # of the declared hosts
     pods: dict[str, list[str]]  # that use GPUs, by host
-    withheld: Json | None  # the finding that keeps it from being launched
-    code_archive: CodeArchive | None  # once it was asked for
+    withheld: FindingDict | None  # what keeps it from being launched; None if nothing does
+    code_archive: CodeArchive | None  # None until it is asked for
     is_complete: bool  # the controller has answered `Needs`
 
 
 class Needs(TypedDict):
-    """The result's `needs`: the orchestrator has done nothing, and is to be called again with these."""
+    """The orchestrator has done nothing, and is to be called again with these."""
 
     code: bool
     hosts: list[str]  # to which it needs a route
+
+
+class Diff(TypedDict, total=False):
+    """The run's status under its name. Both are left out if nothing changed."""
+
+    before: dict[str, StatusOrAbsent]
+    after: dict[str, StatusOrAbsent]
+
+
+class _Outcome(TypedDict):
+    changed: bool
+    findings: list[Finding]
+
+
+class ControlReply(_Outcome, total=False):
+    """The answer to a start or a stop. It has one of the first three, unless a preflight failed."""
+
+    needs: Needs
+    run: RunSummary
+    status: StatusOrAbsent  # of a run that this call did not launch, and has nothing to tell of
+    holds: dict[str, str]  # as in the settings
+    diff: Diff

@@ -13,17 +13,20 @@ _PATIENCE = 5  # seconds
 async def is_only_host_silent(
     nodes: Nodes, host: str, others: Sequence[str], *, heard_others: bool
 ) -> bool:
-    """True if another host answers, and this one still does not."""
-    spares = [
-        spare for spare in nodes.settings["usable_spares"] if spare != host and spare not in others
-    ]
-    witnesses = [] if heard_others else [*others[:_WITNESSES], *spares[:_WITNESSES]]
+    """True if another host answers, and this one still does not.
+
+    `others` are the attempt's other hosts, and `heard_others` says that one has just reported.
+    """
     async with nodes.with_new_connections() as fresh:
+        if not heard_others:
+            taking_part = {host, *others}
+            spares = [each for each in nodes.settings["usable_spares"] if each not in taking_part]
+            witnesses = [*others[:_WITNESSES], *spares[:_WITNESSES]]
+            if not await _any_answers(fresh, witnesses):
+                return False
+        return not await _any_answers(fresh, [host])
 
-        async def answering(hosts: list[str]) -> list[str]:
-            answers, _problems = await fresh.each(hosts, lambda each: fresh.greet(each, _PATIENCE))
-            return list(answers)
 
-        if not heard_others and not await answering(witnesses):
-            return False
-        return not await answering([host])
+async def _any_answers(nodes: Nodes, hosts: list[str]) -> bool:
+    answers, _problems = await nodes.each(hosts, lambda host: nodes.greet(host, _PATIENCE))
+    return bool(answers)

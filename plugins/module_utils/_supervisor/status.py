@@ -4,16 +4,61 @@ from __future__ import annotations
 
 import socket
 import time
+from typing import TypedDict
 
 from .._common import state
-from .._common.findings import Finding, FleetError, Json, Severity, as_dicts
-from .journal import EXIT_CODES, Attempt, Journal, RunFolder
-from .timeline import accounted
+from .._common.codes.every import Code
+from .._common.findings import Finding, FindingDict, FleetError, Severity, as_dicts
+from .checkpoints.catalog import SafeCopy
+from .journal import EXIT_CODES, Attempt, Journal, Rank, RunFolder, Status
+from .timeline import Timeline, accounted
 
-_RATE_STALE_AFTER = 60  # seconds without a step, or three steps' time if that is longer
+# A run's rate reads 0 after so many seconds without a step, or so many steps' time if that is more.
+_RATE_STALE_SECONDS = 60
+_RATE_STALE_STEPS = 3
+
+_BAD_ENDS: dict[Status, Code] = {"nan": "run_nan", "gave_up": "run_gave_up"}
 
 
-def info(name: str) -> Json:
+class RunSummary(Timeline):
+    name: str
+    status: Status
+    reason: str | None  # why it ended as it did
+    exit_code: int | None  # the supervisor's; None until the run has ended
+    supervised: bool  # a supervisor is watching it now
+    last_step: int | None  # None if no step was ever seen
+    loss: float | None  # None if none was ever logged
+    steps_per_second: float | None  # None unless an attempt is running and has shown a rate
+    restarts: int  # since it was last started by request
+    ranks: list[Rank]  # those of the last attempt that the observer was in
+    checkpoint: SafeCopy | None  # None if no save would outlive every single host
+    hosts: list[str]  # of the last attempt, in the order of their node ranks
+    faulty_hosts: dict[str, str]  # those to be examined before they train again, with the cause
+    gpus: int
+    supervisor_command: list[str]
+    supervisor_log: str  # a path on the orchestrator
+
+
+class RunStatus(RunSummary):
+    """A run as supervised_run_info returns it."""
+
+    changed: bool  # always False
+    findings: list[FindingDict]
+
+
+class OneRun(TypedDict):
+    run: RunSummary
+    findings: list[Finding]
+
+
+class AllRuns(TypedDict):
+    changed: bool  # always False
+    runs: list[RunStatus]  # sorted by name
+    findings: list[Finding]  # a warning for each journal that cannot be read
+
+
+def info(name: str) -> OneRun:
+    """Raises FleetError if there is no such run, or its journal cannot be read."""
     folder = RunFolder(name)
     journal = folder.journal()
     if journal is None:
@@ -21,98 +66,94 @@ def info(name: str) -> Json:
     return describe(folder, journal, "warning")
 
 
-def all_runs() -> Json:
-    runs, findings = [], []
-    for journal in sorted((state.state_home() / "runs").glob("*/journal.json")):
+def all_runs() -> AllRuns:
+    runs: list[RunStatus] = []
+    findings = []
+    for journal_file in sorted((state.state_home() / "runs").glob("*/journal.json")):
         try:
-            run = info(journal.parent.name)
-            runs.append({**run, "findings": as_dicts(run["findings"])})
+            found = info(journal_file.parent.name)
         except FleetError as error:
             findings.append(error.finding.as_warning())
-    return {"changed": False, "runs": runs, "findings": findings}
+        else:
+            runs.append({**found["run"], "changed": False, "findings": as_dicts(found["findings"])})
+    return AllRuns(changed=False, runs=runs, findings=findings)
 
 
 def unknown(folder: RunFolder) -> FleetError:
-    message = (
-        f"There is no run named {folder.name} in {folder.path.parent} on {socket.gethostname()}."
-    )
-    return FleetError(
-        "run_unknown", message, "Check the name, and use the inventory and account that started it."
-    )
+    place = f"{folder.path.parent} on {socket.gethostname()}"
+    fix = "Check the name, and use the inventory and account that started it."
+    return FleetError("run_unknown", f"There is no run named {folder.name} in {place}.", fix)
 
 
-def describe(folder: RunFolder, journal: Journal, severity: Severity) -> Json:
-    """`severity` is that of the finding for a run that ended badly."""
-    supervised = folder.is_supervised()
-    stepped = [attempt for attempt in journal.attempts if attempt.last_step is not None]
-    losses = [attempt.loss for attempt in journal.attempts if attempt.loss is not None]
-    current = journal.open_attempt
-    findings = []
-    if journal.status in ("nan", "gave_up"):
-        fix = "Mend the cause, then run it again with restart: true (-e gpufleet_restart=NAME)."
-        findings.append(
-            Finding(
-                f"run_{journal.status}",  # type: ignore[arg-type]
-                f"The run {journal.name} is over. {journal.reason}",
-                fix,
-                severity,
-            )
-        )
-    elif journal.status == "running" and not supervised:
-        message = f"The run {journal.name} has no supervisor, so it will not resume after a crash."
-        findings.append(
-            Finding(
-                "run_unsupervised",
-                message,
-                "Run the train playbook again to reattach one.",
-                severity,
-            )
-        )
-    if journal.waiting:
-        message = f"The run {journal.name} is waiting for a host. {journal.waiting}"
-        findings.append(
-            Finding("run_waiting", message, "Bring the host back, or add a spare.", "warning")
-        )
-    for host in journal.unreleased:
-        message = (
-            f"Ranks of {journal.name} may still be running on {host}, which could not be reached."
-        )
-        fix = "Stop the run again when the host answers. If it is off, they are gone."
-        findings.append(Finding("run_ranks_left", message, fix, "warning", host))
-    findings += journal.findings
-    for warning in journal.warnings:
-        findings.append(
-            Finding("run_warning", f"{journal.name}: {warning}", "See the run's logs.", "warning")
-        )
+def describe(folder: RunFolder, journal: Journal, severity: Severity) -> OneRun:
+    """`severity` is that of the finding for a run that ended badly, or has no supervisor."""
+    summary = _summary(folder, journal)
+    return OneRun(run=summary, findings=_findings(journal, summary["supervised"], severity))
+
+
+def _summary(folder: RunFolder, journal: Journal) -> RunSummary:
+    now = time.time()
+    last_step = None
+    loss = None
+    for attempt in journal.attempts:
+        if attempt.last_step is not None:
+            last_step = attempt.last_step
+        if attempt.loss is not None:
+            loss = attempt.loss
+    checkpoint = None
+    if journal.checkpoints:
+        checkpoint = journal.checkpoints.safe_copy(now)
     return {
-        "changed": False,
         "name": journal.name,
         "status": journal.status,
-        "supervised": supervised,
-        "last_step": stepped[-1].last_step if stepped else None,
-        "loss": losses[-1] if losses else None,
-        "steps_per_second": _rate_now(current) if current else None,
+        "supervised": folder.is_supervised(),
+        "last_step": last_step,
+        "loss": loss,
+        "steps_per_second": _current_rate(journal.open_attempt, now),
         "restarts": len(journal.counted[1:]),
         "ranks": journal.ranks,
-        "checkpoint": journal.checkpoints and journal.checkpoints.safe_copy(time.time()),
-        **accounted(journal.attempts, time.time()),
+        "checkpoint": checkpoint,
+        **accounted(journal.attempts, now),
         "reason": journal.reason,
         "exit_code": EXIT_CODES.get(journal.status),
-        "hosts": journal.attempts[-1].hosts if journal.attempts else [],
+        "hosts": journal.last_hosts,
         "faulty_hosts": journal.suspects,
         "gpus": journal.gpus,
         "supervisor_command": folder.command(),
         "supervisor_log": str(folder.log),
-        "findings": findings,
     }
 
 
-def _rate_now(attempt: Attempt) -> float | None:
-    if not attempt.steps_per_second or attempt.last_progress is None:
+def _findings(journal: Journal, is_supervised: bool, severity: Severity) -> list[Finding]:
+    name = journal.name
+    findings = []
+    if journal.status in _BAD_ENDS:
+        message = f"The run {name} is over. {journal.reason}"
+        fix = "Mend the cause, then run it again with restart: true (-e gpufleet_restart=NAME)."
+        findings.append(Finding(_BAD_ENDS[journal.status], message, fix, severity))
+    if journal.status == "running" and not is_supervised:
+        message = f"The run {name} has no supervisor, so it will not resume after a crash."
+        fix = "Run the train playbook again to reattach one."
+        findings.append(Finding("run_unsupervised", message, fix, severity))
+    if journal.waiting:
+        message = f"The run {name} is waiting for a host. {journal.waiting}"
+        fix = "Bring the host back, or add a spare."
+        findings.append(Finding("run_waiting", message, fix, "warning"))
+    for host in journal.unreleased:
+        message = f"Ranks of {name} may still be running on {host}, which could not be reached."
+        fix = "Stop the run again when the host answers. If it is off, they are gone."
+        findings.append(Finding("run_ranks_left", message, fix, "warning", host))
+    findings += journal.findings
+    for warning in journal.warnings:
+        fix = "See the run's logs."
+        findings.append(Finding("run_warning", f"{name}: {warning}", fix, "warning"))
+    return findings
+
+
+def _current_rate(attempt: Attempt | None, now: float) -> float | None:
+    if attempt is None or not attempt.steps_per_second or attempt.last_progress is None:
         return None
-    idle = time.time() - attempt.last_progress
-    return (
-        0
-        if idle > max(_RATE_STALE_AFTER, 3 / attempt.steps_per_second)
-        else attempt.steps_per_second
-    )
+    stale_after = max(_RATE_STALE_SECONDS, _RATE_STALE_STEPS / attempt.steps_per_second)
+    if now - attempt.last_progress > stale_after:
+        return 0
+    return attempt.steps_per_second

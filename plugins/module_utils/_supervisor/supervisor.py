@@ -1,4 +1,23 @@
-"""Keeps one run alive: launches an attempt, watches every node, clears up, and decides whether to go again."""
+"""Keeps one run training, through crashes, stalls and the loss of hosts.
+
+A *run* is a training job under a name. Its *settings* say what is asked (settings.py), and its
+*journal* what has happened (journal.py). Its `Status` is "running" until it has an `Outcome`.
+
+An *attempt* is one launch of torchrun on all of the run's hosts. Its `Ending` has a *cause*.
+
+The *supervisor* is a process on the *orchestrator*. It speaks to an *agent* on each host
+(protocol.py), and repeats these steps:
+
+    find a ready host for each node rank       assembly.py
+    launch an attempt
+    watch it until something ends it           watch.py
+    clear its processes from the hosts         clearing.py
+    decide whether to go again                 policy.py
+
+A *suspect* is a host that is examined before it trains again. A *spare* may take over its rank.
+
+Training does not depend on the supervisor. If that dies, the next one goes on from the journal.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +25,12 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from .._common import state
+from .._common.codes.every import Code
 from .._common.findings import Finding, FleetError
 from .._common.text import duration, some
 from . import clearing, losses, policy, torchrun
@@ -18,18 +38,21 @@ from .assembly import assemble
 from .checkpoints.guard import CheckpointGuard
 from .checkpoints.protocol import Save
 from .checkpoints.recovery import Unready
-from .journal import EXIT_CODES, Attempt, Journal, RunFolder, version_of
+from .folder_sync import FolderSync
+from .journal import EXIT_CODES, Attempt, Journal, RunFolder, hosts_of
 from .nodes import Nodes
 from .notifier import Notifier
-from .policy import Ending
-from .protocol import Ready, RunNote
+from .policy import Ending, Outcome
+from .protocol import AgentCalls, Ready, RunNote, call_to
 from .systemd import Unit
 from .watch import Watch
 
-_TICK = 0.2  # seconds
+_TICK = 0.2  # seconds, as are the next two
 _ASK_AGAIN = 2  # between two looks at hosts that are not ready
-_WRITE_EVERY = 1
-_MEND_AFTER = 10  # before a background job that failed is started again
+_MEND_AFTER = 10  # before snapshots that failed are started again
+
+# The cause for which a host is suspected, if a save could not be put on its disk.
+_DISK_CAUSES: dict[Code, str] = {"checkpoint_disk_full": "disk_full", "os_error": "storage"}
 
 log = logging.getLogger("supervisor")
 
@@ -37,25 +60,26 @@ Result = TypeVar("Result")
 
 
 class Launch(NamedTuple):
-    hosts: dict[str, Ready]  # in the order of their ranks
-    save: Save | None  # that they all have
+    """What the next attempt starts from."""
+
+    hosts: dict[str, Ready]  # in the order of their node ranks
+    save: Save | None  # that they all have; None without checkpoint_dir
 
 
-class Over(Exception):
+class RunOver(Exception):
     """The run ends between two attempts."""
 
-    def __init__(self, status: str, reason: str | None) -> None:
-        super().__init__(reason)
-        self.status = status
-        self.reason = reason
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.reason)
+        self.outcome = outcome
 
 
 def supervise(name: str) -> int:
+    """Waits until no other supervisor has the run, and sees it to its end. Returns an exit code."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     folder = RunFolder(name)
     with state.locked(folder.supervisor_lock):
-        journal = folder.journal()
-        assert journal
+        journal = folder.existing_journal()
         if journal.status == "running":
             asyncio.run(Supervisor(folder, journal).run())
         return EXIT_CODES[journal.status]
@@ -65,248 +89,299 @@ class Supervisor:
     def __init__(self, folder: RunFolder, journal: Journal) -> None:
         self._folder = folder
         self._journal = journal
-        self._settings_version = folder.settings_version()
-        self._settings = folder.settings()  # shared, and updated in place
+        self._sync = FolderSync(folder, journal)
+        self._settings = self._sync.settings
         self._nodes = Nodes(self._settings, journal)
         self._notifier = Notifier(journal, self._settings)
         self._guard: CheckpointGuard | None = None
         if journal.checkpoints:
+            # On connections of its own, so that a long copy never delays the news of a crash.
             nodes = self._nodes.with_new_connections()
             self._guard = CheckpointGuard(
                 nodes, journal, journal.checkpoints, self._notifier.finding
             )
-        self._written_at = 0.0
-        self._written: tuple[str, object] | None = None  # the journal, and its file's version
         self._silent_since: float | None = None  # of the hosts for which the last attempt waited
 
     async def run(self) -> None:
+        """Returns when the run has ended, and the journal says how."""
         try:
-            status, reason = await self._attempt_until_over()
-        except Over as over:
-            status, reason = over.status, over.reason
+            outcome = await self._attempt_until_over()
+        except RunOver as over:
+            outcome = over.outcome
         except FleetError as error:
             if error.finding.code != "run_doubled":
                 raise
-            self._store_end(
-                "gave_up", f"Another orchestrator has taken it over. {error.finding.message}"
-            )
+            # The hosts are not released, as they are now the other's.
+            reason = f"Another orchestrator has taken it over. {error.finding.message}"
+            self._record_end(Outcome("gave_up", reason))
             return
-        await self._finish(status, reason)
+        await self._release_hosts(outcome)
+        self._record_end(outcome)
 
-    async def _attempt_until_over(self) -> tuple[str, str | None]:
-        journal = self._journal
-        status, reason = "running", None
-        if (
-            journal.counted and not journal.open_attempt
-        ):  # the last supervisor died between attempts
-            await self._conclude(
-                journal.counted[-1], journal.counted[-1].hosts, logged_step_at=None
-            )
-            status, reason = policy.next_status(journal, self._settings)
-        while status == "running":
-            if attempt := journal.open_attempt:
-                await self._see_through(attempt, None)
-            else:
-                launch = await self._await_hosts()
-                attempt = await self._open_attempt(launch)
-                await self._see_through(attempt, await self._launch(attempt, launch.hosts))
-            status, reason = policy.next_status(journal, self._settings)
-            if status == "running":
+    async def _attempt_until_over(self) -> Outcome:
+        outcome = await self._catch_up()
+        while outcome.status == "running":
+            await self._run_attempt()
+            outcome = policy.next_status(self._journal, self._settings)
+            if outcome.status == "running":
                 self._notifier.event("restart")
-        return status, reason
+        return outcome
+
+    async def _catch_up(self) -> Outcome:
+        """Does what a supervisor left undone that died between two attempts."""
+        journal = self._journal
+        if not journal.counted or journal.open_attempt:
+            return policy.GO_ON
+        last = journal.counted[-1]
+        await self._conclude(last, last.hosts, logged_step_at=None)
+        return policy.next_status(journal, self._settings)
+
+    async def _run_attempt(self) -> None:
+        """Takes over the attempt that is running, or else launches one, and sees it to its end."""
+        attempt = self._journal.open_attempt
+        ending = None
+        if attempt is None:
+            launch = await self._await_hosts()
+            attempt = await self._open_attempt(launch)
+            ending = await self._launch(attempt, launch.hosts)
+
+        watch = Watch(self._nodes, self._journal, attempt)
+        if ending is None:
+            ending = await self._watch(attempt, watch)
+        cleared = await self._clear(attempt, watch, ending)
+        self._close_attempt(attempt, ending)
+        await self._conclude(attempt, cleared, watch.logged_step_at)
+
+    # Before an attempt
 
     async def _await_hosts(self) -> Launch:
-        """Raises Over if the run was stopped, has waited long enough, or turns out to be done."""
-        await self._unless_stopped(asyncio.sleep(policy.pause_after(self._journal.counted)))
-        began = self._silent_since or time.monotonic()
+        """Raises RunOver if the run was stopped, has waited long enough, or turns out done."""
+        pause = policy.pause_after(self._journal.counted)
+        await self._unless_stopped(asyncio.sleep(pause))
+        waiting_since = self._silent_since or time.monotonic()
         while True:
             try:
                 launch = await self._unless_stopped(self._make_ready())
-                self._notifier.waiting([])
-                return launch
             except Unready as unready:
                 self._notifier.waiting(unready.problems)
-            if time.monotonic() - began >= self._settings["node_wait"]:
-                waited = duration(self._settings["node_wait"])
-                why = f"It gave up after waiting {waited} for a host or a spare. {self._journal.waiting}"
-                raise Over("gave_up", why)
+            else:
+                self._notifier.waiting([])
+                return launch
+
+            limit = self._settings["node_wait"]
+            if time.monotonic() - waiting_since >= limit:
+                reason = f"It gave up after waiting {duration(limit)} for a host or a spare."
+                raise RunOver(Outcome("gave_up", f"{reason} {self._journal.waiting}"))
             await self._unless_stopped(asyncio.sleep(_ASK_AGAIN))
 
     async def _make_ready(self) -> Launch:
-        journal = self._journal
-        hosts, problems, has_finished = await assemble(self._nodes, journal)
-        if has_finished:
-            last = journal.attempts[-1]
-            last.cause, last.host, last.evidence = Ending("none")
-            journal.suspects.clear()
-            await self._conclude(last, last.hosts, logged_step_at=None)
-            raise Over("done", None)
-        if not hosts:
-            raise Unready(problems)
+        """Raises Unready while a node rank has no host, or a host lacks the newest save."""
+        assembly = await assemble(self._nodes, self._journal)
+        if assembly.has_finished:
+            await self._mark_as_success(self._journal.attempts[-1])
+            raise RunOver(policy.DONE)
+        if not assembly.hosts:
+            raise Unready(assembly.problems)
+
+        hosts = list(assembly.hosts)
+        save = await self._restore_save(hosts)
+        risk = losses.checkpoint_at_risk(self._journal, hosts)
+        if risk:
+            self._notifier.finding(risk)
+        return Launch(assembly.hosts, save)
+
+    async def _mark_as_success(self, attempt: Attempt) -> None:
+        """For an attempt that was given up as lost, and had in truth run to its end."""
+        attempt.cause = "none"
+        attempt.host = None
+        attempt.evidence = None
+        self._journal.suspects.clear()
+        await self._conclude(attempt, attempt.hosts, logged_step_at=None)
+
+    async def _restore_save(self, hosts: list[str]) -> Save | None:
+        if self._guard is None:
+            return None
         try:
-            save = await self._guard.before_launch(list(hosts)) if self._guard else None
+            return await self._guard.before_launch(hosts)
         except Unready as unready:
             for problem in unready.problems:
-                if problem.host and problem.code in ("checkpoint_disk_full", "os_error"):
-                    journal.suspects[problem.host] = (
-                        "storage" if problem.code == "os_error" else "disk_full"
-                    )
+                if problem.host and problem.code in _DISK_CAUSES:
+                    self._journal.suspects[problem.host] = _DISK_CAUSES[problem.code]
             raise
-        if risk := losses.checkpoint_at_risk(journal, list(hosts)):
-            self._notifier.finding(risk)
-        return Launch(hosts, save)
 
     async def _open_attempt(self, launch: Launch) -> Attempt:
+        """The attempt is on disk before it is launched, so that no rank is ever unaccounted for."""
         journal = self._journal
         attempt = Attempt(
-            journal.next_number, list(launch.hosts), time.time(), launch=journal.first_attempt
+            number=journal.next_number,
+            hosts=list(launch.hosts),
+            started=time.time(),
+            launch=journal.first_attempt,
+            code_digest=self._settings["code"],
         )
-        attempt.code_digest = self._settings["code"]
         if launch.save:
-            attempt.snapshot, attempt.saved_step = launch.save["number"], launch.save["step"]
+            attempt.snapshot = launch.save["number"]
+            attempt.saved_step = launch.save["step"]
         journal.attempts.append(attempt)
         journal.ranks = []
-        while not self._save():  # first, so that no rank is ever unaccounted for
+        while not self._sync.write_journal():
             await asyncio.sleep(_ASK_AGAIN)
         return attempt
 
     async def _launch(self, attempt: Attempt, hosts: dict[str, Ready]) -> Ending | None:
-        """Returns an ending if the attempt could not start."""
-        settings, journal, first = self._settings, self._journal, attempt.hosts[0]
-        attempt_id = journal.attempt_id(attempt)
-        master: Ready = {
-            **hosts[first],
-            "address": settings["routes"][first]["address"] or hosts[first]["address"],
-        }
-        note = RunNote(
-            identity=journal.identity,
-            hosts=attempt.hosts,
-            started=attempt.started,
-            launch=attempt.launch,
-            code=attempt.code_digest,
-            datasets=journal.datasets,
-            checkpoint_folder=None,
-        )
-        shared = {
-            "attempt_id": attempt_id,
-            "env": torchrun.environment(settings, journal, attempt),
-            "job": self._nodes.job,
-            "note": note,
-        }
+        """Starts torchrun on every host. Returns an ending if that failed on any."""
+        settings = self._settings
+        attempt_id = self._journal.attempt_id(attempt)
+        master = attempt.hosts[0]
+        rendezvous = torchrun.rendezvous_on(master, hosts[master], settings)
+        env = torchrun.environment(settings, self._journal, attempt)
+        job = self._nodes.job
+        note = _note_for_hosts(self._journal, attempt)
 
-        def launch_on(host: str) -> Awaitable[str]:
-            command = torchrun.command(settings, attempt_id, attempt.hosts.index(host), master)
-            return self._nodes.call(host, "launch", {**shared, "command": command})
+        async def launch_on(host: str) -> str:
+            node_rank = attempt.hosts.index(host)
+            command = torchrun.command(settings, attempt_id, node_rank, rendezvous)
+            call = call_to(
+                AgentCalls.launch,
+                attempt_id=attempt_id,
+                command=command,
+                env=env,
+                job=job,
+                note=note,
+            )
+            return await self._nodes.ask(host, call)
 
         logs, problems = await self._nodes.each(attempt.hosts, launch_on)
         if problems:
-            cause = "node_lost" if problems[0].code == "node_lost" else "launch_failed"
-            return Ending(cause, problems[0].host, str(problems[0]))
+            problem = problems[0]
+            cause = "node_lost" if problem.code == "node_lost" else "launch_failed"
+            return Ending(cause, problem.host, str(problem))
         attempt.logs = logs
-        self._save()
+        self._sync.write_journal()
         log.info("attempt %d runs on %s", attempt.number, some(attempt.hosts))
         return None
 
-    async def _see_through(self, attempt: Attempt, ending: Ending | None) -> None:
-        journal = self._journal
-        watch = Watch(self._nodes, journal, attempt)
-        ending = ending or await self._watch(attempt, watch)
-        self._silent_since = watch.silent_since
-        if ending.host:  # where all are silent, none is to blame
-            journal.suspects.update(dict.fromkeys(watch.lost, "node_lost"))
-        reachable = [host for host in attempt.hosts if host not in watch.lost]
-        if ending.cause == "stopped":
-            await watch.last_words(
-                await clearing.ask_to_stop(self._nodes, journal.attempt_id(attempt), reachable)
-            )
-        cleared = await clearing.clear(self._nodes, journal, attempt, reachable)
-
-        attempt.ended = time.time()
-        attempt.cause, attempt.host = ending.cause, ending.host
-        attempt.evidence = ending.evidence and self._notifier.masked(ending.evidence)
-        if attempt.host and policy.is_hosts_fault(journal.counted):
-            journal.suspects.setdefault(attempt.host, ending.cause)
-        self._save()
-        log.info("attempt %d ended with %s", attempt.number, policy.account_of(attempt))
-        await self._conclude(attempt, cleared, watch.logged_step_at)
+    # During an attempt
 
     async def _watch(self, attempt: Attempt, watch: Watch) -> Ending:
         def tick() -> bool:
             self._notifier.waiting(list(watch.out_of_reach.values()))
             return self._tick()
 
-        jobs = [clearing.sweep(self._nodes, self._journal, attempt), self._protect(attempt, watch)]
-        async with _in_background(*jobs):
+        async with _in_background(
+            clearing.sweep(self._nodes, self._journal, attempt),
+            self._take_snapshots(attempt, watch),
+            self._look_for_lost_progress(attempt),
+        ):
             ending = await watch.until_the_end(tick)
         self._notifier.waiting([])
         return ending
 
-    async def _protect(self, attempt: Attempt, watch: Watch) -> None:
-        """Training goes on whatever fails here."""
-        async with _in_background(self._look_for_lost_progress(attempt)):
-            while self._guard:
-                try:
-                    await self._guard.while_training(attempt, lambda: watch.logged_step_at)
-                except Exception as error:
-                    log.exception("the snapshots failed")
-                    message = f"No snapshots are being taken: {error!r}."
-                    fix = f"See {self._folder.log}."
-                    self._notifier.finding(Finding("checkpoint_unsafe", message, fix, "warning"))
-                await asyncio.sleep(_MEND_AFTER)
-            await asyncio.Event().wait()
+    async def _take_snapshots(self, attempt: Attempt, watch: Watch) -> None:
+        """Runs until it is cancelled. Training goes on whatever fails here."""
+        if self._guard is None:
+            return
+        while True:
+            try:
+                await self._guard.while_training(attempt, lambda: watch.logged_step_at)
+            except Exception as error:
+                log.exception("the snapshots failed")
+                message = f"No snapshots are being taken: {error!r}."
+                fix = f"See {self._folder.log}."
+                self._notifier.finding(Finding("checkpoint_unsafe", message, fix, "warning"))
+            await asyncio.sleep(_MEND_AFTER)
 
     async def _look_for_lost_progress(self, attempt: Attempt) -> None:
-        while not await self._report_lost_progress(attempt):
+        await self._report_lost_progress(attempt)
+        while not attempt.lost_progress:
             await asyncio.sleep(_TICK)
+            await self._report_lost_progress(attempt)
 
-    async def _report_lost_progress(self, attempt: Attempt) -> bool:
-        """Once for each attempt. Returns whether there is any."""
+    async def _report_lost_progress(self, attempt: Attempt) -> None:
+        """If there is any, and only once for each attempt."""
         if attempt.lost_progress:
-            return True
+            return
         finding = losses.lost_progress(self._journal, attempt)
         if finding is None:
-            return False
+            return
         attempt.lost_progress = True
         self._notifier.finding(finding)
+        if self._guard is None:
+            return
         # The script's next saves would push the one that it passed over out of the snapshots.
-        if self._guard and (place := await self._guard.copy_aside(attempt)):
-            self._journal.note(
-                replace(finding, message=f"{finding.message} That save is kept in {place}.")
-            )
-        return True
+        place = await self._guard.copy_aside(attempt)
+        if place:
+            message = f"{finding.message} That save is kept in {place}."
+            self._journal.note(replace(finding, message=message))
+
+    # After an attempt
+
+    async def _clear(self, attempt: Attempt, watch: Watch, ending: Ending) -> list[str]:
+        """Ends what is left of the attempt. Returns the hosts on which its ranks are gone."""
+        journal = self._journal
+        self._silent_since = watch.silent_since
+        if ending.host:  # where all are silent, none is to blame
+            for host in watch.lost:
+                journal.suspects[host] = "node_lost"
+        reachable = [host for host in attempt.hosts if host not in watch.lost]
+        if ending.cause == "stopped":
+            attempt_id = journal.attempt_id(attempt)
+            answered = await clearing.ask_to_stop(self._nodes, attempt_id, reachable)
+            await watch.collect_last_reports(answered)
+        return await clearing.clear(self._nodes, journal, attempt, reachable)
+
+    def _close_attempt(self, attempt: Attempt, ending: Ending) -> None:
+        attempt.ended = time.time()
+        attempt.cause = ending.cause
+        attempt.host = ending.host
+        if ending.evidence is not None:
+            attempt.evidence = self._notifier.masked(ending.evidence)
+        if attempt.host and policy.is_hosts_fault(self._journal.counted):
+            self._journal.suspects.setdefault(attempt.host, ending.cause)
+        self._sync.write_journal()
+        log.info("attempt %d ended with %s", attempt.number, policy.account_of(attempt))
 
     async def _conclude(
-        self, attempt: Attempt, hosts: list[str], logged_step_at: float | None
+        self, attempt: Attempt, cleared: list[str], logged_step_at: float | None
     ) -> None:
+        """Keeps the last save that the attempt left. It is safe to do this twice."""
         await self._report_lost_progress(attempt)
         if self._guard:
-            await self._guard.after_attempt(attempt, hosts, logged_step_at)
-            self._save()
+            await self._guard.after_attempt(attempt, cleared, logged_step_at)
+            self._sync.write_journal()
 
-    async def _finish(self, status: str, reason: str | None) -> None:
-        """The status is stored last: whoever sees it finds the hosts released, and a new supervisor would redo this."""
-        journal, settings = self._journal, self._settings
-        used = [host for attempt in journal.counted for host in attempt.hosts]
-        if self._guard:
-            await self._guard.after_run(journal.counted[-1].hosts if journal.counted else [])
-            await self._guard.close()
-        hosts = [*settings["hosts"], *used, *settings["holds"]]
-        problems = await clearing.release(self._nodes, hosts, finished=status == "done")
-        journal.unreleased = [str(problem.host) for problem in problems if problem.host in used]
-        await self._nodes.close()
-        self._store_end(status, reason)
+    # At the run's end
 
-    def _store_end(self, status: str, reason: str | None) -> None:
+    async def _release_hosts(self, outcome: Outcome) -> None:
         journal = self._journal
-        self._notifier.event(status, replace(journal, status=status, reason=reason))
+        if self._guard:
+            last_hosts = journal.last_hosts if journal.counted else []
+            await self._guard.after_run(last_hosts)
+            await self._guard.close()
+        used = hosts_of(journal.counted)
+        hosts = [*self._settings["hosts"], *used, *self._settings["holds"]]
+        unreached = await clearing.release(self._nodes, hosts, finished=outcome.status == "done")
+        journal.unreleased = [host for host in unreached if host in used]
+        await self._nodes.close()
+
+    def _record_end(self, outcome: Outcome) -> None:
+        """The status is stored last.
+
+        Whoever sees it finds the hosts released. Until then, a new supervisor would end the run.
+        """
+        journal = self._journal
+        ended = replace(journal, status=outcome.status, reason=outcome.reason)
+        self._notifier.event(outcome.status, ended)
         self._notifier.finish()
         Unit(self._folder).remove()
-        journal.status, journal.reason, journal.waiting = status, reason, None
+        journal.end(outcome.status, outcome.reason)
         self._folder.write(journal)
-        log.info("the run is over: %s. %s", status, reason or "")
+        log.info("the run is over: %s. %s", outcome.status, outcome.reason or "")
+
+    # At all times
 
     async def _unless_stopped(self, work: Awaitable[Result]) -> Result:
-        """Keeps the journal current meanwhile, and raises Over as soon as the run is to stop."""
+        """Keeps the journal current meanwhile, and raises RunOver as soon as the run is to stop."""
         task = asyncio.ensure_future(work)
         while not self._tick():
             await asyncio.wait([task], timeout=_TICK)
@@ -314,45 +389,32 @@ class Supervisor:
                 return task.result()
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
-        raise Over("stopped", "It was stopped on request.")
+        raise RunOver(policy.STOPPED)
 
     def _tick(self) -> bool:
         """Keeps the journal and the settings current. Returns whether the run is to stop."""
         if not self._folder.supervisor_lock.exists():
             # Without its lock it could not keep a second supervisor out.
             raise SystemExit("The run's folder was deleted. Training goes on, and can be adopted.")
-        if (version := self._folder.settings_version()) != self._settings_version:
-            self._settings_version = version
-            with suppress(
-                FleetError, KeyError
-            ):  # lost or damaged; the next playbook writes them again
-                self._take_new_settings()
-        if time.monotonic() - self._written_at > _WRITE_EVERY:
-            self._save()
+        self._sync.refresh()
         return self._folder.stop_request.exists()
 
-    def _take_new_settings(self) -> None:
-        """This supervisor speaks only to its own agents, and may be using a spare that is no longer declared."""
-        newer = self._folder.settings()
-        for name in ("routes", "health", "holds"):
-            newer[name] = {**self._settings[name], **newer[name]}
-        self._settings.update(newer, bundle=self._settings["bundle"])
 
-    def _save(self) -> bool:
-        """A full disk on the orchestrator is no reason to leave the run unwatched."""
-        self._written_at = time.monotonic()
-        content = repr(self._journal)
-        if self._written != (content, version_of(self._folder.journal_file)):
-            try:
-                self._folder.write(self._journal)
-            except OSError:
-                return False
-            self._written = (content, version_of(self._folder.journal_file))
-        return True
+def _note_for_hosts(journal: Journal, attempt: Attempt) -> RunNote:
+    return RunNote(
+        identity=journal.identity,
+        hosts=attempt.hosts,
+        started=attempt.started,
+        launch=attempt.launch,
+        code=attempt.code_digest,
+        datasets=journal.datasets,
+        checkpoint_folder=None,
+    )
 
 
 @asynccontextmanager
 async def _in_background(*jobs: Awaitable[None]) -> AsyncIterator[None]:
+    """The jobs run beside the block, and are cancelled at its end. One may fail alone."""
     tasks = [asyncio.ensure_future(job) for job in jobs]
     try:
         yield

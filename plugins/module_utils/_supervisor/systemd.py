@@ -1,6 +1,7 @@
 """The unit that brings a run's supervisor back after the orchestrator reboots.
 
-It is only written and linked. systemd reads it at the next boot, and `daemon-reload` can take GPUs from containers.
+It is only written and linked, and systemd reads it at the next boot. A `daemon-reload` could take
+GPUs away from containers.
 """
 
 from __future__ import annotations
@@ -13,29 +14,49 @@ from .journal import RunFolder
 
 _HEADER = "# Written by gpufleet.ops, and removed when the run ends.\n"
 
+# 2 and 3 are the exit codes of a run that ended badly. With KillMode=process, ranks on this very
+# host outlive their supervisor.
+_TEMPLATE = """\
+[Unit]
+Description=Supervisor of the training run {name}
+Wants=network-online.target
+After=network-online.target remote-fs.target
+
+[Service]
+Environment={state_home} {home}
+ExecStart={command}
+StandardError=append:{log}
+Restart=on-failure
+RestartSec=5
+RestartPreventExitStatus=2 3
+KillMode=process
+
+[Install]
+WantedBy={target}
+"""
+
 
 class Unit:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        system = os.geteuid() == 0
-        units = Path("/etc/systemd/system") if system else Path.home() / ".config/systemd/user"
-        self._target = "multi-user.target" if system else "default.target"
+        if os.geteuid() == 0:
+            units = Path("/etc/systemd/system")
+            self._target = "multi-user.target"
+        else:
+            units = Path.home() / ".config/systemd/user"
+            self._target = "default.target"
         self.path = units / f"gpufleet-run-{folder.name}.service"
         self._link = units / f"{self._target}.wants" / self.path.name
 
     def text(self) -> str:
-        home = _quoted(f"XDG_STATE_HOME={state.state_home().parent}")
-        return (
-            f"{_HEADER}[Unit]\n"
-            f"Description=Supervisor of the training run {self._folder.name}\n"
-            "Wants=network-online.target\nAfter=network-online.target remote-fs.target\n\n"
-            "[Service]\n"
-            f"Environment={home} {_quoted(f'HOME={Path.home()}')}\n"
-            f"ExecStart={' '.join(_quoted(word).replace('$', '$$') for word in self._folder.command())}\n"
-            f"StandardError=append:{str(self._folder.log).replace('%', '%%')}\n"
-            "Restart=on-failure\nRestartSec=5\nRestartPreventExitStatus=2 3\n"
-            "KillMode=process\n\n"  # ranks on this very host are to outlive their supervisor
-            f"[Install]\nWantedBy={self._target}\n"
+        command = " ".join(map(_quoted, self._folder.command()))
+        return _HEADER + _TEMPLATE.format(
+            name=self._folder.name,
+            state_home=_quoted(f"XDG_STATE_HOME={state.state_home().parent}"),
+            home=_quoted(f"HOME={Path.home()}"),
+            command=command.replace("$", "$$"),
+            log=str(self._folder.log).replace("%", "%%"),
+            target=self._target,
         )
 
     def install(self) -> None:
@@ -45,10 +66,12 @@ class Unit:
             self._link.symlink_to(self.path)
 
     def remove(self) -> None:
+        """A unit of this name that somebody else wrote is left alone."""
         if self.path.exists() and self.path.read_text().startswith(_HEADER):
             self._link.unlink(missing_ok=True)
             self.path.unlink()
 
 
 def _quoted(word: str) -> str:
-    return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    return f'"{escaped}"'

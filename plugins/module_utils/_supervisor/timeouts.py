@@ -10,7 +10,10 @@ Result = TypeVar("Result")
 
 
 async def within(seconds: float, work: Awaitable[Result]) -> Result:
-    """As asyncio.wait_for, which before Python 3.12 swallows a cancellation that comes as the work ends."""
+    """Raises asyncio.TimeoutError after `seconds`, and cancels the work.
+
+    Before Python 3.12, asyncio.wait_for swallows a cancellation that comes as the work ends.
+    """
     task = asyncio.ensure_future(work)
     try:
         done, _pending = await asyncio.wait([task], timeout=max(seconds, 0))

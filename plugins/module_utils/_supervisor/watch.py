@@ -1,4 +1,8 @@
-"""Watches one attempt on all of its nodes, until something ends it."""
+"""Watches one attempt on all of its nodes, until something ends it.
+
+Silence alone ends nothing. A host that does not answer is *out of reach* while its ranks may well
+be training. It is *lost* once other hosts answer and it does not, or after node_wait.
+"""
 
 from __future__ import annotations
 
@@ -13,24 +17,32 @@ from .journal import Attempt, Journal
 from .nodes import Nodes
 from .policy import Ending
 from .progress import Progress
-from .protocol import Report, lost_report
+from .protocol import AgentCalls, Report, call_to, lost_report
 from .silence import is_only_host_silent
 from .steps import Steps
 from .timeouts import within
 
-_REPORT_EVERY = 1  # seconds; an exit is reported at once
+# All in seconds.
+_REPORT_EVERY = 1  # an exit is reported at once
+_FIRST_REPORT = 0.01  # not 0, which would ask for the thorough look of a last report
 _TICK = 0.2
-_START = 60  # seconds after which a job that shows no progress is taken to have started
-_RECENT = 3  # seconds in which a host that is in touch has reported
+_START = 60  # after which a job that shows no progress is taken to have started
+_RECENT = 3  # in which a host that is in touch has reported
 
 
 class Watch:
+    """It keeps the attempt's steps and logs, and the journal's ranks, current.
+
+    Its moments are those of time.monotonic().
+    """
+
     def __init__(self, nodes: Nodes, journal: Journal, attempt: Attempt) -> None:
         self.lost: set[str] = set()
-        self.out_of_reach: dict[str, Finding] = {}  # silent, but their ranks may well be training
+        self.out_of_reach: dict[str, Finding] = {}
         self.silent_since: float | None = None  # if the attempt ended for want of an answer
         self.logged_step_at: float | None = None  # the last one was logged no earlier than this
         self._nodes = nodes
+        self._settings = nodes.settings
         self._journal = journal
         self._attempt = attempt
         self._reports: dict[str, Report] = {}
@@ -41,48 +53,62 @@ class Watch:
         self._news = asyncio.Event()
 
     async def until_the_end(self, tick: Callable[[], bool]) -> Ending:
-        """`tick` is called often, and says whether to stop.
+        """`tick` is called often, and says whether to stop. Ranks may still be running afterwards.
 
         Raises FleetError if another orchestrator has taken the run over.
         """
-        hosts, stall = self._attempt.hosts, None
+        hosts = self._attempt.hosts
+        stall = None
         followers = [asyncio.ensure_future(self._follow(host)) for host in hosts]
         try:
-            while not policy.is_over(self._reports, hosts) and not stall:
+            while stall is None and not policy.is_over(self._reports, hosts):
                 self._journal.ranks = self._steps.ranks()
                 if tick():
                     return Ending("stopped")
-                with suppress(asyncio.TimeoutError):
-                    await within(_TICK, self._news.wait())
-                self._news.clear()
+                await self._await_news()
                 for follower in followers:
                     if follower.done():
-                        follower.result()
-                if self._hears_all():
-                    stall = self._progress.stall(self._nodes.settings, time.monotonic())
+                        follower.result()  # raises what the follower did
+                stall = self._stall()
         finally:
             for follower in followers:
                 follower.cancel()
             await asyncio.gather(*followers, return_exceptions=True)
+
         if self.silent_since and len(hosts) > 1 and all(map(self._is_silent, hosts)):
             self.lost = set(hosts)
-            return Ending(
-                "node_lost", evidence="The orchestrator could reach none of the run's hosts."
-            )
+            evidence = "The orchestrator could reach none of the run's hosts."
+            return Ending("node_lost", evidence=evidence)
         # The node that ended first may only have echoed a fault that another has logged by now.
-        await self.last_words(self._running_hosts())
-        done_file = self._nodes.settings["done_file"]
-        return policy.ending_of(self._reports, done_file, stall and Ending("stall", *stall))
+        await self.collect_last_reports(self._running_hosts())
+        return policy.ending_of(self._reports, self._settings["done_file"], stall)
 
-    async def last_words(self, hosts: list[str]) -> None:
-        async def ask(host: str) -> None:
+    async def collect_last_reports(self, hosts: list[str]) -> None:
+        """A host that gives none is lost."""
+
+        async def collect(host: str) -> None:
             try:
-                await self._ask(host, 0)
+                await self._ask(host, seconds=0)
             except FleetError as error:
                 self._note_lost(host, error.finding)
 
-        await asyncio.gather(*map(ask, hosts))
+        await asyncio.gather(*map(collect, hosts))
         self._journal.ranks = self._steps.ranks()
+
+    async def _await_news(self) -> None:
+        with suppress(asyncio.TimeoutError):
+            await within(_TICK, self._news.wait())
+        self._news.clear()
+
+    def _stall(self) -> Ending | None:
+        now = time.monotonic()
+        for host in self._running_hosts():
+            if now - self._heard_at[host] >= _RECENT:
+                return None  # no progress can be seen through a silence
+        stall = self._progress.stall(self._settings, now)
+        if stall is None:
+            return None
+        return Ending("stall", stall.host, stall.evidence)
 
     def _running_hosts(self) -> list[str]:
         return [host for host in self._attempt.hosts if self._is_running(host)]
@@ -90,23 +116,23 @@ class Watch:
     def _is_running(self, host: str) -> bool:
         return host not in self._reports or self._reports[host]["running"]
 
-    def _hears_all(self) -> bool:
-        """No progress can be seen through a silence."""
-        now = time.monotonic()
-        return all(now - self._heard_at[host] < _RECENT for host in self._running_hosts())
+    def _silence_of(self, host: str) -> float:
+        return time.monotonic() - self._heard_at[host]
 
     def _is_silent(self, host: str) -> bool:
-        silent_for = time.monotonic() - self._heard_at[host]
-        limit = min(_RECENT, self._nodes.settings["node_timeout"])
-        return host in self.lost or (self._is_running(host) and silent_for > limit)
+        if host in self.lost:
+            return True
+        limit = min(_RECENT, self._settings["node_timeout"])
+        return self._is_running(host) and self._silence_of(host) > limit
 
     def _hears_any(self, hosts: list[str]) -> bool:
         """A cut reaches hosts one after the other, so the limit is well within node_timeout."""
-        limit = min(_RECENT, self._nodes.settings["node_timeout"] / 2)
-        return any(time.monotonic() - self._heard_at[host] < limit for host in hosts)
+        limit = min(_RECENT, self._settings["node_timeout"] / 2)
+        return any(self._silence_of(host) < limit for host in hosts)
 
     async def _follow(self, host: str) -> None:
-        seconds = 0.01
+        """Takes the host's reports until its torchrun has ended, or it is lost."""
+        seconds = _FIRST_REPORT
         while self._is_running(host):
             try:
                 await self._ask(host, seconds)
@@ -120,42 +146,52 @@ class Watch:
                     self._note_lost(host, error.finding)
 
     async def _may_still_train(self, host: str) -> bool:
-        """For a host that has been silent for node_timeout. To end the attempt needs more than that."""
-        settings, now = self._nodes.settings, time.monotonic()
-        if now - self._heard_at[host] > settings["node_timeout"] + settings["node_wait"]:
+        """For a host that has been silent for node_timeout, which is too little to end on."""
+        if self._silence_of(host) > self._settings["node_timeout"] + self._settings["node_wait"]:
             self.silent_since = self._heard_at[host]
             return False
-        others = [each for each in self._attempt.hosts if each != host]
         if any(report["done_file"] for report in self._reports.values()):
             return False  # nothing is left to wait for
+
+        others = [each for each in self._attempt.hosts if each != host]
         if others and not any(map(self._is_running, others)):
             return True  # they have finished, so this one has too
-        communicated = self._progress.communicated
-        if others and communicated and now - communicated < settings["node_timeout"] / 2:
-            return True  # collectives go on only while it takes part
-        if not await is_only_host_silent(
-            self._nodes, host, others, heard_others=self._hears_any(others)
-        ):
+        if others and self._are_collectives_going_on():
+            return True  # they do so only while it takes part
+
+        heard_others = self._hears_any(others)
+        if not await is_only_host_silent(self._nodes, host, others, heard_others=heard_others):
             self._cut_off.add(host)
             return True
-        # After a cut, hosts come back one at a time. Each gets a node_timeout of its own.
-        was_cut_off = host in self._cut_off
-        self._cut_off.discard(host)
-        return was_cut_off
+        if host in self._cut_off:
+            # After a cut, hosts come back one at a time. Each gets a node_timeout of its own.
+            self._cut_off.remove(host)
+            return True
+        return False
+
+    def _are_collectives_going_on(self) -> bool:
+        last = self._progress.last_collective_at
+        return last is not None and time.monotonic() - last < self._settings["node_timeout"] / 2
 
     async def _ask(self, host: str, seconds: float) -> None:
-        is_under_way = self._progress.has_stepped or time.time() - self._attempt.started > _START
-        question = {
-            "attempt_id": self._journal.attempt_id(self._attempt),
-            "seconds": seconds,
-            "job": self._nodes.job,
-            "under_way": bool(seconds) and is_under_way,
-        }
-        report: Report = await self._nodes.call(host, "watch", question, extra_time=seconds)
+        """The agent answers after `seconds`, or sooner if it has news. 0 is for a last report."""
+        has_started = self._progress.has_stepped or time.time() - self._attempt.started > _START
+        call = call_to(
+            AgentCalls.watch,
+            attempt_id=self._journal.attempt_id(self._attempt),
+            seconds=seconds,
+            job=self._nodes.job,
+            under_way=seconds > 0 and has_started,
+        )
+        report = await self._nodes.ask(host, call, extra_time=seconds)
+
+        now = time.monotonic()
+        self._heard_at[host] = now
         self.out_of_reach.pop(host, None)
         self._cut_off.discard(host)
         self._attempt.logs[host] = report["log"]
-        self._note_progress(host, report)
+        self._note_progress(host, report, now)
+        self._note_steps(host, report, now)
         if report["warning"]:
             self._journal.warn(f"{host}: {report['warning']}")
         self._note_report(host, report)
@@ -169,22 +205,25 @@ class Watch:
         self._reports[host] = report
         self._news.set()
 
-    def _note_progress(self, host: str, report: Report) -> None:
-        now = self._heard_at[host] = time.monotonic()
+    def _note_progress(self, host: str, report: Report, now: float) -> None:
+        ranks = report["ranks"]
+        steps = max((rank["steps"] for rank in ranks), default=0)
+        collectives = sum(rank["collectives"] for rank in ranks)
+        is_exiting = bool(ranks) and all(rank["is_exiting"] for rank in ranks)
         self._progress.note(host, report, now)
-        steps = max((rank["steps"] for rank in report["ranks"]), default=0)
-        collectives = sum(rank["collectives"] for rank in report["ranks"])
         self._progress.note_counts(host, steps, collectives, now)
-        exits = [rank["is_exiting"] for rank in report["ranks"]]
-        self._progress.note_exiting(host, bool(exits) and all(exits))
+        self._progress.note_exiting(host, is_exiting)
+
+    def _note_steps(self, host: str, report: Report, now: float) -> None:
         if report["advanced_within"] is not None and not self._attempt.observed:
-            self.logged_step_at = max(now - report["advanced_within"], self.logged_step_at or 0)
+            earliest = now - report["advanced_within"]
+            self.logged_step_at = max(earliest, self.logged_step_at or 0)
         self._steps.note(
             host,
             report,
             time.time(),
-            has_own_pattern=bool(self._nodes.settings["progress_pattern"]),
-            has_advanced=self._progress.advanced == now,
+            has_own_pattern=bool(self._settings["progress_pattern"]),
+            has_advanced=self._progress.last_advance_at == now,
         )
         if self._attempt.observed:
-            self.logged_step_at = None
+            self.logged_step_at = None  # the ranks' own counts say more than the log

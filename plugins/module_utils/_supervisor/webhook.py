@@ -6,67 +6,98 @@ import json
 import time
 import urllib.error
 import urllib.request
-from dataclasses import asdict
 from http.client import HTTPException
+from typing import TypedDict
 
-from .._common.findings import Finding, Json
-from .journal import Journal
+from .._common.findings import Finding, FindingDict
+from .journal import Journal, Status
 from .policy import account_of
 
-_PAUSES = (0, 1, 4)
-_TIMEOUT = 5
+_PAUSES = (0, 1, 4)  # seconds before each try
+_TIMEOUT = 5  # seconds
 
 
-def message(journal: Journal, event: str) -> Json:
-    """Chat services show `text`."""
-    last = journal.attempts[-1] if journal.attempts else None
-    if event == "restart" and last:
-        text = f"is restarting after {account_of(last)}"
-    elif event == "waiting":
-        text = f"is waiting for a host. {journal.waiting}"
-    else:
-        text = "is done." if event == "done" else f"is over. {journal.reason}"
-    details = {
-        name: getattr(last, name, None) for name in ("cause", "host", "evidence", "last_step")
-    }
-    head = {
-        "run": journal.name,
-        "event": event,
-        "status": journal.status,
-        "attempt": last.number if last else 0,
-    }
-    return {**head, **details, "text": f"The run {journal.name} {text}"}
+class _EveryMessage(TypedDict):
+    run: str
+    event: str  # "restart", "waiting", the status at the run's end, or a finding's code
+    status: Status
+    attempt: int  # the number of the last one; 0 before the first
+    # These four are the last attempt's, but a finding gives its own host and evidence.
+    cause: str | None
+    host: str | None
+    evidence: str | None
+    last_step: int | None
+    text: str  # what chat services show
 
 
-def message_of(journal: Journal, finding: Finding) -> Json:
-    """The event is the finding's code."""
-    details = {
+class Message(_EveryMessage, total=False):
+    """The body of the POST."""
+
+    finding: FindingDict  # if the event is one
+
+
+def message(journal: Journal, event: str) -> Message:
+    body = Message(
+        run=journal.name,
+        event=event,
+        status=journal.status,
+        attempt=0,
+        cause=None,
+        host=None,
+        evidence=None,
+        last_step=None,
+        text=f"The run {journal.name} {_news(journal, event)}",
+    )
+    if journal.attempts:
+        last = journal.attempts[-1]
+        body["attempt"] = last.number
+        body["cause"] = last.cause
+        body["host"] = last.host
+        body["evidence"] = last.evidence
+        body["last_step"] = last.last_step
+    return body
+
+
+def message_of(journal: Journal, finding: Finding) -> Message:
+    return {
+        **message(journal, finding.code),
         "cause": None,
         "host": finding.host,
         "evidence": finding.message,
-        "finding": asdict(finding),
-    }
-    return {
-        **message(journal, finding.code),
-        **details,
+        "finding": finding.as_dict(),
         "text": f"The run {journal.name}: {finding}",
     }
 
 
-def post(url: str, body: Json) -> str | None:
+def post(url: str, body: Message) -> str | None:
     """Returns what went wrong, if every try did."""
     problem = None
     for pause in _PAUSES:
         time.sleep(pause)
-        try:
-            request = urllib.request.Request(
-                url, json.dumps(body).encode(), {"Content-Type": "application/json"}
-            )
-            with urllib.request.urlopen(request, timeout=_TIMEOUT):
-                return None
-        except urllib.error.HTTPError as error:
-            problem = f"HTTP {error.code}"
-        except (OSError, HTTPException, ValueError) as error:
-            cause = getattr(error, "reason", error)
-            problem = getattr(cause, "strerror", None) or type(cause).__name__
+        problem = _post_once(url, json.dumps(body).encode())
+        if problem is None:
+            break
     return problem
+
+
+def _news(journal: Journal, event: str) -> str:
+    if event == "restart" and journal.attempts:
+        return f"is restarting after {account_of(journal.attempts[-1])}"
+    if event == "waiting":
+        return f"is waiting for a host. {journal.waiting}"
+    if event == "done":
+        return "is done."
+    return f"is over. {journal.reason}"
+
+
+def _post_once(url: str, content: bytes) -> str | None:
+    try:
+        request = urllib.request.Request(url, content, {"Content-Type": "application/json"})
+        with urllib.request.urlopen(request, timeout=_TIMEOUT):
+            return None
+    except urllib.error.HTTPError as error:
+        return f"HTTP {error.code}"
+    except (OSError, HTTPException, ValueError) as error:
+        # Not the error's own text, which may quote the URL.
+        cause = getattr(error, "reason", error)
+        return getattr(cause, "strerror", None) or type(cause).__name__

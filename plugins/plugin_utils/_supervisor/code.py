@@ -41,13 +41,15 @@ class Rules(NamedTuple):
 
 
 class Code:
+    """The files to ship, in memory. Raises FleetError if there are none, or too much."""
+
     def __init__(self, folder: Path, output: str | None = None) -> None:
         """`output` is a path within it that the run saves to, and that is never shipped."""
         self._folder = folder
-        self._output = output and folder / os.path.normpath(output)
+        self._output = folder / os.path.normpath(output) if output else None
         self._sizes: Counter[str] = Counter()  # by the folder's own entries
         self.files: list[File] = []
-        for path in self._walk(folder, list(_rules_above(folder))):
+        for path in self._walk(folder, _rules_above(folder)):
             self.files.append(self._read(path))
         if not self.files:
             message = f"The code folder {folder} has no file that .gitignore lets through."
@@ -57,9 +59,8 @@ class Code:
         """Of names, contents and who may run them. Times and owners do not count."""
         digest = hashlib.sha256()
         for file in self.files:
-            digest.update(
-                f"{file.path!a} {file.mode:o} {file.is_link} {len(file.content)}\n".encode()
-            )
+            header = f"{file.path!a} {file.mode:o} {file.is_link} {len(file.content)}\n"
+            digest.update(header.encode())
             digest.update(file.content)
         return digest.hexdigest()[:16]
 
@@ -70,14 +71,14 @@ class Code:
                 member = tarfile.TarInfo(file.path)
                 member.mode = file.mode
                 if file.is_link:
-                    member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(file.content)
+                    member.type = tarfile.SYMTYPE
+                    member.linkname = os.fsdecode(file.content)
                     tar.addfile(member)
                 else:
                     member.size = len(file.content)
                     tar.addfile(member, io.BytesIO(file.content))
-        return CodeArchive(
-            digest=self.digest(), content=base64.b64encode(packed.getvalue()).decode()
-        )
+        content = base64.b64encode(packed.getvalue()).decode()
+        return CodeArchive(digest=self.digest(), content=content)
 
     def require_script(self, script: str) -> None:
         """`script` is relative to the folder. One that lies behind a link is not judged."""
@@ -91,12 +92,10 @@ class Code:
     def _walk(self, folder: Path, rules: list[Rules]) -> Iterator[Path]:
         rules = [*rules, *_rules_in(folder)]
         for path in sorted(folder.iterdir()):
+            if path.name in _NEVER_SHIPPED or path == self._output:
+                continue
             is_folder = path.is_dir() and not path.is_symlink()
-            if (
-                path.name in _NEVER_SHIPPED
-                or path == self._output
-                or _is_ignored(path, is_folder, rules)
-            ):
+            if _is_ignored(path, rules, is_folder=is_folder):
                 continue
             if is_folder:
                 yield from self._walk(path, rules)
@@ -116,18 +115,13 @@ class Code:
     def _require_within_limits(self) -> None:
         if len(self.files) < MOST_FILES and self._sizes.total() <= MOST_BYTES:
             return
-        largest = some(
-            f"{name} ({size(total)} or more)" for name, total in self._sizes.most_common(3)
-        )
+        largest = [f"{name} ({size(total)} or more)" for name, total in self._sizes.most_common(3)]
         message = (
-            f"The code folder {self._folder} has more than {size(MOST_BYTES)} or {MOST_FILES:,} files. "
-            f"The most is in {largest}."
+            f"The code folder {self._folder} has more than {size(MOST_BYTES)} "
+            f"or {MOST_FILES:,} files. The most is in {some(largest)}."
         )
-        raise FleetError(
-            "too_large",
-            message,
-            "Put data and environments in .gitignore, and stage data as a dataset.",
-        )
+        fix = "Put data and environments in .gitignore, and stage data as a dataset."
+        raise FleetError("too_large", message, fix)
 
 
 def find_folder(code: str, bases: Iterable[str]) -> Path:
@@ -143,19 +137,26 @@ def find_folder(code: str, bases: Iterable[str]) -> Path:
     return Path(found[0])
 
 
-def _rules_above(folder: Path) -> Iterator[Rules]:
+def _rules_above(folder: Path) -> list[Rules]:
     """Those of the repository that the folder lies in, the outermost first."""
-    within_repository = []
+    lineage = _up_to_repository(folder)
+    rules: list[Rules] = []
+    for parent in reversed(lineage[1:]):
+        rules += _rules_in(parent)
+    # A folder that the repository ignores whole, such as a build, was named on purpose.
+    if any(_is_ignored(each, rules, is_folder=True) for each in lineage[:-1]):
+        return []
+    return rules
+
+
+def _up_to_repository(folder: Path) -> list[Path]:
+    """The folder and its parents, as far as the root of its repository; none if it is in none."""
+    lineage = []
     for each in (folder, *folder.parents):
-        within_repository.append(each)
+        lineage.append(each)
         if (each / ".git").exists():
-            rules = [
-                found for parent in reversed(within_repository[1:]) for found in _rules_in(parent)
-            ]
-            # A folder that the repository ignores whole, such as a build, was named on purpose.
-            if not any(_is_ignored(step, True, rules) for step in within_repository[:-1]):
-                yield from rules
-            return
+            return lineage
+    return []
 
 
 def _rules_in(folder: Path) -> Iterator[Rules]:
@@ -171,16 +172,17 @@ def _rules_in(folder: Path) -> Iterator[Rules]:
         lines = path.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
         yield Rules(folder, GitIgnoreSpec.from_lines(lines))
     except ValueError as error:
-        raise FleetError(
-            "bad_option", f"{path} cannot be read: {error}.", "Correct that line."
-        ) from error
+        message = f"{path} cannot be read: {error}."
+        raise FleetError("bad_option", message, "Correct that line.") from error
 
 
-def _is_ignored(path: Path, is_folder: bool, rules: list[Rules]) -> bool:
+def _is_ignored(path: Path, rules: list[Rules], *, is_folder: bool) -> bool:
     """The innermost .gitignore that has a word on it decides."""
     for each in reversed(rules):
         if each.folder in path.parents:
-            name = path.relative_to(each.folder).as_posix() + ("/" if is_folder else "")
+            name = path.relative_to(each.folder).as_posix()
+            if is_folder:
+                name += "/"
             verdict = each.patterns.check_file(name).include
             if verdict is not None:
                 return verdict

@@ -1,17 +1,20 @@
-"""What supervised_run_info adds to the orchestrator's answer: a table of the runs, and a run's log."""
+"""The controller's side of supervised_run_info: it adds a table of the runs, or a run's log."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...module_utils._common.findings import FleetError, Json, as_dicts
+from ...module_utils._common.findings import Finding, FleetError
 from ...module_utils._common.module import request
 from ...module_utils._common.text import duration, some, table
 from ...module_utils._supervisor import status
 from ...module_utils._supervisor.checkpoints.catalog import SafeCopy
 from ...module_utils._supervisor.node import log_tail
-from .._common.fleet import Fleet, findings_of
-from .run import CONTROL_MODULE, on_orchestrator
+from ...module_utils._supervisor.status import RunStatus, RunSummary
+from .._common.fleet import Fleet, ask
+from .options import SupervisedRunInfoOptions
+from .orchestrator import CONTROL_MODULE, ask_orchestrator
+from .results import KnownRun, Overview, RunTable, TaskResult, task_result
 
 MOST_LOG_LINES = 5000
 
@@ -34,26 +37,29 @@ _MOST_HOSTS = 3
 _UNKNOWN = "-"
 
 
-def run_info(options: Json, fleet: Fleet) -> Json:
-    lines = options["log_lines"]
-    if lines is None:
-        lines = _USUAL_LOG_LINES if options["host"] else 0
-    if not 0 <= lines <= MOST_LOG_LINES:
-        raise FleetError("bad_option", f"log_lines is {lines}.", f"Give 0 to {MOST_LOG_LINES:,}.")
+def run_info(options: SupervisedRunInfoOptions, fleet: Fleet) -> KnownRun | Overview | TaskResult:
+    log_lines = _log_lines(options)
     if options["name"] is None:
-        if lines:
-            raise FleetError(
-                "bad_option", "log_lines and host need the name of a run.", "Give name."
-            )
-        found = on_orchestrator(fleet, status.all_runs)
-        return {**found, "lines": table_of(found.get("runs", []))}
-    run = on_orchestrator(fleet, status.info, name=options["name"])
-    if lines and not run.get("failed"):
-        run = _with_log(run, options["host"], lines, fleet)
-    return run
+        if log_lines:
+            message = "log_lines and host need the name of a run."
+            raise FleetError("bad_option", message, "Give name.")
+        return _overview(fleet)
+
+    answer = ask_orchestrator(fleet, request(status.info, name=options["name"]))
+    if answer.reply is None:
+        return task_result(answer.findings)
+    run = answer.reply["run"]
+    if log_lines and not answer.failed:
+        log, problems = _read_log(run, options["host"], log_lines, fleet)
+        result = task_result([*answer.findings, *problems])
+        result["log"] = log
+    else:
+        result = task_result(answer.findings)
+    known: KnownRun = {**run, **result}
+    return known
 
 
-def table_of(runs: Sequence[Json]) -> list[str]:
+def table_of(runs: Sequence[RunStatus]) -> list[str]:
     """With what needs attention below it."""
     if not runs:
         return ["There are no runs."]
@@ -65,36 +71,54 @@ def table_of(runs: Sequence[Json]) -> list[str]:
     return lines
 
 
-def _with_log(run: Json, host: str | None, lines: int, fleet: Fleet) -> Json:
-    """By default rank 0's, from the last attempt that the host was in."""
-    logs = {name: path for attempt in run["attempts"] for name, path in attempt["logs"].items()}
-    if host and host not in logs:
+def _log_lines(options: SupervisedRunInfoOptions) -> int:
+    lines = options["log_lines"]
+    if lines is None:
+        return _USUAL_LOG_LINES if options["host"] else 0
+    if not 0 <= lines <= MOST_LOG_LINES:
+        raise FleetError("bad_option", f"log_lines is {lines}.", f"Give 0 to {MOST_LOG_LINES:,}.")
+    return lines
+
+
+def _overview(fleet: Fleet) -> RunTable:
+    answer = ask_orchestrator(fleet, request(status.all_runs))
+    result = task_result(answer.findings)
+    if answer.reply is None:
+        return {**result, "lines": table_of([])}
+    runs = answer.reply["runs"]
+    overview: Overview = {**result, "runs": runs, "lines": table_of(runs)}
+    return overview
+
+
+def _read_log(
+    run: RunSummary, host: str | None, lines: int, fleet: Fleet
+) -> tuple[str, list[Finding]]:
+    """By default rank 0's, from the last attempt that the host was in. A failure is a warning."""
+    paths: dict[str, str] = {}
+    for attempt in run["attempts"]:
+        paths.update(attempt["logs"])
+    if not host:
+        with_a_log = [each for each in run["hosts"] if each in paths]
+        if not with_a_log:
+            return "", []
+        host = with_a_log[0]
+    if host not in paths:
+        choices = some(paths) or "its hosts, once it has begun"
         message = f"{host} has no log of the run {run['name']}."
-        raise FleetError(
-            "bad_option", message, f"Name one of {some(logs) or 'its hosts, once it has begun'}."
-        )
-    host = host or next((each for each in run["hosts"] if each in logs), None)
-    if host is None:
-        return {**run, "log": ""}
+        raise FleetError("bad_option", message, f"Name one of {choices}.")
     if fleet.unknown([host]):
-        raise FleetError(
-            "bad_option",
-            f"The inventory has no host {host}.",
-            "Use the inventory that started the run.",
-        )
-    asked = {
-        host: request(log_tail.tail, run=run["name"], path=logs[host], lines=lines).as_options()
-    }
-    answer = fleet.run_module(CONTROL_MODULE, asked, timeout=_LOG_PATIENCE)[host]
-    problems = [problem.as_warning() for problem in findings_of(host, answer)]
-    return {
-        **run,
-        "log": answer.get("log", ""),
-        "findings": [*run["findings"], *as_dicts(problems)],
-    }
+        fix = "Use the inventory that started the run."
+        raise FleetError("bad_option", f"The inventory has no host {host}.", fix)
+
+    call = request(log_tail.tail, run=run["name"], path=paths[host], lines=lines)
+    answer = ask(fleet, CONTROL_MODULE, {host: call}, timeout=_LOG_PATIENCE)[host]
+    problems = [finding.as_warning() for finding in answer.findings]
+    if answer.reply is None:
+        return "", problems
+    return answer.reply["log"], problems
 
 
-def _row_of(run: Json) -> list[str]:
+def _row_of(run: RunStatus) -> list[str]:
     return [
         run["name"],
         _status_of(run),
@@ -107,16 +131,18 @@ def _row_of(run: Json) -> list[str]:
     ]
 
 
-def _status_of(run: Json) -> str:
+def _status_of(run: RunStatus) -> str:
     codes = [finding["code"] for finding in run["findings"]]
     if "run_unsupervised" in codes:
         return "unsupervised"
-    return "waiting" if "run_waiting" in codes else str(run["status"])
+    if "run_waiting" in codes:
+        return "waiting"
+    return run["status"]
 
 
 def _checkpoint_cells(copy: SafeCopy | None) -> list[str]:
     if copy is None:
-        return [_UNKNOWN] * 3
+        return [_UNKNOWN, _UNKNOWN, _UNKNOWN]
     hosts = copy["hosts"]
     where = ",".join(hosts[:_MOST_HOSTS])
     if copy["shared"]:
@@ -128,4 +154,6 @@ def _checkpoint_cells(copy: SafeCopy | None) -> list[str]:
 
 
 def _formatted(value: float | None, template: str) -> str:
-    return _UNKNOWN if value is None else template.format(value)
+    if value is None:
+        return _UNKNOWN
+    return template.format(value)

@@ -1,0 +1,83 @@
+"""What a supervisor is asked to do. The controller makes this from the options of supervised_run.
+
+That module's documentation explains the fields that are options. Times are in seconds.
+"""
+
+from __future__ import annotations
+
+from typing import TypedDict, Union
+
+from .._common.foreign import AnsibleData
+from .._common.route import Route
+
+# Ansible lets `false` pass for a whole number, and so it is stored. It means 0.
+_Whole = Union[int, bool]
+
+
+class SharedOptions(TypedDict):
+    """The options that become settings as they are."""
+
+    name: str
+    inputs: list[str] | None  # None: tell them from the command and the environment
+    nproc_per_node: str  # a number, "gpu", "cpu" or "auto"
+    chdir: str | None  # None: the shipped code, or else the SSH user's home
+    torchrun: str
+    wrapper: list[str]
+    standby: bool
+    require_cuda: bool | None  # None: only warn of a host without it
+    trainkit: bool
+    master_port: _Whole | None  # None: a free one for each attempt
+    done_file: str | None
+    max_restarts: _Whole
+    max_stuck_attempts: _Whole  # 0: no limit
+    stall_timeout: _Whole | None  # 0: no limit. None: a lenient default
+    startup_timeout: _Whole
+    heartbeat_file: str | None
+    progress_pattern: str | None
+    nan_pattern: str | None
+    node_wait: _Whole
+    node_timeout: _Whole
+    stop_timeout: _Whole
+    stop_signal: str
+    webhook: str | None  # a secret
+    systemd: bool
+    ignore_preflight: list[str]  # codes of findings
+
+
+class _FirstSettings(SharedOptions):
+    """What every release has stored."""
+
+    hosts: list[str]  # as declared, in the order of their node ranks
+    spares: list[str]  # as declared, less any of `hosts`
+    usable_spares: list[str]  # those with neither a GPU pod nor a failed NCCL check
+    command: list[str]  # what follows torchrun's own flags
+    env: dict[str, str]  # may hold secrets
+    bundle: str  # the program of the supervisor and its agents: a .pyz, in base64
+    routes: dict[str, Route]  # by host
+    health: dict[str, AnsibleData]  # by host, the options of gpu_health_info
+    holds: dict[str, str]  # by host, the folder there that keeps its placeholder pod alive
+
+
+class Settings(_FirstSettings):
+    code: str | None  # the digest of the folder to ship; None if there is none
+    checkpoint_dir: str | None
+    observe: bool
+    racks: dict[str, str | None]  # by host; None where the inventory does not say
+
+
+class StoredSettings(_FirstSettings, total=False):
+    """settings.json. A run that the first release started lacks these four."""
+
+    code: str | None
+    checkpoint_dir: str | None
+    observe: bool
+    racks: dict[str, str | None]
+
+
+def with_defaults(stored: StoredSettings) -> Settings:
+    return {"code": None, "checkpoint_dir": None, "observe": True, "racks": {}, **stored}
+
+
+def needs_cuda(settings: Settings) -> bool:
+    """Whether a host on which torchrun finds no CUDA is unfit for the run."""
+    return settings["nproc_per_node"] == "gpu" or bool(settings["require_cuda"])

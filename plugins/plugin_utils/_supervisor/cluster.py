@@ -1,0 +1,72 @@
+"""A supervised run's dealings with Kubernetes, which cannot see the run's own processes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...module_utils._common.findings import Finding, FleetError
+from ...module_utils._kube.api import Api
+from ...module_utils._kube.requests import gpu_pods
+from ...module_utils._supervisor import placeholder
+from .._common.fleet import Fleet
+from .options import SupervisedRunOptions
+
+
+class RunInCluster:
+    """Does nothing where there is no cluster, or once a request to it has failed.
+
+    An API server that is down must not keep a run from being started, reattached or stopped.
+    """
+
+    def __init__(self, options: SupervisedRunOptions, fleet: Fleet) -> None:
+        self.changed = False
+        self.findings: list[Finding] = []  # warnings
+        self._run = options["name"]
+        self._options = options["placeholder"]
+        self._fleet = fleet
+        self._api: Api | None = None
+        if self._options["enabled"]:
+            self._api = fleet.optional_cluster(options)
+
+    def gpu_pods(self, hosts: list[str]) -> dict[str, list[str]]:
+        """The pods that use GPUs, other than placeholders, for those of `hosts` that have any."""
+        if self._api is None:
+            return {}
+        by_host = {}
+        with self._warning_on_failure():
+            by_node = gpu_pods(self._api, labels=f"!{placeholder.LABEL}")
+            for host in hosts:
+                node = self._fleet.node_name(host)
+                if node in by_node:
+                    by_host[host] = by_node[node]
+        return by_host
+
+    def hold(self, folders: dict[str, str]) -> None:
+        """`folders` has, by host, the one that keeps its placeholder pod alive."""
+        if self._api is None:
+            return
+        with self._warning_on_failure():
+            by_node = {self._fleet.node_name(host): folder for host, folder in folders.items()}
+            changed, findings = placeholder.hold(self._api, self._run, by_node, self._options)
+            self.changed |= changed
+            self.findings += findings
+
+    def release(self, *, check_mode: bool) -> None:
+        if self._api is None:
+            return
+        self.findings.clear()  # nothing is left to hold
+        with self._warning_on_failure():
+            self.changed |= placeholder.release(
+                self._api, self._run, self._options, check_mode=check_mode
+            )
+
+    @contextmanager
+    def _warning_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except FleetError as error:
+            self._api = None
+            cause = error.finding
+            message = f"The placeholder pods of {self._run} were left as they are. {cause.message}"
+            self.findings.append(Finding("gpus_not_held", message, cause.fix, "warning"))
