@@ -7,7 +7,9 @@ class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
   nvidia_smi:
-    description: The path of C(nvidia-smi). By default the one on E(PATH), then that of the GPU Operator's driver.
+    description:
+      The path of C(nvidia-smi). By default the one on E(PATH), then that of the GPU Operator's
+      driver.
     type: path
   sysfs_root:
     description: Where sysfs is mounted.
@@ -19,8 +21,10 @@ options:
     default: 60
   fabric_ports:
     description:
-      - The RDMA ports that carry training traffic, as V(mlx5_0) or V(mlx5_0:1). An empty list says that none does.
-      - By default those of the kind that has the most bandwidth in all, preferring adapters beside a GPU.
+      - The RDMA ports that carry training traffic, as V(mlx5_0) or V(mlx5_0:1). An empty list says
+        that none does.
+      - By default those of the kind that has the most bandwidth in all, preferring adapters beside
+        a GPU.
     type: list
     elements: str
 """

@@ -7,7 +7,8 @@ name: crash_cause
 short_description: Why a training run died and how far it got, from its log
 version_added: 0.1.0
 description:
-  - Prefers the first fault to its echoes on other ranks, and ignores faults after which training went on.
+  - Prefers the first fault to its echoes on other ranks, and ignores faults after which training
+    went on.
   - Colours, carriage returns and the line prefixes of kubectl, journalctl, srun and mpirun change
     nothing.
 author: The gpufleet.ops maintainers (!UNKNOWN)
@@ -29,12 +30,15 @@ _value:
   contains:
     cause:
       description:
-        - V(nan), V(cuda_oom), V(host_oom), V(nccl_timeout), V(network), V(gpu_fault), V(disk_full), V(user_error),
-          V(rendezvous), V(bad_checkpoint), V(storage), or V(none) if the log names no cause.
+        - V(nan), V(cuda_oom), V(host_oom), V(nccl_timeout), V(network), V(gpu_fault), V(disk_full),
+          V(user_error), V(rendezvous), V(bad_checkpoint), V(storage), or V(none) if the log names
+          no cause.
         - V(storage) is a file system or an object store that fails, and is not merely full.
       type: str
     evidence:
-      description: The line that shows it. A rank killed by a signal has the cause V(none), with that line here.
+      description:
+        The line that shows it. A rank killed by a signal has the cause V(none), with that line
+        here.
       type: str
     last_step:
       description:
@@ -43,19 +47,23 @@ _value:
       type: int
 """
 
-from typing import Any, TypedDict
+from collections.abc import Callable
+from typing import TypedDict
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import CrashLog
+from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import (
+    Cause,
+    CrashLog,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import lines_of
 
 
 class Diagnosis(TypedDict):
-    cause: str
-    evidence: str
+    cause: Cause  # never killed
+    evidence: str  # the line that shows the cause; empty if there is none
     last_step: int | None
 
 
-def crash_cause(log: Any) -> Diagnosis:
+def crash_cause(log: object) -> Diagnosis:
     crash_log = CrashLog.of(lines_of(log, "crash_cause"))
     cause, evidence = crash_log.cause()
     if cause == "killed":  # a signal alone does not say who sent it, or why
@@ -64,5 +72,5 @@ def crash_cause(log: Any) -> Diagnosis:
 
 
 class FilterModule:
-    def filters(self) -> dict[str, Any]:
+    def filters(self) -> dict[str, Callable[..., object]]:
         return {"crash_cause": crash_cause}

@@ -8,8 +8,9 @@ short_description: The health of a whole fleet, with the nodes that differ from 
 version_added: 0.1.0
 description:
   - Joins the hosts' results of M(gpufleet.ops.gpu_health_info).
-  - Within each C(gpu_pool) it names the hosts whose driver, GPUs, firmware, fabric port names or rates are not the
-    usual ones. That does not change a host's health, which would then depend on C(--limit).
+  - Within each C(gpu_pool) it names the hosts whose driver, GPUs, firmware, fabric port names or
+    rates are not the usual ones. That does not change a host's health, which would then depend on
+    C(--limit).
 author: The gpufleet.ops maintainers (!UNKNOWN)
 positional: hostvars, registered
 options:
@@ -38,7 +39,9 @@ _value:
   type: dict
   contains:
     hosts:
-      description: The hosts that are V(healthy), V(degraded), V(unhealthy), and V(unknown) for lack of a result.
+      description:
+        The hosts that are V(healthy), V(degraded), V(unhealthy), and V(unknown) for lack of a
+        result.
       type: dict
     findings:
       description: Those of all the hosts, and one for each difference from a pool.
@@ -53,18 +56,23 @@ _value:
       elements: str
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._gpu.fleet_health import health_of_fleet
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._gpu.fleet_health import (
+    FleetHealth,
+    health_of_fleet,
+)
 
 
 def fleet_health(
-    hosts: Iterable[str], hostvars: Any, registered: str = "gpu_node_checked"
-) -> dict[str, Any]:
-    return health_of_fleet({host: hostvars[host] for host in hosts}, registered)  # type: ignore[no-any-return]
+    hosts: Iterable[str],
+    hostvars: Mapping[str, AnsibleData],
+    registered: str = "gpu_node_checked",  # for users' playbooks; our roles pass their own
+) -> FleetHealth:
+    return health_of_fleet({host: hostvars[host] for host in hosts}, registered)
 
 
 class FilterModule:
-    def filters(self) -> dict[str, Any]:
+    def filters(self) -> dict[str, Callable[..., object]]:
         return {"fleet_health": fleet_health}

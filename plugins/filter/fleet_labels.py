@@ -7,8 +7,10 @@ name: fleet_labels
 short_description: The labels of many hosts, ready for node_labels
 version_added: 0.1.0
 description:
-  - Applies P(gpufleet.ops.gpu_labels#filter) to each host's facts and its C(gpu_role), C(gpu_pool) and C(gpu_rack).
-  - Hosts whose GPUs could not all be read are left out, so their Nodes keep the labels that they have.
+  - Applies P(gpufleet.ops.gpu_labels#filter) to each host's facts and its C(gpu_role), C(gpu_pool)
+    and C(gpu_rack).
+  - Hosts whose GPUs could not all be read are left out, so their Nodes keep the labels that they
+    have.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 positional: hostvars
 options:
@@ -33,36 +35,46 @@ _value:
   type: dict
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
 from ansible.errors import AnsibleFilterError
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.hardware import HardwareFacts
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import (
-    hardware_labels,
     inventory_labels,
-    is_fully_read,
-    labelled_part,
+    labels_if_fully_read,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_name
 
 
-def fleet_labels(hosts: Iterable[str], hostvars: Any) -> dict[str, dict[str, str]]:
-    nodes, host_of = {}, dict[str, str]()
+def fleet_labels(
+    hosts: Iterable[str], hostvars: Mapping[str, AnsibleData]
+) -> dict[str, dict[str, str]]:
+    labels_by_node = {}
+    host_by_node: dict[str, str] = {}
     for host in hosts:
         variables = hostvars[host]
         node = node_name(host, variables)
-        if host_of.setdefault(node, host) != host:
+        first_host = host_by_node.setdefault(node, host)
+        if first_host != host:
             raise AnsibleFilterError(
-                f"{host_of[node]} and {host} are both the Node {node}. Fix: Correct k8s_node_name."
+                f"{first_host} and {host} are both the Node {node}. Fix: Correct k8s_node_name."
             )
-        facts = labelled_part(variables.get("ansible_facts", {}).get("gpufleet", {}))
-        if is_fully_read(facts):
-            placement = {name: variables.get(f"gpu_{name}") for name in ("role", "pool", "rack")}
-            nodes[node] = {**hardware_labels(facts), **inventory_labels(**placement)}
-    return nodes
+
+        facts: HardwareFacts = variables.get("ansible_facts", {}).get("gpufleet", {})
+        of_hardware = labels_if_fully_read(facts)
+        if of_hardware is None:
+            continue
+        of_inventory = inventory_labels(
+            role=variables.get("gpu_role"),
+            pool=variables.get("gpu_pool"),
+            rack=variables.get("gpu_rack"),
+        )
+        labels_by_node[node] = {**of_hardware, **of_inventory}
+    return labels_by_node
 
 
 class FilterModule:
-    def filters(self) -> dict[str, Any]:
+    def filters(self) -> dict[str, Callable[..., object]]:
         return {"fleet_labels": fleet_labels}

@@ -33,24 +33,33 @@ _value:
   type: dict
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypedDict
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.hardware import HardwareFacts
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_output import gpu_processes
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_name
 
 
-def fleet_mig(hosts: Iterable[str], hostvars: Any) -> dict[str, Any]:
-    nodes, busy = {}, {}
+class FleetMig(TypedDict):
+    nodes: dict[str, str]  # the layout for each Node
+    busy: dict[str, list[str]]  # the compute processes on each of those
+
+
+def fleet_mig(hosts: Iterable[str], hostvars: Mapping[str, AnsibleData]) -> FleetMig:
+    options = FleetMig(nodes={}, busy={})
     for host in hosts:
         variables = hostvars[host]
-        facts = variables.get("ansible_facts", {}).get("gpufleet", {})
-        if variables.get("gpu_mig_config") and facts.get("gpus"):
-            nodes[node_name(host, variables)] = variables["gpu_mig_config"]
-            busy[node_name(host, variables)] = gpu_processes(facts)
-    return {"nodes": nodes, "busy": busy}
+        layout = variables.get("gpu_mig_config")
+        facts: HardwareFacts = variables.get("ansible_facts", {}).get("gpufleet", {})
+        if layout and facts.get("gpus"):
+            node = node_name(host, variables)
+            options["nodes"][node] = layout
+            options["busy"][node] = gpu_processes(facts)
+    return options
 
 
 class FilterModule:
-    def filters(self) -> dict[str, Any]:
+    def filters(self) -> dict[str, Callable[..., object]]:
         return {"fleet_mig": fleet_mig}

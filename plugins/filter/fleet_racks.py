@@ -32,16 +32,22 @@ _value:
   type: dict
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_name
 
 
-def fleet_racks(hosts: Iterable[str], hostvars: Any) -> dict[str, Any]:
-    return {node_name(host, hostvars[host]): hostvars[host].get("gpu_rack") for host in hosts}
+def fleet_racks(
+    hosts: Iterable[str], hostvars: Mapping[str, AnsibleData]
+) -> dict[str, str | int | None]:
+    racks = {}
+    for host in hosts:
+        variables = hostvars[host]
+        racks[node_name(host, variables)] = variables.get("gpu_rack")
+    return racks
 
 
 class FilterModule:
-    def filters(self) -> dict[str, Any]:
+    def filters(self) -> dict[str, Callable[..., object]]:
         return {"fleet_racks": fleet_racks}

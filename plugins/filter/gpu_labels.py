@@ -7,8 +7,10 @@ name: gpu_labels
 short_description: The Kubernetes labels that a host's hardware calls for
 version_added: 0.1.0
 description:
-  - Gives C(gpu.vendor), C(gpu.model), C(gpu.mem), C(gpu.count), C(gpu.mig), C(gpu.mig.profile) and C(gpu.rdma).
-  - Where the cards or their MIG slices differ, the value is V(mixed). What the driver does not report gets no label.
+  - Gives C(gpu.vendor), C(gpu.model), C(gpu.mem), C(gpu.count), C(gpu.mig), C(gpu.mig.profile) and
+    C(gpu.rdma).
+  - Where the cards or their MIG slices differ, the value is V(mixed). What the driver does not
+    report gets no label.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 options:
   _input:
@@ -36,25 +38,27 @@ _value:
   type: dict
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from ansible.errors import AnsibleFilterError
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.hardware import HardwareFacts
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import (
     hardware_labels,
     inventory_labels,
 )
 
 
-def gpu_labels(facts: Any, role: Any = None, pool: Any = None, rack: Any = None) -> dict[str, str]:
+def gpu_labels(
+    facts: HardwareFacts, role: object = None, pool: object = None, rack: object = None
+) -> dict[str, str]:
     if not isinstance(facts, Mapping) or not facts.get("gpus"):
         raise AnsibleFilterError(
             "gpu_labels needs ansible_facts.gpufleet from a gpu_facts task that found GPUs."
         )
-    return {**hardware_labels(dict(facts)), **inventory_labels(role=role, pool=pool, rack=rack)}
+    return {**hardware_labels(facts), **inventory_labels(role=role, pool=pool, rack=rack)}
 
 
 class FilterModule:
-    def filters(self) -> dict[str, Any]:
+    def filters(self) -> dict[str, Callable[..., object]]:
         return {"gpu_labels": gpu_labels}

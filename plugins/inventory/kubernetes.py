@@ -8,12 +8,12 @@ short_description: A cluster's GPU Nodes as an inventory
 version_added: 0.1.0
 description:
   - Reads a file whose name ends in C(gpufleet.yml) or C(kubernetes.yml), or the same with C(.yaml).
-  - A Node counts if it offers NVIDIA GPUs or slices, or if the GPU Operator, Node Feature Discovery or this
-    collection has labelled it as having them.
-  - All are in C(gpu_nodes), and by their labels in C(pool_POOL), C(role_ROLE), C(model_MODEL), and C(mig_enabled),
-    C(mig_disabled) or C(mig_mixed).
-  - Each has C(ansible_host), C(k8s_node_name), C(k8s_labels), C(k8s_ready) and C(k8s_allocatable), and where known
-    C(gpu_pool), C(gpu_role), C(gpu_rack), C(gpu_model) and C(gpu_mig).
+  - A Node counts if it offers NVIDIA GPUs or slices, or if the GPU Operator, Node Feature Discovery
+    or this collection has labelled it as having them.
+  - All are in C(gpu_nodes), and by their labels in C(pool_POOL), C(role_ROLE), C(model_MODEL), and
+    C(mig_enabled), C(mig_disabled) or C(mig_mixed).
+  - Each has C(ansible_host), C(k8s_node_name), C(k8s_labels), C(k8s_ready) and C(k8s_allocatable),
+    and where known C(gpu_pool), C(gpu_role), C(gpu_rack), C(gpu_model) and C(gpu_mig).
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.kubernetes
@@ -30,7 +30,8 @@ options:
     type: str
     default: ""
   address_type:
-    description: Which of a Node's addresses becomes C(ansible_host). One without it is reached by its name.
+    description:
+      Which of a Node's addresses becomes C(ansible_host). One without it is reached by its name.
     type: str
     choices: [InternalIP, ExternalIP, InternalDNS, ExternalDNS, Hostname]
     default: InternalIP
@@ -51,66 +52,78 @@ cache_connection: ~/.cache/gpufleet-inventory
 
 import hashlib
 import os
-from typing import Any
 
 from ansible.errors import AnsibleParserError
+from ansible.inventory.data import InventoryData
+from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError, Json
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.kinds import NODE
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import has_gpus
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._gpu.node_hosts import (
+    HostVariables,
     groups_of,
     host_variables,
 )
+
+_FILE_ENDINGS = ("gpufleet.yml", "gpufleet.yaml", "kubernetes.yml", "kubernetes.yaml")
+_OPTIONS_THAT_CHOOSE_HOSTS = ("kubeconfig", "context", "label_selector", "address_type")
 
 
 class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
     NAME = "gpufleet.ops.kubernetes"
 
     def verify_file(self, path: str) -> bool:
-        endings = ("gpufleet.yml", "gpufleet.yaml", "kubernetes.yml", "kubernetes.yaml")
-        return bool(super().verify_file(path)) and path.endswith(endings)
+        return bool(super().verify_file(path)) and path.endswith(_FILE_ENDINGS)
 
-    def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
+    def parse(
+        self, inventory: InventoryData, loader: DataLoader, path: str, cache: bool = True
+    ) -> None:
         super().parse(inventory, loader, path, cache)
         self._read_config_data(path)
         inventory.add_group("gpu_nodes")
-        strict = self.get_option("strict")
-        for variables in self._cached_hosts(path, may_read=cache):
-            host = inventory.add_host(variables["k8s_node_name"], "gpu_nodes")
-            for name, value in variables.items():
-                inventory.set_variable(host, name, value)
-            self._set_composite_vars(self.get_option("compose"), variables, host, strict)
-            for group in groups_of(inventory.get_host(host).vars):
-                inventory.add_host(host, inventory.add_group(group))
-            self._add_host_to_composed_groups(self.get_option("groups"), {}, host, strict)
-            self._add_host_to_keyed_groups(self.get_option("keyed_groups"), {}, host, strict)
+        for variables in self._hosts(path, may_read_cache=cache):
+            self._add_host(inventory, variables)
 
-    def _cached_hosts(self, path: str, *, may_read: bool) -> list[Json]:
+    def _add_host(self, inventory: InventoryData, variables: HostVariables) -> None:
+        strict = self.get_option("strict")
+        host = inventory.add_host(variables["k8s_node_name"], "gpu_nodes")
+        for name, value in variables.items():
+            inventory.set_variable(host, name, value)
+        self._set_composite_vars(self.get_option("compose"), variables, host, strict)
+
+        # From the inventory, as `compose` may have set gpu_pool and its like.
+        for group in groups_of(inventory.hosts[host].vars):
+            inventory.add_host(host, inventory.add_group(group))
+        self._add_host_to_composed_groups(self.get_option("groups"), {}, host, strict)
+        self._add_host_to_keyed_groups(self.get_option("keyed_groups"), {}, host, strict)
+
+    def _hosts(self, path: str, *, may_read_cache: bool) -> list[HostVariables]:
         if not self.get_option("cache"):
-            return self._hosts()
-        # One file can stand for several clusters, and must never answer with another's hosts.
-        asked = [
-            self.get_option(name)
-            for name in ("kubeconfig", "context", "label_selector", "address_type")
-        ]
-        key = (
-            self.get_cache_key(path)
-            + hashlib.sha256(repr([asked, os.environ.get("KUBECONFIG")]).encode()).hexdigest()[:8]
-        )
-        if may_read and (cached := self.cache.get(key)) is not None:
-            return list(cached)
-        self.cache[key] = hosts = self._hosts()
+            return self._hosts_in_cluster()
+        key = self._cache_key_for_cluster(path)
+        if may_read_cache:
+            cached = self.cache.get(key)
+            if cached is not None:
+                return list(cached)
+        hosts = self._hosts_in_cluster()
+        self.cache[key] = hosts
         return hosts
 
-    def _hosts(self) -> list[Json]:
+    def _cache_key_for_cluster(self, path: str) -> str:
+        """One file can stand for several clusters, and must never answer with another's hosts."""
+        options = [self.get_option(name) for name in _OPTIONS_THAT_CHOOSE_HOSTS]
+        asked = repr([options, os.environ.get("KUBECONFIG")])
+        digest = hashlib.sha256(asked.encode()).hexdigest()
+        return f"{self.get_cache_key(path)}{digest[:8]}"
+
+    def _hosts_in_cluster(self) -> list[HostVariables]:
+        address_type = self.get_option("address_type")
         try:
             api = Api(self.get_option("kubeconfig"), self.get_option("context"))
-            nodes = filter(
-                has_gpus, api.each(NODE, labelSelector=self.get_option("label_selector"))
-            )
-            return [host_variables(node, self.get_option("address_type")) for node in nodes]
+            nodes = api.each(NODE, labelSelector=self.get_option("label_selector"))
+            return [host_variables(node, address_type) for node in nodes if has_gpus(node)]
         except FleetError as error:
             raise AnsibleParserError(str(error)) from None

@@ -9,7 +9,8 @@ short_description: Read a host's GPUs, MIG slices, RDMA ports and NVMe drives
 version_added: 0.1.0
 description:
   - Asks C(nvidia-smi) and sysfs, and sets C(ansible_facts.gpufleet).
-  - A missing, broken or hung driver fails the task with a finding. It is never reported as a host without GPUs.
+  - A missing, broken or hung driver fails the task with a finding. It is never reported as a host
+    without GPUs.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes.read_only
@@ -56,18 +57,21 @@ ansible_facts:
         gpus:
           description:
             - V(null) if the driver is broken.
-            - Each has C(index), C(name), C(uuid), C(pci_bus_id), C(vbios), C(memory_mib), C(mig_enabled),
-              C(mig_devices) (each C(index), C(profile), C(uuid), C(memory_mib)) and compute C(processes).
-            - For its state, each has C(mig_pending) (the mode changes at the next reset), C(power_limit_w),
-              C(power_draw_w), C(temperature_c), C(pcie_width), C(pcie_max_width), C(slowdowns), C(ecc_uncorrectable),
-              C(memory_repair_pending), C(memory_repair_failed), C(reset_required), C(fabric_state), C(fabric_status).
+            - Each has C(index), C(name), C(uuid), C(pci_bus_id), C(vbios), C(memory_mib),
+              C(mig_enabled), C(mig_devices) (each C(index), C(profile), C(uuid), C(memory_mib)) and
+              compute C(processes).
+            - For its state, each has C(mig_pending) (the mode changes at the next reset),
+              C(power_limit_w), C(power_draw_w), C(temperature_c), C(pcie_width), C(pcie_max_width),
+              C(slowdowns), C(ecc_uncorrectable), C(memory_repair_pending), C(memory_repair_failed),
+              C(reset_required), C(fabric_state), C(fabric_status).
           type: list
           elements: dict
         nics:
           description:
-            - One for each RDMA port, with C(name), C(port), C(state), C(physical_state), C(rate_gbit), C(link_layer),
-              C(firmware), C(model), C(board_id), C(card), C(gpu_distance), C(nearest_gpus), and C(fabric), which says
-              whether it carries training traffic.
+            - One for each RDMA port, with C(name), C(port), C(state), C(physical_state),
+              C(rate_gbit), C(link_layer), C(firmware), C(model), C(board_id), C(card),
+              C(gpu_distance), C(nearest_gpus), and C(fabric), which says whether it carries
+              training traffic.
           type: list
           elements: dict
         nvme:

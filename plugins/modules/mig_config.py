@@ -8,9 +8,10 @@ module: mig_config
 short_description: Change Nodes' MIG layouts through the GPU Operator, a few at a time
 version_added: 0.1.0
 description:
-  - Asks the GPU Operator's MIG manager for each layout, and waits until the Node advertises exactly what it should.
-  - A Node is refused if the layout does not fit its cards or its MIG strategy, or if its GPUs are in use. The others
-    go on, and the task fails at the end.
+  - Asks the GPU Operator's MIG manager for each layout, and waits until the Node advertises exactly
+    what it should.
+  - A Node is refused if the layout does not fit its cards or its MIG strategy, or if its GPUs are
+    in use. The others go on, and the task fails at the end.
   - When a change fails, no further Node is started.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -18,7 +19,9 @@ extends_documentation_fragment:
   - gpufleet.ops.kubernetes
 options:
   nodes:
-    description: For each Node's name, its layout; V(all-disabled), V(all-enabled), V(all-balanced) or V(all-PROFILE).
+    description:
+      For each Node's name, its layout; V(all-disabled), V(all-enabled), V(all-balanced) or
+      V(all-PROFILE).
     type: dict
     required: true
   max_unavailable:
@@ -26,15 +29,20 @@ options:
     type: str
     default: "1"
   force:
-    description: Change a Node although its GPUs are in use. Whatever runs on them fails, or makes the change fail.
+    description:
+      Change a Node although its GPUs are in use. Whatever runs on them fails, or makes the change
+      fail.
     type: bool
     default: false
   busy:
-    description: For each Node's name, what uses its GPUs outside Kubernetes. The C(gpu_node) role fills this in.
+    description:
+      For each Node's name, what uses its GPUs outside Kubernetes. The C(gpu_node) role fills this
+      in.
     type: dict
     default: {}
   custom_layouts:
-    description: Layouts of your own MIG manager configuration, each as the slices of one card by profile.
+    description:
+      Layouts of your own MIG manager configuration, each as the slices of one card by profile.
     type: dict
     default: {}
   adopt:
@@ -62,8 +70,8 @@ EXAMPLES = r"""
 RETURN = r"""
 nodes:
   description:
-    - For each Node, its C(layout), its GPU C(resources), and its C(state), which is V(unchanged), V(changed),
-      V(refused), V(failed) or V(not_started).
+    - For each Node, its C(layout), its GPU C(resources), and its C(state), which is V(unchanged),
+      V(changed), V(refused), V(failed) or V(not_started).
   returned: when the cluster was reached
   type: dict
 changed_nodes:
@@ -72,7 +80,8 @@ changed_nodes:
   type: list
   elements: str
 findings:
-  description: What is wrong, each with C(code), C(severity), C(host) (the Node), C(message) and C(fix).
+  description:
+    What is wrong, each with C(code), C(severity), C(host) (the Node), C(message) and C(fix).
   returned: always
   type: list
   elements: dict
@@ -80,14 +89,17 @@ findings:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.mig.rollout import Rollout
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.mig.rollout import (
+    MigOptions,
+    MigResult,
+    Rollout,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.config import CONNECTION_OPTIONS
 
 
-def run(options: Json, check_mode: bool) -> Json:
+def run(options: MigOptions, check_mode: bool) -> MigResult:
     return Rollout(Api.of(options), options).run(check_mode=check_mode)
 
 

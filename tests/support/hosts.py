@@ -1,6 +1,7 @@
 """Facts of made-up hosts, by way of the lab's nvidia-smi and the product's own parsers."""
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_output import describe, xml_tree
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_output import describe
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_xml import xml_tree
 from tests.lab.nvidia_smi import render_list, render_xml
 
 
@@ -13,7 +14,11 @@ def facts_of(host):
 
 
 def write_tree(root, files):
-    for path, content in files.items():
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        (root / path).write_bytes(content if isinstance(content, bytes) else content.encode())
+    """`files` has text or bytes for each relative path. Returns `root`."""
+    for name, content in files.items():
+        if isinstance(content, str):
+            content = content.encode()
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
     return root

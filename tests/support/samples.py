@@ -1,4 +1,7 @@
-"""Output that other people published. It is not part of the project, so the tests that read it can be skipped."""
+"""Output that other people published.
+
+It is not part of the project, so the tests that read it are skipped where it is absent.
+"""
 
 import json
 
@@ -7,45 +10,39 @@ import pytest
 from tests.lab.paths import CHECKOUT
 
 FOLDER = CHECKOUT.parent / "shared/samples"
-_ABSENT = [
-    pytest.param(
-        None, None, marks=pytest.mark.skip(reason="the public samples are not beside the checkout")
-    )
-]
+_SKIP = pytest.mark.skip(reason="the public samples are not beside the checkout")
+_ABSENT = [pytest.param(None, None, marks=_SKIP)]
 
 
 def published(prefix, suffix=""):
     """Cases of (path, expected reading)."""
     if not FOLDER.is_dir():
         return _ABSENT
-    entries = json.loads((FOLDER / "index.json").read_text())
-    chosen = [
-        each
-        for each in entries
-        if each["file"].startswith(prefix) and each["file"].endswith(suffix)
-    ]
-    assert chosen
-    return [pytest.param(FOLDER / each["file"], each["expect"], id=each["file"]) for each in chosen]
+    cases = []
+    for entry in json.loads((FOLDER / "index.json").read_text()):
+        name = entry["file"]
+        if name.startswith(prefix) and name.endswith(suffix):
+            cases.append(pytest.param(FOLDER / name, entry["expect"], id=name))
+    assert cases
+    return cases
 
 
 def logs(kind):
-    """Cases of (text, expected reading): the published logs of a kind, and the short composed ones."""
+    """Cases of (text, expected reading): the short composed logs of a kind, and the published."""
     if not FOLDER.is_dir():
         return _ABSENT
-    composed = [
-        each for each in json.loads((FOLDER / "composed.json").read_text()) if each["kind"] == kind
-    ]
-    return [
-        *(pytest.param(each["text"], each["expect"], id=each["name"]) for each in composed),
-        *(
-            pytest.param(case.values[0].read_text(errors="replace"), case.values[1], id=case.id)
-            for case in published(f"{kind}/")
-        ),
-    ]
+    cases = []
+    for entry in json.loads((FOLDER / "composed.json").read_text()):
+        if entry["kind"] == kind:
+            cases.append(pytest.param(entry["text"], entry["expect"], id=entry["name"]))
+    for case in published(f"{kind}/"):
+        path, expected = case.values
+        cases.append(pytest.param(path.read_text(errors="replace"), expected, id=case.id))
+    return cases
 
 
 def field(kind):
-    """Cases of (text, the answers accepted for each key), from other frameworks and newer hardware."""
+    """Cases of (text, the answers accepted for each key), from other frameworks and hardware."""
     if not FOLDER.is_dir():
         return _ABSENT
     cases = []

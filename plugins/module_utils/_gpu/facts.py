@@ -1,22 +1,23 @@
-"""Gathers one host's hardware."""
+"""Gathers one host's hardware. hardware.py says what each fact means."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypedDict
 
-from .._common.findings import Finding, FleetError, Json
+from .._common.findings import Finding, FleetError
+from .._common.foreign import AnsibleData
 from .._common.network import machine_id, own_address
-from .._common.text import last_line, some
-from . import smi_output
+from .driver import Driver, read_driver
 from .fabric import fabric_ports, is_named
+from .hardware import AnsibleFacts, DriverFacts, HardwareFacts, HardwareOptions, Nic, Port
 from .smi import Smi, candidates
-from .smi_errors import NO_GPUS_FIX, known_error
-from .smi_links import parse_topology
-from .smi_text import text_tree
+from .smi_links import Nearness, parse_topology
 from .sysfs import nvme_drives, rdma_ports
 
-HARDWARE_OPTIONS: Json = {
+# The argument spec of HardwareOptions.
+HARDWARE_OPTIONS: AnsibleData = {
     "nvidia_smi": {"type": "path"},
     "sysfs_root": {"type": "path", "default": "/sys"},
     "timeout": {"type": "float", "default": 60},
@@ -24,111 +25,69 @@ HARDWARE_OPTIONS: Json = {
 }
 
 
+class FactsResult(TypedDict):
+    """The result of gpu_facts."""
+
+    changed: bool
+    ansible_facts: AnsibleFacts
+    findings: list[Finding]
+
+
 @dataclass
 class Hardware:
-    facts: Json
-    smi: Smi | None = None  # the one that answered
-    findings: list[Finding] = field(default_factory=list)
+    facts: HardwareFacts
+    smi: Smi | None  # the one that answered
+    findings: list[Finding]  # what was wrong with the driver or with its answer
 
 
-def gather(options: Json) -> Hardware:
+def gather(options: HardwareOptions) -> Hardware:
     """With a broken driver `gpus` is None, never empty, and a finding says why."""
     sysfs = Path(options["sysfs_root"])
-    ports, nearness = rdma_ports(sysfs), {}
+    ports = rdma_ports(sysfs)
+    nearness: dict[str, Nearness] = {}
     try:
-        hardware = _ask_any(candidates(options["nvidia_smi"], options["timeout"]))
-        if ports and hardware.smi:
-            nearness = parse_topology(hardware.smi.ask("topo", "-m").text)["nics"]
+        driver = read_driver(candidates(options["nvidia_smi"], options["timeout"]))
+        if ports and driver.smi:
+            nearness = parse_topology(driver.smi.ask("topo", "-m").text)["nics"]
     except FleetError as error:
-        unknown = dict.fromkeys(
-            ("driver_version", "cuda_version", "driver_in_container", "attached_gpus", "gpus")
-        )
-        hardware = Hardware(unknown, findings=[error.finding])
-    ports = [
-        {**port, "gpu_distance": None, "nearest_gpus": [], **nearness.get(port["name"], {})}
-        for port in ports
-    ]
-    if options["fabric_ports"] is None:
-        fabric = fabric_ports(ports, len(hardware.facts["gpus"] or []))
-    else:
-        fabric = [port for port in ports if is_named(port, options["fabric_ports"])]
-    hardware.facts.update(
-        nics=[{**port, "fabric": port in fabric} for port in ports],
-        nvme=nvme_drives(sysfs),
-        address=own_address(),
-        machine_id=machine_id(),
-    )
-    return hardware
+        unknown = DriverFacts(driver_version=None, cuda_version=None, attached_gpus=None, gpus=None)
+        driver = Driver(unknown, smi=None, findings=[error.finding])
 
-
-def as_facts(hardware: Hardware) -> Json:
-    return {
-        "changed": False,
-        "ansible_facts": {"gpufleet": hardware.facts},
-        "findings": hardware.findings,
+    for port in ports:
+        _place(port, nearness)
+    gpus = len(driver.facts["gpus"] or [])
+    facts: HardwareFacts = {
+        **driver.facts,
+        "driver_in_container": driver.smi.in_container if driver.smi else None,
+        "nics": _mark_fabric(ports, gpus, options["fabric_ports"]),
+        "nvme": nvme_drives(sysfs),
+        "address": own_address(),
+        "machine_id": machine_id(),
     }
+    return Hardware(facts, driver.smi, driver.findings)
 
 
-def _ask_any(programs: list[Smi]) -> Hardware:
-    """The first that answers. If none does, the last one's fault: the driver container's, where there is one."""
-    for smi in programs[:-1]:
-        try:
-            return _ask(smi)
-        except FleetError as error:
-            if error.finding.code == "smi_timeout":
-                raise
-    return _ask(programs[-1])
-
-
-def _ask(smi: Smi) -> Hardware:
-    answer, findings = smi.ask("-q", "-x"), []
-    try:
-        tree = smi_output.xml_tree(answer.text)
-    except FleetError as unreadable:
-        if error := known_error(answer.text):
-            raise error from None
-        if answer.exit_code:
-            message = f"nvidia-smi exited with {answer.exit_code}: {last_line(answer.text) or 'it printed nothing'}"
-            fix = "Look for NVRM lines in `dmesg`; reload or reinstall the driver, or reboot the host."
-            raise FleetError("driver_broken", message, fix) from None
-        tree = text_tree(smi.ask("-q").text)
-        if not smi_output.is_whole(tree):
-            raise
-        message = f"{unreadable.finding.message} Its plain output was read instead."
-        findings.append(Finding("smi_unreadable", message, "Upgrade the driver.", "warning"))
-    has_slices = tree.find("gpu/mig_devices/mig_device") is not None
-    facts = smi_output.describe(tree, smi.ask("-L").text if has_slices else "")
-    if not facts["gpus"]:
-        raise FleetError("no_gpus", "The NVIDIA driver sees no GPU.", NO_GPUS_FIX)
-    if answer.exit_code:
-        message = f"nvidia-smi answered, but exited with {answer.exit_code}: {_beside_document(answer.text)}"
-        findings.append(
-            Finding("smi_complaint", message, "Run nvidia-smi on the host to see more.", "warning")
-        )
-    return Hardware(
-        {**facts, "driver_in_container": smi.in_container}, smi, [*findings, *_gaps(facts["gpus"])]
+def as_facts(hardware: Hardware) -> FactsResult:
+    return FactsResult(
+        changed=False,
+        ansible_facts=AnsibleFacts(gpufleet=hardware.facts),
+        findings=hardware.findings,
     )
 
 
-def _beside_document(text: str) -> str:
-    return (
-        last_line(
-            "\n".join(line for line in text.splitlines() if not line.lstrip().startswith("<"))
-        )
-        or "no message"
-    )
+def _place(port: Port, nearness: dict[str, Nearness]) -> None:
+    """Adds to the port how near it is to the GPUs."""
+    if port["name"] in nearness:
+        port["gpu_distance"] = nearness[port["name"]]["gpu_distance"]
+        port["nearest_gpus"] = nearness[port["name"]]["nearest_gpus"]
+    else:
+        port["gpu_distance"] = None
+        port["nearest_gpus"] = []
 
 
-def _gaps(gpus: list[Json]) -> list[Finding]:
-    findings = []
-    for gpu in gpus:
-        missing = [
-            name for name in ("name", "uuid", "memory_mib", "mig_enabled") if gpu[name] is None
-        ]
-        if any(device["profile"] is None for device in gpu["mig_devices"]):
-            missing.append("MIG profile")
-        if missing:
-            message = f"The driver reports no {some(missing)} for GPU {gpu['index']}, so its labels cannot be trusted."
-            fix = "See what `nvidia-smi -q` says of it, as root; a GPU that shows errors there needs a reset."
-            findings.append(Finding("gpu_fields_missing", message, fix, "warning"))
-    return findings
+def _mark_fabric(ports: list[Port], gpus: int, named: list[str] | None) -> list[Nic]:
+    if named is None:
+        fabric = fabric_ports(ports, gpus)
+    else:
+        fabric = [port for port in ports if is_named(port, named)]
+    return [{**port, "fabric": port in fabric} for port in ports]

@@ -4,96 +4,63 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from typing import NamedTuple
 
-from .._common.findings import Json
 from .fabric import is_active
+from .hardware import HardwareFacts
 
 MIXED = "mixed"
 
+_LONGEST_VALUE = 63  # that Kubernetes allows a label
 _BRANDS = {"NVIDIA", "Tesla", "GeForce", "Quadro", "GRID", "Generation", "Edition"}
 _DATA_CENTRE_MODEL = re.compile(r"[A-Z]{1,2}\d{1,3}[A-Z]?")
 # Cards report less than they are sold as: ECC and firmware keep up to a tenth.
-_NOMINAL_GB = (
-    *range(1, 7),
-    8,
-    10,
-    11,
-    12,
-    16,
-    20,
-    24,
-    32,
-    40,
-    48,
-    64,
-    72,
-    80,
-    94,
-    96,
-    141,
-    144,
-    180,
-    186,
-    192,
-    288,
-)
+_LEAST_SHARE_REPORTED = 0.9
+_SMALL_SIZES_GB = (1, 2, 3, 4, 5, 6, 8, 10, 11, 12, 16, 20, 24, 32)
+_LARGE_SIZES_GB = (40, 48, 64, 72, 80, 94, 96, 141, 144, 180, 186, 192, 288)
 
 
-def hardware_labels(facts: Json) -> dict[str, str]:
-    gpus = facts["gpus"]
-    labels = {
-        "gpu.vendor": "nvidia",
-        "gpu.count": str(len(gpus)),
-        "gpu.model": _common(model(gpu["name"]) for gpu in gpus if gpu["name"]),
-        "gpu.mem": _common(
-            f"{nominal_gb(gpu['memory_mib'])}gb" for gpu in gpus if gpu["memory_mib"]
-        ),
-        "gpu.mig": _common(
-            "enabled" if gpu["mig_enabled"] else "disabled"
-            for gpu in gpus
-            if gpu["mig_enabled"] is not None
-        ),
-        "gpu.mig.profile": _common(
-            device["profile"].replace("+", ".")
-            for gpu in gpus
-            for device in gpu["mig_devices"]
-            if device["profile"]
-        ),
-        "gpu.rdma": "true" if any(is_active(port) for port in facts.get("nics", [])) else "false",
-    }
-    return {key: legal for key, value in labels.items() if (legal := legal_value(value))}
+class _Card(NamedTuple):
+    """What the labels need of a GPU. It is read once, as Ansible's containers are slow to read."""
+
+    name: str | None
+    memory_mib: int | None
+    mig_enabled: bool | None
+    profiles: list[str | None]  # of its MIG slices
 
 
-def labelled_part(facts: Json) -> Json:
-    """A plain copy of what the labels need. Ansible makes every read of its own containers slow."""
-    gpus = [
-        {key: gpu[key] for key in ("name", "memory_mib", "mig_enabled", "mig_devices")}
-        for gpu in facts.get("gpus") or []
-    ]
-    return {"gpus": gpus, "nics": facts.get("nics", [])}
+class Product(NamedTuple):
+    """What the GPU Operator's label nvidia.com/gpu.product says."""
+
+    card: str
+    profile: str | None  # the MIG profile, which only the single strategy appends
 
 
-def is_fully_read(facts: Json) -> bool:
+def hardware_labels(facts: HardwareFacts) -> dict[str, str]:
+    """Every value is a legal one. What the driver does not report gets no label."""
+    return _labels(_cards(facts), facts)
+
+
+def is_fully_read(facts: HardwareFacts) -> bool:
     """Labels from less than this would replace good ones with gaps."""
-    return bool(facts.get("gpus")) and all(
-        None
-        not in (
-            gpu["name"],
-            gpu["memory_mib"],
-            gpu["mig_enabled"],
-            *(each["profile"] for each in gpu["mig_devices"]),
-        )
-        for gpu in facts["gpus"]
-    )
+    return _are_fully_read(_cards(facts))
+
+
+def labels_if_fully_read(facts: HardwareFacts) -> dict[str, str] | None:
+    """As the two functions above together, in one pass over the facts."""
+    cards = _cards(facts)
+    if not _are_fully_read(cards):
+        return None
+    return _labels(cards, facts)
 
 
 def inventory_labels(**values: object) -> dict[str, str]:
-    return {
-        f"gpu.{name}": legal
-        for name, value in values.items()
-        if value is not None and (legal := legal_value(str(value)))
-    }
+    """`pool="train"` gives the label gpu.pool. None gives no label."""
+    labels = {}
+    for name, value in values.items():
+        if value is not None:
+            labels[f"gpu.{name}"] = str(value)
+    return _made_legal(labels)
 
 
 def model(product_name: str) -> str:
@@ -104,23 +71,87 @@ def model(product_name: str) -> str:
     return "-".join(words)
 
 
-def card_and_profile(operator_product: str) -> tuple[str, str | None]:
-    """From nvidia.com/gpu.product: the card, and the MIG profile that the single strategy appends to it."""
+def card_and_profile(operator_product: str) -> Product:
     card, _mig, profile = operator_product.removesuffix("-SHARED").partition("-MIG-")
-    return card, profile or None
+    return Product(card, profile or None)
+
+
+def profile_label(profile: str) -> str:
+    """A MIG profile as the device plugin spells it: `1g.10gb+me` gives `1g.10gb.me`."""
+    return profile.replace("+", ".")
 
 
 def nominal_gb(memory_mib: int) -> int:
+    """The size that a card which reports so much memory is sold as."""
     reported = memory_mib / 1024
-    return next(
-        (size for size in _NOMINAL_GB if 0.9 * size <= reported <= size), math.ceil(reported)
-    )
-
-
-def _common(values: Iterable[str]) -> str:
-    distinct = set(values)
-    return MIXED if len(distinct) > 1 else "".join(distinct)
+    for size in _SMALL_SIZES_GB + _LARGE_SIZES_GB:
+        if _LEAST_SHARE_REPORTED * size <= reported <= size:
+            return size
+    return math.ceil(reported)
 
 
 def legal_value(value: str) -> str:
-    return re.sub(r"[^A-Za-z0-9._-]+", "-", value).strip("._-")[:63].rstrip("._-")
+    """The nearest text that Kubernetes takes as a label's value. It may be empty."""
+    legal = re.sub(r"[^A-Za-z0-9._-]+", "-", value).strip("._-")
+    return legal[:_LONGEST_VALUE].rstrip("._-")
+
+
+def _cards(facts: HardwareFacts) -> list[_Card]:
+    cards = []
+    for gpu in facts.get("gpus") or []:
+        profiles = [device["profile"] for device in gpu["mig_devices"]]
+        cards.append(_Card(gpu["name"], gpu["memory_mib"], gpu["mig_enabled"], profiles))
+    return cards
+
+
+def _are_fully_read(cards: list[_Card]) -> bool:
+    for card in cards:
+        if None in (card.name, card.memory_mib, card.mig_enabled, *card.profiles):
+            return False
+    return bool(cards)
+
+
+def _labels(cards: list[_Card], facts: HardwareFacts) -> dict[str, str]:
+    models = set()
+    sizes = set()
+    modes = set()
+    profiles = set()
+    for card in cards:
+        if card.name:
+            models.add(model(card.name))
+        if card.memory_mib:
+            sizes.add(f"{nominal_gb(card.memory_mib)}gb")
+        if card.mig_enabled is not None:
+            modes.add("enabled" if card.mig_enabled else "disabled")
+        for profile in card.profiles:
+            if profile:
+                profiles.add(profile_label(profile))
+    has_rdma = any(is_active(port) for port in facts.get("nics", []))
+
+    labels = {
+        "gpu.vendor": "nvidia",
+        "gpu.count": str(len(cards)),
+        "gpu.model": _one_or_mixed(models),
+        "gpu.mem": _one_or_mixed(sizes),
+        "gpu.mig": _one_or_mixed(modes),
+        "gpu.mig.profile": _one_or_mixed(profiles),
+        "gpu.rdma": str(has_rdma).lower(),
+    }
+    return _made_legal(labels)
+
+
+def _one_or_mixed(values: set[str]) -> str:
+    """Empty if there are no values."""
+    if len(values) > 1:
+        return MIXED
+    return "".join(values)
+
+
+def _made_legal(labels: dict[str, str]) -> dict[str, str]:
+    """Drops a label whose value has nothing legal in it."""
+    legal = {}
+    for key, value in labels.items():
+        text = legal_value(value)
+        if text:
+            legal[key] = text
+    return legal

@@ -13,24 +13,27 @@ from typing import NamedTuple
 
 from .._common.findings import FleetError
 
-DRIVER_CONTAINER = Path(
-    "/run/nvidia/driver"
-)  # where the GPU Operator mounts its driver container's root
+# Where the GPU Operator mounts its driver container's root.
+DRIVER_CONTAINER = Path("/run/nvidia/driver")
 _OFF_PATH = ("/usr/local/nvidia/bin", "/home/kubernetes/bin/nvidia/bin", "/opt/nvidia/bin")
+_CANNOT_EXECUTE = 126  # the exit code that a shell would give
 
 
 class Answer(NamedTuple):
     exit_code: int
-    text: str
+    text: str  # the standard output, then the standard error
 
 
 @dataclass(frozen=True)
 class Smi:
+    """One way to run nvidia-smi."""
+
     command: tuple[str, ...]
-    timeout: float
+    timeout: float  # seconds for each call
     in_container: bool = False
 
     def ask(self, *arguments: str) -> Answer:
+        """Raises FleetError if it hangs. Any other failure is an Answer with an exit code."""
         try:
             process = subprocess.Popen(
                 [*self.command, *arguments],
@@ -42,52 +45,59 @@ class Smi:
                 start_new_session=True,
             )
         except OSError as error:
-            return Answer(126, str(error))
+            return Answer(_CANNOT_EXECUTE, str(error))
         try:
             stdout, stderr = process.communicate(timeout=self.timeout)
         except subprocess.TimeoutExpired:
             # No wait after the kill: a process stuck in the driver cannot die.
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            raise FleetError(
-                "smi_timeout",
-                f"nvidia-smi gave no answer in {self.timeout:g} s, which usually means a hung GPU or driver.",
-                "Look for Xid lines in `dmesg`, then drain and reboot the host.",
-            ) from None
+            message = (
+                f"nvidia-smi gave no answer in {self.timeout:g} s, "
+                "which usually means a hung GPU or driver."
+            )
+            fix = "Look for Xid lines in `dmesg`, then drain and reboot the host."
+            raise FleetError("smi_timeout", message, fix) from None
         return Answer(process.returncode, f"{stdout}\n{stderr}")
 
 
 def candidates(path: str | None, timeout: float, container: Path = DRIVER_CONTAINER) -> list[Smi]:
-    """Each nvidia-smi worth trying. A host may keep a stale one beside the driver container's."""
-    search = os.pathsep.join([os.environ.get("PATH", os.defpath), *_OFF_PATH])
-    on_host = shutil.which(path or "nvidia-smi", path=search)
-    found = [Smi((on_host,), timeout)] if on_host else []
+    """Each nvidia-smi worth trying. A host may keep a stale one beside the driver container's.
+
+    Raises FleetError if there is none.
+    """
+    found = []
+    search_path = os.pathsep.join([os.environ.get("PATH", os.defpath), *_OFF_PATH])
+    on_host = shutil.which(path or "nvidia-smi", path=search_path)
+    if on_host:
+        found.append(Smi((on_host,), timeout))
     if not path and (container / "usr/bin/nvidia-smi").exists():
-        found.append(Smi(_in_container(container), timeout, in_container=True))
+        found.append(Smi(_command_in(container), timeout, in_container=True))
     if found:
         return found
-    where = (
-        f"{path} is not a program"
-        if path
-        else f"nvidia-smi is neither on PATH nor under {container}"
+
+    if path:
+        reason = f"{path} is not a program"
+    else:
+        reason = f"nvidia-smi is neither on PATH nor under {container}"
+    fix = (
+        "Install the NVIDIA driver, set gpu_nvidia_smi to the program's path, "
+        "or take this host out of gpu_nodes."
     )
-    raise FleetError(
-        "driver_missing",
-        f"No NVIDIA driver was found: {where}.",
-        "Install the NVIDIA driver, set gpu_nvidia_smi to the program's path, or take this host out of gpu_nodes.",
-    )
+    raise FleetError("driver_missing", f"No NVIDIA driver was found: {reason}.", fix)
 
 
-def _in_container(root: Path) -> tuple[str, ...]:
+def _command_in(container: Path) -> tuple[str, ...]:
     if os.geteuid() == 0:
-        return (shutil.which("chroot") or "/usr/sbin/chroot", str(root), "/usr/bin/nvidia-smi")
+        chroot = shutil.which("chroot") or "/usr/sbin/chroot"
+        return (chroot, str(container), "/usr/bin/nvidia-smi")
+
+    program = str(container / "usr/bin/nvidia-smi")
     # Only this library: the container's whole library path would bring in its libc.
     libraries = [
-        *root.glob("usr/lib*/libnvidia-ml.so.1"),
-        *root.glob("usr/lib/*-linux-gnu/libnvidia-ml.so.1"),
+        *container.glob("usr/lib*/libnvidia-ml.so.1"),
+        *container.glob("usr/lib/*-linux-gnu/libnvidia-ml.so.1"),
     ]
-    return (
-        "env",
-        *(f"LD_PRELOAD={library}" for library in libraries[-1:]),
-        str(root / "usr/bin/nvidia-smi"),
-    )
+    if not libraries:
+        return ("env", program)
+    return ("env", f"LD_PRELOAD={libraries[-1]}", program)

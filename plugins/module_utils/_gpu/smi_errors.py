@@ -3,52 +3,67 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
+from .._common.codes.every import Code
 from .._common.findings import FleetError
 
-NO_GPUS_FIX = "Compare `lspci -d 10de:` with the NVRM lines in `dmesg`; the driver may be too old for the cards."
+NO_GPUS_FIX = (
+    "Compare `lspci -d 10de:` with the NVRM lines in `dmesg`; "
+    "the driver may be too old for the cards."
+)
+_LONGEST_QUOTE = 300
 
-_KNOWN = (
-    (
-        r"couldn't communicate with the NVIDIA driver|Driver Not Loaded",
+
+class _KnownError(NamedTuple):
+    code: Code
+    pattern: str
+    fix: str
+
+
+# The first that shows counts.
+_KNOWN_ERRORS = (
+    _KnownError(
         "driver_not_loaded",
+        r"couldn't communicate with the NVIDIA driver|Driver Not Loaded",
         "Load it with `modprobe nvidia`; after a kernel upgrade, rebuild or reinstall it first.",
     ),
-    (
-        r"Driver/library version mismatch|RM has detected an NVML/RM version mismatch",
+    _KnownError(
         "driver_mismatch",
+        r"Driver/library version mismatch|RM has detected an NVML/RM version mismatch",
         "The driver was upgraded under the running kernel. Drain the host and reboot it.",
     ),
-    (
-        r"couldn't find libnvidia-ml|error while loading shared libraries|NVML Shared Library Not Found",
+    _KnownError(
         "driver_library_missing",
+        r"couldn't find libnvidia-ml|error while loading shared libraries"
+        r"|NVML Shared Library Not Found",
         "Reinstall the driver's user-space libraries, then run `ldconfig`.",
     ),
-    (
-        r"Unable to determine the device handle|GPU is lost|fallen off the bus|GPU requires reset",
+    _KnownError(
         "gpu_lost",
+        r"Unable to determine the device handle|GPU is lost|fallen off the bus|GPU requires reset",
         "Drain the host and power-cycle it; if the GPU stays away, have it reseated or replaced.",
     ),
-    (
-        r"No devices were found",
-        "no_gpus",
-        NO_GPUS_FIX,
-    ),
-    (
-        r"Failed to initialize NVML: (?:Insufficient Permissions|GPU access blocked)",
+    _KnownError("no_gpus", r"No devices were found", NO_GPUS_FIX),
+    _KnownError(
         "driver_no_permission",
+        r"Failed to initialize NVML: (?:Insufficient Permissions|GPU access blocked)",
         "Give this user access to /dev/nvidia*, or use become.",
     ),
-    (
-        r"Failed to initialize NVML: Unknown Error",
+    _KnownError(
         "driver_nvml_error",
-        "If this is a container that lost its GPUs to a `systemctl daemon-reload`, restart it; else reboot the host.",
+        r"Failed to initialize NVML: Unknown Error",
+        "If this is a container that lost its GPUs to a `systemctl daemon-reload`, restart it; "
+        "else reboot the host.",
     ),
 )
 
 
 def known_error(output: str) -> FleetError | None:
-    for pattern, code, fix in _KNOWN:
-        if line := re.search(f"^.*(?:{pattern}).*$", output, re.MULTILINE):
-            return FleetError(code, f"nvidia-smi says: {line[0].strip()[:300].rstrip('.')}.", fix)  # type: ignore[arg-type]
+    """The error that the output names, with its line quoted; None if it names none that we know."""
+    for known in _KNOWN_ERRORS:
+        line = re.search(f"^.*(?:{known.pattern}).*$", output, re.MULTILINE)
+        if line:
+            quote = line[0].strip()[:_LONGEST_QUOTE].rstrip(".")
+            return FleetError(known.code, f"nvidia-smi says: {quote}.", known.fix)
     return None

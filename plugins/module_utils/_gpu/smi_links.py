@@ -3,42 +3,79 @@
 from __future__ import annotations
 
 import re
-
-from .._common.findings import Json
+from typing import TypedDict
 
 DISTANCES = ("PIX", "PXB", "PHB", "NODE", "SYS")  # nearest first
 
 _ANSI = re.compile(r"\x1b\[[0-9;]*m")
 _CELL = re.compile(r"X|NV\d+|PIX|PXB|PHB|NODE|SYS|SOC|C2C")
+_GPU_ROW = re.compile(r"GPU\d+")
+_LEGEND_ENTRY = re.compile(r"(?m)^\s*(NIC\d+): (\S+)")
+_LINKS_OF_A_GPU = re.compile(r"(?ms)^GPU (\d+):(.*?)(?=^GPU \d+:|\Z)")
+_ACTIVE_LINK = re.compile(r"Link \d+: [\d.]+ GB/s")
 
 
-def parse_topology(text: str) -> Json:
-    """`gpus` is their number; `nics` gives each adapter its `gpu_distance` and `nearest_gpus`."""
+class Nearness(TypedDict):
+    """Where an adapter is."""
+
+    gpu_distance: str  # to the nearest GPU, one of DISTANCES
+    nearest_gpus: list[int]  # the indexes of the GPUs at that distance
+
+
+class Topology(TypedDict):
+    gpus: int  # how many there are
+    nics: dict[str, Nearness]  # by the adapter's name, as mlx5_0
+
+
+class Nvlinks(TypedDict):
+    """One GPU's links."""
+
+    active: int  # how many are
+    inactive: bool  # whether any is
+
+
+def parse_topology(text: str) -> Topology:
+    """Text that holds no matrix gives no GPUs and no adapters."""
     text = _ANSI.sub("", text)
-    names = dict(
-        re.findall(r"(?m)^\s*(NIC\d+): (\S+)", text)
-    )  # older drivers put the names in the matrix
-    rows = {
-        words[0]: words[1:]
-        for words in map(str.split, text.splitlines())
-        if words[1:] and "X" in words[1:]
-    }
-    rows = {name: cells for name, cells in rows.items() if _CELL.fullmatch(cells[0])}
-    gpus = sum(bool(re.fullmatch(r"GPU\d+", name)) for name in rows)
+    rows = _matrix_rows(text)
+    gpus = sum(1 for name in rows if _GPU_ROW.fullmatch(name))
+    # Older drivers have no legend, and put the adapters' names in the matrix.
+    legend = dict(_LEGEND_ENTRY.findall(text))
+
+    # The GPUs come first, in the rows as in the columns.
     nics = {}
-    for name, cells in list(rows.items())[gpus:]:
-        if nearest := next((distance for distance in DISTANCES if distance in cells[:gpus]), None):
-            beside = [index for index, cell in enumerate(cells[:gpus]) if cell == nearest]
-            nics[names.get(name, name)] = {"gpu_distance": nearest, "nearest_gpus": beside}
-    return {"gpus": gpus, "nics": nics}
+    for name in list(rows)[gpus:]:
+        nearness = _nearness(rows[name][:gpus])
+        if nearness:
+            nics[legend.get(name, name)] = nearness
+    return Topology(gpus=gpus, nics=nics)
 
 
-def parse_nvlinks(text: str) -> dict[int, Json]:
-    """For each GPU that has NVLink, by index: how many links are `active`, and whether any is `inactive`."""
+def parse_nvlinks(text: str) -> dict[int, Nvlinks]:
+    """By the GPU's index. One that lists no link is left out."""
     links = {}
-    for index, block in re.findall(r"(?ms)^GPU (\d+):(.*?)(?=^GPU \d+:|\Z)", text):
-        active = len(re.findall(r"Link \d+: [\d.]+ GB/s", block))
+    for index, block in _LINKS_OF_A_GPU.findall(text):
+        active = len(_ACTIVE_LINK.findall(block))
         inactive = "inactive" in block.lower()
         if active or inactive:
-            links[int(index)] = {"active": active, "inactive": inactive}
+            links[int(index)] = Nvlinks(active=active, inactive=inactive)
     return links
+
+
+def _matrix_rows(text: str) -> dict[str, list[str]]:
+    """Each device's cells. A row is known by the X where it meets its own column."""
+    rows = {}
+    for line in text.splitlines():
+        words = line.split()
+        cells = words[1:]
+        if "X" in cells and _CELL.fullmatch(cells[0]):
+            rows[words[0]] = cells
+    return rows
+
+
+def _nearness(distance_to_each_gpu: list[str]) -> Nearness | None:
+    for distance in DISTANCES:
+        nearest = [index for index, cell in enumerate(distance_to_each_gpu) if cell == distance]
+        if nearest:
+            return Nearness(gpu_distance=distance, nearest_gpus=nearest)
+    return None

@@ -5,62 +5,84 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from .._common.findings import Json
+from .hardware import NvmeDrive, Port
 
 _SECTOR_BYTES = 512  # sysfs counts these whatever the drive's block size
+_RATE = re.compile(r"\d+(?P<fraction>\.\d+)?")  # as in `2.5 Gb/sec (1X SDR)`
 
 
 def read(path: Path) -> str | None:
-    """One attribute. Some raise EINVAL or EIO when read on a port that is down."""
+    """One attribute; None if it is empty or unreadable, as some are on a port that is down."""
     try:
         return path.read_text(errors="replace").strip() or None
     except OSError:
         return None
 
 
-def in_natural_order(folder: Path, pattern: str = "*") -> list[Path]:
+def rdma_ports(sysfs: Path) -> list[Port]:
+    """Every port, whatever its state and its use."""
+    folders = _in_natural_order(sysfs / "class/infiniband", "*/ports/[0-9]*")
+    return [_port(folder) for folder in folders]
+
+
+def nvme_drives(sysfs: Path) -> list[NvmeDrive]:
+    controllers = _in_natural_order(sysfs / "class/nvme", "nvme*")
+    return [_drive(controller) for controller in controllers]
+
+
+def _in_natural_order(folder: Path, pattern: str) -> list[Path]:
     """mlx5_2 before mlx5_10."""
-    return sorted(
-        folder.glob(pattern), key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(10), str(path))
+    return sorted(folder.glob(pattern), key=_with_padded_numbers)
+
+
+def _with_padded_numbers(path: Path) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(10), str(path))
+
+
+def _port(port: Path) -> Port:
+    device = port.parent.parent
+    return Port(
+        name=device.name,
+        port=int(port.name),
+        state=_state(port / "state"),
+        physical_state=_state(port / "phys_state"),
+        rate_gbit=_rate_gbit(port / "rate"),
+        link_layer=read(port / "link_layer"),
+        firmware=read(device / "fw_ver"),
+        model=read(device / "hca_type"),
+        board_id=read(device / "board_id"),
+        card=read(device / "sys_image_guid"),
     )
 
 
-def rdma_ports(sysfs: Path) -> list[Json]:
-    return [_port(port) for port in in_natural_order(sysfs / "class/infiniband", "*/ports/[0-9]*")]
-
-
-def nvme_drives(sysfs: Path) -> list[Json]:
-    return [_drive(controller) for controller in in_natural_order(sysfs / "class/nvme", "nvme*")]
-
-
-def _port(port: Path) -> Json:
-    device = port.parent.parent
-    rate = re.match(r"\d+(\.\d+)?", read(port / "rate") or "")
-    return {
-        "name": device.name,
-        "port": int(port.name),
-        "state": _without_code(read(port / "state")),
-        "physical_state": _without_code(read(port / "phys_state")),
-        "rate_gbit": None if rate is None else float(rate[0]) if rate[1] else int(rate[0]),
-        "link_layer": read(port / "link_layer"),
-        "firmware": read(device / "fw_ver"),
-        "model": read(device / "hca_type"),
-        "board_id": read(device / "board_id"),
-        "card": read(device / "sys_image_guid"),  # the same for both ports of a dual-port adapter
-    }
-
-
-def _without_code(state: str | None) -> str | None:
+def _state(path: Path) -> str | None:
     """`4: ACTIVE` gives `ACTIVE`."""
-    return state and state.rpartition(":")[2].strip()
+    state = read(path)
+    if state is None:
+        return None
+    return state.rpartition(":")[2].strip()
 
 
-def _drive(controller: Path) -> Json:
-    sizes = [read(path) or "" for path in controller.glob("nvme*n*/size")]
-    return {
-        "name": controller.name,
-        "model": read(controller / "model"),
-        "serial": read(controller / "serial"),
-        "firmware": read(controller / "firmware_rev"),
-        "size_bytes": sum(int(sectors) for sectors in sizes if sectors.isdigit()) * _SECTOR_BYTES,
-    }
+def _rate_gbit(path: Path) -> float | None:
+    """A whole rate is an int, so that a message says 200 and not 200.0."""
+    rate = _RATE.match(read(path) or "")
+    if not rate:
+        return None
+    if rate["fraction"]:
+        return float(rate[0])
+    return int(rate[0])
+
+
+def _drive(controller: Path) -> NvmeDrive:
+    sectors = 0
+    for path in controller.glob("nvme*n*/size"):
+        size = read(path)
+        if size and size.isdigit():
+            sectors += int(size)
+    return NvmeDrive(
+        name=controller.name,
+        model=read(controller / "model"),
+        serial=read(controller / "serial"),
+        firmware=read(controller / "firmware_rev"),
+        size_bytes=sectors * _SECTOR_BYTES,
+    )

@@ -4,56 +4,93 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
-from ...module_utils._common.findings import Finding, Json, as_dicts, worst_first
+from ...module_utils._common.findings import (
+    Finding,
+    FindingDict,
+    as_dicts,
+    from_dicts,
+    worst_first,
+)
 from ...module_utils._common.text import some
+from ...module_utils._gpu.hardware import HardwareFacts
+from ...module_utils._gpu.health.protocol import HealthResult
 from ...module_utils._kube.nodes import node_name
 from .odd_ones import odd_ones
 
-_HOSTS_SHOWN = 3  # for each code; a fleet-wide fault would otherwise fill the screen
+_UNKNOWN = "unknown"  # the health of a host that has no result
+_DEFAULT_POOL = "default"
+_FINDINGS_SHOWN = 3  # for each code; a fleet-wide fault would otherwise fill the screen
 
 
-def health_of_fleet(hosts: Mapping[str, Mapping[str, Any]], registered: str) -> Json:
-    by_health: dict[str, list[str]] = {
-        "healthy": [],
-        "degraded": [],
-        "unhealthy": [],
-        "unknown": [],
-    }
-    pools: dict[str, Json] = defaultdict(dict)
-    findings, labels = [], {}
+class FleetHealth(TypedDict):
+    """The result of the filter fleet_health."""
+
+    hosts: dict[str, list[str]]  # under healthy, degraded, unhealthy and unknown
+    findings: list[FindingDict]  # each host's, then those that compare a host with its pool
+    labels: dict[str, dict[str, str]]  # gpu.health, by Node
+    lines: list[str]  # a report for people
+
+
+def health_of_fleet(hosts: Mapping[str, Mapping[str, Any]], registered: str) -> FleetHealth:
+    """`hosts` has each host's variables. `registered` names the one from gpu_health_info."""
+    by_health: dict[str, list[str]] = {"healthy": [], "degraded": [], "unhealthy": [], _UNKNOWN: []}
+    pools: dict[str, dict[str, HardwareFacts]] = defaultdict(dict)
+    findings = []
+    labels: dict[str, dict[str, str]] = {}
     for host, variables in hosts.items():
-        result = variables.get(registered, {})
-        health = result.get("health", "unknown")
+        # The result of a task that was skipped, or that did not reach its host, has no health.
+        result: HealthResult = variables.get(registered, {})
+        health = result.get("health", _UNKNOWN)
         by_health[health].append(host)
         labels[node_name(host, variables)] = {"gpu.health": health}
-        if health != "unknown":
-            findings += [Finding(**finding).on(host) for finding in result["findings"]]
-            if result["hardware"]["gpus"]:
-                pools[str(variables.get("gpu_pool") or "default")][host] = result["hardware"]
-    findings += odd_ones(pools)
+        if health == _UNKNOWN:
+            continue
+
+        for finding in from_dicts(result["findings"]):
+            findings.append(finding.on(host))
+        if result["hardware"]["gpus"]:
+            pool = str(variables.get("gpu_pool") or _DEFAULT_POOL)
+            pools[pool][host] = result["hardware"]
+
+    findings.extend(odd_ones(pools))
     lines = [tally(by_health), *finding_lines(findings)]
-    return {"hosts": by_health, "findings": as_dicts(findings), "labels": labels, "lines": lines}
+    return FleetHealth(hosts=by_health, findings=as_dicts(findings), labels=labels, lines=lines)
 
 
 def tally(by_health: Mapping[str, list[str]]) -> str:
-    return ", ".join(
-        f"{len(hosts)} {health}" + ("" if health == "healthy" else f" ({some(hosts, 4)})")
-        for health, hosts in by_health.items()
-        if hosts
-    )
+    """As `14 healthy, 2 degraded (gpu03, gpu07)`."""
+    parts = []
+    for health, hosts in by_health.items():
+        if not hosts:
+            continue
+        if health == "healthy":
+            parts.append(f"{len(hosts)} {health}")
+        else:
+            parts.append(f"{len(hosts)} {health} ({some(hosts, 4)})")
+    return ", ".join(parts)
 
 
 def finding_lines(findings: list[Finding]) -> Iterator[str]:
-    by_code = defaultdict(list)
+    """The worst first, a few of each code, and after those their fixes."""
+    by_title = defaultdict(list)
     for finding in worst_first(findings):
-        by_code[finding.severity, finding.code].append(finding)
-    for (severity, code), alike in by_code.items():
-        for finding in alike[:_HOSTS_SHOWN]:
-            yield f"{severity} {code}{f' on {finding.host}' if finding.host else ''} - {finding.message}"
-        if rest := alike[_HOSTS_SHOWN:]:
-            yield f"{severity} {code} - {len(rest)} more, on {some(dict.fromkeys(str(each.host) for each in rest))}"
-        yield from (
-            f"Fix - {fix}" for fix in dict.fromkeys(finding.fix for finding in alike[:_HOSTS_SHOWN])
-        )
+        by_title[f"{finding.severity} {finding.code}"].append(finding)
+    for title, alike in by_title.items():
+        yield from _lines_of_one_code(title, alike)
+
+
+def _lines_of_one_code(title: str, findings: list[Finding]) -> Iterator[str]:
+    shown = findings[:_FINDINGS_SHOWN]
+    rest = findings[_FINDINGS_SHOWN:]
+    for finding in shown:
+        if finding.host:
+            yield f"{title} on {finding.host} - {finding.message}"
+        else:
+            yield f"{title} - {finding.message}"
+    if rest:
+        hosts = dict.fromkeys(str(finding.host) for finding in rest)
+        yield f"{title} - {len(rest)} more, on {some(hosts)}"
+    for fix in dict.fromkeys(finding.fix for finding in shown):
+        yield f"Fix - {fix}"

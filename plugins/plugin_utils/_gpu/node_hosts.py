@@ -3,57 +3,95 @@
 from __future__ import annotations
 
 import re
+from typing import TypedDict
 
-from ...module_utils._common.findings import Json
-from ...module_utils._gpu.labels import card_and_profile, model
+from ...module_utils._common.foreign import AnsibleData, KubeObject
+from ...module_utils._gpu.labels import MIXED, card_and_profile, model
 from ...module_utils._kube.nodes import is_ready
 from ...module_utils._kube.requests import is_gpu
 
 _GROUPED_BY = ("pool", "role", "model", "mig")
 
 
-def host_variables(node: Json, address_type: str) -> Json:
-    name, labels, status = (
-        node["metadata"]["name"],
-        node["metadata"].get("labels", {}),
-        node.get("status", {}),
+class _OfEveryNode(TypedDict):
+    ansible_host: str
+    k8s_node_name: str
+    k8s_labels: dict[str, str]
+    k8s_ready: bool
+    k8s_allocatable: dict[str, str]  # quantities as Kubernetes writes them
+
+
+class HostVariables(_OfEveryNode, total=False):
+    """A host of the inventory, also in its cache. The keys below are there only if known."""
+
+    gpu_pool: str
+    gpu_role: str
+    gpu_rack: str
+    gpu_model: str
+    gpu_mig: str  # enabled, disabled or mixed
+
+
+def host_variables(node: KubeObject, address_type: str) -> HostVariables:
+    """Our own labels come first. For a Node that lacks them, the GPU Operator's stand in."""
+    labels = node["metadata"].get("labels", {})
+    allocatable = node.get("status", {}).get("allocatable", {})
+    variables = HostVariables(
+        ansible_host=_address(node, address_type),
+        k8s_node_name=node["metadata"]["name"],
+        k8s_labels=labels,
+        k8s_ready=is_ready(node),
+        k8s_allocatable=allocatable,
     )
-    ours = {key: labels.get(f"gpu.{key}") for key in (*_GROUPED_BY, "rack")}
-    known = {
-        **_from_operator(labels, status.get("allocatable", {})),
-        **{k: v for k, v in ours.items() if v},
-    }
-    return {
-        "ansible_host": next(
-            (
-                each["address"]
-                for each in status.get("addresses", [])
-                if each["type"] == address_type
-            ),
-            name,
-        ),
-        "k8s_node_name": name,
-        "k8s_labels": labels,
-        "k8s_ready": is_ready(node),
-        "k8s_allocatable": status.get("allocatable", {}),
-        **{f"gpu_{key}": value for key, value in known.items()},
-    }
+
+    card, profile = card_and_profile(labels.get("nvidia.com/gpu.product", ""))
+    if card:
+        variables["gpu_model"] = model(card)
+    mig_mode = _mig_mode(allocatable, profile)
+    if mig_mode:
+        variables["gpu_mig"] = mig_mode
+
+    for name in ("gpu_pool", "gpu_role", "gpu_model", "gpu_mig", "gpu_rack"):
+        our_label = labels.get(name.replace("_", "."))
+        if our_label:
+            variables[name] = our_label
+    return variables
 
 
-def groups_of(variables: Json) -> list[str]:
-    values = {key: variables.get(f"gpu_{key}") for key in _GROUPED_BY}
-    return [re.sub(r"\W", "_", f"{key}_{value}") for key, value in values.items() if value]
+def groups_of(variables: AnsibleData) -> list[str]:
+    """As pool_train and model_H100, from a host's variables."""
+    groups = []
+    for key in _GROUPED_BY:
+        value = variables.get(f"gpu_{key}")
+        if value:
+            groups.append(re.sub(r"\W", "_", f"{key}_{value}"))
+    return groups
 
 
-def _from_operator(labels: Json, allocatable: Json) -> dict[str, str]:
-    """What the GPU Operator says of a Node that we have not labelled yet."""
-    product, profile = card_and_profile(labels.get("nvidia.com/gpu.product", ""))
-    offered = {
-        "mig-" in name for name, amount in allocatable.items() if is_gpu(name) and amount != "0"
-    }
-    known = {"model": model(product)} if product else {}
-    if offered:
-        known["mig"] = (
-            "mixed" if len(offered) > 1 else "enabled" if profile or True in offered else "disabled"
-        )
-    return known
+def _address(node: KubeObject, address_type: str) -> str:
+    """A Node without an address of that type is reached by its name."""
+    for entry in node.get("status", {}).get("addresses", []):
+        if entry["type"] == address_type:
+            return str(entry["address"])
+    return str(node["metadata"]["name"])
+
+
+def _mig_mode(allocatable: dict[str, str], profile: str | None) -> str | None:
+    """From what the Node offers; None if that is no GPU."""
+    offers_slices = False
+    offers_gpus = False
+    for resource, amount in allocatable.items():
+        if not is_gpu(resource) or amount == "0":
+            continue
+        if "mig-" in resource:
+            offers_slices = True
+        else:
+            offers_gpus = True
+
+    if offers_slices and offers_gpus:
+        return MIXED
+    if offers_slices:
+        return "enabled"
+    if offers_gpus:
+        # The single strategy offers slices as GPUs, and only the product's profile tells.
+        return "enabled" if profile else "disabled"
+    return None

@@ -19,24 +19,11 @@ PLAIN = (
 
 
 @pytest.fixture
-def gathered(tmp_path):
+def gathered(scripted_host):
     def gathered(output, then="", **options):
-        write_tree(
-            tmp_path,
-            {
-                "output": output,
-                "smi": f'#!/bin/sh\ncd {tmp_path}\n[ "$*" = -q ] || cat output\n{then}',
-            },
-        )
-        (tmp_path / "smi").chmod(0o755)
-        hardware = gather(
-            options_of(
-                "gpu_facts", nvidia_smi=str(tmp_path / "smi"), sysfs_root=str(tmp_path), **options
-            )
-        )
-        return hardware.facts["gpus"], [
-            (finding.code, finding.severity) for finding in hardware.findings
-        ]
+        hardware = gather(options_of("gpu_facts", **scripted_host(output, then), **options))
+        findings = [(finding.code, finding.severity) for finding in hardware.findings]
+        return hardware.facts["gpus"], findings
 
     return gathered
 
@@ -45,11 +32,13 @@ def gathered(tmp_path):
     ("output", "code"),
     [
         (
-            "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. Make sure",
+            "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. "
+            "Make sure",
             "driver_not_loaded",
         ),
         (
-            "Failed to initialize NVML: Driver/library version mismatch\nNVML library version: 535.1",
+            "Failed to initialize NVML: Driver/library version mismatch\n"
+            "NVML library version: 535.1",
             "driver_mismatch",
         ),
         (

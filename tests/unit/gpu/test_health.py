@@ -1,9 +1,16 @@
+import inspect
 import struct
 
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.fabric import fabric_ports
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health import pci
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health import (
+    fabric_rules,
+    gpu_rules,
+    host_rules,
+    pci,
+    xid_rules,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.check import judge
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.evidence import (
     Evidence,
@@ -45,6 +52,7 @@ def xid(number, seconds):
     )
 
 
+# A fault on an otherwise healthy host, and the codes that it gives.
 CASES = [
     ({}, []),
     ({"options": {"expected_gpus": 9}}, ["gpus_missing"]),
@@ -89,6 +97,24 @@ def test_each_fault_gives_its_finding_and_no_other(ports, fault, expected):
     assert all(finding.fix for finding in findings)
 
 
+@pytest.mark.parametrize("file", [gpu_rules, xid_rules, fabric_rules, host_rules])
+def test_no_rule_is_left_out_of_its_list(file):
+    listed = [*file.RULES, *getattr(file, "CARD_RULES", [])]
+    for name, function in inspect.getmembers(file, inspect.isgeneratorfunction):
+        assert name.startswith("_") or function in listed, f"add {name} to RULES or CARD_RULES"
+
+
+@pytest.mark.parametrize(
+    ("options", "severity"), [({}, "warning"), ({"expected_ports": 8}, "error")]
+)
+def test_half_the_ports_may_be_uncabled_unless_more_are_expected(ports, options, severity):
+    facts = host_facts(ports)
+    for port in facts["nics"][:4]:
+        port["state"] = "DOWN"
+    findings = judge(facts, Evidence(), options_of("gpu_health_info", **options))
+    assert [(each.code, each.severity) for each in findings] == [("port_down", severity)] * 4
+
+
 @pytest.mark.parametrize(
     ("name", "faults"), [("NVIDIA A100 80GB PCIe", 0), ("NVIDIA A100-SXM4-80GB", 4)]
 )
@@ -111,19 +137,14 @@ def test_behind_a_switch_a_gpu_that_lists_no_link_has_lost_them(ports):
 @pytest.mark.parametrize(("path", "expected"), samples.published("nvidia-smi/", ".xml"))
 def test_published_cards_are_healthy_unless_said_otherwise(path, expected):
     facts = {**parse_query(path.read_text()), "nics": []}
-    errors = {
-        f.code
-        for f in judge(facts, Evidence(), options_of("gpu_health_info"))
-        if f.severity == "error"
-    }
-    sick = (
-        {"ecc_uncorrectable", "row_remap_pending"}
-        if "unhealthy" in expected.get("note", "")
-        else set()
-    )
-    assert errors == sick | (
-        {"gpus_missing"} if (expected["attached_gpus"] or 0) > expected["gpu_count"] else set()
-    )
+    findings = judge(facts, Evidence(), options_of("gpu_health_info"))
+
+    expected_errors = set()
+    if "unhealthy" in expected.get("note", ""):
+        expected_errors |= {"ecc_uncorrectable", "row_remap_pending"}
+    if (expected["attached_gpus"] or 0) > expected["gpu_count"]:
+        expected_errors.add("gpus_missing")
+    assert {finding.code for finding in findings if finding.severity == "error"} == expected_errors
 
 
 def pci_config(control):
@@ -150,7 +171,11 @@ def test_evidence_from_proc(tmp_path):
     files = {
         "driver/nvidia-nvswitch/devices/0000:05:00.0/information": "",
         "42/comm": "nv-fabricmanage\n",
-        "mounts": f"/dev/nvme0n1 {tmp_path} ext4 rw 0 0\n/dev/nvme0n1 /usr ext4 rw 0 0\n/dev/sda / ext4 rw 0 0\n",
+        "mounts": (
+            f"/dev/nvme0n1 {tmp_path} ext4 rw 0 0\n"
+            "/dev/nvme0n1 /usr ext4 rw 0 0\n"
+            "/dev/sda / ext4 rw 0 0\n"
+        ),
     }
     evidence = collect(None, tmp_path, ["/absent"], write_tree(tmp_path, files))
     assert (evidence.has_nvswitch, evidence.fabric_manager_runs, evidence.peer_memory) == (
@@ -163,7 +188,8 @@ def test_evidence_from_proc(tmp_path):
 
 def test_the_kernel_log(tmp_path):
     lines = "6,1,5,-;eth0: up\n"
-    lines += "4,2,9000000,-;nvidia-nvswitch3: SXid (PCI:0000:0a:00.0): 20034, Fatal, Link 30\n SUBSYSTEM=pci\n"
+    lines += "4,2,9000000,-;nvidia-nvswitch3: SXid (PCI:0000:0a:00.0): 20034, Fatal, Link 30\n"
+    lines += " SUBSYSTEM=pci\n"
     (found,) = xids(kernel_records(write_tree(tmp_path, {"kmsg": lines}) / "kmsg"), 10)
     assert found == ("0000:0a:00.0", 20034, 1, True)
 

@@ -65,7 +65,7 @@ def test_what_cannot_work(given, layout, code):
     assert refusal(goal_for, given, layout, {}).code == code
 
 
-@pytest.mark.parametrize("slices", [["1g.10gb"], {"1g.10gb": "two"}, {"7g.80gb": 5}, {}])
+@pytest.mark.parametrize("slices", [["1g.10gb"], {"1g.10gb": "two"}, {"7g.80gb": 5}, {}, {"": 1}])
 def test_a_custom_layout_that_no_card_can_have(slices):
     assert refusal(goal_for, node(), "mine", {"mine": slices}).code == "mig_layout"
 

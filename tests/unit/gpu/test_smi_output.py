@@ -2,11 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_links import parse_topology
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_links import (
+    parse_nvlinks,
+    parse_topology,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_listing import parse_listing
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_output import (
     describe,
     is_whole,
-    parse_listing,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_text import text_tree
 from tests.lab.hardware import make_host
@@ -106,3 +109,107 @@ def test_a_pending_mode_is_not_the_mode():
     host["gpus"][0]["mig_pending"] = "Enabled"
     (gpu,) = facts_of(host)["gpus"]
     assert (gpu["mig_enabled"], gpu["mig_pending"]) == (False, True)
+
+
+def test_a_newer_topology_names_its_adapters_in_a_legend():
+    text = (
+        "\t\x1b[4mGPU0\tGPU1\tNIC0\tNIC1\tCPU Affinity\x1b[0m\n"
+        "GPU0\t X \tNV18\tPIX\tNODE\t0-7\n"
+        "GPU1\tNV18\t X \tSYS\tNODE\t8-15\n"
+        "NIC0\tPIX\tSYS\t X \tSYS\n"
+        "NIC1\tNODE\tNODE\tSYS\t X \n"
+        "\nLegend:\n\n  X    = Self\n"
+        "\nNIC Legend:\n\n  NIC0: mlx5_0\n  NIC1: mlx5_7\n"
+    )
+    assert parse_topology(text) == {
+        "gpus": 2,
+        "nics": {
+            "mlx5_0": {"gpu_distance": "PIX", "nearest_gpus": [0]},
+            "mlx5_7": {"gpu_distance": "NODE", "nearest_gpus": [0, 1]},
+        },
+    }
+
+
+def test_nvlinks_are_counted_for_each_gpu_that_lists_some():
+    text = (
+        "GPU 0: Card (UUID: GPU-a)\n\t Link 0: 26.562 GB/s\n\t Link 1: 26.562 GB/s\n"
+        "GPU 1: Card (UUID: GPU-b)\n\t Link 0: 25 GB/s\n\t Link 1: <inactive>\n"
+        "GPU 2: Card (UUID: GPU-c)\n"
+    )
+    assert parse_nvlinks(text) == {
+        0: {"active": 2, "inactive": False},
+        1: {"active": 1, "inactive": True},
+    }
+
+
+LISTING = """\
+GPU 0: NVIDIA T4 (UUID: GPU-a)
+GPU 1: NVIDIA A30 (UUID: GPU-b)
+  MIG 2g.12gb     Device  0: (UUID: MIG-x)
+  MIG 1g.6gb      Device  1: (UUID: MIG-y)
+"""
+
+PLAIN = """\
+Driver Version        : 550.1
+Attached GPUs         : 1
+GPU 00000000:07:00.0
+    Product Name      : NVIDIA A30
+    MIG Mode
+        Current       : Enabled
+        Pending       : Enabled
+    MIG Device
+        Index         : 0
+        FB Memory Usage
+            Total     : 11968 MiB
+        Index         : 1
+        FB Memory Usage
+            Total     : 5952 MiB
+    GPU UUID          : GPU-b
+    FB Memory Usage
+        Total         : 24576 MiB
+    Processes
+        Process ID    : 7
+            Type      : C
+            Name      : python
+        Process ID    : 8
+            Type      : G
+            Name      : Xorg
+"""
+
+
+def test_a_listing_gives_each_gpu_its_slices():
+    whole, sliced = parse_listing(LISTING)
+    assert whole == {"name": "NVIDIA T4", "uuid": "GPU-a", "mig_devices": []}
+    assert [device["profile"] for device in sliced["mig_devices"]] == ["2g.12gb", "1g.6gb"]
+
+
+def test_plain_output_is_read_and_finds_its_slices_by_uuid():
+    (gpu,) = describe(text_tree(PLAIN), LISTING)["gpus"]
+    assert (gpu["name"], gpu["memory_mib"], gpu["mig_enabled"]) == ("NVIDIA A30", 24576, True)
+    assert gpu["mig_devices"] == [
+        {"index": 0, "profile": "2g.12gb", "uuid": "MIG-x", "memory_mib": 11968},
+        {"index": 1, "profile": "1g.6gb", "uuid": "MIG-y", "memory_mib": 5952},
+    ]
+    assert gpu["processes"] == [{"pid": 7, "name": "python"}]
+
+
+def test_plain_output_that_breaks_off_is_not_whole():
+    assert is_whole(text_tree(PLAIN))
+    assert not is_whole(text_tree(PLAIN.partition("    Processes")[0]))
+
+
+def test_an_old_drivers_names_for_the_same_facts():
+    xml = """<nvidia_smi_log><gpu>
+        <power_readings><power_limit>250.00 W</power_limit></power_readings>
+        <retired_pages><pending_blacklist>Yes</pending_blacklist></retired_pages>
+        <ecc_errors><volatile><double_bit><total>2</total></double_bit></volatile></ecc_errors>
+        <clocks_throttle_reasons>
+            <clocks_throttle_reason_gpu_idle>Active</clocks_throttle_reason_gpu_idle>
+            <clocks_throttle_reason_hw_slowdown>Active</clocks_throttle_reason_hw_slowdown>
+        </clocks_throttle_reasons>
+    </gpu></nvidia_smi_log>"""
+    (gpu,) = parse_query(xml)["gpus"]
+    assert gpu["power_limit_w"] == 250
+    assert gpu["memory_repair_pending"]
+    assert gpu["ecc_uncorrectable"] == 2
+    assert gpu["slowdowns"] == ["hw_slowdown"]

@@ -8,7 +8,10 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.signs i
 from tests.support import samples
 from tests.support.decorations import assert_same_however_decorated
 
-ECHO = "[rank0]: RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:4242"
+ECHO = (
+    "[rank0]: RuntimeError: [gloo/transport/tcp/pair.cc:534] "
+    "Connection closed by peer [10.0.0.2]:4242"
+)
 
 
 @pytest.mark.parametrize(("text", "expected"), samples.logs("crash"))

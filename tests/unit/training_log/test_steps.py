@@ -49,7 +49,8 @@ FORMATS = {
     ),
     "NeMo 1": (bar(80, 900, "Epoch 0", ", reduced_train_loss=1.5, global_step=79.0"), 79, 1.5),
     "NeMo 2": (
-        "Training epoch 2, iteration 7/99 | global_step: 207 | reduced_train_loss: 1.5\nValidation: iteration 1/2",
+        "Training epoch 2, iteration 7/99 | global_step: 207 | reduced_train_loss: 1.5\n"
+        "Validation: iteration 1/2",
         207,
         1.5,
     ),
@@ -58,7 +59,8 @@ FORMATS = {
     "OLMo": ("[step=20/7000,epoch=0]\n    train/CrossEntropyLoss=1.5", 20, 1.5),
     "MaxText": ("completed step: 8, seconds: 1.2, TFLOP/s/device: 150.1, loss: 1.5", 8, 1.5),
     "MetricLogger": (
-        "Epoch: [2]  [ 40/100]  eta: 0:01:00  lr: 0.1  loss: 1.5 (1.7)\nTest:  [ 10/50]  eta: 0:00:10  loss: 9.0 (9.0)",
+        "Epoch: [2]  [ 40/100]  eta: 0:01:00  lr: 0.1  loss: 1.5 (1.7)\n"
+        "Test:  [ 10/50]  eta: 0:00:10  loss: 9.0 (9.0)",
         240,
         1.5,
     ),
@@ -78,7 +80,8 @@ FORMATS = {
         1.5,
     ),
     "Composer": (
-        "[batch=30/900]:\n\t Train time/batch: 29\n\t Train loss/train/total: 1.5\n[Eval batch=1/20] Eval on eval data",
+        "[batch=30/900]:\n\t Train time/batch: 29\n\t Train loss/train/total: 1.5\n"
+        "[Eval batch=1/20] Eval on eval data",
         30,
         1.5,
     ),
@@ -99,7 +102,8 @@ FORMATS = {
     ),
     "Keras 2": ("Epoch 2/5\n 30/100 [==>.....] - ETA: 9s - loss: 1.5\b\b\b", 130, 1.5),
     "Keras 3": (
-        "Epoch 2/2\n100/100 ━━━━━━ 3s 28ms/step - loss: 1.5 - val_loss: 9.0\n20/20 ━━━━━━ 1s 9ms/step - loss: 9.0",
+        "Epoch 2/2\n100/100 ━━━━━━ 3s 28ms/step - loss: 1.5 - val_loss: 9.0\n"
+        "20/20 ━━━━━━ 1s 9ms/step - loss: 9.0",
         200,
         1.5,
     ),

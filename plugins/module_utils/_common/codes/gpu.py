@@ -5,153 +5,154 @@ from __future__ import annotations
 from typing import Literal
 
 Code = Literal[
-    # TODO
+    # A PCIe switch above a GPU sends peer-to-peer traffic by way of the CPU, which slows it.
     # Fix: Turn off ACS (or IO virtualisation) in the BIOS, unless the host runs virtual machines.
     "acs_enabled",
-    # TODO
+    # nvidia-smi failed, with a message that names no known cause.
     # Fix: Look for NVRM lines in `dmesg`; reload or reinstall the driver, or reboot the host.
     "driver_broken",
-    # TODO
+    # nvidia-smi cannot load the driver's libraries.
     # Fix: Reinstall the driver's user-space libraries, then run `ldconfig`.
     "driver_library_missing",
-    # TODO
-    # Fix: The driver was upgraded under the running kernel. Drain the host and reboot it.
+    # The driver was upgraded under the running kernel, so its libraries and its module differ.
+    # Fix: Drain the host and reboot it.
     "driver_mismatch",
-    # TODO
+    # The host has no nvidia-smi, neither its own nor in the GPU Operator's driver container.
     # Fix: Install the NVIDIA driver, set gpu_nvidia_smi to the program's path, or take this host
     # out of gpu_nodes.
     "driver_missing",
-    # TODO
+    # The user may not open the GPUs' device files.
     # Fix: Give this user access to /dev/nvidia*, or use become.
     "driver_no_permission",
-    # TODO
+    # The driver's kernel module is not loaded.
     # Fix: Load it with `modprobe nvidia`; after a kernel upgrade, rebuild or reinstall it first.
     "driver_not_loaded",
-    # TODO
+    # nvidia-smi cannot start its management library, and does not say why.
     # Fix: If this is a container that lost its GPUs to a `systemctl daemon-reload`, restart it;
     # else reboot the host.
     "driver_nvml_error",
-    # TODO
-    # Fix: Have it replaced if they come back.
+    # A GPU has had memory errors that it could not correct since the driver loaded.
+    # Fix: Drain the host, then reset the GPU or reboot. Have it replaced if they come back.
     "ecc_uncorrectable",
-    # TODO
+    # The host has NVSwitches and no fabric manager runs, or a GPU has not joined the NVLink fabric.
     # Fix: Start nvidia-fabricmanager, in the same version as the driver; /var/log/fabricmanager.log
     # says why it ended.
     "fabric_manager_down",
-    # TODO
+    # The driver does not report a GPU's name, UUID, memory, MIG mode or MIG profile.
     # Fix: See what `nvidia-smi -q` says of it, as root; a GPU that shows errors there needs a
     # reset.
     "gpu_fields_missing",
-    # TODO
+    # nvidia-smi fails because a GPU no longer answers on the PCI bus.
     # Fix: Drain the host and power-cycle it; if the GPU stays away, have it reseated or replaced.
     "gpu_lost",
-    # TODO
+    # The driver says that a GPU needs a reset before it can work again.
     # Fix: Drain the host, then reset the GPU (`nvidia-smi --gpu-reset`) or reboot.
     "gpu_reset_required",
-    # TODO
+    # The driver shows fewer GPUs than expected_gpus, or than are on the PCI bus.
     # Fix: Look for Xid 79 and NVRM lines in `dmesg`, then power-cycle the host.
     "gpus_missing",
-    # TODO
+    # A GPU's hardware holds its clocks back, and does not say whether for heat or for power.
     # Fix: Check its cooling and power.
     "hw_slowdown",
-    # TODO
+    # An SSH session may lock less memory than min_memlock_mib, which RDMA needs.
     # Fix: Set `* - memlock unlimited` in /etc/security/limits.conf.
     "memlock_low",
-    # TODO
-    # Fix: Have it replaced.
+    # A GPU has bad memory that it cannot take out of use.
+    # Fix: Have the GPU replaced.
     "memory_repair_failed",
-    # TODO
-    # Fix: Drain it, or set force: true.
+    # A Node keeps its MIG layout because its GPUs are in use.
+    # Fix: Drain the Node, or set force: true.
     "mig_busy",
-    # TODO
-    # Fix: Read the log of the nvidia-mig-manager pod on …, mend the cause, and delete that pod to
-    # retry.
+    # The MIG manager reports that it could not apply the layout.
+    # Fix: Read the log of the nvidia-mig-manager pod on that Node, mend the cause, and delete that
+    # pod to retry.
     "mig_failed",
-    # TODO
-    # Fix: Choose one of those, or describe a layout of your MIG manager's configuration in
-    # custom_layouts. / Give it …, or none. / Give the slices of one card, as {3g.40gb: 1, 2g.20gb:
-    # 2}. / Run the label playbook without gpu_mig_config first.
+    # The MIG layout does not fit the Node's cards, or the Node's labels do not say how many it has.
+    # Fix: Choose a layout that the message lists, or describe your own in custom_layouts. Label a
+    # new Node before you slice it.
     "mig_layout",
-    # TODO
+    # No MIG manager runs on the Node, so nothing would apply the layout.
     # Fix: Install the GPU Operator with migManager.enabled=true.
     "mig_manager_missing",
-    # TODO
-    # Fix: Mend that, then run again.
+    # A Node keeps its MIG layout because the rollout stopped at another Node's failure.
+    # Fix: Mend that failure, then run again.
     "mig_not_started",
-    # TODO
-    # Fix: Or undo the change with `nvidia-smi -mig`.
+    # A GPU's MIG mode will change at its next reset.
+    # Fix: Drain the host and reset the GPU, or undo the change with `nvidia-smi -mig`.
     "mig_pending",
-    # TODO
+    # The MIG manager says that a Node has its layout, yet the Node offers other resources.
     # Fix: Check its GPUs and the device plugin's pod on it.
     "mig_resources",
-    # TODO
-    # Fix: Read the log of the nvidia-mig-manager pod on …, mend the cause, and delete that pod to
-    # retry.
+    # A Node did not offer the resources of its new MIG layout in time.
+    # Fix: Read the log of the nvidia-mig-manager pod on that Node, mend the cause, and delete that
+    # pod to retry.
     "mig_timeout",
-    # TODO
+    # GPUDirect RDMA cannot work, as the host has neither a peer memory module nor DMA-BUF.
     # Fix: Run `modprobe nvidia-peermem`, or use the open kernel modules on Linux 5.12 or later.
     "no_gpudirect",
-    # TODO
+    # A GPU has fewer active NVLinks than its neighbours, or than its board should give it.
     # Fix: Drain the host and reboot it; if the links stay down, have the board or the bridge
     # checked.
     "nvlink_inactive",
-    # TODO
+    # An NVMe file system is fuller than max_nvme_percent.
     # Fix: Remove old checkpoints and datasets.
     "nvme_full",
-    # TODO
+    # The hosts of a pool differ in their driver version.
     # Fix: Install the pool's driver version.
     "odd_driver",
-    # TODO
+    # The hosts of a pool differ in the number or the model of their GPUs.
     # Fix: Look for a lost GPU, or move the host to another pool.
     "odd_gpus",
-    # TODO
+    # The hosts of a pool differ in the firmware of their fabric adapters.
     # Fix: Update the adapters' firmware.
     "odd_nic_firmware",
-    # TODO
+    # The hosts of a pool differ in the names of their fabric ports.
     # Fix: Look for a lost adapter; one NCCL_IB_HCA cannot fit both.
     "odd_nic_names",
-    # TODO
-    # Fix: Check its cables and switch ports.
+    # The hosts of a pool differ in the rates of their fabric ports.
+    # Fix: Check the slower host's cables and switch ports.
     "odd_nic_rates",
-    # TODO
+    # The hosts of a pool differ in their GPUs' VBIOS version.
     # Fix: Update the GPU firmware.
     "odd_vbios",
-    # TODO
+    # A GPU's PCIe link has fewer lanes than the card can use.
     # Fix: Reseat the card and its riser, unless the slot is that narrow.
     "pcie_narrow",
     # A fabric port is not active.
-    # Fix: Check its cable and switch port.
+    # Fix: Check its cable and switch port, or the subnet manager if its state is INIT. If it is
+    # unused, list the real ones in gpu_fabric_ports.
     "port_down",
-    # TODO
+    # A fabric port is slower than expected_rate_gbit, or than the host's fastest.
     # Fix: Reseat or replace its cable; the slowest port paces every collective.
     "port_slow",
-    # TODO
-    # Fix: Check it again when it is idle. / Compare `lspci` with the adapter driver's lines in
-    # `dmesg`.
+    # The host lacks a fabric port that was named, or has fewer than expected_ports.
+    # Fix: Compare `lspci` with the adapter driver's lines in `dmesg`. Check a busy host again when
+    # it is idle, as a pod can hide an adapter.
     "ports_missing",
-    # TODO
+    # The host's power brake holds a GPU's clocks back.
     # Fix: Check the host's power supplies.
     "power_brake",
-    # TODO
+    # A GPU keeps using bad memory until it is reset.
     # Fix: Drain the host, then reset the GPU (`nvidia-smi --gpu-reset`) or reboot.
     "row_remap_pending",
-    # TODO
+    # /dev/shm, which data loaders and NCCL use, is smaller than min_shm_mib.
     # Fix: Enlarge it: `mount -o remount,size=50% /dev/shm`.
     "shm_small",
-    # TODO
+    # nvidia-smi described the GPUs, but exited with an error.
     # Fix: Run nvidia-smi on the host to see more.
     "smi_complaint",
-    # TODO
+    # nvidia-smi gave no answer in time, which usually means a hung GPU or driver.
     # Fix: Look for Xid lines in `dmesg`, then drain and reboot the host.
     "smi_timeout",
-    # TODO
-    # Fix: Run it on the host and look for NVRM lines in `dmesg`; reboot the host if it still breaks
-    # off. / Upgrade the driver.
+    # The XML of nvidia-smi is cut short or malformed.
+    # Fix: Look for NVRM lines in `dmesg`, and reboot the host. If this is only a warning, the plain
+    # output could be read; upgrade the driver.
     "smi_unreadable",
-    # TODO
+    # Heat holds a GPU's clocks back.
     # Fix: Check the fans or the coolant flow, and the inlet temperature.
     "thermal_slowdown",
-    # TODO
-    # Fix: Drain the host and reboot it; have the board checked if this comes back.
+    # A GPU or an NVSwitch has logged a hardware error in the last xid_hours.
+    # Fix: Drain the host and reboot it, which also clears this; have the hardware checked if it
+    # comes back.
     "xid",
 ]

@@ -1,66 +1,79 @@
-"""One host's health."""
+"""One host's health: read the facts, collect further evidence, and apply the rules to both.
+
+A rule is a function that takes a `Host` and yields a Finding for each fault. It reads nothing from
+the machine itself. To add one:
+
+1. Write it in the file for its subject, and add it to RULES at the end of that file.
+   gpu_rules.py     the GPUs, NVLink and the fabric manager; a rule for one GPU joins CARD_RULES
+   xid_rules.py     the driver's errors in the kernel log
+   fabric_rules.py  the training network's ports, and the settings that RDMA needs
+   host_rules.py    memory and disks
+2. If it needs something that the facts (../hardware.py) lack, add that to evidence.py.
+   A threshold is an option, in protocol.py and in plugins/modules/gpu_health_info.py.
+3. Add its code to _common/codes/gpu.py, a row to docs/health.md, and a case to CASES in
+   tests/unit/gpu/test_health.py.
+
+Rules that compare hosts with each other run on the controller: plugin_utils/_gpu/odd_ones.py.
+"""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-from ..._common.findings import Finding, Json, as_dicts, worst_first
+from ..._common.findings import Finding, as_dicts, worst_first
 from ..facts import gather
+from ..hardware import AnsibleFacts, HardwareFacts
+from . import fabric_rules, gpu_rules, host_rules, xid_rules
 from .evidence import Evidence, collect
-from .gpu_rules import gpu_findings
-from .host_rules import fabric_findings, host_findings
-from .kernel_log import xid_findings
+from .host import Host
 from .protocol import Health, HealthOptions, HealthResult
 
 
 def check(options: HealthOptions) -> HealthResult:
+    """Checks this machine. A fault, even a missing driver, is a finding and is never raised."""
     hardware = gather(options)
     evidence = collect(hardware.smi, Path(options["sysfs_root"]), options["nvme_paths"])
-    for gpu in hardware.facts["gpus"] or []:
-        gpu["nvlinks"] = (evidence.nvlinks or {}).get(gpu["index"], {}).get("active", 0)
-    findings = [*hardware.findings, *judge(hardware.facts, evidence, options)]
-    findings = worst_first(finding for finding in findings if finding.code not in options["ignore"])
-    result: HealthResult = {
-        "changed": False,
-        "health": health_of(findings),
-        "findings": as_dicts(findings),
-        "hardware": hardware.facts,
-    }
-    return (
-        {**result, "ansible_facts": {"gpufleet": hardware.facts}}
-        if options["set_facts"]
-        else result
+    _add_nvlink_counts(hardware.facts, evidence)
+
+    found = hardware.findings + judge(hardware.facts, evidence, options)
+    findings = worst_first(finding for finding in found if finding.code not in options["ignore"])
+    result = HealthResult(
+        changed=False,
+        health=health_of(findings),
+        findings=as_dicts(findings),
+        hardware=hardware.facts,
     )
+    if options["set_facts"]:
+        result["ansible_facts"] = AnsibleFacts(gpufleet=hardware.facts)
+    return result
 
 
-def judge(facts: Json, evidence: Evidence, options: Json) -> list[Finding]:
-    unread = {
-        "Xids": evidence.xids is None,
-        "ACS": evidence.acs_switches is None,
-        "NVLinks": evidence.nvlinks is None and bool(facts["gpus"]),
-    }
-    return [
-        *evidence.faults,
-        *(gpu_findings(facts, evidence, options) if facts["gpus"] else []),
-        *xid_findings(evidence.xids or [], options["xid_hours"]),
-        *fabric_findings(facts, evidence, options),
-        *host_findings(evidence, options),
-        *(
-            Finding(
-                "not_checked", f"{what} could not be checked.", "Run as root, with become.", "info"
-            )
-            for what, failed in unread.items()
-            if failed
-        ),
-    ]
+def judge(facts: HardwareFacts, evidence: Evidence, options: HealthOptions) -> list[Finding]:
+    """The findings of every rule, in the order of the rules."""
+    host = Host(facts, evidence, options)
+    rules = xid_rules.RULES + fabric_rules.RULES + host_rules.RULES
+    if host.gpus:  # else the driver is broken, which is a finding already
+        rules = gpu_rules.RULES + rules
+
+    findings = list(evidence.faults)
+    for rule in rules:
+        findings.extend(rule(host))
+    return findings
 
 
 def health_of(findings: list[Finding]) -> Health:
     severities = {finding.severity for finding in findings}
-    return (
-        "unhealthy"
-        if "error" in severities
-        else "degraded"
-        if "warning" in severities
-        else "healthy"
-    )
+    if "error" in severities:
+        return "unhealthy"
+    if "warning" in severities:
+        return "degraded"
+    return "healthy"
+
+
+def _add_nvlink_counts(facts: HardwareFacts, evidence: Evidence) -> None:
+    links = evidence.nvlinks or {}
+    for gpu in facts["gpus"] or []:
+        if gpu["index"] in links:
+            gpu["nvlinks"] = links[gpu["index"]]["active"]
+        else:
+            gpu["nvlinks"] = 0

@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import resource
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..._common.findings import Finding, FleetError, Json
+from ..._common.findings import Finding, FleetError
 from ..smi import Smi
-from ..smi_links import parse_nvlinks
+from ..smi_links import Nvlinks, parse_nvlinks
 from ..sysfs import read
 from . import pci
 from .kernel_log import Xid, kernel_records, xids
 
 _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
 _DMA_BUF_KERNEL = (5, 12)
+_FABRIC_MANAGER = "nv-fabricmanage"  # the kernel cuts names at 15 characters
+_OCTAL_ESCAPE = re.compile(r"\\([0-7]{3})")  # how /proc/mounts writes a space
 
 
 @dataclass
 class Evidence:
     """The defaults are those of a healthy host. None is something that could not be read."""
 
-    gpus_on_bus: int = 0
-    xids: list[Xid] | None = field(default_factory=list)
-    nvlinks: dict[int, Json] | None = field(default_factory=dict)
+    gpus_on_bus: int = 0  # also those that the driver has lost
+    xids: list[Xid] | None = field(default_factory=list)  # since the host booted
+    nvlinks: dict[int, Nvlinks] | None = field(default_factory=dict)  # by the GPU's index
     has_nvswitch: bool = False
-    fabric_manager_runs: bool = True
-    peer_memory: bool = True
-    dma_buf: bool = True
+    fabric_manager_runs: bool = True  # looked for only on a host with an NVSwitch
+    peer_memory: bool = True  # a kernel module for GPUDirect RDMA is loaded
+    dma_buf: bool = True  # driver and kernel can do GPUDirect RDMA without such a module
+    # The PCIe switch ports above GPUs that send peer-to-peer traffic by way of the CPU.
     acs_switches: list[str] | None = field(default_factory=list)
-    memlock_bytes: float = float("inf")
-    shm_bytes: float = float("inf")
+    memlock_bytes: float = math.inf  # how much memory this session may lock
+    shm_bytes: float = math.inf  # the size of /dev/shm
     disks_used: dict[str, float] = field(default_factory=dict)  # percent, by mount point
     faults: list[Finding] = field(default_factory=list)  # met while collecting
 
@@ -42,52 +45,87 @@ class Evidence:
 def collect(
     smi: Smi | None, sysfs: Path, nvme_paths: list[str], proc: Path = Path("/proc")
 ) -> Evidence:
+    """Reads this machine. `smi` is None if the driver is broken."""
     has_nvswitch = pci.has_nvswitch(sysfs) or any(proc.glob("driver/nvidia-nvswitch/devices/*"))
-    memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
     evidence = Evidence(
         gpus_on_bus=len(pci.gpus(sysfs)),
-        xids=None,
+        xids=_xids(),
         nvlinks=None,
         has_nvswitch=has_nvswitch,
-        # The kernel cuts names at 15 characters. A driver container's processes show here too.
-        fabric_manager_runs=has_nvswitch
-        and any(read(name) == "nv-fabricmanage" for name in proc.glob("[0-9]*/comm")),
+        fabric_manager_runs=has_nvswitch and _fabric_manager_runs(proc),
         peer_memory=any((sysfs / "module" / name).exists() for name in _PEER_MEMORY_MODULES),
-        dma_buf="Open Kernel Module" in (read(proc / "driver/nvidia/version") or "")
-        and kernel >= _DMA_BUF_KERNEL,
-        acs_switches=None,
-        memlock_bytes=float("inf") if memlock == resource.RLIM_INFINITY else memlock,
-        shm_bytes=_size("/dev/shm"),
+        dma_buf=_has_dma_buf(proc),
+        acs_switches=_acs_switches(sysfs),
+        memlock_bytes=_memlock_bytes(),
+        shm_bytes=_size_bytes("/dev/shm"),
         disks_used={path: _percent_used(path) for path in _nvme_mounts(proc, nvme_paths)},
     )
-    with suppress(OSError):
-        evidence.xids = xids(kernel_records(Path("/dev/kmsg")), time.monotonic())
-    with suppress(OSError):
-        evidence.acs_switches = pci.switches_with_acs(sysfs)
     if smi:
         try:
-            answer = smi.ask("nvlink", "--status")
+            evidence.nvlinks = _nvlinks(smi)
         except FleetError as error:
             evidence.faults.append(error.finding)
-        else:
-            links = parse_nvlinks(answer.text)
-            evidence.nvlinks = links if links or not answer.exit_code else None
     return evidence
 
 
+def _xids() -> list[Xid] | None:
+    try:
+        return xids(kernel_records(Path("/dev/kmsg")), time.monotonic())
+    except OSError:
+        return None
+
+
+def _nvlinks(smi: Smi) -> dict[int, Nvlinks] | None:
+    answer = smi.ask("nvlink", "--status")
+    links = parse_nvlinks(answer.text)
+    if answer.exit_code and not links:
+        return None
+    return links
+
+
+def _fabric_manager_runs(proc: Path) -> bool:
+    """A driver container's processes show here too."""
+    return any(read(name) == _FABRIC_MANAGER for name in proc.glob("[0-9]*/comm"))
+
+
+def _has_dma_buf(proc: Path) -> bool:
+    driver = read(proc / "driver/nvidia/version") or ""
+    major_and_minor = re.findall(r"\d+", os.uname().release)[:2]
+    kernel = tuple(map(int, major_and_minor))
+    return "Open Kernel Module" in driver and kernel >= _DMA_BUF_KERNEL
+
+
+def _acs_switches(sysfs: Path) -> list[str] | None:
+    try:
+        return pci.switches_with_acs(sysfs)
+    except OSError:
+        return None
+
+
+def _memlock_bytes() -> float:
+    soft_limit, _hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    if soft_limit == resource.RLIM_INFINITY:
+        return math.inf
+    return soft_limit
+
+
 def _nvme_mounts(proc: Path, named: list[str]) -> list[str]:
-    """One mount point for each NVMe file system; a RAID or LVM volume is known only by being named."""
+    """One mount point for each NVMe file system. A RAID or LVM volume counts only if named."""
     by_device: dict[str, str] = {}
-    for device, path, *_rest in map(str.split, (read(proc / "mounts") or "").splitlines()):
+    mounts = read(proc / "mounts") or ""
+    for line in mounts.splitlines():
+        device, path = line.split()[:2]
         if device.startswith("/dev/nvme") and not path.startswith("/boot"):
-            by_device.setdefault(
-                device, re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path)
-            )
-    return [path for path in dict.fromkeys([*named, *by_device.values()]) if os.path.isdir(path)]
+            by_device.setdefault(device, _unescaped(path))
+    each_once = dict.fromkeys([*named, *by_device.values()])
+    return [path for path in each_once if os.path.isdir(path)]
 
 
-def _size(path: str) -> int:
+def _unescaped(path: str) -> str:
+    return _OCTAL_ESCAPE.sub(lambda escape: chr(int(escape[1], 8)), path)
+
+
+def _size_bytes(path: str) -> int:
     if not os.path.isdir(path):
         return 0
     stat = os.statvfs(path)

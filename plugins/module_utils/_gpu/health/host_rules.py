@@ -1,108 +1,46 @@
-"""What can be wrong around the GPUs: the training fabric, and the host's settings and disks."""
+"""What can be wrong with the host's memory and disks. check.py says how to add a rule."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..._common.findings import Finding, Json, Severity
-from ..._common.text import count, some
-from ..fabric import is_active, is_named
-from .evidence import Evidence
-
-_MIB = 1 << 20
+from ..._common.findings import Finding
+from .host import MIB, Host, Rule
 
 
-def fabric_findings(facts: Json, evidence: Evidence, options: Json) -> Iterator[Finding]:
-    ports = [port for port in facts["nics"] if port["fabric"]]
-    yield from _absent_ports(facts, ports, options)
-    rate = options["expected_rate_gbit"] or max(
-        (port["rate_gbit"] or 0 for port in ports if is_active(port)), default=0
-    )
-    # Exactly half is how a host is built more often than how it breaks.
-    half_cabled = (
-        len(ports) > 2
-        and 2 * sum(map(is_active, ports)) == len(ports)
-        and options["fabric_ports"] is None
-    )
-    down: Severity = "warning" if half_cabled and not options["expected_ports"] else "error"
-    for port in ports:
-        name = f"The fabric port {port['name']}:{port['port']}"
-        if not is_active(port):
-            fix = (
-                "Check the subnet manager."
-                if port["state"] == "INIT"
-                else "Check its cable and switch port."
-            )
-            fix += " If it is unused, list the real ones in gpu_fabric_ports."
-            yield Finding(
-                "port_down",
-                f"{name} is {port['state']} ({port['physical_state']}), not ACTIVE.",
-                fix,
-                down,
-            )
-        elif (port["rate_gbit"] or 0) < rate:
-            message = f"{name} runs at {port['rate_gbit']} Gbit/s; {rate:g} is expected."
-            yield Finding(
-                "port_slow",
-                message,
-                "Reseat or replace its cable; the slowest port paces every collective.",
-            )
-    if ports:
-        yield from _rdma_settings(evidence, options)
+def small_shm(host: Host) -> Iterator[Finding]:
+    size_mib = host.evidence.shm_bytes / MIB
+    least_mib = host.options["min_shm_mib"]
+    if size_mib < least_mib:
+        message = f"/dev/shm holds {size_mib:.0f} MiB; at least {least_mib} is expected."
+        fix = "Enlarge it: `mount -o remount,size=50% /dev/shm`."
+        yield Finding("shm_small", message, fix, "warning")
 
 
-def host_findings(evidence: Evidence, options: Json) -> Iterator[Finding]:
-    if evidence.shm_bytes < options["min_shm_mib"] * _MIB:
-        message = f"/dev/shm holds {evidence.shm_bytes / _MIB:.0f} MiB; at least {options['min_shm_mib']} is expected."
-        yield Finding(
-            "shm_small", message, "Enlarge it: `mount -o remount,size=50% /dev/shm`.", "warning"
-        )
-    for path, used in evidence.disks_used.items():
-        if used > options["max_nvme_percent"]:
-            message = (
-                f"{path} is {used:.0f}% full; at most {options['max_nvme_percent']}% is expected."
-            )
+def full_disks(host: Host) -> Iterator[Finding]:
+    most_percent = host.options["max_nvme_percent"]
+    for path, percent in host.evidence.disks_used.items():
+        if percent > most_percent:
+            message = f"{path} is {percent:.0f}% full; at most {most_percent}% is expected."
             yield Finding("nvme_full", message, "Remove old checkpoints and datasets.", "warning")
 
 
-def _absent_ports(facts: Json, ports: list[Json], options: Json) -> Iterator[Finding]:
-    absent = [
-        name
-        for name in options["fabric_ports"] or []
-        if not any(is_named(port, [name]) for port in ports)
-    ]
-    if absent:
-        message = f"The host does not have the fabric's {some(absent)}."
-    elif len(ports) < (options["expected_ports"] or 0):
-        message = f"The host has {count(len(ports), 'fabric port')}; {options['expected_ports']} are expected."
-    else:
-        return
-    if any(gpu["processes"] for gpu in facts["gpus"] or []):
-        message += " Its GPUs are busy, and an adapter that a pod holds is hidden from the host."
-        yield Finding("ports_missing", message, "Check it again when it is idle.", "info")
-    else:
-        yield Finding(
-            "ports_missing", message, "Compare `lspci` with the adapter driver's lines in `dmesg`."
-        )
+def unread_evidence(host: Host) -> Iterator[Finding]:
+    """A rule that had nothing to judge has not passed, so the user is told."""
+    unread = []
+    if host.evidence.xids is None:
+        unread.append("Xids")
+    if host.evidence.acs_switches is None:
+        unread.append("ACS")
+    if host.evidence.nvlinks is None and host.gpus:
+        unread.append("NVLinks")
+    for subject in unread:
+        message = f"{subject} could not be checked."
+        yield Finding("not_checked", message, "Run as root, with become.", "info")
 
 
-def _rdma_settings(evidence: Evidence, options: Json) -> Iterator[Finding]:
-    if not evidence.peer_memory and not evidence.dma_buf:
-        message = "GPUDirect RDMA cannot work: nvidia-peermem is not loaded, and driver or kernel lacks DMA-BUF."
-        fix = (
-            "Run `modprobe nvidia-peermem`, or use the open kernel modules on Linux 5.12 or later."
-        )
-        yield Finding("no_gpudirect", message, fix, "warning")
-    if evidence.acs_switches:
-        message = f"ACS is on at the PCIe switch ports {some(evidence.acs_switches, 4)}, so GPU traffic detours by the CPU."
-        fix = "Turn off ACS (or IO virtualisation) in the BIOS, unless the host runs virtual machines."
-        yield Finding("acs_enabled", message, fix, "warning")
-    if evidence.memlock_bytes < options["min_memlock_mib"] * _MIB:
-        seen, least = evidence.memlock_bytes / _MIB, options["min_memlock_mib"]
-        message = f"An SSH session may lock {seen:.3g} MiB of memory; RDMA is expected to get at least {least}."
-        yield Finding(
-            "memlock_low",
-            message,
-            "Set `* - memlock unlimited` in /etc/security/limits.conf.",
-            "warning",
-        )
+RULES: list[Rule] = [
+    small_shm,
+    full_disks,
+    unread_evidence,
+]

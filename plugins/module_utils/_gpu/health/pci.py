@@ -12,53 +12,67 @@ _NVIDIA = "0x10de"
 _DISPLAY_CLASSES = ("0x0300", "0x0302")
 _BRIDGE_CLASS = "0x0680"  # NVSwitches
 _ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+
+# A device's configuration has a linked list of extended capabilities, which starts here.
 _EXTENDED_SPACE = 0x100
+_CAPABILITY = struct.Struct("<IHH")  # a header, and for ACS what it can do and what is turned on
 _ACS = 0x000D
 _ACS_REDIRECTS = 0b1100  # peer-to-peer requests and completions go by way of the CPU
 
 
 def gpus(sysfs: Path) -> list[Path]:
-    """Those that the host's driver should have; one passed through to a virtual machine is not among them."""
-    return [
-        each
-        for each in _devices(sysfs, _DISPLAY_CLASSES)
-        if (each / "driver").resolve().name != "vfio-pci"
-    ]
+    """Those that the host's driver should have: not those passed through to a virtual machine."""
+    found = []
+    for device in _nvidia_devices(sysfs, _DISPLAY_CLASSES):
+        driver = (device / "driver").resolve().name
+        if driver != "vfio-pci":
+            found.append(device)
+    return found
 
 
 def has_nvswitch(sysfs: Path) -> bool:
-    return bool(_devices(sysfs, (_BRIDGE_CLASS,)))
+    return bool(_nvidia_devices(sysfs, (_BRIDGE_CLASS,)))
 
 
 def switches_with_acs(sysfs: Path) -> list[str] | None:
-    """The switch ports above GPUs that redirect peer-to-peer traffic, or None if that may not be read."""
+    """The switch ports above GPUs that redirect peer-to-peer traffic; None without root."""
     found = set()
     for gpu in gpus(sysfs):
-        bridges = [parent for parent in gpu.resolve().parents if _ADDRESS.fullmatch(parent.name)]
-        for bridge in bridges[
-            :-1
-        ]:  # the last is the root port, where traffic has reached the CPU anyway
-            config = (bridge / "config").read_bytes()
+        for port in _switch_ports_above(gpu):
+            config = (port / "config").read_bytes()
             if len(config) < _EXTENDED_SPACE:  # only root gets more than the header
                 return None
-            if acs_redirects(config):
-                found.add(bridge.name)
+            if _acs_redirects(config):
+                found.add(port.name)
     return sorted(found)
 
 
-def acs_redirects(config: bytes) -> bool:
-    offset, seen = _EXTENDED_SPACE, set()
-    while _EXTENDED_SPACE <= offset <= len(config) - 8 and offset not in seen:
+def _switch_ports_above(gpu: Path) -> list[Path]:
+    bridges = [parent for parent in gpu.resolve().parents if _ADDRESS.fullmatch(parent.name)]
+    # The last is the root port, where traffic has reached the CPU anyway.
+    return bridges[:-1]
+
+
+def _acs_redirects(config: bytes) -> bool:
+    last_offset = len(config) - _CAPABILITY.size
+    offset = _EXTENDED_SPACE
+    seen = set()  # a broken device's list can loop
+    while _EXTENDED_SPACE <= offset <= last_offset and offset not in seen:
         seen.add(offset)
-        header, _capabilities, control = struct.unpack_from("<IHH", config, offset)
+        header, _supported, control = _CAPABILITY.unpack_from(config, offset)
+        # The header's low 16 bits name the capability, and its high 12 point to the next.
         if header & 0xFFFF == _ACS:
             return bool(control & _ACS_REDIRECTS)
-        offset = header >> 20 & 0xFFC
+        offset = (header >> 20) & 0xFFC
     return False
 
 
-def _devices(sysfs: Path, classes: tuple[str, ...]) -> list[Path]:
-    nvidia = [
-        each for each in sorted(sysfs.glob("bus/pci/devices/*")) if read(each / "vendor") == _NVIDIA
-    ]
-    return [each for each in nvidia if (read(each / "class") or "").startswith(classes)]
+def _nvidia_devices(sysfs: Path, classes: tuple[str, ...]) -> list[Path]:
+    found = []
+    for device in sorted(sysfs.glob("bus/pci/devices/*")):
+        if read(device / "vendor") != _NVIDIA:
+            continue
+        device_class = read(device / "class") or ""
+        if device_class.startswith(classes):
+            found.append(device)
+    return found

@@ -1,159 +1,154 @@
-"""The MIG manager's layouts, and what a Node advertises once it has one."""
+"""Whether a Node can have a MIG layout, and what it advertises once it has."""
 
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 
-from ..._common.findings import FleetError, Json
+from ..._common.findings import FleetError
+from ..._common.foreign import KubeObject
 from ..._common.text import some
 from ..._kube.pods import GPU
-from ..labels import card_and_profile
+from ..labels import Product, card_and_profile, profile_label
+from .cards import Slices, layouts_of
 
 DISABLED = "all-disabled"
-
-
-def _seven_slice_card(
-    eighth: int, quarter: int, half: int, whole: int
-) -> dict[str, dict[str, int]]:
-    """Cards differ only in the gigabytes that name their profiles."""
-    profiles = {
-        f"1g.{eighth}gb": 7,
-        f"1g.{eighth}gb.me": 1,
-        f"1g.{quarter}gb": 4,
-        f"2g.{quarter}gb": 3,
-    }
-    profiles.update({f"3g.{half}gb": 2, f"4g.{half}gb": 1, f"7g.{whole}gb": 1})
-    return _layouts(profiles, {f"1g.{eighth}gb": 2, f"2g.{quarter}gb": 1, f"3g.{half}gb": 1})
-
-
-def _layouts(profiles: dict[str, int], balanced: dict[str, int]) -> dict[str, dict[str, int]]:
-    return {
-        **{f"all-{name}": {name: number} for name, number in profiles.items()},
-        "all-balanced": balanced,
-    }
-
-
-# By nvidia.com/gpu.product; the first that matches counts.
-_CARDS = {
-    r"\bA30\b": _layouts(
-        {"1g.6gb": 4, "1g.6gb.me": 1, "2g.12gb": 2, "2g.12gb.me": 1, "4g.24gb": 1},
-        {"1g.6gb": 2, "2g.12gb": 1},
-    ),
-    r"\bA[18]00\b.*\b40GB": _seven_slice_card(5, 10, 20, 40),
-    r"\bH[18]00\b.*\b(NVL|94GB)": _seven_slice_card(12, 24, 47, 94),
-    r"\bGH200\b.*\b144G": _seven_slice_card(18, 36, 72, 144),
-    r"\bGH200\b|\bH100\b.*\b96GB|\bH20$": _seven_slice_card(12, 24, 48, 96),
-    r"\bA[18]00\b.*\b80GB|\bH[18]00\b": _seven_slice_card(10, 20, 40, 80),
-    r"\bH200\b": _seven_slice_card(18, 35, 71, 141),
-    r"\bB200\b": _seven_slice_card(23, 45, 90, 180),
-    r"\bGB200\b": _seven_slice_card(23, 47, 93, 186),
-}
+_ENABLED_WITHOUT_SLICES = "all-enabled"
+_COMPUTE_SLICES_OF_A_CARD = 7
+_GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?")
 
 
 @dataclass(frozen=True)
 class Goal:
+    """What a Node shows once it has a layout."""
+
     layout: str
-    resources: dict[str, int]
+    resources: dict[str, int]  # by name, as nvidia.com/mig-1g.10gb
     profile: str | None = None  # under the single strategy, what the product label ends in
 
-    def is_advertised_by(self, node: Json) -> bool:
-        return advertised(node) == self.resources and _product(node)[1] == self.profile
+    def is_advertised_by(self, node: KubeObject) -> bool:
+        return advertised(node) == self.resources and _product(node).profile == self.profile
 
 
-def goal_for(node: Json, layout: str, custom: dict[str, dict[str, int]]) -> Goal:
-    """Refuses a layout that the Node's cards or its MIG strategy cannot have."""
-    name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
-    layout = layout.replace("+", ".")
+def goal_for(node: KubeObject, layout: str, custom: dict[str, Slices]) -> Goal:
+    """Raises FleetError for a layout that the Node's cards or its MIG strategy cannot have."""
+    layout = profile_label(layout)
     if layout == DISABLED:
-        return Goal(layout, {GPU: _cards(node)})
-    per_card = (
-        {}
-        if layout == "all-enabled"
-        else _custom(custom, layout)
-        if layout in custom
-        else _built_in(node, layout)
-    )
-    slices = {
-        profile.replace("+", "."): int(number) * _cards(node)
-        for profile, number in per_card.items()
-    }
-    strategy = labels.get("nvidia.com/mig.strategy", "none")
+        return Goal(layout, {GPU: _number_of_cards(node)})
+
+    slices = {}
+    for profile, number in _slices_of_one_card(node, layout, custom).items():
+        slices[profile_label(profile)] = number * _number_of_cards(node)
+
+    strategy = labels_of(node).get("nvidia.com/mig.strategy", "none")
     if strategy == "mixed":
-        return Goal(
-            layout, {f"nvidia.com/mig-{profile}": number for profile, number in slices.items()}
-        )
+        resources = {f"nvidia.com/mig-{profile}": number for profile, number in slices.items()}
+        return Goal(layout, resources)
     if strategy == "single" and len(slices) == 1:
-        return Goal(layout, {GPU: sum(slices.values())}, next(iter(slices)))
-    message = f"{name} has the MIG strategy {strategy}, under which {layout} would leave it without usable GPUs."
-    raise FleetError(
-        "mig_strategy",
-        message,
-        "Set the GPU Operator's mig.strategy to mixed, or choose one profile.",
+        profile, number = slices.popitem()
+        return Goal(layout, {GPU: number}, profile)
+    message = (
+        f"{node['metadata']['name']} has the MIG strategy {strategy}, "
+        f"under which {layout} would leave it without usable GPUs."
     )
+    fix = "Set the GPU Operator's mig.strategy to mixed, or choose one profile."
+    raise FleetError("mig_strategy", message, fix)
 
 
-def advertised(node: Json) -> dict[str, int]:
+def advertised(node: KubeObject) -> dict[str, int]:
     """The Node's GPUs and slices, without the copies that time slicing adds."""
-    labels, resources = node["metadata"].get("labels", {}), {}
-    for name, amount in node.get("status", {}).get("allocatable", {}).items():
-        if re.fullmatch(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?", name) and int(amount):
-            name = name.removesuffix(".shared")
-            resources[name] = int(amount) // max(int(labels.get(f"{name}.replicas", 1)), 1)
+    resources = {}
+    allocatable = node.get("status", {}).get("allocatable", {})
+    for resource, amount in allocatable.items():
+        if not _GPU_RESOURCE.fullmatch(resource) or int(amount) == 0:
+            continue
+        name = resource.removesuffix(".shared")
+        replicas = int(labels_of(node).get(f"{name}.replicas", 1))
+        resources[name] = int(amount) // max(replicas, 1)
     return resources
 
 
-def _custom(layouts: Json, name: str) -> dict[str, int]:
-    with suppress(AttributeError, TypeError, ValueError):
-        slices = {str(profile): int(number) for profile, number in layouts[name].items()}
-        # A profile's first digit is its share of the card's seven compute slices.
-        if (
-            slices
-            and min(slices.values()) > 0
-            and sum(int(profile[0]) * number for profile, number in slices.items()) <= 7
-        ):
+def labels_of(node: KubeObject) -> dict[str, str]:
+    labels: dict[str, str] = node["metadata"].get("labels", {})
+    return labels
+
+
+def _slices_of_one_card(node: KubeObject, layout: str, custom: dict[str, Slices]) -> Slices:
+    if layout == _ENABLED_WITHOUT_SLICES:
+        return {}
+    if layout in custom:
+        return _custom_slices(layout, custom[layout])
+    return _built_in_slices(node, layout)
+
+
+def _custom_slices(layout: str, given: Slices) -> Slices:
+    """Nothing has checked `given` yet, so it may have any form."""
+    try:
+        slices = {str(profile): int(number) for profile, number in given.items()}
+        if _fit_on_a_card(slices):
             return slices
-    message = f"The custom layout {name} is {layouts[name]!r}, which no card can have."
-    raise FleetError(
-        "mig_layout", message, "Give the slices of one card, as {3g.40gb: 1, 2g.20gb: 2}."
-    )
+    except (AttributeError, IndexError, TypeError, ValueError):
+        pass
+    message = f"The custom layout {layout} is {given!r}, which no card can have."
+    fix = "Give the slices of one card, as {3g.40gb: 1, 2g.20gb: 2}."
+    raise FleetError("mig_layout", message, fix)
 
 
-def _built_in(node: Json, layout: str) -> dict[str, int]:
-    name, product = node["metadata"]["name"], _product(node)[0]
-    layouts = _layouts_of(product)
+def _fit_on_a_card(slices: Slices) -> bool:
+    if not slices or min(slices.values()) <= 0:
+        return False
+    compute_slices = 0
+    for profile, number in slices.items():
+        compute_slices += int(profile[0]) * number  # 3g.40gb takes three
+    return compute_slices <= _COMPUTE_SLICES_OF_A_CARD
+
+
+def _built_in_slices(node: KubeObject, layout: str) -> Slices:
+    name = node["metadata"]["name"]
+    card = _product(node).card
+    layouts = layouts_of(card)
     if layout in layouts:
         return layouts[layout]
-    if node["metadata"].get("labels", {}).get("nvidia.com/mig.capable") == "false":
-        raise FleetError(
-            "mig_layout", f"The {product} of {name} cannot do MIG.", f"Give it {DISABLED}, or none."
-        )
-    known = (
-        f"It can have {some([DISABLED, *layouts], 12)}."
-        if layouts
-        else "Its layouts are not built in."
+
+    if labels_of(node).get("nvidia.com/mig.capable") == "false":
+        message = f"The {card} of {name} cannot do MIG."
+        raise FleetError("mig_layout", message, f"Give it {DISABLED}, or none.")
+    message = f"{layout} does not fit the {card} of {name}."
+    if layouts:
+        message += f" It can have {some([DISABLED, *layouts], 12)}."
+    else:
+        message += " Its layouts are not built in."
+    fix = (
+        "Choose one of those, "
+        "or describe a layout of your MIG manager's configuration in custom_layouts."
     )
-    fix = "Choose one of those, or describe a layout of your MIG manager's configuration in custom_layouts."
-    raise FleetError("mig_layout", f"{layout} does not fit the {product} of {name}. {known}", fix)
+    raise FleetError("mig_layout", message, fix)
 
 
-def _layouts_of(product: str) -> dict[str, dict[str, int]]:
-    return next((layouts for pattern, layouts in _CARDS.items() if re.search(pattern, product)), {})
+def _product(node: KubeObject) -> Product:
+    return card_and_profile(labels_of(node).get("nvidia.com/gpu.product", "unknown card"))
 
 
-def _product(node: Json) -> tuple[str, str | None]:
-    return card_and_profile(
-        node["metadata"].get("labels", {}).get("nvidia.com/gpu.product", "unknown card")
-    )
+def _number_of_cards(node: KubeObject) -> int:
+    """By our own label, or else by the GPU Operator's."""
+    cards = int(labels_of(node).get("gpu.count", 0))
+    if not cards:
+        cards = _cards_by_operator(node)
+    if not cards:
+        message = f"The labels of {node['metadata']['name']} do not say how many cards it has."
+        fix = "Run the label playbook without gpu_mig_config first."
+        raise FleetError("mig_layout", message, fix)
+    return cards
 
 
-def _cards(node: Json) -> int:
-    labels, (product, profile) = node["metadata"].get("labels", {}), _product(node)
-    operators = int(labels.get("nvidia.com/gpu.count", 0))
+def _cards_by_operator(node: KubeObject) -> int:
+    """0 if its labels do not tell."""
+    counted = int(labels_of(node).get("nvidia.com/gpu.count", 0))
+    card, profile = _product(node)
+    if not profile:
+        return counted
     # Under the single strategy the operator counts slices.
-    per_card = _layouts_of(product).get(f"all-{profile}", {}).get(profile or "") if profile else 1
-    if cards := int(labels.get("gpu.count", 0)) or (operators // per_card if per_card else 0):
-        return cards
-    message = f"The labels of {node['metadata']['name']} do not say how many cards it has."
-    raise FleetError("mig_layout", message, "Run the label playbook without gpu_mig_config first.")
+    slices = layouts_of(card).get(f"all-{profile}", {})
+    if profile not in slices:
+        return 0
+    return counted // slices[profile]

@@ -4,180 +4,271 @@ from __future__ import annotations
 
 import re
 import time
-from contextlib import suppress
+from typing import Literal, TypedDict
 
-from ..._common.findings import Finding, FleetError, Json
+from ..._common.findings import Finding, FleetError
+from ..._common.foreign import KubeObject
 from ..._common.text import some
 from ..._kube.api import Api, in_parallel
+from ..._kube.config import ClusterOptions
 from ..._kube.kinds import NODE
 from ..._kube.label_plan import manager_of, plan_labels
 from ..._kube.nodes import node_not_found
 from ..._kube.requests import gpu_pods
-from .layouts import DISABLED, Goal, advertised, goal_for
-from .progress import CONFIG, STATE, Change, is_reached, state_of
+from .cards import Slices
+from .layouts import DISABLED, Goal, advertised, goal_for, labels_of
+from .progress import CONFIG, STATE, Change, claims_success, is_reached, layout_of, state_of
 
-_POLL = 1
 SCOPE = "gpu-mig"
+_POLL_SECONDS = 1
+_MANAGER_IS_DEPLOYED = "nvidia.com/gpu.deploy.mig-manager"
+
+NodeState = Literal[
+    "unchanged",  # it had its layout already
+    "changed",  # it has its layout now, or would have but for check mode
+    "refused",  # it was left alone, and a finding says why
+    "failed",
+    "not_started",  # the rollout stopped at another Node's failure
+]
+
+
+class MigOptions(ClusterOptions):
+    nodes: dict[str, str]  # the layout for each Node
+    max_unavailable: str  # a number of Nodes, or a share such as 10%
+    force: bool  # change a Node although its GPUs are in use
+    busy: dict[str, list[str]]  # what uses each Node's GPUs outside Kubernetes
+    custom_layouts: dict[str, Slices]
+    adopt: bool  # change a layout that someone else chose
+    timeout: int  # seconds for each Node
+
+
+class NodeReport(TypedDict):
+    state: NodeState
+    layout: str | None  # what it was last asked to have; None if nothing, or if it does not exist
+    resources: dict[str, int]  # the GPUs and slices that it advertises
+
+
+class LayoutDiff(TypedDict):
+    before: dict[str, str | None]
+    after: dict[str, str]
+
+
+class MigResult(TypedDict):
+    changed: bool
+    changed_nodes: list[str]  # those that were asked for a new layout, with success or not
+    nodes: dict[str, NodeReport]
+    diff: LayoutDiff
+    findings: list[Finding]  # the host of each is a Node
 
 
 class Rollout:
-    def __init__(self, api: Api, options: Json) -> None:
-        self._api, self._options = api, options
+    """One run of mig_config."""
+
+    def __init__(self, api: Api, options: MigOptions) -> None:
+        self._api = api
+        self._options = options
         self._nodes = {node["metadata"]["name"]: node for node in api.each(NODE)}
-        self._before = {
-            name: self._layout(name) for name in options["nodes"] if name in self._nodes
-        }
-        self._states = dict.fromkeys(options["nodes"], "refused")
-        self._asked: list[str] = []
+        self._layout_before = {name: layout_of(node) for name, node in self._nodes.items()}
+        self._states: dict[str, NodeState] = dict.fromkeys(options["nodes"], "refused")
+        self._asked: dict[str, str] = {}  # the new layout of each Node that was asked for one
         self._findings: list[Finding] = []
 
-    def run(self, *, check_mode: bool) -> Json:
-        width = _width(self._options["max_unavailable"], len(self._options["nodes"]))
+    def run(self, *, check_mode: bool) -> MigResult:
+        """A Node that is refused does not stop the others. After a failure, none is started."""
+        at_once = _nodes_at_once(self._options["max_unavailable"], len(self._options["nodes"]))
         goals = self._plan()
         if check_mode:
-            for name in self._idle(list(goals)):
-                self._states[name] = "changed"
-                self._asked += [name] if self._before[name] != goals[name].layout else []
+            self._pretend(goals)
         else:
-            self._roll(goals, width)
-        after = {name: goals[name].layout for name in self._asked}
-        return {
-            "changed": bool(self._asked),
-            "changed_nodes": self._asked,
-            "nodes": {name: self._report(name) for name in self._states},
-            "diff": {"before": {name: self._before[name] for name in after}, "after": after},
-            "findings": self._findings,
-        }
+            self._roll(goals, at_once)
+
+        before = {name: self._layout_before[name] for name in self._asked}
+        return MigResult(
+            changed=bool(self._asked),
+            changed_nodes=list(self._asked),
+            nodes={name: self._report(name) for name in self._states},
+            diff=LayoutDiff(before=before, after=self._asked),
+            findings=self._findings,
+        )
 
     def _plan(self) -> dict[str, Goal]:
-        """The Nodes that must change and may. Those that are changing already come first: they are unavailable."""
-        goals = {}
+        """The Nodes that must change and may, in the order of their turns."""
+        under_way = {}
+        to_ask = {}
         for name, layout in self._options["nodes"].items():
             if name not in self._nodes:
                 self._findings.append(node_not_found(name, self._nodes))
                 continue
+            node = self._nodes[name]
             try:
-                goal = goal_for(self._nodes[name], str(layout), self._options["custom_layouts"])
-                never_sliced = goal.layout == DISABLED and not self._before[name]
-                if is_reached(goal, self._nodes[name]) or (
-                    never_sliced and goal.is_advertised_by(self._nodes[name])
-                ):
+                goal = goal_for(node, str(layout), self._options["custom_layouts"])
+                if _needs_no_change(goal, node):
                     self._states[name] = "unchanged"
-                else:
-                    self._check_may_ask(name, goal)
-                    goals[name], self._states[name] = goal, "not_started"
+                    continue
+                self._check_may_ask(name, goal)
             except FleetError as error:
                 self._findings.append(error.finding.on(name))
-        return dict(sorted(goals.items(), key=lambda item: self._before[item[0]] != item[1].layout))
+                continue
+
+            self._states[name] = "not_started"
+            if self._was_asked_before(name, goal):
+                under_way[name] = goal
+            else:
+                to_ask[name] = goal
+        # Those that are changing already come first, as they count among the unavailable.
+        return {**under_way, **to_ask}
+
+    def _was_asked_before(self, name: str, goal: Goal) -> bool:
+        return self._layout_before[name] == goal.layout
 
     def _check_may_ask(self, name: str, goal: Goal) -> None:
-        node, metadata = self._nodes[name], self._nodes[name]["metadata"]
-        if self._layout(name) == goal.layout and state_of(node) == "success":
-            message = f"{name} has {goal.layout} already, yet offers {advertised(node) or 'no GPU'} and not {goal.resources}."
-            raise FleetError(
-                "mig_resources", message, "Check its GPUs and the device plugin's pod on it."
+        """Raises FleetError if asking would be of no use, or would undo someone else's choice."""
+        node = self._nodes[name]
+        if claims_success(goal, node):
+            offered = advertised(node) or "no GPU"
+            message = (
+                f"{name} has {goal.layout} already, yet offers {offered} and not {goal.resources}."
             )
-        if not {STATE, "nvidia.com/gpu.deploy.mig-manager"} & set(metadata.get("labels", {})):
+            fix = "Check its GPUs and the device plugin's pod on it."
+            raise FleetError("mig_resources", message, fix)
+
+        labels = labels_of(node)
+        if STATE not in labels and _MANAGER_IS_DEPLOYED not in labels:
             fix = "Install the GPU Operator with migManager.enabled=true."
             raise FleetError("mig_manager_missing", f"No MIG manager runs on {name}.", fix)
-        # The operator sets all-disabled by itself, so that is nobody's choice.
-        adopt = self._options["adopt"] or self._layout(name) == DISABLED
-        for finding in plan_labels(metadata, {CONFIG: goal.layout}, SCOPE, adopt=adopt).findings:
-            raise FleetError(finding.code, finding.message, finding.fix)
 
-    def _roll(self, goals: dict[str, Goal], width: int) -> None:
-        waiting, changing = list(goals), dict[str, Change]()
+        # The operator sets all-disabled by itself, so that is nobody's choice.
+        adopt = self._options["adopt"] or layout_of(node) == DISABLED
+        plan = plan_labels(node["metadata"], {CONFIG: goal.layout}, SCOPE, adopt=adopt)
+        if plan.findings:
+            conflict = plan.findings[0]
+            raise FleetError(conflict.code, conflict.message, conflict.fix)
+
+    def _pretend(self, goals: dict[str, Goal]) -> None:
+        for name in self._refuse_busy(list(goals)):
+            self._states[name] = "changed"
+            if not self._was_asked_before(name, goals[name]):
+                self._asked[name] = goals[name].layout
+
+    def _roll(self, goals: dict[str, Goal], at_once: int) -> None:
+        waiting = list(goals)
+        changing: dict[str, Change] = {}
         while True:
-            while waiting and len(changing) < width and "failed" not in self._states.values():
+            while waiting and len(changing) < at_once and not self._has_failed():
                 name = waiting.pop(0)
-                if change := self._start(name, goals[name]):
+                change = self._start(name, goals[name])
+                if change:
                     changing[name] = change
             if not changing:
                 break
-            time.sleep(_POLL)
-            in_parallel(self._refresh, changing)
-            for name in list(changing):
-                if is_reached(goals[name], self._nodes[name]):
-                    self._states[name] = "changed"
-                elif failure := changing[name].failure(
-                    self._nodes[name], time.monotonic(), self._options["timeout"]
-                ):
-                    self._fail(name, failure)
-                if self._states[name] != "not_started":
-                    del changing[name]
+            time.sleep(_POLL_SECONDS)
+            changing = self._poll(changing)
+
         for name in waiting:
             message = f"{name} keeps its layout, as the rollout stopped at a failure."
-            self._findings.append(
-                Finding("mig_not_started", message, "Mend that, then run again.", "info", name)
-            )
+            fix = "Mend that, then run again."
+            self._findings.append(Finding("mig_not_started", message, fix, "info", name))
+
+    def _has_failed(self) -> bool:
+        return "failed" in self._states.values()
 
     def _start(self, name: str, goal: Goal) -> Change | None:
-        if self._before[name] == goal.layout:
+        """Asks the MIG manager. None if the Node turns out to be busy, or cannot be asked."""
+        if self._was_asked_before(name, goal):
             return Change(goal, time.monotonic(), old_failure=False)
-        # Asked again at its turn, as the rollout may have taken an hour to get here.
+
+        # Checked again at its turn, as the rollout may have taken an hour to get here.
         self._refresh(name)
         node = self._nodes[name]
         try:
             self._check_may_ask(name, goal)
-            if not self._idle([name]):
+            idle = self._refuse_busy([name])
+            if not idle:
                 return None
-            metadata = {
-                "name": name,
-                "uid": node["metadata"]["uid"],
-                "labels": {CONFIG: goal.layout},
-            }
-            self._api.apply(NODE, NODE.manifest(metadata), manager=manager_of(SCOPE), force=True)
+            self._set_layout(node, goal.layout)
         except FleetError as error:
             self._fail(name, error.finding)
             return None
-        self._asked.append(name)
+        self._asked[name] = goal.layout
         return Change(goal, time.monotonic(), old_failure=state_of(node) == "failed")
 
-    def _refresh(self, name: str) -> None:
-        with suppress(
-            FleetError
-        ):  # the change goes on without us; if the API server stays away, it times out
-            self._nodes[name] = self._api.get(NODE, name) or self._nodes[name]
+    def _set_layout(self, node: KubeObject, layout: str) -> None:
+        metadata = {
+            "name": node["metadata"]["name"],
+            "uid": node["metadata"]["uid"],
+            "labels": {CONFIG: layout},
+        }
+        self._api.apply(NODE, NODE.manifest(metadata), manager=manager_of(SCOPE), force=True)
 
-    def _idle(self, names: list[str]) -> list[str]:
+    def _poll(self, changing: dict[str, Change]) -> dict[str, Change]:
+        """Notes the changes that have ended, and returns the others."""
+        in_parallel(self._refresh, changing)
+        still_changing = {}
+        for name, change in changing.items():
+            node = self._nodes[name]
+            if is_reached(change.goal, node):
+                self._states[name] = "changed"
+                continue
+            failure = change.failure(node, time.monotonic(), self._options["timeout"])
+            if failure:
+                self._fail(name, failure)
+            else:
+                still_changing[name] = change
+        return still_changing
+
+    def _refresh(self, name: str) -> None:
+        try:
+            node = self._api.get(NODE, name)
+        except FleetError:
+            return  # the change goes on without us; if the API server stays away, it times out
+        if node:
+            self._nodes[name] = node
+
+    def _refuse_busy(self, names: list[str]) -> list[str]:
+        """Refuses the Nodes whose GPUs are in use, and returns the others."""
         if self._options["force"] or not names:
             return names
-        pods = gpu_pods(self._api, names[0] if len(names) == 1 else None)
+        only_node = names[0] if len(names) == 1 else None
+        pods = gpu_pods(self._api, only_node)
+
         idle = []
         for name in names:
-            if users := [*pods.get(name, []), *self._options["busy"].get(name, [])]:
-                message = f"The GPUs of {name} are in use by {some(users, 3)}, so its layout stays."
-                self._findings.append(
-                    Finding("mig_busy", message, "Drain it, or set force: true.", host=name)
-                )
-                self._states[name] = "refused"
-            else:
+            users = [*pods.get(name, []), *self._options["busy"].get(name, [])]
+            if not users:
                 idle.append(name)
+                continue
+            message = f"The GPUs of {name} are in use by {some(users, 3)}, so its layout stays."
+            fix = "Drain it, or set force: true."
+            self._findings.append(Finding("mig_busy", message, fix, host=name))
+            self._states[name] = "refused"
         return idle
 
     def _fail(self, name: str, finding: Finding) -> None:
         self._states[name] = "failed"
         self._findings.append(finding.on(name))
 
-    def _layout(self, name: str) -> str | None:
-        layout: str | None = self._nodes[name]["metadata"].get("labels", {}).get(CONFIG)
-        return layout
-
-    def _report(self, name: str) -> Json:
-        known = name in self._nodes
-        return {
-            "state": self._states[name],
-            "layout": self._layout(name) if known else None,
-            "resources": advertised(self._nodes[name]) if known else {},
-        }
+    def _report(self, name: str) -> NodeReport:
+        state = self._states[name]
+        if name not in self._nodes:
+            return NodeReport(state=state, layout=None, resources={})
+        node = self._nodes[name]
+        return NodeReport(state=state, layout=layout_of(node), resources=advertised(node))
 
 
-def _width(max_unavailable: str, nodes: int) -> int:
-    parts = re.fullmatch(r"([1-9]\d*)(%?)", max_unavailable.strip())
+def _needs_no_change(goal: Goal, node: KubeObject) -> bool:
+    # Such a Node may have no MIG manager, which would say `success`.
+    stays_without_mig = goal.layout == DISABLED and not layout_of(node)
+    if stays_without_mig:
+        return goal.is_advertised_by(node)
+    return is_reached(goal, node)
+
+
+def _nodes_at_once(max_unavailable: str, nodes: int) -> int:
+    parts = re.fullmatch(r"(?P<number>[1-9]\d*)(?P<percent>%?)", max_unavailable.strip())
     if not parts:
-        raise FleetError(
-            "bad_option",
-            f"max_unavailable is {max_unavailable!r}.",
-            "Give a number or a share, as 2 or 10%.",
-        )
-    return max(int(parts[1]) * nodes // 100, 1) if parts[2] else int(parts[1])
+        message = f"max_unavailable is {max_unavailable!r}."
+        raise FleetError("bad_option", message, "Give a number or a share, as 2 or 10%.")
+    number = int(parts["number"])
+    if parts["percent"]:
+        return max(number * nodes // 100, 1)
+    return number
