@@ -8,8 +8,10 @@ module: gpu_health_info
 short_description: Say whether a host is fit to train, and what to mend
 version_added: 0.1.0
 description:
-  - Checks the GPUs, NVLink, the training fabric's ports, and the host's settings and disks. It loads nothing.
-  - A fault is a finding, not a failure of the task. What needs root and could not be read is a finding too.
+  - Checks the GPUs, NVLink, the training fabric's ports, and the host's settings and disks. It
+    loads nothing.
+  - A fault is a finding, not a failure of the task. What needs root and could not be read is a
+    finding too.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes.read_only
@@ -29,7 +31,8 @@ options:
     type: float
     default: 24
   min_memlock_mib:
-    description: The least memory that an SSH session must be allowed to lock, on a host with fabric ports.
+    description:
+      The least memory that an SSH session must be allowed to lock, on a host with fabric ports.
     type: int
     default: 1024
   min_shm_mib:
@@ -41,7 +44,8 @@ options:
     type: int
     default: 90
   nvme_paths:
-    description: Folders to check besides what is mounted straight from an NVMe drive, such as a RAID volume's.
+    description:
+      Folders to check besides what is mounted straight from an NVMe drive, such as a RAID volume's.
     type: list
     elements: path
     default: [/mnt/nvme]
@@ -69,7 +73,8 @@ EXAMPLES = r"""
 
 RETURN = r"""
 health:
-  description: V(unhealthy) with an error among the findings, V(degraded) with a warning, else V(healthy).
+  description:
+    V(unhealthy) with an error among the findings, V(degraded) with a warning, else V(healthy).
   returned: always
   type: str
 findings:
@@ -78,18 +83,27 @@ findings:
   type: list
   elements: dict
 hardware:
-  description: What was judged, as M(gpufleet.ops.gpu_facts) describes it, and with the active C(nvlinks) of each GPU.
+  description:
+    What was judged, as M(gpufleet.ops.gpu_facts) describes it, and with the active C(nvlinks) of
+    each GPU.
   returned: always
   type: dict
 """
 
-from typing import cast
+from collections.abc import Mapping
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import from_dicts
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import HARDWARE_OPTIONS
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.check import check
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.protocol import HealthOptions
+
+
+def _result(options: HealthOptions) -> Mapping[str, object]:
+    result = check(options)
+    return {**result, "findings": from_dicts(result["findings"])}
 
 
 def main() -> None:
@@ -109,7 +123,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    module.exit_json(**check(cast(HealthOptions, module.params)))
+    finish(module, lambda: _result(module.params), report_only=True)
 
 
 if __name__ == "__main__":

@@ -24,11 +24,16 @@ Reply = TypeVar("Reply", bound=Mapping[str, object], covariant=True)
 REPLIED = "replied"
 
 
-def outcome(work: Callable[[], Mapping[str, object]]) -> AnsibleData:
-    """The task's result. An error among the `findings` that `work` returns or raises fails it."""
+def outcome(work: Callable[[], Mapping[str, object]], *, report_only: bool = False) -> AnsibleData:
+    """The task's result. An error among the `findings` that `work` returns or raises fails it.
+
+    With `report_only`, those that it returns are what the task was asked for, and fail nothing.
+    """
     result: AnsibleData
     try:
         result = dict(work())
+        if report_only:
+            return {**result, "findings": as_dicts(result.get("findings", []))}
     except FleetError as error:
         result = {"findings": [error.finding]}
     except OSError as error:
@@ -40,10 +45,14 @@ def outcome(work: Callable[[], Mapping[str, object]]) -> AnsibleData:
     return {**result, "findings": as_dicts(findings)}
 
 
-def finish(module: AnsibleModule, work: Callable[[], Mapping[str, object]]) -> None:
-    result = outcome(work)
-    for warning in warnings_of(result):
-        module.warn(warning)
+def finish(
+    module: AnsibleModule, work: Callable[[], Mapping[str, object]], *, report_only: bool = False
+) -> None:
+    """Ends the module with the outcome of `work`. Its warnings are shown, unless `report_only`."""
+    result = outcome(work, report_only=report_only)
+    if not report_only:
+        for warning in warnings_of(result):
+            module.warn(warning)
     if result.get("failed"):
         module.fail_json(**result)
     module.exit_json(**result)
