@@ -42,7 +42,8 @@ argument_specs:
         type: dict
       gpu_node_stop_unhealthy:
         description:
-          - Whether an unhealthy host fails, which keeps runs from being launched on it. One without GPUs always does.
+          - Whether an unhealthy host fails, which keeps runs from being launched on it. One without
+            GPUs always does.
           - By default C(gpufleet_stop_unhealthy), or else V(true).
         type: bool
       gpu_node_mig:

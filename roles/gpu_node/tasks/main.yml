@@ -6,15 +6,19 @@
 
 - name: Partition
   ansible.builtin.include_tasks: mig.yml
-  when: gpu_mig_config | default('', true) | length > 0 and gpu_node_kubernetes | bool
+  when:
+    - gpu_mig_config | default('', true) | length > 0
+    - gpu_node_kubernetes | bool
 
 - name: Work on the fleet
   run_once: true
   vars:
     ansible_become: false
+    # This batch is reported on, and so are the hosts that have failed or were unreachable.
+    gpu_node_other_batches: "{{ ansible_play_hosts | difference(ansible_play_batch) }}"
+    gpu_node_reported: "{{ ansible_play_hosts_all | reject('in', gpu_node_other_batches) }}"
     gpu_node_fleet: >-
-      {{ ansible_play_hosts_all | reject('in', ansible_play_hosts | difference(ansible_play_batch))
-         | gpufleet.ops.fleet_health(hostvars) }}
+      {{ gpu_node_reported | gpufleet.ops.fleet_health(hostvars, 'gpu_node_checked') }}
   module_defaults:
     gpufleet.ops.node_labels: "{{ gpu_node_cluster }}"
   block:
@@ -31,7 +35,8 @@
       register: gpu_node_labelled
       failed_when: gpu_node_labelled.changed_nodes is not defined
 
-    # A scope of its own, so that a host whose hardware cannot be read changes this label and keeps the others.
+    # A scope of its own, so that a host whose hardware cannot be read changes this label and
+    # keeps the others.
     - name: Label their health
       gpufleet.ops.node_labels:
         nodes: "{{ gpu_node_fleet.labels }}"
@@ -43,11 +48,17 @@
 
 - name: Stop the hosts that are not fit
   ansible.builtin.fail:
-    msg: "{% for finding in gpu_node_errors %}{{ finding.message }} Fix: {{ finding.fix }}\n{% endfor %}"
-  when: gpu_node_errors | length > 0
+    msg: "{{ gpu_node_errors }}"
+  when:
+    # Spares a host without faults the loading of our filters, a tenth of a second for each.
+    - gpu_node_checked.health == 'unhealthy' or gpu_node_of_node | length > 0
+    - gpu_node_errors | length > 0
   vars:
-    gpu_node_of_host: "{{ gpu_node_checked.findings if gpu_node_stop_unhealthy | bool or not gpu_node_checked.hardware.gpus else [] }}"
     gpu_node_of_cluster: >-
-      {{ (gpu_node_partitioned.findings | default([]) + gpu_node_labelled.findings | default([]) + gpu_node_marked.findings | default([]))
-         | selectattr('host', '==', gpu_node_name) }}
-    gpu_node_errors: "{{ (gpu_node_of_host + gpu_node_of_cluster) | selectattr('severity', '==', 'error') | unique }}"
+      {{ gpu_node_partitioned.findings | default([])
+         + gpu_node_labelled.findings | default([])
+         + gpu_node_marked.findings | default([]) }}
+    gpu_node_of_node: "{{ gpu_node_of_cluster | selectattr('host', '==', gpu_node_name) }}"
+    gpu_node_errors: >-
+      {{ gpu_node_checked
+         | gpufleet.ops.why_unfit(gpu_node_of_node, gpu_node_stop_unhealthy | bool) }}

@@ -1,0 +1,180 @@
+"""The role gpu_node in a real play, with its three modules replaced by one scripted action."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ansible.errors import AnsibleFilterError
+
+from ansible_collections.gpufleet.ops.plugins.filter.fleet_health import fleet_health
+from ansible_collections.gpufleet.ops.plugins.filter.why_unfit import why_unfit
+from tests.lab.hardware import make_host
+from tests.lab.paths import CHECKOUT
+from tests.support.hosts import facts_of, write_tree
+
+# Notes each call, and returns what the host's variable `scripted` has for the module.
+ACTION = """
+import json
+from ansible.plugins.action import ActionBase
+
+class ActionModule(ActionBase):
+    def run(self, tmp=None, task_vars=None):
+        module = self._task.action.rpartition(".")[2]
+        host = task_vars["inventory_hostname"]
+        with open("calls", "a") as calls:
+            print(json.dumps([module, host, self._task.args]), file=calls)
+        return dict(task_vars["scripted"][module])
+"""
+
+# Notes the message of each task that fails.
+CALLBACK = """
+import json
+from ansible.plugins.callback import CallbackBase
+
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION = 2.0
+    CALLBACK_TYPE = "aggregate"
+
+    def v2_runner_on_failed(self, result, ignore_errors=False):
+        with open("failures", "a") as failures:
+            print(json.dumps([result.host.name, result.result["msg"]]), file=failures)
+"""
+
+FACTS = facts_of(make_host(1))
+NO_DRIVER = {**FACTS, "gpus": None}
+
+
+def finding(message, host=None, severity="error"):
+    return {"code": "xid", "message": message, "fix": "Mend.", "severity": severity, "host": host}
+
+
+def checked(health="healthy", findings=(), facts=FACTS):
+    return {
+        "health": health,
+        "findings": list(findings),
+        "hardware": facts,
+        "ansible_facts": {"gpufleet": facts},
+    }
+
+
+def host(result=None, **variables):
+    not_found = [finding("No Node.", "elsewhere"), finding("No Node.", "unnamed")]
+    scripted = {
+        "gpu_health_info": result or checked(),
+        "node_labels": {"changed_nodes": [], "findings": not_found},
+        "mig_config": {
+            "nodes": {"sliced": {"state": "changed"}, "busy": {"state": "refused"}},
+            "findings": [finding("In use.", "busy")],
+        },
+    }
+    return {"scripted": scripted, **variables}
+
+
+class Play:
+    def __init__(self, folder, hosts, **keywords):
+        collection = folder / "ansible_collections/gpufleet/ops"
+        modules = ("gpu_health_info", "node_labels", "mig_config")
+        write_tree(collection, {f"plugins/action/{name}.py": ACTION for name in modules})
+        for part in ("roles", "plugins/filter", "plugins/module_utils", "plugins/plugin_utils"):
+            (collection / part).symlink_to(CHECKOUT / part)
+
+        play = {"hosts": "all", "gather_facts": False, "roles": ["gpufleet.ops.gpu_node"]}
+        files = {
+            "play.yml": json.dumps([{**play, **keywords}]),
+            "hosts.yml": json.dumps({"all": {"hosts": hosts}}),
+            "ansible.cfg": "",
+            "callback_plugins/failures.py": CALLBACK,
+            "failures": "",
+        }
+        write_tree(folder, files)
+        program = Path(sys.executable).with_name("ansible-playbook")
+        ran = subprocess.run(
+            [program, "--connection=local", "--inventory=hosts.yml", "play.yml"],
+            cwd=folder,
+            env={
+                **os.environ,
+                "ANSIBLE_CONFIG": str(folder / "ansible.cfg"),
+                "ANSIBLE_COLLECTIONS_PATH": str(folder),
+            },
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert "PLAY RECAP" in ran.stdout, ran.stderr
+        self.output = ran.stdout
+        self.calls = list(map(json.loads, (folder / "calls").read_text().splitlines()))
+        self.failures = dict(map(json.loads, (folder / "failures").read_text().splitlines()))
+
+    def options(self, module):
+        return [options for name, _host, options in self.calls if name == module]
+
+    def labels(self, scope):
+        return [each["nodes"] for each in self.options("node_labels") if each["scope"] == scope]
+
+
+@pytest.fixture(scope="module")
+def play(tmp_path_factory):
+    faults = [finding("One."), finding("Two."), finding("Minor.", severity="warning")]
+    hosts = {
+        "good": host(gpu_mig_config=None),
+        "sick": host(checked("unhealthy", faults)),
+        "tolerated": host(checked("unhealthy", faults), gpufleet_stop_unhealthy="no"),
+        "driverless": host(
+            checked("unhealthy", [finding("No driver.")], NO_DRIVER), gpufleet_stop_unhealthy=False
+        ),
+        "down": host({"unreachable": True, "msg": "No route to host"}),
+        "renamed": host(k8s_node_name="elsewhere"),
+        "unnamed": host(k8s_node_name=""),
+        "sliced": host(gpu_mig_config="all-1g.10gb"),
+        "busy": host(gpu_mig_config="all-1g.10gb"),
+    }
+    return Play(tmp_path_factory.mktemp("play"), hosts)
+
+
+def test_each_host_stops_for_its_own_errors_and_its_nodes(play):
+    assert play.failures == {
+        "sick": "One. Fix: Mend.\nTwo. Fix: Mend.\n",
+        "driverless": "No driver. Fix: Mend.\n",
+        "renamed": "No Node. Fix: Mend.\n",  # once, although two tasks said so
+        "unnamed": "No Node. Fix: Mend.\n",
+        "busy": "In use. Fix: Mend.\n",
+    }
+
+
+def test_a_host_that_could_not_be_read_gets_only_its_health_label(play):
+    (of_hardware,) = play.labels("gpu")
+    (of_health,) = play.labels("gpu-health")
+    assert set(of_health) - set(of_hardware) == {"driverless", "down"}
+    assert of_health["down"] == {"gpu.health": "unknown"}
+    assert "5 healthy, 3 unhealthy (sick, tolerated, driverless), 1 unknown (down)" in play.output
+
+
+def test_only_a_host_whose_layout_changed_is_read_again(play):
+    (options,) = play.options("mig_config")
+    assert list(options["nodes"]) == ["sliced", "busy"]
+    read = [name for module, name, _options in play.calls if module == "gpu_health_info"]
+    assert {name for name in read if read.count(name) > 1} == {"sliced"}
+
+
+def test_a_batch_leaves_the_health_of_other_batches_alone(tmp_path):
+    play = Play(tmp_path, {"first": host(), "second": host()}, serial=1)
+    assert [list(nodes) for nodes in play.labels("gpu-health")] == [["first"], ["second"]]
+    assert play.failures == {}
+
+
+def test_without_kubernetes_only_the_hardware_is_checked(tmp_path):
+    play = Play(tmp_path, {"alone": host(gpufleet_kubernetes="no", gpu_mig_config="all-balanced")})
+    assert [module for module, _host, _options in play.calls] == ["gpu_health_info"]
+    assert play.failures == {}
+
+
+def test_a_users_playbook_need_not_name_the_roles_variable():
+    assert fleet_health(["a"], {"a": {"gpu_node_checked": checked()}})["lines"] == ["1 healthy"]
+
+
+def test_a_check_that_did_not_run_is_no_pass():
+    with pytest.raises(AnsibleFilterError, match="task that ran"):
+        why_unfit({"skipped": True})
