@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TypedDict
 
-from ...module_utils._common.findings import Json
+from ...module_utils._supervisor.status import RunSummary
 
 _NO_FAILURE = (None, "none", "stopped")  # the causes of an attempt that runs, or ended as asked
 _SECONDS_AN_HOUR = 3600
@@ -19,7 +19,7 @@ class Losses(TypedDict):
     checkpoint_every_steps: int | None  # the same; also None if the run's pace is not known
 
 
-def losses_of(run: Json, checkpoint_seconds: float) -> Losses:
+def losses_of(run: RunSummary, checkpoint_seconds: float) -> Losses:
     """`checkpoint_seconds` is how long one save holds up the training."""
     failures = sum(attempt["cause"] not in _NO_FAILURE for attempt in run["attempts"])
     losses = Losses(
@@ -41,14 +41,14 @@ def losses_of(run: Json, checkpoint_seconds: float) -> Losses:
     return losses
 
 
-def _lost_seconds(run: Json) -> float:
+def _lost_seconds(run: RunSummary) -> float:
     """Without steps there is no goodput, and only the downtime is known to be lost."""
     if run["goodput"] is None:
-        return float(run["downtime"])
-    return float(run["elapsed"] * (1 - run["goodput"]))
+        return run["downtime"]
+    return run["elapsed"] * (1 - run["goodput"])
 
 
-def _steps_in(interval: float, run: Json) -> int | None:
+def _steps_in(interval: float, run: RunSummary) -> int | None:
     """At the run's mean pace, and at least 1. None if there is no pace or no interval."""
     steps = 0
     seconds = 0.0
