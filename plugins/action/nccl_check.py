@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
+from collections.abc import Mapping
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.options import those_of
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.check import Check
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.log_files import judge_files
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.options import NcclOptions
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.report import host_result
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.results import (
+    HostResult,
+    LogsResult,
+)
 
 
-class ActionModule(FleetAction[Json]):
+class ActionModule(FleetAction[NcclOptions]):
     MODULE = "nccl_check"
 
-    def defaults(self, fleet: PlayFleet) -> Json:
-        launcher = {} if fleet.has_kubernetes() else {"launcher": "ssh"}
-        shared = {**fleet.cluster(), **fleet.output_dir("nccl")}
-        pod = those_of(self.MODULE, fleet.settings("gpufleet_pod"))
-        return {**launcher, **shared, **pod, **fleet.settings("gpufleet_nccl")}
+    def defaults(self, fleet: PlayFleet) -> AnsibleData:
+        defaults: AnsibleData = {}
+        if not fleet.has_kubernetes():
+            defaults["launcher"] = "ssh"
+        defaults.update(fleet.cluster())
+        defaults.update(fleet.output_dir("nccl"))
+        defaults.update(those_of(self.MODULE, fleet.settings("gpufleet_pod")))
+        defaults.update(fleet.settings("gpufleet_nccl"))
+        return defaults
 
-    def run_once(self, options: Json, fleet: PlayFleet) -> dict[str, Json]:
+    def run_once(self, options: NcclOptions, fleet: PlayFleet) -> Mapping[str, HostResult]:
         if options["logs"] is not None:
-            result = {**host_result(judge_files(options)), "bad_nodes": []}
+            result: LogsResult = {**host_result(judge_files(options)), "bad_nodes": []}
             return dict.fromkeys(fleet.batch, result)
-        return Check(options, fleet, self._display.display).run(
-            check_mode=bool(self._task.check_mode)
-        )
+        check = Check(options, fleet, self._display.display)
+        return check.run(check_mode=bool(self._task.check_mode))

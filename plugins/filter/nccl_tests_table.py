@@ -7,8 +7,8 @@ name: nccl_tests_table
 short_description: The figures in the output of nccl-tests
 version_added: 0.1.0
 description:
-  - Reads what C(all_reduce_perf) and its siblings print, in the old format or the new, also with NCCL's debug lines
-    in the middle of its rows.
+  - Reads what C(all_reduce_perf) and its siblings print, in the old format or the new, also with
+    NCCL's debug lines in the middle of its rows.
   - A single rank reports OK at no bandwidth, so look at C(ranks) too.
   - Colours, carriage returns and the line prefixes of kubectl, journalctl, srun and mpirun change
     nothing.
@@ -34,8 +34,8 @@ _value:
       type: int
     rows:
       description:
-        - Up to 10,000, each with C(bytes), C(count), C(type), C(wrong), and C(time_us), C(algbw_gbs) and C(busbw_gbs);
-          C(in_place) has those three again.
+        - Up to 10,000, each with C(bytes), C(count), C(type), C(wrong), and C(time_us),
+          C(algbw_gbs) and C(busbw_gbs); C(in_place) has those three again.
       type: list
       elements: dict
     peak_busbw_gbs:
@@ -49,16 +49,16 @@ _value:
       type: int
 """
 
-from typing import Any
+from collections.abc import Callable
 
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import lines_of
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.perf_table import PerfTable
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.perf_table import PerfTable, Table
 
 
-def nccl_tests_table(output: Any) -> dict[str, Any]:
-    return PerfTable.of(lines_of(output, "nccl_tests_table")).result()  # type: ignore[no-any-return]
+def nccl_tests_table(output: object) -> Table:
+    return PerfTable.of(lines_of(output, "nccl_tests_table")).result()
 
 
 class FilterModule:
-    def filters(self) -> dict[str, Any]:
+    def filters(self) -> dict[str, Callable[[object], Table]]:
         return {"nccl_tests_table": nccl_tests_table}

@@ -50,16 +50,19 @@ _value:
       elements: dict
 """
 
-from typing import Any
+from collections.abc import Callable
 
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import lines_of
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.debug_log import DebugLog
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.debug_log import (
+    DebugLog,
+    LogVerdict,
+)
 
 
-def nccl_verdict(log: Any) -> dict[str, Any]:
-    return DebugLog.of(lines_of(log, "nccl_verdict")).verdict()  # type: ignore[no-any-return]
+def nccl_verdict(log: object) -> LogVerdict:
+    return DebugLog.of(lines_of(log, "nccl_verdict")).verdict()
 
 
 class FilterModule:
-    def filters(self) -> dict[str, Any]:
+    def filters(self) -> dict[str, Callable[[object], LogVerdict]]:
         return {"nccl_verdict": nccl_verdict}

@@ -14,7 +14,8 @@ extends_documentation_fragment:
   - gpufleet.ops.attributes
 options:
   request:
-    description: What to do, as JSON in base64. It holds the probe and its environment, so it is never logged.
+    description:
+      What to do, as JSON in base64. It holds the probe and its environment, so it is never logged.
     type: str
     required: true
 """

@@ -8,12 +8,15 @@ module: nccl_check
 short_description: Prove with a real NCCL job that nodes talk by GPUDirect RDMA
 version_added: 0.1.0
 description:
-  - Runs torchrun jobs on the task's hosts that check every reduced value and measure bus bandwidth, and reads from
-    NCCL's own log which path the data took.
-  - Each host gets its own verdict. Hosts that use MIG or whose GPUs are busy are skipped, never passed.
-  - Options that the task leaves out come from the inventory variables C(gpufleet_nccl), C(gpufleet_pod),
-    C(gpufleet_kubeconfig) and C(gpufleet_context), so an ad hoc check is the same as that of the playbooks.
-  - It runs on the controller, for all hosts at once, so it cannot be used in a loop or with the free strategy.
+  - Runs torchrun jobs on the task's hosts that check every reduced value and measure bus bandwidth,
+    and reads from NCCL's own log which path the data took.
+  - Each host gets its own verdict. Hosts that use MIG or whose GPUs are busy are skipped, never
+    passed.
+  - Options that the task leaves out come from the inventory variables C(gpufleet_nccl),
+    C(gpufleet_pod), C(gpufleet_kubeconfig) and C(gpufleet_context), so an ad hoc check is the same
+    as that of the playbooks.
+  - It runs on the controller, for all hosts at once, so it cannot be used in a loop or with the
+    free strategy.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.kubernetes
@@ -35,7 +38,8 @@ options:
     elements: str
   launcher:
     description:
-      - V(kubernetes) runs the probe as pods pinned to the Nodes, V(ssh) with torchrun straight on the hosts.
+      - V(kubernetes) runs the probe as pods pinned to the Nodes, V(ssh) with torchrun straight on
+        the hosts.
       - It is V(ssh) by default where C(gpufleet_kubernetes) is false.
     type: str
     choices: [kubernetes, ssh]
@@ -46,7 +50,9 @@ options:
     choices: [nccl, gloo]
     default: nccl
   require:
-    description: The least that every channel between nodes must use. V(rdma) allows a copy through host memory.
+    description:
+      The least that every channel between nodes must use. V(rdma) allows a copy through host
+      memory.
     type: str
     choices: [gdrdma, rdma, any]
     default: gdrdma
@@ -56,10 +62,14 @@ options:
       - By default 60% of what the host's fabric ports can carry.
     type: float
   outlier_ratio:
-    description: A probe fails below this share of what like hosts reach. By default 0.8 with NCCL and 0.1 with gloo.
+    description:
+      A probe fails below this share of what like hosts reach. By default 0.8 with NCCL and 0.1 with
+      gloo.
     type: float
   isolate:
-    description: Probe in pairs, and try each suspect with a known-good host. Otherwise like hosts run one job together.
+    description:
+      Probe in pairs, and try each suspect with a known-good host. Otherwise like hosts run one job
+      together.
     type: bool
     default: true
   all_pairs:
@@ -75,17 +85,21 @@ options:
     type: int
     default: 32
   min_coverage_percent:
-    description: If fewer of the hosts can be checked, the result is inconclusive and the task fails.
+    description:
+      If fewer of the hosts can be checked, the result is inconclusive and the task fails.
     type: float
     default: 0
   quarantine:
     description:
-      - Label and taint each Node that the probes name as bad, and lift that from each Node that passes.
+      - Label and taint each Node that the probes name as bad, and lift that from each Node that
+        passes.
       - A Node on which the probe could not start is never quarantined.
     type: bool
     default: false
   max_quarantine_percent:
-    description: No Node goes into quarantine if more than this share of the cluster's GPU Nodes would then be in it.
+    description:
+      No Node goes into quarantine if more than this share of the cluster's GPU Nodes would then be
+      in it.
     type: float
     default: 25
   queue:
@@ -93,13 +107,17 @@ options:
     type: str
   command:
     description:
-      - A program that prints the table of nccl-tests, such as C(all_reduce_perf), to run in place of the probe.
-      - If it has C({hosts}), it runs on the first host of each probe, which needs O(launcher=ssh). That becomes
-        C(ADDRESS:RANKS,ADDRESS:RANKS), and C({ranks}) their sum. Otherwise it runs on each host alone.
+      - A program that prints the table of nccl-tests, such as C(all_reduce_perf), to run in place
+        of the probe.
+      - If it has C({hosts}), it runs on the first host of each probe, which needs O(launcher=ssh).
+        That becomes C(ADDRESS:RANKS,ADDRESS:RANKS), and C({ranks}) their sum. Otherwise it runs on
+        each host alone.
     type: list
     elements: str
   logs:
-    description: Files, folders or patterns on the controller to judge as one job's logs, instead of running anything.
+    description:
+      Files, folders or patterns on the controller to judge as one job's logs, instead of running
+      anything.
     type: list
     elements: path
   torchrun:
@@ -135,11 +153,14 @@ options:
     description: The largest message. By default 1024 with NCCL and 4 with gloo.
     type: int
   hcas:
-    description: The adapters to use, by exact name. By default the training-fabric ports that the probe sees.
+    description:
+      The adapters to use, by exact name. By default the training-fabric ports that the probe sees.
     type: list
     elements: str
   interface:
-    description: For bootstrap traffic. By default C(net1) with a O(network_attachment), else the default route's.
+    description:
+      For bootstrap traffic. By default C(net1) with a O(network_attachment), else the default
+      route's.
     type: str
   gdr_level:
     description: The greatest distance between GPU and adapter at which NCCL uses GPUDirect RDMA.
@@ -149,7 +170,9 @@ options:
     description: The GID index, for RoCE.
     type: int
   output_dir:
-    description: Where each check gets a folder for its logs and reports. By default C(~/.local/state/gpufleet/nccl).
+    description:
+      Where each check gets a folder for its logs and reports. By default
+      C(~/.local/state/gpufleet/nccl).
     type: path
 """
 
@@ -173,15 +196,20 @@ EXAMPLES = r"""
 
 RETURN = r"""
 verdict:
-  description: V(pass), V(fail), V(skipped), or V(inconclusive) when the evidence neither clears nor names the host.
+  description:
+    V(pass), V(fail), V(skipped), or V(inconclusive) when the evidence neither clears nor names the
+    host.
   returned: when the cluster was reached
   type: str
 transport:
-  description: The worst path to other nodes; V(nvlink), V(gdrdma), V(rdma), V(socket), V(intra_node) or V(unknown).
+  description:
+    The worst path to other nodes; V(nvlink), V(gdrdma), V(rdma), V(socket), V(intra_node) or
+    V(unknown).
   returned: when the cluster was reached
   type: str
 busbw_gbs:
-  description: The all-reduce's peak bus bandwidth in 10^9 bytes a second, or V(null) if none was measured.
+  description:
+    The all-reduce's peak bus bandwidth in 10^9 bytes a second, or V(null) if none was measured.
   returned: when the cluster was reached
   type: float
 floor_gbs:
@@ -193,7 +221,8 @@ collectives:
   returned: when the cluster was reached
   type: dict
 last_passed:
-  description: The C(time) and C(transport) of the last pass of this machine with these GPUs, or V(null).
+  description:
+    The C(time) and C(transport) of the last pass of this machine with these GPUs, or V(null).
   returned: without O(logs)
   type: dict
 quarantined:
@@ -201,7 +230,8 @@ quarantined:
   returned: changed
   type: bool
 overall:
-  description: V(fail) if any host failed, V(pass) if all that were not skipped passed, else V(inconclusive).
+  description:
+    V(fail) if any host failed, V(pass) if all that were not skipped passed, else V(inconclusive).
   returned: without O(logs)
   type: str
 coverage_percent:

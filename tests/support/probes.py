@@ -2,34 +2,45 @@
 
 import json
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.probe.events import MARK
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.conclusions import conclude
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.investigation import Investigation
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.outcome import Outcome, Target
 from tests.support.options import options_of
 
 PORTS = tuple(
-    {"name": f"mlx5_{n}", "state": "ACTIVE", "rate_gbit": 200, "link_layer": "InfiniBand"}
-    for n in range(8)
+    {
+        "name": f"mlx5_{number}",
+        "port": 1,
+        "state": "ACTIVE",
+        "rate_gbit": 200,
+        "link_layer": "InfiniBand",
+        "nearest_gpus": [number],
+        "fabric": True,
+    }
+    for number in range(8)
 )
 
 
-def probe_log(*paths, busbw=180, wrong=0):
+def probe_log(*paths, busbw=180, wrong=0, collectives=("all_reduce",), finished=True):
+    """The log of a node with one rank, which has a channel through each of the paths."""
     events = [
-        {"event": "started", "ranks": 1, "ports": []},
-        {"event": "joined"},
-        {
-            "event": "row",
-            "collective": "all_reduce",
-            "bytes": 1 << 30,
-            "busbw_gbs": busbw,
-            "wrong": wrong,
-        },
-        {"event": "finished"},
+        {"event": "started", "ranks": 1, "ports": [], "interface": "eth0"},
+        {"event": "joined", "rank": 0},
     ]
-    channels = [
-        f"a:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/{path}" for path in paths
-    ]
-    return "\n".join([*channels, *(f"GPUFLEET-PROBE {json.dumps(event)}" for event in events)])
+    for collective in collectives:
+        timing = {"bytes": 1 << 30, "seconds": 0.01, "busbw_gbs": busbw}
+        events.append(
+            {"event": "row", "rank": 0, "collective": collective, **timing, "wrong": wrong}
+        )
+    if finished:
+        events.append({"event": "finished", "rank": 0})
+    lines = []
+    for path in paths:
+        lines.append(f"a:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> 8[0] [send] via NET/{path}")
+    for event in events:
+        lines.append(MARK + json.dumps(event))
+    return "\n".join(lines)
 
 
 def at(busbw):
@@ -40,15 +51,21 @@ def target(host, rack=None, **more):
     return Target(host, host, 8, 8, rack=rack, **{"model": "A100", "ports": PORTS, **more})
 
 
+def rack_of(number, rack_size):
+    if rack_size is None:
+        return None
+    return f"r{number // rack_size}"
+
+
 def fleet(size, rack_size=None):
-    return [
-        target(f"n{number}", f"r{number // rack_size}" if rack_size else None)
-        for number in range(size)
-    ]
+    return [target(f"n{number}", rack_of(number, rack_size)) for number in range(size)]
 
 
 def check(targets, behave, health=None, **given):
-    """`behave(trial, host)` gives each outcome. Returns the verdicts, the conclusions and the investigation."""
+    """`behave(trial, host)` gives each outcome.
+
+    Returns the verdicts of the hosts that did not pass, the conclusions and the investigation.
+    """
     options = options_of("nccl_check", **given)
 
     def launch(trials):

@@ -11,37 +11,55 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import TypedDict
 
-from .._common.findings import FleetError, Json
-from .probe.main import OUT_OF_TIME, SETTINGS
+from .._common.findings import FleetError
+from .probe.main import OUT_OF_TIME
+from .probe.settings import SETTINGS, ProbeSettings
 
 _MOST_LOG_BYTES = 16 << 20
+_LOCK_ADDRESS = "\0gpufleet-nccl-probe"  # an abstract socket: it binds all users and leaves no file
 
 
-def run_probe(program: str, settings: Json, env: dict[str, str]) -> Json:
-    """The probe ends itself at its deadline, whatever becomes of this task."""
-    needed = (settings["command"] or [settings["torchrun"]])[0]
-    if not shutil.which(needed, path=env.get("PATH")):
-        fix = "Install it there, or give its full path."
-        raise FleetError(
-            "probe_not_started", f"{needed} is not on the PATH of an SSH command.", fix
-        )
-    with socket.socket(socket.AF_UNIX) as claim, tempfile.TemporaryDirectory() as folder:
+class ProbeReply(TypedDict):
+    busy: bool  # another check is probing this host, so nothing was started
+    log: str  # all that the probe printed, up to 16 MiB
+    exit_code: int | None  # None if it ran out of time, or was not started
+
+
+def run_probe(program: str, settings: ProbeSettings, env: dict[str, str]) -> ProbeReply:
+    """Runs `program`, a bundle in base64, and waits for it.
+
+    The probe ends itself at its deadline, whatever becomes of this task.
+    """
+    _require_launcher(settings, env)
+    with socket.socket(socket.AF_UNIX) as lock, tempfile.TemporaryDirectory() as folder:
         try:
-            claim.bind("\0gpufleet-nccl-probe")  # a lock across all users, which leaves no file
+            lock.bind(_LOCK_ADDRESS)
         except OSError:
-            return {"busy": True}
-        pyz, log = Path(folder, "probe.pyz"), Path(folder, "log")
-        pyz.write_bytes(base64.b64decode(program))
-        with open(log, "w+b") as output:
+            return ProbeReply(busy=True, log="", exit_code=None)
+        archive = Path(folder, "probe.pyz")
+        archive.write_bytes(base64.b64decode(program))
+        with open(Path(folder, "log"), "w+b") as output:
             exit_code = subprocess.call(
-                [sys.executable, str(pyz)],
+                [sys.executable, str(archive)],
                 env={**os.environ, **env, SETTINGS: json.dumps(settings)},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                pass_fds=[claim.fileno()],
+                pass_fds=[lock.fileno()],  # so that the lock lasts as long as the probe
             )
             output.seek(0)
-            text = output.read(_MOST_LOG_BYTES).decode(errors="replace")
-    return {"log": text, "exit_code": None if exit_code == OUT_OF_TIME else exit_code}
+            log = output.read(_MOST_LOG_BYTES).decode(errors="replace")
+    if exit_code == OUT_OF_TIME:
+        return ProbeReply(busy=False, log=log, exit_code=None)
+    return ProbeReply(busy=False, log=log, exit_code=exit_code)
+
+
+def _require_launcher(settings: ProbeSettings, env: dict[str, str]) -> None:
+    launcher = settings["torchrun"]
+    if settings["command"]:
+        launcher = settings["command"][0]
+    if launcher is not None and not shutil.which(launcher, path=env.get("PATH")):
+        message = f"{launcher} is not on the PATH of an SSH command."
+        raise FleetError("probe_not_started", message, "Install it there, or give its full path.")

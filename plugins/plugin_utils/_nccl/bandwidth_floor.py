@@ -3,51 +3,73 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from ...module_utils._common.findings import Json
 from ...module_utils._gpu.fabric import is_active
+from ...module_utils._gpu.hardware import Port
+from ...module_utils._nccl.probe.settings import Backend
+from .options import NcclOptions
 from .outcome import Target
 
 SHARE_OF_LINE_RATE = 0.6
 PCIE_GBIT = 64  # what a ring can count on between GPUs that have no NVLink
+_BITS_PER_BYTE = 8
 _FULL_SPEED_MIB = 256  # smaller messages do not fill the links
-_OUTLIER_RATIO = {"nccl": 0.8, "gloo": 0.1}  # gloo shares its CPUs with everything else
 _HOSTS_FOR_A_MEDIAN = 8
+_OUTLIER_RATIO: dict[Backend, float] = {
+    "nccl": 0.8,
+    "gloo": 0.1,  # it shares its CPUs with everything else
+}
 
 
-def derived_floor(target: Target, ports_used: list[Json], options: Json) -> float | None:
-    """From the host's own link rates. `ports_used` are those that the probe saw."""
-    too_small = (options["max_message_mib"] or _FULL_SPEED_MIB) < _FULL_SPEED_MIB
-    if (
-        options["backend"] != "nccl"
-        or options["require"] == "any"
-        or options["command"]
-        or too_small
-    ):
+def derived_floor(target: Target, ports_used: Sequence[Port], options: NcclOptions) -> float | None:
+    """The least bus bandwidth in GB/s, from the host's own link rates; None if they say nothing.
+
+    `ports_used` are those that the probe saw. Without any, the host's fabric ports count.
+    """
+    if not _fills_the_links(options):
         return None
-    ports = ports_used or target.ports
-    # At the best port's rate, or a port that came up slow would excuse itself. A rank drives one port.
-    gbit = max((port["rate_gbit"] or 0 for port in ports if is_active(port)), default=0) * min(
-        len(ports), target.ranks
-    )
+    ports = ports_used
+    if not ports:
+        ports = target.ports
+    ports_driven = min(len(ports), target.ranks)  # a rank drives one port
+    # All at the best port's rate, or a port that came up slow would excuse itself.
+    gbit = _best_rate_gbit(ports) * ports_driven
     if not target.has_nvlink:
         gbit = min(gbit, PCIE_GBIT)
-    return SHARE_OF_LINE_RATE * gbit / 8 or None
+    if not gbit:
+        return None
+    return SHARE_OF_LINE_RATE * gbit / _BITS_PER_BYTE
 
 
-def usual(bandwidths: Collection[float]) -> float:
-    """What like hosts reach. Among few, one slow host and its partners can be the majority, so the best stands in."""
-    return (
-        statistics.median(bandwidths)
-        if len(bandwidths) >= _HOSTS_FOR_A_MEDIAN
-        else max(bandwidths, default=0)
-    )
+def typical_bandwidth(bandwidths: Collection[float]) -> float:
+    """What like hosts reach; 0 if there are none.
+
+    Among few hosts, a slow one and its partners can be the majority, so the best stands in.
+    """
+    if len(bandwidths) < _HOSTS_FOR_A_MEDIAN:
+        return max(bandwidths, default=0)
+    return statistics.median(bandwidths)
 
 
-def outlier_ratio(options: Json) -> float:
-    return float(
-        _OUTLIER_RATIO[options["backend"]]
-        if options["outlier_ratio"] is None
-        else options["outlier_ratio"]
-    )
+def outlier_ratio(options: NcclOptions) -> float:
+    """The share of the typical bandwidth below which a trial fails."""
+    if options["outlier_ratio"] is None:
+        return _OUTLIER_RATIO[options["backend"]]
+    return options["outlier_ratio"]
+
+
+def _fills_the_links(options: NcclOptions) -> bool:
+    """Whether it is our own probe, over RDMA, with large messages."""
+    if options["backend"] != "nccl" or options["require"] == "any" or options["command"]:
+        return False
+    largest_mib = options["max_message_mib"]
+    return largest_mib is None or largest_mib >= _FULL_SPEED_MIB
+
+
+def _best_rate_gbit(ports: Sequence[Port]) -> float:
+    best = 0.0
+    for port in ports:
+        if is_active(port) and port["rate_gbit"]:
+            best = max(best, port["rate_gbit"])
+    return best

@@ -1,219 +1,291 @@
-"""One NCCL check: surveys the hosts, probes them, acts on the verdicts and reports."""
+"""One NCCL check: surveys the hosts, probes them, acts on the verdicts and reports.
+
+survey.py         which hosts can be probed
+investigation.py  probes them in rounds, through ssh_launcher.py or pod_launcher.py
+conclusions.py    gives each its verdict
+quarantine.py     takes bad Nodes out of service
+records.py        keeps the logs, the reports and the history
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 
-from ...module_utils._common.findings import Finding, FleetError, Json, errors
+from ...module_utils._common.findings import Finding, FleetError, errors
 from ...module_utils._common.text import count, some
 from ...module_utils._kube.api import Api
-from ...module_utils._kube.kinds import NODE
 from .._common.bundle import bundle
 from .._common.fleet import Fleet
 from . import admission, quarantine, report
 from .conclusions import Conclusion, conclude
 from .investigation import Investigation
+from .junit import junit_xml
+from .options import NcclOptions, require_consistent
 from .outcome import Launcher, Outcome, Trial
 from .pod_launcher import PodLauncher
 from .records import Records
+from .results import (
+    CheckResult,
+    HostResult,
+    LastPass,
+    Report,
+    ReportPaths,
+    Summary,
+    TrialRecord,
+)
 from .ssh_launcher import SshLauncher
-from .survey import Survey, survey
-
-_AT_LEAST_ONE = ("timeout", "pull_timeout", "max_parallel", "ranks_per_node", "max_message_mib")
+from .survey import Survey, nodes_by_name, survey
 
 
 class Check:
-    def __init__(self, options: Json, fleet: Fleet, say: Callable[[str], None]) -> None:
-        _refuse_nonsense(options)
-        self._options, self._fleet, self._say = options, fleet, say
+    """It runs once. `say` shows the user its progress and its table of verdicts."""
+
+    def __init__(self, options: NcclOptions, fleet: Fleet, say: Callable[[str], None]) -> None:
+        require_consistent(options)
+        self._options = options.copy()
+        self._fleet = fleet
+        self._say = say
         self._hosts = fleet.taking_part(options["hosts"])
         self._records = Records(options["output_dir"])
         self._api = self._cluster()
-        self._shared: Json = {"rounds": 0, "bad_links": []}  # what every host's result has
-        self._trials: list[Json] = []
+        # What the probes leave. It stays like this if none runs.
+        self._rounds = 0
+        self._bad_links: list[list[str]] = []
+        self._trials: list[TrialRecord] = []
 
-    def run(self, *, check_mode: bool) -> dict[str, Json]:
-        with nullcontext() if check_mode else self._records.sole_use_of(self._hosts):
-            found = survey(self._hosts, self._fleet, self._api, self._options)
-            conclusions = {
-                host: Conclusion.unprobed(findings) for host, findings in found.obstacles.items()
-            }
-            if self._api and self._options["launcher"] == "kubernetes":
-                self._options["max_parallel"] = admission.probes_that_fit(
-                    self._api, found.targets, self._options
-                )
-            if check_mode:
-                conclusions.update(
-                    {target.host: _would_probe(target.host) for target in found.targets}
-                )
-            elif found.targets:
-                conclusions.update(self._probe(found))
-        conclusions = {host: conclusions[host] for host in self._hosts}
-        if not check_mode:
-            self._remember(conclusions, found)
-        last_passed = self._last_passes(conclusions, found)
-        coverage = report.apply_coverage(
-            conclusions, 0 if check_mode else self._options["min_coverage_percent"]
-        )
-        moved = self._quarantine(conclusions) if self._options["quarantine"] else {}
+    def run(self, *, check_mode: bool) -> dict[str, CheckResult]:
+        """A result for each host that takes part. Check mode probes nothing and writes nothing."""
+        if check_mode:
+            found = self._survey()
+            of_targets = {target.host: _would_probe(target.host) for target in found.targets}
+            least_coverage = 0.0
+        else:
+            with self._records.sole_use_of(self._hosts):
+                found = self._survey()
+                of_targets = self._probe(found)
+            least_coverage = self._options["min_coverage_percent"]
 
-        results = {
-            host: {
-                **report.host_result(each),
-                "last_passed": last_passed.get(host),
-                **moved.get(host, {}),
-            }
-            for host, each in conclusions.items()
-        }
-        bad_nodes = [host for host, each in conclusions.items() if each.verdict == "fail"]
-        self._shared.update(
-            overall=report.overall(conclusions), bad_nodes=bad_nodes, coverage_percent=coverage
-        )
-        if not check_mode:
-            whole = {
-                "started": self._records.started,
-                **self._shared,
-                "hosts": results,
-                "trials": self._trials,
-            }
-            self._shared.update(
-                self._records.write_reports(whole, report.junit(results, self._records.started))
-            )
-        footer = f"Overall: {self._shared['overall']}. {'' if check_mode else f'Logs and reports: {self._records.folder}'}"
-        self._say("\n".join([*report.verdict_table(results), footer]))
-        return {host: {**result, **self._shared} for host, result in results.items()}
+        conclusions = {}
+        for host in self._hosts:
+            if host in found.obstacles:
+                conclusions[host] = Conclusion.unprobed([found.obstacles[host]])
+            else:
+                conclusions[host] = of_targets[host]
+
+        # Before the coverage, which says nothing of any one host.
+        last_passes = self._consult_history(conclusions, found.machines, check_mode=check_mode)
+        _tell_skipped_hosts_their_last_pass(conclusions, last_passes)
+        coverage = report.apply_coverage(conclusions, least_coverage)
+        moved: dict[str, bool] = {}
+        if self._options["quarantine"]:
+            moved = self._quarantine(conclusions)
+
+        results = _host_results(conclusions, last_passes, moved)
+        summary = self._summary(conclusions, coverage)
+        paths = self._report(results, summary, check_mode=check_mode)
+        return {host: {**result, **summary, **paths} for host, result in results.items()}
 
     def _cluster(self) -> Api | None:
-        """The ssh launcher also asks Kubernetes, where there is one, which GPUs its pods hold."""
-        needed = self._options["launcher"] == "kubernetes" or self._options["quarantine"]
-        return Api.of(self._options) if needed else self._fleet.optional_cluster(self._options)
+        if self._options["launcher"] == "kubernetes" or self._options["quarantine"]:
+            return Api.of(self._options)
+        # The ssh launcher also asks Kubernetes, where there is one, which GPUs its pods hold.
+        return self._fleet.optional_cluster(self._options)
+
+    def _survey(self) -> Survey:
+        """Also lowers max_parallel to what the queue has room for."""
+        options = self._options
+        found = survey(self._hosts, self._fleet, self._api, options)
+        if self._api and options["launcher"] == "kubernetes":
+            options["max_parallel"] = admission.probes_that_fit(self._api, found.targets, options)
+        return found
 
     def _probe(self, found: Survey) -> dict[str, Conclusion]:
+        if not found.targets:
+            return {}
         launcher = self._launcher()
 
         def launch(trials: list[Trial]) -> list[dict[str, Outcome]]:
-            groups = (
-                "+".join(each.hosts) if len(each.hosts) < 3 else count(len(each.hosts), "host")
-                for each in trials
-            )
-            self._say(
-                f"Probing {some(groups)}{f' through {trials[0].hca}' if trials[0].hca else ''}"
-            )
+            self._say(_progress_line(trials))
             return launcher(trials)
 
         investigation = Investigation(found.targets, self._options, launch, self._records.keep_logs)
         investigation.run()
         conclusions, bad_links = conclude(investigation, found.health, self._options)
-        self._shared.update(
-            rounds=investigation.rounds, bad_links=[list(pair) for pair in bad_links]
-        )
-        by_adapter = [judged for trials in investigation.by_adapter.values() for judged in trials]
-        self._trials = [
-            report.trial_record(judged) for judged in (*investigation.judged, *by_adapter)
-        ]
+
+        trials = list(investigation.judged)
+        for of_one_host in investigation.by_adapter.values():
+            trials += of_one_host
+        self._trials = [report.trial_record(judged) for judged in trials]
+        self._rounds = investigation.rounds
+        self._bad_links = [list(pair) for pair in bad_links]
         return conclusions
 
     def _launcher(self) -> Launcher:
         program = bundle("_nccl.probe.main")
-        if self._options["launcher"] == "ssh" or not self._api:
+        if self._options["launcher"] == "ssh":
             return SshLauncher(self._fleet, program, self._options)
-        priority_class = admission.patient_priority_class(
-            self._api, self._options["priority_class"]
-        )
-        return PodLauncher(self._api, program, {**self._options, "priority_class": priority_class})
-
-    def _remember(self, conclusions: dict[str, Conclusion], found: Survey) -> None:
-        passed = [host for host, each in conclusions.items() if each.verdict == "pass"]
-        failed = [host for host, each in conclusions.items() if errors(each.findings)]
-        when = self._records.started
-        passes = {
-            found.machines[host]: {
-                "time": when,
-                "transport": conclusions[host].measurement.transport,
-            }
-            for host in passed
-        }
-        self._records.remember(
-            passes, list(map(self._fleet.identity, passed)), list(map(self._fleet.identity, failed))
-        )
-
-    def _last_passes(
-        self, conclusions: dict[str, Conclusion], found: Survey
-    ) -> dict[str, Json | None]:
-        passes = self._records.history()["passes"]
-        last = {host: passes.get(machine) for host, machine in found.machines.items()}
-        for host, conclusion in conclusions.items():
-            if conclusion.verdict == "skipped":
-                reason = conclusion.findings[0]
-                conclusion.findings[0] = replace(
-                    reason, message=f"{reason.message} {_told(last.get(host))}"
-                )
-        return last
-
-    def _quarantine(self, conclusions: dict[str, Conclusion]) -> dict[str, Json]:
         assert self._api
+        options = self._options.copy()
+        asked = options["priority_class"]
+        options["priority_class"] = admission.non_preempting_priority_class(self._api, asked)
+        return PodLauncher(self._api, program, options)
+
+    def _consult_history(
+        self, conclusions: dict[str, Conclusion], machines: dict[str, str], *, check_mode: bool
+    ) -> dict[str, LastPass]:
+        """Adds this check to the history, and returns the last pass of each host that has one.
+
+        A history that cannot be read costs the check none of its verdicts. It gives a warning.
+        """
+        try:
+            if not check_mode:
+                self._remember(conclusions, machines)
+            passes = self._records.history()["passes"]
+        except FleetError as error:
+            message = f"{error.finding.message} No check is recorded until it can be read."
+            warning = replace(error.finding, message=message).as_warning()
+            for conclusion in conclusions.values():
+                conclusion.findings.append(warning)
+            return {}
+
+        last_passes = {}
+        for host, machine in machines.items():
+            if machine in passes:
+                last_passes[host] = passes[machine]
+        return last_passes
+
+    def _remember(self, conclusions: dict[str, Conclusion], machines: dict[str, str]) -> None:
+        """A host that was skipped, or had no peer, keeps the record that it had."""
+        passes = {}
+        cleared = []
+        failed = []
+        for host, conclusion in conclusions.items():
+            if conclusion.verdict == "pass":
+                transport = conclusion.measurement.transport
+                passes[machines[host]] = LastPass(time=self._records.started, transport=transport)
+                cleared.append(self._fleet.identity(host))
+            elif errors(conclusion.findings):
+                failed.append(self._fleet.identity(host))
+        self._records.remember(passes, cleared, failed)
+
+    def _quarantine(self, conclusions: dict[str, Conclusion]) -> dict[str, bool]:
+        """For each host whose Node has moved, whether it is in quarantine now."""
+        assert self._api
+        require = self._options["require"]
         host_of = {self._fleet.node_name(host): host for host in conclusions}
-        bad = [node for node, host in host_of.items() if conclusions[host].convicted]
-        with_a_peer = {
-            host
-            for trial in self._trials
-            if trial["passed"] and trial["hosts"][1:]
-            for host in trial["hosts"]
-        }
-        good = [
-            node
-            for node, host in host_of.items()
-            if conclusions[host].verdict == "pass" and host in with_a_peer
-        ]
-        nodes = {node["metadata"]["name"]: node for node in self._api.each(NODE)}
-        changes, refusal = quarantine.plan(
-            nodes, bad, good, self._options["max_quarantine_percent"], self._options["require"]
-        )
-        if refusal:
-            for host in (host_of[node] for node in bad):
-                conclusions[host].findings.append(refusal.on(host))
+        passed_with_a_peer = self._hosts_that_passed_with_a_peer()
+        bad = []
+        good = []
+        for node, host in host_of.items():
+            if conclusions[host].hardware_at_fault:
+                bad.append(node)
+            elif conclusions[host].verdict == "pass" and host in passed_with_a_peer:
+                good.append(node)
+
+        most_percent = self._options["max_quarantine_percent"]
+        plan = quarantine.plan(nodes_by_name(self._api), bad, good, most_percent, require)
+        if plan.refusal:
+            for node in bad:
+                host = host_of[node]
+                conclusions[host].findings.append(plan.refusal.on(host))
+
         moved = {}
-        for node, inside in changes.items():
+        for node, inside in plan.changes.items():
+            host = host_of[node]
             try:
-                quarantine.move(self._api, node, self._options["require"], inside=inside)
+                quarantine.move(self._api, node, require, inside=inside)
             except FleetError as error:
-                conclusions[host_of[node]].findings.append(error.finding.on(host_of[node]))
+                conclusions[host].findings.append(error.finding.on(host))
+                continue
+            moved[host] = inside
+            if inside:
+                self._say(f"{node} is now in quarantine.")
             else:
-                self._say(f"{node} is {'now in' if inside else 'out of'} quarantine.")
-                moved[host_of[node]] = {"changed": True, "quarantined": inside}
+                self._say(f"{node} is out of quarantine.")
         return moved
 
+    def _hosts_that_passed_with_a_peer(self) -> set[str]:
+        hosts: set[str] = set()
+        for trial in self._trials:
+            if trial["passed"] and len(trial["hosts"]) > 1:
+                hosts.update(trial["hosts"])
+        return hosts
 
-def _told(last_pass: Json | None) -> str:
-    if not last_pass:
-        return "No pass is on record."
-    path = "" if last_pass["transport"] == "unknown" else f", over {last_pass['transport']}"
-    return f"It last passed at {last_pass['time']}{path}."
+    def _summary(self, conclusions: dict[str, Conclusion], coverage_percent: float) -> Summary:
+        return Summary(
+            rounds=self._rounds,
+            bad_links=self._bad_links,
+            overall=report.overall(conclusions),
+            bad_nodes=[host for host, each in conclusions.items() if each.verdict == "fail"],
+            coverage_percent=coverage_percent,
+        )
+
+    def _report(
+        self, results: dict[str, HostResult], summary: Summary, *, check_mode: bool
+    ) -> ReportPaths:
+        """Writes the reports, and shows the table of verdicts."""
+        paths = ReportPaths()
+        footer = f"Overall: {summary['overall']}. "
+        if not check_mode:
+            started = self._records.started
+            whole: Report = {
+                "started": started,
+                **summary,
+                "hosts": results,
+                "trials": self._trials,
+            }
+            paths = self._records.write_reports(whole, junit_xml(results, started))
+            footer += f"Logs and reports: {self._records.folder}"
+        self._say("\n".join([*report.verdict_table(results), footer]))
+        return paths
 
 
 def _would_probe(host: str) -> Conclusion:
     message = f"{host} would be probed; check mode starts no probe."
-    return Conclusion.unprobed(
-        [Finding("nccl_skipped_check_mode", message, "Run without --check.", "info", host)]
-    )
+    finding = Finding("nccl_skipped_check_mode", message, "Run without --check.", "info", host)
+    return Conclusion.unprobed([finding])
 
 
-def _refuse_nonsense(options: Json) -> None:
-    for name in _AT_LEAST_ONE:
-        if options[name] is not None and options[name] < 1:
-            raise FleetError("bad_option", f"{name} is {options[name]}.", "Give 1 or more.")
-    if not options["isolate"] and (
-        asked := [name for name in ("all_pairs", "per_nic", "quarantine") if options[name]]
-    ):
-        raise FleetError(
-            "bad_option", f"{some(asked)} cannot work without isolation.", "Set isolate: true."
-        )
-    if options["launcher"] == "kubernetes" and any(
-        "{hosts}" in word for word in options["command"] or []
-    ):
-        fix = "Use launcher: ssh, or leave {hosts} out to run it on each node alone."
-        raise FleetError(
-            "bad_option", "A command across hosts needs SSH between them, which pods lack.", fix
-        )
+def _progress_line(trials: list[Trial]) -> str:
+    names = []
+    for trial in trials:
+        if len(trial.hosts) <= 2:
+            names.append("+".join(trial.hosts))
+        else:
+            names.append(count(len(trial.hosts), "host"))
+    if trials[0].hca:
+        return f"Probing {some(names)} through {trials[0].hca}"
+    return f"Probing {some(names)}"
+
+
+def _tell_skipped_hosts_their_last_pass(
+    conclusions: dict[str, Conclusion], last_passes: dict[str, LastPass]
+) -> None:
+    for host, conclusion in conclusions.items():
+        if conclusion.verdict == "skipped":
+            reason = conclusion.findings[0]
+            message = f"{reason.message} {_last_pass_in_words(last_passes.get(host))}"
+            conclusion.findings[0] = replace(reason, message=message)
+
+
+def _last_pass_in_words(last_pass: LastPass | None) -> str:
+    if last_pass is None:
+        return "No pass is on record."
+    if last_pass["transport"] == "unknown":
+        return f"It last passed at {last_pass['time']}."
+    return f"It last passed at {last_pass['time']}, over {last_pass['transport']}."
+
+
+def _host_results(
+    conclusions: dict[str, Conclusion], last_passes: dict[str, LastPass], moved: dict[str, bool]
+) -> dict[str, HostResult]:
+    results = {}
+    for host, conclusion in conclusions.items():
+        result = report.host_result(conclusion)
+        result["last_passed"] = last_passes.get(host)
+        if host in moved:
+            result["changed"] = True
+            result["quarantined"] = moved[host]
+        results[host] = result
+    return results

@@ -1,221 +1,217 @@
-"""From an investigation to a verdict for each host."""
+"""From an investigation to a verdict for each host.
+
+What became of the host                         Its verdict
+the probe could not start on it                 fail, or skipped if its GPUs had become busy
+it passed a trial                               pass, unless something leaves a doubt
+isolation proved it bad                         fail
+it failed with peers, which may be at fault     inconclusive
+it failed alone, or without isolation           fail
+"""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from ...module_utils._common.findings import Finding, Json, errors
+from ...module_utils._common.findings import Finding, errors
 from ...module_utils._common.text import some
-from .bandwidth_floor import outlier_ratio, usual
+from .bandwidth_floor import outlier_ratio
+from .causes import bad_adapters, likely_causes
 from .investigation import Investigation
 from .isolation import Pair
-from .verdict import Judged, Measurement
+from .options import NcclOptions
+from .results import Verdict
+from .verdict import JudgedTrial, Measurement
 
-# Health findings that can explain a failed probe, likeliest first.
-_CAUSES = (
-    *(
-        "port_down",
-        "ports_missing",
-        "port_slow",
-        "no_gpudirect",
-        "fabric_manager_down",
-        "nvlink_inactive",
-    ),
-    *(
-        "gpus_missing",
-        "ecc_uncorrectable",
-        "row_remap_pending",
-        "memory_repair_failed",
-        "gpu_reset_required",
-        "xid",
-    ),
-    *(
-        "pcie_narrow",
-        "acs_enabled",
-        "power_brake",
-        "thermal_slowdown",
-        "hw_slowdown",
-        "memlock_low",
-        "shm_small",
-    ),
-)
+# Python's and CUDA's own words, which the findings quote. Neither gives the probe a code for these.
+_SOFTWARE_FAULT = re.compile("ImportError|No module named|out of memory")
+_PARTNERS_SHOWN = 4
+_CAUSES_SHOWN = 2
 
 
 @dataclass
 class Conclusion:
-    verdict: str
+    """What the check says of one host. Unless it passed, it has at least one finding."""
+
+    verdict: Verdict
     findings: list[Finding] = field(default_factory=list)
-    measurement: Measurement = field(default_factory=Measurement)
-    log: str | None = None
-    convicted: bool = False  # by probes against known-good hosts, so the fault is its own
+    measurement: Measurement = field(default_factory=Measurement)  # in the trial that decided
+    log: str | None = None  # the path of its log of that trial
+    hardware_at_fault: bool = False  # isolation proved it bad, and no software explains that
 
     @classmethod
     def unprobed(cls, findings: list[Finding]) -> Conclusion:
-        return cls("fail" if errors(findings) else "skipped", findings)
+        """`findings` say why the host was not probed."""
+        if errors(findings):
+            return cls("fail", findings)
+        return cls("skipped", findings)
 
 
 def conclude(
-    investigation: Investigation, health: dict[str, list[Finding]], options: Json
+    investigation: Investigation, health: dict[str, list[Finding]], options: NcclOptions
 ) -> tuple[dict[str, Conclusion], list[Pair]]:
-    """Each host's conclusion, and the pairs of good hosts that cannot talk."""
-    trials = defaultdict(list)
-    for judged in investigation.judged:
-        for host in judged.trial.hosts:
-            trials[host].append(judged)
-    diagnoses = (
-        [investigation.diagnosis(family) for family in investigation.families]
-        if options["isolate"]
-        else []
-    )
-    convicted = {host for diagnosis in diagnoses for host in diagnosis.bad}
-    bad_links = [pair for diagnosis in diagnoses for pair in diagnosis.bad_links]
+    """Each target's conclusion, and the pairs of good hosts that cannot talk.
 
-    explained = {
-        *convicted,
-        *(host for diagnosis in diagnoses for host in diagnosis.unsure),
-        *(host for pair in bad_links for host in pair),
-    }
+    `health` has each host's findings of gpu_health_info.
+    """
+    evidence = _Evidence(investigation, options)
+    conclusions = {}
+    for host, fault in investigation.not_started.items():
+        conclusions[host] = Conclusion.unprobed([fault])
+    for host in evidence.trials_of:
+        if host not in conclusions:
+            conclusions[host] = evidence.conclusion(host, likely_causes(health.get(host, [])))
 
-    conclusions = {
-        host: Conclusion.unprobed([fault]) for host, fault in investigation.not_started.items()
-    }
-    for host in trials.keys() - conclusions.keys():
-        passed = [judged for judged in trials[host] if judged.passed]
-        telling = (
-            max(passed, key=lambda judged: judged.busbw_gbs or 0) if passed else trials[host][-1]
-        )
-        causes = _causes(health.get(host, []))
-        if passed:
-            verdict, findings = _after_a_pass(host, telling, options)
-            findings += [
-                *_flukes(host, trials[host], explained),
-                *(replace(each, severity="warning") for each in causes),
-            ]
-            verdict = "inconclusive" if errors(findings) else verdict
-        elif host in convicted:
-            adapters = _bad_adapters(host, investigation.by_adapter.get(host, []), options)
-            verdict, findings = (
-                "fail",
-                [_named(host, trials[host], adapters + causes), *telling.faults(host), *adapters],
-            )
-        elif options["isolate"] and len(telling.trial.hosts) > 1:
-            verdict, findings = (
-                "inconclusive",
-                [*telling.faults(host), _cannot_tell(host, trials[host]), *causes[:1]],
-            )
-        else:
-            verdict, findings = "fail", [*telling.faults(host), *causes[:1]]
-        findings = [finding.on(host) for finding in findings]
-        conclusions[host] = Conclusion(
-            verdict,
-            findings,
-            telling.measurements[host],
-            telling.logs.get(host),
-            host in convicted and not _is_software(telling),
-        )
-    for pair in bad_links:
-        failed = next(judged for judged in reversed(trials[pair[0]]) if judged.trial.hosts == pair)
+    for pair in evidence.bad_links:
+        finding = _bad_link(evidence.last_trial_of(pair))
         for host in pair:
             conclusions[host].verdict = "inconclusive"
-            conclusions[host].findings.append(_bad_link(failed).on(host))
-    return conclusions, bad_links
+            conclusions[host].findings.append(finding.on(host))
+    return conclusions, evidence.bad_links
 
 
-def _after_a_pass(host: str, judged: Judged, options: Json) -> tuple[str, list[Finding]]:
-    findings = judged.measurements[host].findings
-    if len(judged.trial.hosts) > 1 or options["require"] == "any":
-        return "pass", list(findings)
+class _Evidence:
+    """A finished investigation, arranged by host."""
+
+    def __init__(self, investigation: Investigation, options: NcclOptions) -> None:
+        self._options = options
+        self._by_adapter = investigation.by_adapter
+        self.trials_of: dict[str, list[JudgedTrial]] = defaultdict(list)  # oldest first
+        for judged in investigation.judged:
+            for host in judged.trial.hosts:
+                self.trials_of[host].append(judged)
+
+        self.bad_links: list[Pair] = []
+        self._bad: set[str] = set()
+        self._explains_a_failure: set[str] = set()  # the hosts with which a failure is no surprise
+        if options["isolate"]:
+            for diagnosis in investigation.diagnoses():
+                self.bad_links += diagnosis.bad_links
+                self._bad.update(diagnosis.bad)
+                self._explains_a_failure.update(diagnosis.bad, diagnosis.suspects)
+        for pair in self.bad_links:
+            self._explains_a_failure.update(pair)
+
+    def conclusion(self, host: str, causes: list[Finding]) -> Conclusion:
+        trials = self.trials_of[host]
+        passed = [judged for judged in trials if judged.passed]
+        if passed:
+            fastest = max(passed, key=lambda judged: judged.busbw_or_zero)
+            return self._of_host_that_passed(host, fastest, causes)
+        if host in self._bad:
+            return self._of_bad_host(host, causes)
+
+        last = trials[-1]
+        if self._options["isolate"] and last.trial.spans_hosts:
+            findings = [*last.faults(host), _cannot_tell(host, trials), *causes[:1]]
+            return _concluded(host, "inconclusive", findings, last)
+        return _concluded(host, "fail", [*last.faults(host), *causes[:1]], last)
+
+    def last_trial_of(self, pair: Pair) -> JudgedTrial:
+        together = [judged for judged in self.trials_of[pair[0]] if judged.trial.hosts == pair]
+        return together[-1]
+
+    def _of_host_that_passed(
+        self, host: str, fastest: JudgedTrial, causes: list[Finding]
+    ) -> Conclusion:
+        findings = list(fastest.measurements[host].findings)
+        lacks_a_peer = not fastest.trial.spans_hosts and self._options["require"] != "any"
+        if lacks_a_peer:
+            findings.append(_no_peer(host))
+        for judged in self.trials_of[host]:
+            if not judged.passed and self._explains_a_failure.isdisjoint(judged.trial.hosts):
+                findings.append(_unexplained_failure(host, judged))
+        findings += [cause.as_warning() for cause in causes]
+
+        if lacks_a_peer or errors(findings):
+            return _concluded(host, "inconclusive", findings, fastest)
+        return _concluded(host, "pass", findings, fastest)
+
+    def _of_bad_host(self, host: str, causes: list[Finding]) -> Conclusion:
+        trials = self.trials_of[host]
+        last = trials[-1]
+        adapters = bad_adapters(host, self._by_adapter.get(host, []), outlier_ratio(self._options))
+        findings = [_bad_node(host, trials, adapters + causes), *last.faults(host), *adapters]
+        conclusion = _concluded(host, "fail", findings, last)
+        conclusion.hardware_at_fault = not _failed_for_software(last)
+        return conclusion
+
+
+def _concluded(
+    host: str, verdict: Verdict, findings: list[Finding], deciding: JudgedTrial
+) -> Conclusion:
+    on_host = [finding.on(host) for finding in findings]
+    return Conclusion(verdict, on_host, deciding.measurements[host], deciding.logs.get(host))
+
+
+def _failed_for_software(judged: JudgedTrial) -> bool:
+    """A missing package or someone else's job is no reason to take a node out of service."""
+    for measurement in judged.measurements.values():
+        for finding in measurement.findings:
+            if _SOFTWARE_FAULT.search(finding.message):
+                return True
+    return False
+
+
+def _partners(host: str, trials: list[JudgedTrial]) -> str:
+    partners: list[str] = []
+    for judged in trials:
+        partners += [other for other in judged.trial.hosts if other != host]
+    return some(dict.fromkeys(partners), _PARTNERS_SHOWN)
+
+
+def _no_peer(host: str) -> Finding:
     message = f"{host} was probed alone, so nothing is known of its path to other nodes."
     fix = "Check it together with another idle host that has the same GPUs."
-    return "inconclusive", [*findings, Finding("nccl_no_peer", message, fix, "warning")]
+    return Finding("nccl_no_peer", message, fix, "warning")
 
 
-def _flukes(host: str, trials: list[Judged], explained: set[str]) -> Iterator[Finding]:
-    """Failures that no bad node or link accounts for. Corruption comes and goes, so that one is never let pass."""
-    for judged in trials:
-        if not judged.passed and explained.isdisjoint(judged.trial.hosts):
-            fault = judged.faults(host)[0]
-            message = (
-                f"{host} passed, but failed once with {_partners(host, [judged])}: {fault.message}"
-            )
-            if fault.code == "nccl_wrong_values":
-                yield Finding(fault.code, message, fault.fix)
-            else:
-                yield Finding(
-                    "nccl_fluke",
-                    message,
-                    "Check again; if it comes back, use all_pairs: true.",
-                    "warning",
-                )
+def _unexplained_failure(host: str, judged: JudgedTrial) -> Finding:
+    """Only a warning, except for wrong values: corruption comes and goes."""
+    fault = judged.faults(host)[0]
+    message = f"{host} passed, but failed once with {_partners(host, [judged])}: {fault.message}"
+    if fault.code == "nccl_wrong_values":
+        return Finding(fault.code, message, fault.fix)
+    fix = "Check again; if it comes back, use all_pairs: true."
+    return Finding("nccl_fluke", message, fix, "warning")
 
 
-def _is_software(judged: Judged) -> bool:
-    """A missing package or someone else's job is no reason to take a node out of service."""
-    said = " ".join(
-        finding.message for each in judged.measurements.values() for finding in each.findings
+def _bad_node(host: str, trials: list[JudgedTrial], causes: list[Finding]) -> Finding:
+    message = (
+        f"{host} is the bad node: it failed with {_partners(host, trials)}, "
+        "and others pass without it."
     )
-    return bool(re.search("ImportError|No module named|out of memory", said))
-
-
-def _causes(health: list[Finding]) -> list[Finding]:
-    relevant = [
-        finding for finding in health if finding.code in _CAUSES and finding.severity != "info"
-    ]
-    return sorted(relevant, key=lambda finding: _CAUSES.index(finding.code))
-
-
-def _partners(host: str, trials: list[Judged]) -> str:
-    return some(
-        dict.fromkeys(other for judged in trials for other in judged.trial.hosts if other != host),
-        4,
-    )
-
-
-def _named(host: str, trials: list[Judged], causes: list[Finding]) -> Finding:
-    message = f"{host} is the bad node: it failed with {_partners(host, trials)}, and others pass without it."
     if causes:
-        return Finding(
-            "nccl_bad_node",
-            f"{message} Likely cause: {' '.join(each.message for each in causes[:2])}",
-            causes[0].fix,
-        )
-    fix = "Its health check shows no cause. Check its cables and switch ports; per_nic: true finds the adapter."
+        likeliest = " ".join(cause.message for cause in causes[:_CAUSES_SHOWN])
+        return Finding("nccl_bad_node", f"{message} Likely cause: {likeliest}", causes[0].fix)
+    fix = (
+        "Its health check shows no cause. "
+        "Check its cables and switch ports; per_nic: true finds the adapter."
+    )
     return Finding("nccl_bad_node", message, fix)
 
 
-def _cannot_tell(host: str, trials: list[Judged]) -> Finding:
-    message = f"The check cannot tell whether {host} is at fault: it failed with {_partners(host, trials)}, "
-    message += "and there is no known-good host to try it with."
-    return Finding(
-        "nccl_cannot_tell",
-        message,
-        "Check again with more hosts. If all fail alike, suspect a setting.",
+def _cannot_tell(host: str, trials: list[JudgedTrial]) -> Finding:
+    message = (
+        f"The check cannot tell whether {host} is at fault: "
+        f"it failed with {_partners(host, trials)}, and there is no known-good host to try it with."
     )
+    fix = "Check again with more hosts. If all fail alike, suspect a setting."
+    return Finding("nccl_cannot_tell", message, fix)
 
 
-def _bad_link(failed: Judged) -> Finding:
+def _bad_link(failed: JudgedTrial) -> Finding:
     one, other = failed.trial.targets
-    between = f"the racks {one.rack} and {other.rack}" if one.rack != other.rack else "them"
-    message = f"{one.host} and {other.host} pass with other hosts and fail together, so the link between {between} is bad."
-    fix = "Check the switches' uplinks and routes. If the racks' uplinks are oversubscribed, lower max_parallel."
-    return Finding("nccl_bad_link", f"{message} {failed.faults(one.host)[0].message}", fix)
-
-
-def _bad_adapters(host: str, trials: list[Judged], options: Json) -> list[Finding]:
-    typical = usual([judged.busbw_gbs or 0 for judged in trials if judged.sound])
-    findings = []
-    for judged in trials:
-        if not judged.sound:
-            why = f"fails on its own ({judged.faults(host)[0].code})"
-        elif (judged.busbw_gbs or 0) < typical * outlier_ratio(options):
-            why = f"reaches {judged.busbw_gbs:.3g} GB/s on its own, where the others reach {typical:.3g}"
-        else:
-            continue
-        fix = "Reseat or replace its cable, and check its switch port."
-        findings.append(
-            Finding("nccl_bad_nic", f"The adapter {judged.trial.hca} of {host} {why}.", fix)
-        )
-    return findings if len(findings) < len(trials) else []  # if all fail, none is the reason
+    between = "them"
+    if one.rack != other.rack:
+        between = f"the racks {one.rack} and {other.rack}"
+    message = (
+        f"{one.host} and {other.host} pass with other hosts and fail together, "
+        f"so the link between {between} is bad. {failed.faults(one.host)[0].message}"
+    )
+    fix = (
+        "Check the switches' uplinks and routes. "
+        "If the racks' uplinks are oversubscribed, lower max_parallel."
+    )
+    return Finding("nccl_bad_link", message, fix)

@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypedDict
 
-from ...module_utils._common.findings import Finding, Json, Severity, as_dicts, errors
+from ...module_utils._common.codes.every import Code
+from ...module_utils._common.findings import Finding, FindingDict, Severity, as_dicts, errors
 from ...module_utils._common.log_lines import is_plain, redrawn_lines, split_prefix
 from ...module_utils._common.text import some
 
-TRANSPORTS = ("socket", "rdma", "gdrdma", "nvlink")  # between nodes, worst first
+Transport = Literal[
+    "socket",  # TCP
+    "rdma",  # with a copy through host memory
+    "gdrdma",  # GPUDirect RDMA
+    "nvlink",  # multi-node NVLink
+    "intra_node",  # no channel left its node
+    "unknown",  # the log shows no channel
+]
+# Those between nodes, worst first.
+TRANSPORTS: tuple[Transport, ...] = ("socket", "rdma", "gdrdma", "nvlink")
 
 _VERSION = re.compile(r"NCCL version (\d+\.\d+\.\d+)")
 _HOST = re.compile(r"(?<![\w.-])([\w.-]+):\d+:\d+ \[\d+\]")
@@ -40,58 +51,83 @@ _FAILED = re.compile(
     r"nccl(?:UnhandledCuda|System|Internal|Remote)Error|ncclInvalid(?:Usage|Argument)|NCCL failure"
     r"|Watchdog caught collective"
 )
+_LONGEST_QUOTE = 300
+
+
+class _KnownError(NamedTuple):
+    pattern: str
+    code: Code
+    fix: str
+
+
+# The first that matches counts.
 _KNOWN_ERRORS = (
-    (
+    _KnownError(
         r"no socket interface found",
         "nccl_no_interface",
         "Set the interface (NCCL_SOCKET_IFNAME) to one that exists where NCCL runs.",
     ),
-    (
+    _KnownError(
         r"shared memory segment|posix_fallocate",
         "nccl_shm_too_small",
         "Enlarge /dev/shm; in a pod, raise shm_size.",
     ),
-    (
+    _KnownError(
         r"ibv_reg_(?:dmabuf_)?mr|register memory|ibv_create_(?:cq|qp)",
         "nccl_memory_registration",
-        "Allow unlimited locked memory (IPC_LOCK, `ulimit -l`), and load nvidia-peermem or use DMA-BUF.",
+        "Allow unlimited locked memory (IPC_LOCK, `ulimit -l`), "
+        "and load nvidia-peermem or use DMA-BUF.",
     ),
-    (
+    _KnownError(
         r"ibv_modify_qp|Got completion .*(?:error|status)",
         "nccl_fabric_error",
-        "Check the port, cable and switch towards the peer named; on RoCE, also the GID index and PFC.",
+        "Check the port, cable and switch towards the peer named; "
+        "on RoCE, also the GID index and PFC.",
     ),
-    (
+    _KnownError(
         r"Watchdog caught",
         "nccl_timeout",
         "Look for a rank that died or fell behind, then check the network.",
     ),
-    (
+    _KnownError(
         r"Duplicate GPU",
         "nccl_duplicate_gpu",
         "Start no more ranks on a node than it has GPUs.",
     ),
-    (
+    _KnownError(
         r"Cuda failure",
         "nccl_cuda_error",
-        "Check the GPU with `nvidia-smi` and `dmesg`, and that the driver is new enough for the image.",
+        "Check the GPU with `nvidia-smi` and `dmesg`, "
+        "and that the driver is new enough for the image.",
     ),
-    (
+    _KnownError(
         r"socket|Connect",
         "nccl_connection",
-        "Check that the nodes reach each other on the chosen interface, and that no peer died first.",
+        "Check that the nodes reach each other on the chosen interface, "
+        "and that no peer died first.",
     ),
-    ("", "nccl_error", "Read the log before this line; the first warning is usually the cause."),
 )
 
 
+class LogVerdict(TypedDict):
+    """What the filter nccl_verdict returns."""
+
+    transport: Transport  # the worst that any channel between nodes used
+    error: bool  # NCCL reported one
+    nccl_version: str | None  # None if the log does not give it
+    channels: dict[Transport, int]  # how many channel lines named each
+    findings: list[FindingDict]
+
+
 class DebugLog:
+    """What the lines so far say of NCCL's channels and errors."""
+
     def __init__(self) -> None:
         self.version: str | None = None
-        self.channels: Counter[str] = Counter()
-        self._hosts: dict[str, set[str]] = {transport: set() for transport in TRANSPORTS}
+        self.channels: Counter[Transport] = Counter()
+        self._hosts: dict[Transport, set[str]] = defaultdict(set)  # that logged each transport
         self._hosts_without_rdma_provider: set[str | None] = set()
-        self._problems: dict[str, Finding] = {}
+        self._problems: dict[Code, Finding] = {}
 
     @classmethod
     def of(cls, lines: Iterable[str]) -> DebugLog:
@@ -109,6 +145,7 @@ class DebugLog:
             self._read_line(redrawn)
 
     def _read_line(self, line: str) -> None:
+        # Substrings first, as most lines match nothing and a pattern costs far more.
         if " via " in line:
             self._read_channel(line)
         elif "NET/OFI Selected" in line:
@@ -116,21 +153,24 @@ class DebugLog:
         may_have_failed = "nccl" in line or "NCCL failure" in line or "Watchdog" in line
         if "NCCL WARN" in line or (may_have_failed and _FAILED.search(line)):
             self._read_problem(split_prefix(line)[1])
-        elif self.version is None and "NCCL version" in line and (version := _VERSION.search(line)):
-            self.version = version[1]
+        elif self.version is None and "NCCL version" in line:
+            self._read_version(line)
 
     @property
-    def transport(self) -> str:
+    def transport(self) -> Transport:
         """The worst path that any channel between nodes took."""
-        for name in (*TRANSPORTS, "intra_node"):
-            if self.channels[name]:
-                return name
+        for transport in TRANSPORTS:
+            if self.channels[transport]:
+                return transport
+        if self.channels["intra_node"]:
+            return "intra_node"
         return "unknown"
 
     def problems(self) -> list[Finding]:
+        """The first warning or error of each kind, in the order of the log."""
         return list(self._problems.values())
 
-    def verdict(self) -> Json:
+    def verdict(self) -> LogVerdict:
         findings = self.problems()
         if self.transport in ("socket", "rdma"):
             findings.append(self.slow_path("warning"))
@@ -156,55 +196,82 @@ class DebugLog:
         between_nodes = sum(self.channels[name] for name in TRANSPORTS)
         hosts = sorted(self._hosts[self.transport])
         share = f"{self.channels[self.transport]} of {between_nodes} channels between nodes"
-        share += f", logged by {some(hosts)}," if hosts else ""
+        if hosts:
+            share += f", logged by {some(hosts)},"
         if self.transport == "socket":
-            fix = "Give NCCL active RDMA devices (in a pod: rdma_resource, network_attachment) and unset NCCL_IB_DISABLE."
+            fix = (
+                "Give NCCL active RDMA devices (in a pod: rdma_resource, network_attachment) "
+                "and unset NCCL_IB_DISABLE."
+            )
             return Finding("nccl_socket", f"{share} use TCP sockets, not RDMA.", fix, severity)
-        fix = "Load nvidia-peermem or use DMA-BUF, and check NCCL_NET_GDR_LEVEL against `nvidia-smi topo -m`."
+        fix = (
+            "Load nvidia-peermem or use DMA-BUF, "
+            "and check NCCL_NET_GDR_LEVEL against `nvidia-smi topo -m`."
+        )
         message = f"{share} copy through host memory, not by GPUDirect RDMA."
         return Finding("nccl_no_gdr", message, fix, severity)
 
     def _read_channel(self, line: str) -> None:
-        if net := _NET_CHANNEL.search(line):
+        net = _NET_CHANNEL.search(line)
+        if net:
             host = _last_host(line)
             transport = self._transport_of(net["network"].lower(), net["flags"], host)
             self.channels[transport] += 1
             if host:
                 self._hosts[transport].add(host)
-        elif local := _LOCAL_CHANNEL.search(line):
-            self.channels["nvlink" if local[1] == "P2P/MNNVL" else "intra_node"] += 1
+            return
+        local = _LOCAL_CHANNEL.search(line)
+        if local is None:
+            return
+        if local[1] == "P2P/MNNVL":
+            self.channels["nvlink"] += 1
+        else:
+            self.channels["intra_node"] += 1
 
-    def _transport_of(self, network: str, flags: str, host: str | None) -> str:
+    def _transport_of(self, network: str, flags: str, host: str | None) -> Transport:
         if network in _SOCKET_NETWORKS:
             return "socket"
         is_libfabric = "libfabric" in network or network == "ofi"
         if is_libfabric and host in self._hosts_without_rdma_provider:
             return "socket"
-        return "gdrdma" if "GDRDMA" in flags else "rdma"
+        if "GDRDMA" in flags:
+            return "gdrdma"
+        return "rdma"
 
     def _read_provider(self, line: str) -> None:
         provider = _PROVIDER.search(line)
         if provider and provider[1] in _SOCKET_PROVIDERS:
             self._hosts_without_rdma_provider.add(_last_host(line[: provider.start()]))
 
+    def _read_version(self, line: str) -> None:
+        version = _VERSION.search(line)
+        if version:
+            self.version = version[1]
+
     def _read_problem(self, line: str) -> None:
-        said = line.rpartition("NCCL WARN")[2].strip()[:300]
+        _before, _mark, warning = line.rpartition("NCCL WARN")  # the whole line if it has none
+        finding = _problem(warning.strip()[:_LONGEST_QUOTE])
         host = _HOST.search(line)
-        if _HARMLESS.search(said):
-            fix = "None, unless the run also failed."
-            finding = Finding("nccl_warning", f"NCCL warned: {said}", fix, "info")
-        else:
-            code, fix = _code_and_fix(said)
-            finding = Finding(code, f"NCCL reported: {said}", fix)  # type: ignore[arg-type]
-        self._problems.setdefault(finding.code, finding.on(host[1] if host else None))
+        if host:
+            finding = finding.on(host[1])
+        self._problems.setdefault(finding.code, finding)
 
 
-def _code_and_fix(said: str) -> tuple[str, str]:
-    """The last pattern is empty, so one always matches."""
-    return next((code, fix) for pattern, code, fix in _KNOWN_ERRORS if re.search(pattern, said))
+def _problem(said: str) -> Finding:
+    if _HARMLESS.search(said):
+        fix = "None, unless the run also failed."
+        return Finding("nccl_warning", f"NCCL warned: {said}", fix, "info")
+    message = f"NCCL reported: {said}"
+    for known in _KNOWN_ERRORS:
+        if re.search(known.pattern, said):
+            return Finding(known.code, message, known.fix)
+    fix = "Read the log before this line; the first warning is usually the cause."
+    return Finding("nccl_error", message, fix)
 
 
 def _last_host(line: str) -> str | None:
     """A torn line begins with another writer's host."""
     hosts: list[str] = _HOST.findall(line)
-    return hosts[-1] if hosts else None
+    if not hosts:
+        return None
+    return hosts[-1]

@@ -5,36 +5,45 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from ...module_utils._common.findings import Finding, Json
+from ...module_utils._common.findings import Finding
+from ...module_utils._common.foreign import AnsibleData, KubeObject
 from ...module_utils._common.text import some
+from ...module_utils._gpu.hardware import Gpu, HardwareFacts
 from ...module_utils._gpu.labels import hardware_labels
 from ...module_utils._gpu.smi_output import gpu_processes
-from ...module_utils._kube.nodes import is_ready
+from ...module_utils._kube.nodes import is_ready, node_not_found
 from ...module_utils._kube.pods import GPU
 from ...module_utils._kube.quantity import amount
+from .options import NcclOptions
 from .outcome import Target
 
-_BRIDGED = re.compile(r"PCIe|PCIE|NVL|RTX|A[34]0\b")  # their NVLink joins only pairs
+_BRIDGED = re.compile(r"PCIe|PCIE|NVL|RTX|A[34]0\b")  # the models whose NVLink joins only pairs
+_USERS_SHOWN = 3
 
 
-def obstacle_on_host(host: str, facts: Json, gpu_pods: list[str]) -> Finding | None:
-    if any(gpu["mig_enabled"] for gpu in facts["gpus"]):
+def obstacle_on_host(host: str, facts: HardwareFacts, gpu_pods: list[str]) -> Finding | None:
+    """Why the host is to be skipped, if it is."""
+    gpus = facts["gpus"] or []
+    if any(gpu["mig_enabled"] for gpu in gpus):
+        message = f"{host} uses MIG, on which NCCL does not run."
         fix = "None; to check it, turn MIG off first."
-        return Finding(
-            "nccl_skipped_mig", f"{host} uses MIG, on which NCCL does not run.", fix, "info", host
-        )
+        return Finding("nccl_skipped_mig", message, fix, "info", host)
     users = [*gpu_pods, *gpu_processes(facts)]
-    return busy(host, some(users, 3)) if users else None
+    if users:
+        return busy(host, some(users, _USERS_SHOWN))
+    return None
 
 
-def obstacle_in_cluster(host: str, node: Json) -> Finding | None:
-    name = node["metadata"]["name"]
-    if not is_ready(node):
+def obstacle_in_cluster(name: str, nodes: dict[str, KubeObject]) -> Finding | None:
+    """Why no probe pod can run on the Node of this name, if none can."""
+    if name not in nodes:
+        return node_not_found(name, nodes)
+    if not is_ready(nodes[name]):
         fix = f"See `kubectl describe node {name}` and the kubelet's log."
-        return Finding("node_not_ready", f"The Node {name} is not Ready.", fix, host=host)
-    if not _allocatable(node, GPU):
+        return Finding("node_not_ready", f"The Node {name} is not Ready.", fix)
+    if not _allocatable(nodes[name], GPU):
         fix = "Check the NVIDIA device plugin's pod on it."
-        return Finding("no_gpus_advertised", f"The Node {name} offers no {GPU}.", fix, host=host)
+        return Finding("no_gpus_advertised", f"The Node {name} offers no {GPU}.", fix)
     return None
 
 
@@ -43,39 +52,60 @@ def busy(host: str, users: str) -> Finding:
     return Finding("nccl_skipped_busy", message, "Check it again when it is idle.", "info", host)
 
 
-def target_of(host: str, node: str, facts: Json, variables: Json, options: Json) -> Target:
-    gpus = len(facts["gpus"])
+def target_of(
+    host: str, node: str, facts: HardwareFacts, variables: AnsibleData, options: NcclOptions
+) -> Target:
+    """`variables` are the host's gpu_rack and gpu_address."""
+    gpus = facts["gpus"] or []
+    rack = None
+    if variables["gpu_rack"]:
+        rack = str(variables["gpu_rack"])
+    address = facts["address"]
+    if variables["gpu_address"]:
+        address = variables["gpu_address"]
     return Target(
         host=host,
         node=node,
-        gpus=gpus,
-        ranks=_ranks(gpus, options),
-        rack=str(variables["gpu_rack"]) if variables["gpu_rack"] else None,
-        address=variables["gpu_address"] or facts["address"],
+        gpus=len(gpus),
+        ranks=_ranks(len(gpus), options),
+        rack=rack,
+        address=address,
         model=hardware_labels(facts).get("gpu.model", ""),
-        has_nvlink=all(
-            gpu["nvlinks"] and (gpus <= 2 or not _BRIDGED.search(gpu["name"] or ""))
-            for gpu in facts["gpus"]
-        ),
+        has_nvlink=_nvlink_joins_all(gpus),
         ports=tuple(port for port in facts["nics"] if port["fabric"]),
     )
 
 
-def as_pod(target: Target, node: Json, options: Json) -> Target:
-    """With what its Node can give a pod."""
+def as_pod(target: Target, node: KubeObject, options: NcclOptions) -> Target:
+    """The target with what its Node can give a pod."""
     gpus = min(target.gpus, _allocatable(node, GPU))  # time slicing advertises more than there are
     rdma = options["rdma_per_node"]
     if rdma is None:
         # A plugin that shares adapters among many pods advertises hundreds.
-        rdma = min(_allocatable(node, options["rdma_resource"]), max(gpus, len(target.ports)))
+        useful = max(gpus, len(target.ports))
+        rdma = min(_allocatable(node, options["rdma_resource"]), useful)
     return replace(target, gpus=gpus, ranks=_ranks(gpus, options), rdma=rdma)
 
 
-def _ranks(gpus: int, options: Json) -> int:
-    """A rank without a GPU of its own would crash, and a good host would take the blame."""
-    asked = int(options["ranks_per_node"] or gpus)
-    return min(asked, gpus) if options["backend"] == "nccl" else asked
+def _nvlink_joins_all(gpus: list[Gpu]) -> bool:
+    for gpu in gpus:
+        if not gpu["nvlinks"]:
+            return False
+        if len(gpus) > 2 and gpu["name"] and _BRIDGED.search(gpu["name"]):
+            return False
+    return True
 
 
-def _allocatable(node: Json, resource: str) -> int:
-    return int(amount(node.get("status", {}).get("allocatable", {}).get(resource, 0)))
+def _ranks(gpus: int, options: NcclOptions) -> int:
+    asked = options["ranks_per_node"]
+    if asked is None:
+        return gpus
+    if options["backend"] == "nccl":
+        # A rank without a GPU of its own would crash, and a good host would take the blame.
+        return min(asked, gpus)
+    return asked
+
+
+def _allocatable(node: KubeObject, resource: str) -> int:
+    allocatable = node.get("status", {}).get("allocatable", {})
+    return int(amount(allocatable.get(resource, 0)))

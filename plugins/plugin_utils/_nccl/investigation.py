@@ -1,153 +1,208 @@
-"""Probes hosts in rounds until each is cleared or named. The launcher does all the doing."""
+"""Probes hosts in rounds until each is cleared or named.
+
+isolation.py chooses the pairs, the launcher runs them, and verdict.py judges each trial.
+A round is the trials that were chosen together. It runs in waves, as a host takes part in one
+trial at a time and `max_parallel` limits how many run at once.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import chain, cycle, zip_longest
 
-from ...module_utils._common.findings import Finding, Json
-from .bandwidth_floor import outlier_ratio, usual
-from .isolation import Diagnosis, Pair, all_pairs
+from ...module_utils._common.findings import Finding
+from .bandwidth_floor import outlier_ratio, typical_bandwidth
+from .isolation import Diagnosis, Pair, PairResult, all_pairs
+from .like_hosts import like_hosts
+from .options import NcclOptions, command_spans_hosts
 from .outcome import Launcher, Outcome, Target, Trial
-from .verdict import SLOW_FIX, Judged, measure
+from .verdict import SLOW_FIX, JudgedTrial, measure
 
-# Keeps a trial's logs, and returns their paths by host.
-Keeper = Callable[[int, Trial, dict[str, Outcome]], dict[str, str]]
+# Takes a round's number, a trial and its outcomes. Stores the logs, and gives their paths by host.
+KeepLogs = Callable[[int, Trial, dict[str, Outcome]], dict[str, str]]
 
 
 class Investigation:
+    """After `run`, each target is in `not_started` or has taken part in a trial of `judged`."""
+
     def __init__(
-        self, targets: list[Target], options: Json, launch: Launcher, keep: Keeper
+        self, targets: list[Target], options: NcclOptions, launch: Launcher, keep_logs: KeepLogs
     ) -> None:
-        self.targets = {target.host: target for target in targets}
-        self.families = like_hosts(targets)
-        self.judged: list[Judged] = []
-        self.by_adapter: dict[str, list[Judged]] = {}
-        self.not_started: dict[str, Finding] = {}
         self.rounds = 0
-        self._options, self._launch, self._keep = options, launch, keep
+        self.judged: list[JudgedTrial] = []  # oldest first
+        self.by_adapter: dict[str, list[JudgedTrial]] = {}  # by bad host, with per_nic
+        self.not_started: dict[str, Finding] = {}  # by host, why; it takes no further part
+        self._targets = {target.host: target for target in targets}
+        self._groups = like_hosts(targets)
+        self._options = options
+        self._launch = launch
+        self._keep_logs = keep_logs
 
     def run(self) -> None:
-        options = self._options
-        alone = bool(options["command"]) and not any(
-            "{hosts}" in word for word in options["command"]
-        )
-        if options["isolate"] and not alone:
-            self._isolate()
-        # Whoever is left: everyone without isolation, else the hosts that have no peer.
-        while groups := [hosts for hosts in map(self._unprobed, self.families) if hosts]:
-            groups = [[host] for hosts in groups for host in hosts] if alone else groups
-            self._round([self._trial(*hosts) for hosts in groups])
-        if options["per_nic"]:
-            self._try_each_adapter()
+        if self._options["isolate"] and not self._hosts_run_alone():
+            if self._options["all_pairs"]:
+                self._probe_all_pairs()
+            self._isolate_bad_hosts()
+        self._probe_the_rest()
+        if self._options["per_nic"]:
+            self._probe_adapters_of_bad_hosts()
 
-    def diagnosis(self, family: list[str]) -> Diagnosis:
-        racks = {host: self.targets[host].rack for host in family if host not in self.not_started}
-        pairs = [each for each in self._of(family) if len(each.trial.hosts) == 2]
-        return Diagnosis(
-            racks, [((each.trial.hosts[0], each.trial.hosts[1]), each.passed) for each in pairs]
-        )
+    def diagnoses(self) -> list[Diagnosis]:
+        """What the pairs so far prove, for each group of like hosts."""
+        return [self._diagnosis(group) for group in self._groups]
 
-    def _isolate(self) -> None:
-        if self._options["all_pairs"]:
-            for rounds in zip_longest(*map(all_pairs, self.families), fillvalue=list[Pair]()):
-                self._round([self._trial(*pair) for pairs in rounds for pair in pairs])
-        while pairs := [
-            pair for family in self.families for pair in self.diagnosis(family).next_round()
-        ]:
-            self._round([self._trial(*pair) for pair in pairs])
+    def _diagnosis(self, group: list[str]) -> Diagnosis:
+        racks = {}
+        for host in group:
+            if host not in self.not_started:
+                racks[host] = self._targets[host].rack
+        results = []
+        for judged in self._trials_of(group):
+            if judged.trial.is_pair:
+                one, other = judged.trial.hosts
+                results.append(PairResult((one, other), judged.passed))
+        return Diagnosis(racks, results)
 
-    def _try_each_adapter(self) -> None:
+    def _hosts_run_alone(self) -> bool:
+        return bool(self._options["command"]) and not command_spans_hosts(self._options)
+
+    # Choosing the trials.
+
+    def _probe_all_pairs(self) -> None:
+        schedules = [all_pairs(group) for group in self._groups]
+        no_pairs: list[Pair] = []
+        for pairs_by_group in zip_longest(*schedules, fillvalue=no_pairs):
+            self._run_round(chain.from_iterable(pairs_by_group))
+
+    def _isolate_bad_hosts(self) -> None:
+        while True:
+            pairs = []
+            for diagnosis in self.diagnoses():
+                pairs += diagnosis.next_round()
+            if not pairs:
+                return
+            self._run_round(pairs)
+
+    def _probe_the_rest(self) -> None:
+        """Without isolation that is every host. With it, it is those that have no peer.
+
+        A job that could not start on one of its hosts runs again without that one.
+        """
+        while True:
+            jobs: list[list[str]] = []
+            for group in self._groups:
+                hosts = self._not_yet_probed(group)
+                if self._hosts_run_alone():
+                    jobs += [[host] for host in hosts]
+                elif hosts:
+                    jobs.append(hosts)
+            if not jobs:
+                return
+            self._run_round(jobs)
+
+    def _probe_adapters_of_bad_hosts(self) -> None:
+        """These trials name no host, so they count as no round and stay out of `judged`."""
         trials = []
-        for diagnosis in map(self.diagnosis, self.families):
-            for host, partner in zip(diagnosis.bad, list(diagnosis.good) * len(diagnosis.bad)):
-                pair = (
-                    replace(self.targets[partner], ranks=1),
-                    replace(self.targets[host], ranks=1),
-                )
-                names = self._options["hcas"] or [port["name"] for port in self.targets[host].ports]
-                trials += [Trial(pair, name) for name in dict.fromkeys(names)]
-        for judged in self._probe(trials, self.rounds + 1):
-            self.by_adapter.setdefault(judged.trial.hosts[1], []).append(judged)
+        for diagnosis in self.diagnoses():
+            for bad_host, good_host in zip(diagnosis.bad, cycle(diagnosis.good)):
+                trials += self._trials_by_adapter(bad_host, good_host)
+        for judged in self._run_in_waves(trials, self.rounds + 1):
+            _good_host, bad_host = judged.trial.hosts
+            self.by_adapter.setdefault(bad_host, []).append(judged)
 
-    def _round(self, trials: list[Trial]) -> None:
+    def _trials_by_adapter(self, bad_host: str, good_host: str) -> list[Trial]:
+        bad = replace(self._targets[bad_host], ranks=1)
+        good = replace(self._targets[good_host], ranks=1)
+        adapters = self._options["hcas"]
+        if not adapters:
+            adapters = [port["name"] for port in bad.ports]
+        # Both ports of a dual-port adapter have its name.
+        return [Trial((good, bad), adapter) for adapter in dict.fromkeys(adapters)]
+
+    def _not_yet_probed(self, group: list[str]) -> list[str]:
+        settled = set(self.not_started)
+        for judged in self._trials_of(group):
+            settled.update(judged.trial.hosts)
+        return [host for host in group if host not in settled]
+
+    def _trials_of(self, group: list[str]) -> list[JudgedTrial]:
+        members = set(group)
+        return [judged for judged in self.judged if judged.trial.targets[0].host in members]
+
+    # Running them.
+
+    def _run_round(self, hosts_of_each_trial: Iterable[Iterable[str]]) -> None:
+        trials = []
+        for hosts in hosts_of_each_trial:
+            trials.append(Trial(tuple(self._targets[host] for host in hosts)))
         self.rounds += 1
-        self.judged += self._probe(trials, self.rounds)
-        for family in self.families:
-            self._mark_outliers(self._of(family))
+        self.judged += self._run_in_waves(trials, self.rounds)
+        for group in self._groups:
+            _mark_outliers(self._trials_of(group), outlier_ratio(self._options))
 
-    def _probe(self, trials: list[Trial], number: int) -> Iterator[Judged]:
-        while trials := [
-            trial for trial in trials if self.not_started.keys().isdisjoint(trial.hosts)
-        ]:
-            wave, trials = _wave(trials, self._options["max_parallel"])
+    def _run_in_waves(self, trials: list[Trial], round_number: int) -> list[JudgedTrial]:
+        """The trials that started on all of their hosts. The others say nothing of any path."""
+        judged = []
+        waiting = self._startable(trials)
+        while waiting:
+            wave, later = _next_wave(waiting, self._options["max_parallel"])
             for trial, outcomes in zip(wave, self._launch(wave)):
-                faults = {
-                    host: outcome.fault.on(host)
-                    for host, outcome in outcomes.items()
-                    if outcome.fault
-                }
-                self.not_started.update(faults)
-                logs = self._keep(number, trial, outcomes)
-                if not faults:  # else the peers only waited, which says nothing about them
-                    yield Judged(trial, number, measure(trial, outcomes, self._options), logs)
+                logs = self._keep_logs(round_number, trial, outcomes)
+                faults = _faults_in(outcomes)
+                if faults:
+                    self.not_started.update(faults)
+                else:
+                    measurements = measure(trial, outcomes, self._options)
+                    judged.append(JudgedTrial(trial, round_number, measurements, logs))
+            waiting = self._startable(later)
+        return judged
 
-    def _mark_outliers(self, trials: list[Judged]) -> None:
-        best: dict[str, float] = defaultdict(float)
-        for judged in (each for each in trials if each.sound):
-            for host in judged.trial.hosts:
-                best[host] = max(best[host], judged.busbw_gbs or 0)
-        typical = usual(best.values())
-        for judged in trials:
-            judged.outlier = None
-            if judged.sound and (seen := judged.busbw_gbs or 0) < typical * outlier_ratio(
-                self._options
-            ):
-                message = (
-                    f"Bus bandwidth reached {seen:.3g} GB/s, where like hosts reach {typical:.3g}."
-                )
-                judged.outlier = Finding("nccl_outlier", message, SLOW_FIX)  # type: ignore[arg-type]
-
-    def _trial(self, *hosts: str) -> Trial:
-        return Trial(tuple(self.targets[host] for host in hosts))
-
-    def _of(self, family: list[str]) -> list[Judged]:
-        members = set(family)
-        return [judged for judged in self.judged if judged.trial.hosts[0] in members]
-
-    def _unprobed(self, family: list[str]) -> list[str]:
-        settled = {
-            *self.not_started,
-            *(host for judged in self._of(family) for host in judged.trial.hosts),
-        }
-        return [host for host in family if host not in settled]
+    def _startable(self, trials: list[Trial]) -> list[Trial]:
+        return [trial for trial in trials if self.not_started.keys().isdisjoint(trial.hosts)]
 
 
-def like_hosts(targets: list[Target]) -> list[list[str]]:
-    """Hosts by GPU model and fabric. Others may be on another network, and are no measure for each other."""
-    by_model: dict[str, dict[object, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for target in targets:
-        design = (target.ports and target.ports[0]["link_layer"], len(target.ports), target.gpus)
-        by_model[target.model][design].append(target.host)
-    families = []
-    for by_fabric in by_model.values():
-        largest, *others = sorted(by_fabric.values(), key=len, reverse=True)
-        # One host of a design of its own has more likely lost a part.
-        families += [largest + [hosts[0] for hosts in others if len(hosts) == 1]]
-        families += [hosts for hosts in others if len(hosts) > 1]
-    return families
-
-
-def _wave(trials: list[Trial], most: int) -> tuple[list[Trial], list[Trial]]:
-    """Those that can run together, and the rest."""
+def _next_wave(trials: list[Trial], most: int) -> tuple[list[Trial], list[Trial]]:
+    """The trials that can run together now, and those that must wait."""
     wave: list[Trial] = []
-    rest, taken = [], set[str]()
+    later = []
+    busy_hosts: set[str] = set()
     for trial in trials:
-        if len(wave) < most and taken.isdisjoint(trial.hosts):
+        if len(wave) < most and busy_hosts.isdisjoint(trial.hosts):
             wave.append(trial)
-            taken.update(trial.hosts)
+            busy_hosts.update(trial.hosts)
         else:
-            rest.append(trial)
-    return wave, rest
+            later.append(trial)
+    return wave, later
+
+
+def _faults_in(outcomes: dict[str, Outcome]) -> dict[str, Finding]:
+    faults = {}
+    for host, outcome in outcomes.items():
+        if outcome.fault:
+            faults[host] = outcome.fault.on(host)
+    return faults
+
+
+def _mark_outliers(trials: list[JudgedTrial], ratio: float) -> None:
+    """Fails the trials of one group that are much slower than its hosts typically are.
+
+    Each round changes what is typical, so earlier trials are judged anew.
+    """
+    comparable = [judged for judged in trials if judged.passed_on_its_own]
+    best_of_host: dict[str, float] = defaultdict(float)
+    for judged in comparable:
+        for host in judged.trial.hosts:
+            best_of_host[host] = max(best_of_host[host], judged.busbw_or_zero)
+    typical = typical_bandwidth(best_of_host.values())
+
+    for judged in comparable:
+        seen = judged.busbw_or_zero
+        if seen < typical * ratio:
+            message = (
+                f"Bus bandwidth reached {seen:.3g} GB/s, where like hosts reach {typical:.3g}."
+            )
+            judged.outlier = Finding("nccl_outlier", message, SLOW_FIX)
+        else:
+            judged.outlier = None

@@ -1,127 +1,204 @@
-"""Which pairs to probe next, and what the probes so far prove. A pair passes only if hosts and link are good.
+"""Which pairs of hosts to probe next, and what the probes so far prove.
 
-The first round pairs hosts across racks, which also tries every uplink. Then each suspect meets a known-good host of
-its own rack, so that a fault of the host and one of the uplink give different answers.
+A pair passes only if both hosts and the link between them are good. So one pass clears a host,
+while one failure says only that something about the pair is bad.
+
+The first round pairs hosts across racks, which also tries every uplink. Then each suspect meets a
+good host of its own rack, so that a bad host and a bad uplink give different answers.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Optional
+from itertools import chain
+from typing import NamedTuple, Optional
 
 Pair = tuple[str, str]
-Racks = Mapping[str, Optional[str]]  # each host's rack
+Rack = Optional[str]  # the hosts without a rack count as one rack
+Racks = Mapping[str, Rack]  # by host
 
-_FAILURES_TO_CONVICT = 2  # one may be noise
-_MOST_RACK_MATES = 3  # after so many, the whole rack is taken to be down
+_FAILURES_OF_A_BAD_HOST = 2  # one may be noise
+_FAILURES_OF_A_DEAD_RACK = 3  # of one host, with others of its rack
+
+
+class PairResult(NamedTuple):
+    pair: Pair
+    passed: bool
 
 
 def first_round(racks: Racks) -> list[Pair]:
+    """Pairs that include every host, across racks as far as can be. None for a lone host."""
     hosts = sorted(racks, key=lambda host: racks[host] or "")
-    if len(hosts) == 3:  # any two pairs share a host, and if it is slow, nothing shows what fast is
-        return [pair for pairs in all_pairs(hosts) for pair in pairs]
+    if len(hosts) < 2:
+        return []
+    if len(hosts) == 3:
+        # Any two pairs share a host. If that one is slow, only the third pair shows what fast is.
+        return list(chain.from_iterable(all_pairs(hosts)))
     half = len(hosts) // 2
     pairs = list(zip(hosts[:half], hosts[half:]))
-    return [*pairs, (hosts[0], hosts[-1])] if half and len(hosts) % 2 else pairs
+    if len(hosts) % 2:
+        pairs.append((hosts[0], hosts[-1]))
+    return pairs
 
 
 def all_pairs(hosts: Sequence[str]) -> list[list[Pair]]:
-    """Every pair once, in N-1 rounds (N for an odd count): one host stays put while the others rotate."""
-    seats: list[str | None] = [*hosts, None] if len(hosts) % 2 else [*hosts]
+    """Every pair once, in N-1 rounds, or N for an odd count. No host is twice in a round.
+
+    It is a round-robin tournament: the first seat stays put while the others rotate.
+    """
+    seats: list[str | None] = list(hosts)
+    if len(seats) % 2:
+        seats.append(None)  # whoever faces the empty seat sits the round out
+    half = len(seats) // 2
     rounds = []
     for _round in range(len(seats) - 1):
-        facing = zip(seats[: len(seats) // 2], reversed(seats))
-        rounds.append(
-            [(one, other) for one, other in facing if one is not None and other is not None]
-        )
+        pairs = []
+        for one, other in zip(seats[:half], reversed(seats)):
+            if one is not None and other is not None:
+                pairs.append((one, other))
+        rounds.append(pairs)
         seats.insert(1, seats.pop())
     return rounds
 
 
 class Diagnosis:
-    def __init__(self, racks: Racks, outcomes: Iterable[tuple[Pair, bool]]) -> None:
-        self._racks = racks
-        self._by_rack: dict[str | None, list[str]] = defaultdict(list)
-        self._failed_with: dict[str, list[str]] = defaultdict(list)
-        self._tries: dict[Pair, list[bool]] = defaultdict(list)
-        for host, rack in racks.items():
-            self._by_rack[rack].append(host)
-        for (one, other), passed in outcomes:
-            self._tries[one, other].append(passed)
-            if not passed:
-                self._failed_with[one].append(other)
-                self._failed_with[other].append(one)
-        proven = {host for pair, tries in self._tries.items() if any(tries) for host in pair}
-        self.good = dict.fromkeys(
-            host for host in racks if host in proven
-        )  # ordered, and quick to look up
-        self.bad = [host for host in racks if host not in proven and self._is_convicted(host)]
-        self.unsure = [
-            host for host in racks if host not in proven and not self._is_convicted(host)
-        ]
+    """What the results so far prove about the hosts in `racks`.
 
-        broken = [
-            pair
-            for pair, tries in self._tries.items()
-            if not any(tries) and set(pair) <= self.good.keys()
-        ]
-        crossings = Counter(map(self._racks_of, broken))
-        confirmed = {
-            pair: len(self._tries[pair]) > 1
-            or (len(self._racks_of(pair)) > 1 and crossings[self._racks_of(pair)] > 1)
-            for pair in broken
-        }
-        self.bad_links = [pair for pair in broken if confirmed[pair]]
-        self._to_repeat = [pair for pair in broken if not confirmed[pair]]
+    Each host is in exactly one of these lists, in the order of `racks`:
+
+    good      It has passed with some partner.
+    bad       It has never passed, and neither noise nor a link can explain its failures.
+    suspects  It has never passed, and may yet prove good or bad.
+
+    `bad_links` has the pairs of good hosts that are proved to fail together.
+    """
+
+    def __init__(self, racks: Racks, results: Iterable[PairResult]) -> None:
+        self._rack_of = racks
+        self._hosts_in: dict[Rack, list[str]] = defaultdict(list)
+        for host, rack in racks.items():
+            self._hosts_in[rack].append(host)
+
+        self._passes_of: dict[Pair, list[bool]] = defaultdict(list)  # one for each try
+        self._failed_with: dict[str, list[str]] = defaultdict(list)  # one for each failure
+        self._good: set[str] = set()
+        for result in results:
+            self._record(result)
+
+        self.good = [host for host in racks if host in self._good]
+        self.bad: list[str] = []
+        self.suspects: list[str] = []
+        self._sort_hosts_that_never_passed()
+
+        self.bad_links: list[Pair] = []
+        self._suspect_links: list[Pair] = []
+        self._sort_links_that_never_passed()
 
     def next_round(self) -> list[Pair]:
-        """Empty when no further probe would tell more."""
-        if not self._tries:
-            return first_round(self._racks)
-        pairs, busy = list(self._to_repeat), Counter[str]()
-        for host in self.unsure:
-            if not busy[host] and (partners := self._partners(host)):
-                partner = min(partners, key=busy.__getitem__)
-                pairs.append((partner, host))
-                busy.update((partner, host))
+        """The pairs to probe now. Empty when no further probe would tell more."""
+        if not self._passes_of:
+            return first_round(self._rack_of)
+        pairs = list(self._suspect_links)
+        probes_of: Counter[str] = Counter()  # in this round
+        for host in self.suspects:
+            if probes_of[host]:
+                continue  # another suspect has chosen it
+            partners = self._best_partners(host)
+            if not partners:
+                continue
+            least_used = min(partners, key=lambda partner: probes_of[partner])
+            pairs.append((least_used, host))
+            probes_of[least_used] += 1
+            probes_of[host] += 1
         return pairs
 
-    def _partners(self, host: str) -> list[str]:
-        """Those whose probe with this host would tell the most."""
-        failures = self._failed_with[host]
-        if not self.good and len(failures) >= _FAILURES_TO_CONVICT:
-            return []  # something is wrong everywhere
-        mates = self._untried(host, self._by_rack[self._racks[host]])
-        if good_mates := [mate for mate in mates if mate in self.good]:
-            return good_mates
-        if mates and not self._has_met_enough_mates(host):
-            return mates
-        return self._untried(host, self.good or self.unsure)
+    def _record(self, result: PairResult) -> None:
+        self._passes_of[result.pair].append(result.passed)
+        if result.passed:
+            # A host that has dropped out since is no longer in the racks.
+            self._good.update(host for host in result.pair if host in self._rack_of)
+        else:
+            one, other = result.pair
+            self._failed_with[one].append(other)
+            self._failed_with[other].append(one)
 
-    def _is_convicted(self, host: str) -> bool:
-        failures, rack = self._failed_with[host], self._racks[host]
-        witnesses = [other for other in failures if other in self.good]
-        if not witnesses or (
-            len(failures) < _FAILURES_TO_CONVICT and self._untried(host, self.good)
-        ):
+    def _sort_hosts_that_never_passed(self) -> None:
+        for host in self._rack_of:
+            if host in self._good:
+                continue
+            if self._is_proved_bad(host):
+                self.bad.append(host)
+            else:
+                self.suspects.append(host)
+
+    def _is_proved_bad(self, host: str) -> bool:
+        failed_with = self._failed_with[host]
+        good_partners = self._only_good(failed_with)
+        if not good_partners:
+            return False  # each failure may be the partner's fault
+
+        may_be_noise = len(failed_with) < _FAILURES_OF_A_BAD_HOST
+        if may_be_noise and self._untried(host, self.good):
             return False
-        uplink_ruled_out = any(self._racks[other] == rack for other in witnesses)
-        return (
-            uplink_ruled_out
-            or self._has_met_enough_mates(host)
-            or not self._untried(host, self._by_rack[rack])
-        )
 
-    def _has_met_enough_mates(self, host: str) -> bool:
-        met = sum(self._racks.get(other) == self._racks[host] for other in self._failed_with[host])
-        return met >= _MOST_RACK_MATES and not any(
-            mate in self.good for mate in self._by_rack[self._racks[host]]
-        )
+        # Across racks the fault may be an uplink's, which a failure within the rack rules out.
+        rack = self._rack_of[host]
+        if any(self._rack_of[partner] == rack for partner in good_partners):
+            return True
+        return self._rack_is_dead(host) or not self._untried(host, self._hosts_in[rack])
 
-    def _untried(self, host: str, others: Iterable[str]) -> list[str]:
+    def _sort_links_that_never_passed(self) -> None:
+        """A link is bad if it failed twice, or if another between the same two racks failed too."""
+        failed_links = []
+        for pair, passes in self._passes_of.items():
+            if not any(passes) and self._good.issuperset(pair):
+                failed_links.append(pair)
+        failed_links_between = Counter(self._racks_of(pair) for pair in failed_links)
+
+        for pair in failed_links:
+            racks = self._racks_of(pair)
+            failed_twice = len(self._passes_of[pair]) > 1
+            uplink_failed_twice = len(racks) == 2 and failed_links_between[racks] > 1
+            if failed_twice or uplink_failed_twice:
+                self.bad_links.append(pair)
+            else:
+                self._suspect_links.append(pair)
+
+    def _best_partners(self, host: str) -> list[str]:
+        """The hosts whose probe with this suspect would tell the most; none if none would help."""
+        if not self.good and len(self._failed_with[host]) >= _FAILURES_OF_A_BAD_HOST:
+            return []  # something is wrong everywhere
+
+        in_same_rack = self._untried(host, self._hosts_in[self._rack_of[host]])
+        good_in_same_rack = self._only_good(in_same_rack)
+        if good_in_same_rack:
+            return good_in_same_rack
+        if in_same_rack and not self._rack_is_dead(host):
+            return in_same_rack
+        if self.good:
+            return self._untried(host, self.good)
+        return self._untried(host, self.suspects)
+
+    def _rack_is_dead(self, host: str) -> bool:
+        """Whether no host of its rack has passed, and this one has tried enough of them."""
+        rack = self._rack_of[host]
+        failures_within_rack = 0
+        for partner in self._failed_with[host]:
+            if self._rack_of.get(partner) == rack:
+                failures_within_rack += 1
+        if failures_within_rack < _FAILURES_OF_A_DEAD_RACK:
+            return False
+        return self._good.isdisjoint(self._hosts_in[rack])
+
+    def _untried(self, host: str, others: list[str]) -> list[str]:
+        """Those of `others` that this host, which has never passed, has not been probed with."""
         tried = {host, *self._failed_with[host]}
         return [other for other in others if other not in tried]
 
-    def _racks_of(self, pair: Pair) -> frozenset[str | None]:
-        return frozenset(self._racks[host] for host in pair)
+    def _only_good(self, hosts: list[str]) -> list[str]:
+        return [host for host in hosts if host in self._good]
+
+    def _racks_of(self, pair: Pair) -> frozenset[Rack]:
+        one, other = pair
+        return frozenset([self._rack_of[one], self._rack_of[other]])

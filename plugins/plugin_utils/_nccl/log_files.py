@@ -6,59 +6,66 @@ import glob
 import gzip
 import os
 import zlib
-from collections.abc import Iterator
+from typing import TextIO
 
-from ...module_utils._common.findings import Finding, FleetError, Json, errors
+from ...module_utils._common.findings import Finding, FleetError, errors
 from ...module_utils._common.log_lines import clean_lines
 from .conclusions import Conclusion
-from .outcome import Reading
+from .options import NcclOptions
+from .reading import Reading
+from .results import Verdict
 from .verdict import Measurement, too_slow, wrong_path, wrong_values
 
 _LONGEST_LINE = 1 << 14
+_WHERE = "in these logs"
 
 
-def judge_files(options: Json) -> Conclusion:
-    """All the files are taken for one job."""
-    reading, where = Reading(), "in these logs"
-    for path in _files(options["logs"]):
-        try:
-            _read_file(path, reading)
-        except (OSError, EOFError, zlib.error) as error:
-            raise FleetError(
-                "log_unreadable", f"{path} cannot be read: {error}.", "Correct logs."
-            ) from error
-    findings = [*reading.nccl.problems(), *wrong_values(reading, where)]
+def judge_files(options: NcclOptions) -> Conclusion:
+    """Takes all the files that the option `logs` names for one job.
+
+    Raises FleetError if a pattern matches no file, or a file cannot be read.
+    """
+    reading = Reading()
+    for pattern in options["logs"] or []:
+        for path in _files_matching(pattern):
+            try:
+                _read_file(path, reading)
+            except (OSError, EOFError, zlib.error) as error:
+                message = f"{path} cannot be read: {error}."
+                raise FleetError("log_unreadable", message, "Correct logs.") from error
+    findings = _findings(reading, options)
+    measurement = Measurement.of(reading, options["min_busbw_gbs"])
+    return Conclusion(_verdict(findings), findings, measurement)
+
+
+def _findings(reading: Reading, options: NcclOptions) -> list[Finding]:
+    findings = reading.nccl.problems()
+    findings += wrong_values(reading, _WHERE)
     findings += reading.nccl.untested_fabric()
-    if reading.started and not reading.complete:
-        findings.append(
-            Finding(
-                "nccl_probe_failed",
-                f"The probe {where} did not finish.",
-                "Read the end of its log.",
-            )
-        )
+    if reading.ranks_started and not reading.complete:
+        message = f"The probe {_WHERE} did not finish."
+        findings.append(Finding("nccl_probe_failed", message, "Read the end of its log."))
+
+    require = options["require"]
     says_nothing = reading.nccl.transport == "unknown" and not reading.busbw_gbs
-    findings += wrong_path(
-        reading,
-        "rdma" if says_nothing and options["require"] == "any" else options["require"],
-        where,
-    )
-    findings += too_slow(reading, options["min_busbw_gbs"], where)
+    if says_nothing and require == "any":
+        require = "rdma"  # no evidence is not a pass
+    findings += wrong_path(reading, require, _WHERE)
+    findings += too_slow(reading, options["min_busbw_gbs"], _WHERE)
+    return findings
+
+
+def _verdict(findings: list[Finding]) -> Verdict:
     codes = {finding.code for finding in errors(findings)}
-    verdict = "fail" if codes - {"nccl_no_evidence"} else "inconclusive" if codes else "pass"
-    measured = Measurement(
-        reading.nccl.transport,
-        reading.busbw_gbs,
-        options["min_busbw_gbs"],
-        reading.peaks,
-        reading.nccl.version,
-    )
-    return Conclusion(verdict, findings, measured)
+    if not codes:
+        return "pass"
+    if codes == {"nccl_no_evidence"}:
+        return "inconclusive"
+    return "fail"
 
 
 def _read_file(path: str, reading: Reading) -> None:
-    opener = gzip.open if path.endswith(".gz") else open
-    with opener(path, "rt", encoding="utf-8", errors="replace") as file:
+    with _opened(path) as file:
         while line := file.readline(_LONGEST_LINE):
             if "NCCL INFO" in line:  # most of a log, and its readers clean what they need
                 reading.read(line)
@@ -67,16 +74,22 @@ def _read_file(path: str, reading: Reading) -> None:
                 reading.read(cleaned)
 
 
-def _files(patterns: list[str]) -> Iterator[str]:
-    for pattern in patterns:
-        expanded = os.path.join(glob.escape(pattern), "*") if os.path.isdir(pattern) else pattern
-        found = (
-            [pattern]
-            if os.path.isfile(pattern)
-            else sorted(filter(os.path.isfile, glob.glob(expanded)))
-        )
-        if not found:
-            raise FleetError(
-                "log_unreadable", f"No file on the controller matches {pattern}.", "Correct logs."
-            )
-        yield from found
+def _opened(path: str) -> TextIO:
+    if path.endswith(".gz"):
+        return gzip.open(path, "rt", encoding="utf-8", errors="replace")
+    return open(path, encoding="utf-8", errors="replace")
+
+
+def _files_matching(pattern: str) -> list[str]:
+    """`pattern` is a file, a folder or a glob."""
+    if os.path.isfile(pattern):
+        return [pattern]
+    if os.path.isdir(pattern):
+        paths = glob.glob(os.path.join(glob.escape(pattern), "*"))
+    else:
+        paths = glob.glob(pattern)
+    files = sorted(filter(os.path.isfile, paths))
+    if not files:
+        message = f"No file on the controller matches {pattern}."
+        raise FleetError("log_unreadable", message, "Correct logs.")
+    return files

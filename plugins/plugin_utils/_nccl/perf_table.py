@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
-from ...module_utils._common.findings import Json
 from ...module_utils._common.log_lines import is_plain, redrawn_lines, split_prefix
 
 # NCCL logs into the middle of rows, so its host name can be glued to the last number.
@@ -25,17 +24,48 @@ _COLUMNS = 4
 _COLUMNS_WITH_ITERATIONS = 8  # newer versions can add i_min, i_max, i_p99 and i_cv%
 
 
+class Timing(TypedDict):
+    """A figure is None where the program printed N/A or nan."""
+
+    time_us: float | None
+    algbw_gbs: float | None
+    busbw_gbs: float | None
+
+
+class TableRow(Timing):
+    """One message size. Its own timing is that of the out-of-place operation."""
+
+    bytes: int
+    count: int  # of the elements
+    type: str  # of the elements, as float
+    in_place: Timing
+    wrong: int  # how many values were wrong, in place or not
+
+
+class Table(TypedDict):
+    """What the filter nccl_tests_table returns. None is what the output does not give."""
+
+    ranks: int | None
+    rows: list[TableRow]  # the first 10,000
+    peak_busbw_gbs: float | None  # in place or not
+    avg_busbw_gbs: float | None  # as the program printed it
+    wrong: int
+
+
 class PerfTable:
+    """What the lines so far say. Those that are no part of a table are passed over."""
+
     def __init__(self) -> None:
-        self.rows: list[Json] = []
+        self.rows: list[TableRow] = []
         self.peak_busbw_gbs: float | None = None
         self._ranks: int | None = None
-        self._summary: dict[str, float] = {}
-        self._wrong = 0
-        self._has_root: bool | None = None
+        self._avg_busbw_gbs: float | None = None
+        self._wrong_in_rows = 0
+        self._wrong_in_summaries = 0.0
+        self._has_root: bool | None = None  # None until a header says
         self._counts_wrong = True  # old tables give the largest rounding error instead
         self._columns_per_half: int | None = None
-        self._row: list[str] = []
+        self._row: list[str] = []  # the words of a row that is not whole yet
 
     @classmethod
     def of(cls, lines: Iterable[str]) -> PerfTable:
@@ -65,14 +95,14 @@ class PerfTable:
 
     @property
     def wrong(self) -> int:
-        return max(self._wrong, int(self._summary.get("Out of bounds values", 0)))
+        return max(self._wrong_in_rows, int(self._wrong_in_summaries))
 
-    def result(self) -> Json:
+    def result(self) -> Table:
         return {
             "ranks": self._ranks,
             "rows": self.rows,
             "peak_busbw_gbs": self.peak_busbw_gbs,
-            "avg_busbw_gbs": self._summary.get("Avg bus bandwidth"),
+            "avg_busbw_gbs": self._avg_busbw_gbs,
             "wrong": self.wrong,
         }
 
@@ -86,14 +116,19 @@ class PerfTable:
         if not self._row and not _ROW_START.match(line):
             return ""
         debug = _DEBUG.search(line)
-        return line[: debug.start()] if debug else ""
+        if debug is None:
+            return ""
+        return line[: debug.start()]
 
     def _read_comment(self, line: str) -> None:
-        if rank := _RANK.match(line):
+        rank = _RANK.match(line)
+        summary = _SUMMARY.match(line)
+        if rank:
             self._ranks = max(self._ranks or 0, int(rank[1]) + 1)
-        elif summary := _SUMMARY.match(line):
-            earlier = self._summary.get(summary[1], 0) if summary[1].startswith("Out") else 0
-            self._summary[summary[1]] = earlier + float(summary[2])
+        elif summary and summary[1] == "Avg bus bandwidth":
+            self._avg_busbw_gbs = float(summary[2])
+        elif summary:
+            self._wrong_in_summaries += float(summary[2])
         elif "busbw" in line:
             self._read_header(line.split())
 
@@ -104,14 +139,21 @@ class PerfTable:
             first = names.index("busbw")
             self._columns_per_half = names.index("busbw", first + 1) - first
 
+    def _begins_with_root(self, numbers: list[str]) -> bool:
+        if self._has_root is not None:
+            return self._has_root
+        # Without a header, a root shows as an integer where a time would have decimals.
+        return bool(numbers) and numbers[0] in ("-1", "0")
+
     def _finish_row(self) -> None:
+        """Takes the row in if it has all of its columns by now."""
         size, count, kind, *rest = self._row
         numbers = [word for word in rest if _NUMBER.fullmatch(word)]
-        # Without a header, a root shows as an integer where a time would have decimals.
-        has_root = numbers[:1] in (["-1"], ["0"]) if self._has_root is None else self._has_root
-        if has_root:
+        if self._begins_with_root(numbers):
             numbers = numbers[1:]
-        half = self._columns_per_half or _guess_columns_per_half(numbers)
+        half = self._columns_per_half
+        if half is None:
+            half = _guess_columns_per_half(numbers)
         if len(numbers) < half + _COLUMNS:
             return
         self._row = []
@@ -121,12 +163,19 @@ class PerfTable:
         wrong = 0
         if self._counts_wrong:
             wrong = int(out_of_place.wrong or 0) + int(in_place.wrong or 0)
-        self._wrong += wrong
+        self._wrong_in_rows += wrong
         best_in_row = max(out_of_place.busbw_gbs or 0, in_place.busbw_gbs or 0)
         self.peak_busbw_gbs = max(self.peak_busbw_gbs or 0, best_in_row)
         if len(self.rows) < _MOST_ROWS:
-            row = {"bytes": int(size), "count": int(count), "type": kind, **out_of_place.timing()}
-            self.rows.append({**row, "in_place": in_place.timing(), "wrong": wrong})
+            row: TableRow = {
+                "bytes": int(size),
+                "count": int(count),
+                "type": kind,
+                **out_of_place.timing(),
+                "in_place": in_place.timing(),
+                "wrong": wrong,
+            }
+            self.rows.append(row)
 
 
 class _Half(NamedTuple):
@@ -141,13 +190,15 @@ class _Half(NamedTuple):
     def of(cls, words: list[str]) -> _Half:
         return cls(*map(_figure, words))
 
-    def timing(self) -> dict[str, float | None]:
+    def timing(self) -> Timing:
         return {"time_us": self.time_us, "algbw_gbs": self.algbw_gbs, "busbw_gbs": self.busbw_gbs}
 
 
 def _figure(word: str) -> float | None:
     """None for N/A and nan."""
-    return float(word) if word[-1].isdigit() else None
+    if not word[-1].isdigit():
+        return None
+    return float(word)
 
 
 def _guess_columns_per_half(numbers: list[str]) -> int:

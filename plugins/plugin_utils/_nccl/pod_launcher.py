@@ -6,87 +6,135 @@ import secrets
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import NamedTuple
 
-from ...module_utils._common.findings import FleetError, Json
+from ...module_utils._common.findings import FleetError
+from ...module_utils._common.foreign import KubeObject
 from ...module_utils._kube.api import Api, in_parallel
 from ...module_utils._kube.kinds import EVENT, JOB, POD, POD_GROUP, SERVICE
 from . import manifests
-from .outcome import Outcome, Trial
+from .options import NcclOptions
+from .outcome import Outcome, Target, Trial
 from .pod_state import PodState, pod_state
 from .settings import probe_settings
 
-_POLL = 0.5
-_SPARE = 20  # seconds by which Kubernetes' deadline trails ours
-_AFTER_A_CRASH = 5  # seconds for the other pods to report it
-_SCHEDULING_PATIENCE = 60
+_POLL_SECONDS = 0.5
+_MARGIN_SECONDS = 20  # by which Kubernetes' deadline trails ours
+_SECONDS_AFTER_A_FAILURE = 5  # for the other pods to report it
+_SCHEDULING_SECONDS = 60
+_REMOVAL_SECONDS = 20
 
 
 class PodLauncher:
-    def __init__(self, api: Api, program: str, options: Json) -> None:
-        self.api, self.program, self.options = api, program, options
-        self.check = secrets.token_hex(4)
-        self._lock = threading.Lock()
-        self._seen_at = 0.0
-        self._jobs = 0
-        self._pods: dict[str, Json] = {}
-        self._events: dict[str, list[Json]] = {}
+    """A Launcher. `program` is the probe's bundle. No pod is left when a call returns."""
+
+    def __init__(self, api: Api, program: str, options: NcclOptions) -> None:
+        self._api = api
+        self._program = program
+        self._options = options
+        self._pods = _PodCache(api, options["namespace"], check=secrets.token_hex(4))
 
     def __call__(self, trials: list[Trial]) -> list[dict[str, Outcome]]:
-        self._jobs = sum(len(trial.hosts) for trial in trials)
+        self._pods.expected = sum(len(trial.targets) for trial in trials)
         with ThreadPoolExecutor(len(trials)) as threads:
-            return list(threads.map(lambda trial: _PodProbe(self, trial).run(), trials))
+            return list(threads.map(self._run, trials))
 
-    def look(self) -> tuple[dict[str, Json], dict[str, list[Json]]]:
-        """The check's pods and their events, by Job. All the probes share one look."""
-        namespace = self.options["namespace"]
+    def _run(self, trial: Trial) -> dict[str, Outcome]:
+        return _PodProbe(self._api, self._pods, trial, self._program, self._options).run()
+
+
+class _Snapshot(NamedTuple):
+    pods: dict[str, KubeObject]  # by the name of their Job
+    events: dict[str, list[KubeObject]]  # of a Job and its pod, by the Job's name, oldest first
+
+
+class _PodCache:
+    """The pods of one check. All of its probes share one request in each poll."""
+
+    def __init__(self, api: Api, namespace: str, check: str) -> None:
+        self.check = check
+        self.expected = 0  # how many pods there should be now
+        self._api = api
+        self._namespace = namespace
+        self._lock = threading.Lock()
+        self._snapshot = _Snapshot({}, {})
+        self._fetched_at = 0.0
+
+    def snapshot(self) -> _Snapshot:
+        """It is at most one poll old."""
         with self._lock:
-            if time.monotonic() - self._seen_at > _POLL:
-                pods = self.api.each(
-                    POD, namespace, labelSelector=f"{manifests.CHECK_LABEL}={self.check}"
-                )
-                self._pods, self._events = (
-                    {pod["spec"]["hostname"]: pod for pod in pods},
-                    defaultdict(list),
-                )
-                # Only Jobs without a running pod have anything to explain.
-                phases = {pod["status"].get("phase") for pod in self._pods.values()}
-                events = (
-                    self.api.each(EVENT, namespace)
-                    if len(self._pods) < self._jobs or "Pending" in phases
-                    else []
-                )
-                for event in sorted(
-                    events, key=lambda event: event["metadata"]["name"]
-                ):  # names end in their time
-                    subject = event["involvedObject"]
-                    name = subject.get("name", "")
-                    self._events[
-                        name.rpartition("-")[0] if subject.get("kind") == POD.name else name
-                    ].append(event)
-                self._seen_at = time.monotonic()
-            return self._pods, self._events
+            if time.monotonic() - self._fetched_at > _POLL_SECONDS:
+                self._snapshot = self._fetch()
+                self._fetched_at = time.monotonic()
+            return self._snapshot
+
+    def _fetch(self) -> _Snapshot:
+        selector = f"{manifests.CHECK_LABEL}={self.check}"
+        pods = {}
+        for pod in self._api.each(POD, self._namespace, labelSelector=selector):
+            pods[pod["spec"]["hostname"]] = pod
+        # Only a Job without a running pod has anything to explain.
+        any_pending = any(pod["status"].get("phase") == "Pending" for pod in pods.values())
+        if any_pending or len(pods) < self.expected:
+            return _Snapshot(pods, self._events_by_job())
+        return _Snapshot(pods, {})
+
+    def _events_by_job(self) -> dict[str, list[KubeObject]]:
+        events = list(self._api.each(EVENT, self._namespace))
+        events.sort(key=lambda event: event["metadata"]["name"])  # names end in their time
+        by_job = defaultdict(list)
+        for event in events:
+            subject = event["involvedObject"]
+            job = subject.get("name", "")
+            if subject.get("kind") == POD.name:
+                job, _dash, _random_suffix = job.rpartition("-")
+            by_job[job].append(event)
+        return by_job
+
+
+class _Stopwatch:
+    """The times of one probe, in seconds since its Jobs were made."""
+
+    def __init__(self) -> None:
+        self._start = time.monotonic()
+        self.elapsed = 0.0
+        self.pulling = 0.0  # the part of `elapsed` in which some pod was pulling the image
+        self.failed_at: float | None = None  # None while no pod has failed
+
+    def update(self, states: Collection[PodState]) -> None:
+        elapsed = time.monotonic() - self._start
+        if any(state.pulling for state in states):
+            self.pulling += elapsed - self.elapsed
+        if self.failed_at is None and any(state.failed for state in states):
+            self.failed_at = elapsed
+        self.elapsed = elapsed
 
 
 class _PodProbe:
-    def __init__(self, launcher: PodLauncher, trial: Trial) -> None:
-        self._launcher, self._api, self._options = launcher, launcher.api, launcher.options
-        self._namespace, self._trial = self._options["namespace"], trial
-        self._probe = manifests.Probe(launcher.check, f"nccl-{secrets.token_hex(4)}", self._options)
-        self._targets = {
-            f"{self._probe.name}-{rank}": target for rank, target in enumerate(trial.targets)
-        }
-        master = f"{self._probe.name}-0.{self._probe.name}.{self._namespace}.svc"
-        self._jobs = [
-            self._probe.job(
-                name,
-                target,
-                probe_settings(self._options, trial, rank, master, manifests.MASTER_PORT),
-                launcher.program,
-            )
-            for rank, (name, target) in enumerate(self._targets.items())
-        ]
+    """One trial, from making its Jobs to removing them."""
+
+    def __init__(
+        self, api: Api, pods: _PodCache, trial: Trial, program: str, options: NcclOptions
+    ) -> None:
+        self._api = api
+        self._pods = pods
+        self._trial = trial
+        self._options = options
+        self._namespace = options["namespace"]
+
+        name = f"nccl-{secrets.token_hex(4)}"
+        self._probe = manifests.Probe(pods.check, name, options)
+        self._targets: dict[str, Target] = {}  # by the name of their Job
+        self._jobs: list[KubeObject] = []
+        master = f"{name}-0.{name}.{self._namespace}.svc"
+        for node_rank, target in enumerate(trial.targets):
+            job_name = f"{name}-{node_rank}"
+            settings = probe_settings(options, trial, node_rank, master, manifests.MASTER_PORT)
+            self._targets[job_name] = target
+            self._jobs.append(self._probe.job(job_name, target, settings, program))
 
     def run(self) -> dict[str, Outcome]:
         try:
@@ -94,72 +142,85 @@ class _PodProbe:
             self._api.apply(SERVICE, self._probe.service(jobs))
             if self._options["queue"]:
                 self._api.apply(POD_GROUP, self._probe.pod_group(jobs, self._trial))
-            states = self._watch()
-            outcomes = in_parallel(lambda name: self._outcome(name, states), states)
-            return {self._targets[name].host: outcome for name, outcome in zip(states, outcomes)}
+            states = self._wait()
+            outcomes = in_parallel(lambda state: self._outcome(state, states), states)
+            return dict(zip(self._trial.hosts, outcomes))
         finally:
             with suppress(FleetError):  # the Jobs' deadline does it otherwise
                 self._remove()
 
-    def _apply_jobs(self, seconds: float) -> list[Json]:
-        return in_parallel(
-            lambda job: self._api.apply(JOB, manifests.with_deadline(job, seconds + _SPARE)),
-            self._jobs,
-        )
+    def _apply_jobs(self, seconds: float) -> list[KubeObject]:
+        """Creates the Jobs, or moves their deadline."""
 
-    def _watch(self) -> dict[str, PodState]:
-        """Wait until the probe has ended or cannot end. Time spent pulling the image is counted apart."""
-        timeout, start = self._options["timeout"], time.monotonic()
-        pulled_for = extended_by = elapsed = 0.0
-        crashed_at = None
+        def apply(job: KubeObject) -> KubeObject:
+            return self._api.apply(JOB, manifests.with_deadline(job, seconds + _MARGIN_SECONDS))
+
+        return in_parallel(apply, self._jobs)
+
+    def _wait(self) -> list[PodState]:
+        """The pods' states once the probe has ended or cannot end, in the order of the hosts."""
+        stopwatch = _Stopwatch()
+        extended_by = 0.0
         while True:
-            pods, events = self._launcher.look()
-            states = {
-                name: pod_state(each, pods.get(name), events.get(name, []))
-                for name, each in self._targets.items()
-            }
-            before, elapsed = elapsed, time.monotonic() - start
-            if any(state.pulling for state in states.values()):
-                pulled_for += elapsed - before
-            if pulled_for - extended_by > _SPARE / 2:
-                extended_by = pulled_for
-                self._apply_jobs(timeout + extended_by)
-            if crashed_at is None and any(
-                state.exit_code or state.hopeless for state in states.values()
-            ):
-                crashed_at = elapsed
-            unplaced = any(state.unplaced for state in states.values())
-            if (
-                all(state.exit_code is not None or state.hopeless for state in states.values())
-                or (crashed_at is not None and elapsed - crashed_at > _AFTER_A_CRASH)
-                or (unplaced and elapsed > min(_SCHEDULING_PATIENCE, timeout / 3))
-                or elapsed - pulled_for > timeout
-                or pulled_for > self._options["pull_timeout"]
-            ):
+            states = self._states()
+            stopwatch.update(states)
+            # A pull has its own timeout, so it must not use up the Jobs' deadline.
+            if stopwatch.pulling - extended_by > _MARGIN_SECONDS / 2:
+                extended_by = stopwatch.pulling
+                self._apply_jobs(self._options["timeout"] + extended_by)
+            if self._is_over(states, stopwatch):
                 return states
-            time.sleep(_POLL)
+            time.sleep(_POLL_SECONDS)
 
-    def _outcome(self, name: str, states: dict[str, PodState]) -> Outcome:
-        state = states[name]
+    def _states(self) -> list[PodState]:
+        snapshot = self._pods.snapshot()
+        states = []
+        for job, target in self._targets.items():
+            states.append(pod_state(target, snapshot.pods.get(job), snapshot.events.get(job, [])))
+        return states
+
+    def _is_over(self, states: list[PodState], stopwatch: _Stopwatch) -> bool:
+        timeout = self._options["timeout"]
+        elapsed = stopwatch.elapsed
+        if all(state.ended for state in states):
+            return True
+        failed_at = stopwatch.failed_at
+        if failed_at is not None and elapsed - failed_at > _SECONDS_AFTER_A_FAILURE:
+            return True
+        any_unplaced = any(state.unplaced for state in states)
+        if any_unplaced and elapsed > min(_SCHEDULING_SECONDS, timeout / 3):
+            return True
+        if stopwatch.pulling > self._options["pull_timeout"]:
+            return True
+        return elapsed - stopwatch.pulling > timeout
+
+    def _outcome(self, state: PodState, all_states: list[PodState]) -> Outcome:
         if not state.started:
-            if state.waits_for_gang and not all(other.waits_for_gang for other in states.values()):
+            if _was_held_up_by_a_peer(state, all_states):
                 return Outcome()
-            if state.hopeless or state.unplaced:
-                return Outcome(fault=state.obstacle)
-            cut_short = any(
-                other.hopeless or other.unplaced or other.exit_code for other in states.values()
-            )
-            return Outcome(fault=None if cut_short else state.obstacle)
+            return Outcome(fault=state.obstacle)
         try:
-            return Outcome(self._api.pod_log(state.pod, self._namespace), state.exit_code)
+            log = self._api.pod_log(state.pod, self._namespace)
         except FleetError as error:
             return Outcome(fault=error.finding)
+        return Outcome(log, state.exit_code)
 
     def _remove(self) -> None:
-        """Delete the probe, and wait for its GPUs to be free. The Jobs own the rest."""
-        in_parallel(lambda name: self._api.delete(JOB, name, self._namespace), self._targets)
-        deadline = time.monotonic() + _SPARE
-        while (
-            self._launcher.look()[0].keys() & self._targets.keys() and time.monotonic() < deadline
-        ):
-            time.sleep(_POLL)
+        """Deletes the probe, and waits for its GPUs to be free. The Jobs own the rest."""
+        in_parallel(lambda job: self._api.delete(JOB, job, self._namespace), self._targets)
+        deadline = time.monotonic() + _REMOVAL_SECONDS
+        while self._has_pods() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+
+    def _has_pods(self) -> bool:
+        return not self._pods.snapshot().pods.keys().isdisjoint(self._targets)
+
+
+def _was_held_up_by_a_peer(state: PodState, all_states: list[PodState]) -> bool:
+    """Whether a pod that has not started is blameless for it."""
+    if state.waits_for_gang and not all(other.waits_for_gang for other in all_states):
+        return True
+    if state.hopeless or state.unplaced:
+        return False
+    # It was on its way when the probe was given up.
+    return any(other.failed or other.unplaced for other in all_states)

@@ -12,90 +12,107 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...module_utils._common import state
-from ...module_utils._common.findings import Json
+from ...module_utils._gpu.hardware import HardwareFacts
 from .outcome import Outcome, Trial
-from .results import History, Report
+from .results import History, LastPass, Report, ReportPaths
 
 FORMAT = 1
 
+_READABLE_BY_ALL = 0o644
+
 
 class Records:
+    """The files of one check, and the history of all. Making one writes nothing."""
+
     def __init__(self, output_dir: str | None = None) -> None:
         self._home = state.state_home() / "nccl"
+        output = self._home
+        if output_dir:
+            output = Path(output_dir)
+        self._latest = output / "latest"
         self.started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        self.folder = (
-            Path(output_dir or self._home)
-            / f"{re.sub('[-:]', '', self.started)}-{secrets.token_hex(2)}"
-        )
+        compact_time = re.sub("[-:]", "", self.started)
+        self.folder = output / f"{compact_time}-{secrets.token_hex(2)}"
 
     @contextmanager
     def sole_use_of(self, hosts: list[str]) -> Iterator[None]:
-        """Waits for other checks of these hosts from this controller, which would halve each other's bandwidth."""
+        """Waits for this controller's other checks of these hosts, which would share the links."""
         self._home.mkdir(parents=True, exist_ok=True)
-        self.folder.mkdir(
-            parents=True, exist_ok=True
-        )  # now, so that a bad output_dir wastes no probe
+        # Now, so that a bad output_dir wastes no probe.
+        self.folder.mkdir(parents=True, exist_ok=True)
+        # Each host is one byte of the file. All checks lock in one order, so none deadlocks.
+        offsets = sorted(int(_digest(host)[:12], 16) for host in hosts)
         with open(self._home / "hosts.lock", "a") as file:
-            for offset in sorted(
-                int(_digest(host)[:12], 16) for host in hosts
-            ):  # in one order, so none deadlocks
+            for offset in offsets:
                 fcntl.lockf(file, fcntl.LOCK_EX, 1, offset)
             yield
 
-    def keep_logs(self, number: int, trial: Trial, outcomes: dict[str, Outcome]) -> dict[str, str]:
+    def keep_logs(
+        self, round_number: int, trial: Trial, outcomes: dict[str, Outcome]
+    ) -> dict[str, str]:
+        """Writes each log that is not empty, and returns their paths by host."""
         paths = {}
         for host, outcome in outcomes.items():
-            if outcome.log:
-                peers = (
-                    [other for other in trial.hosts if other != host]
-                    if len(trial.hosts) == 2
-                    else []
-                )
-                name = "-".join(
-                    [host, *(f"with-{peer}" for peer in peers), *filter(None, [trial.hca])]
-                )
-                path = self.folder / f"round{number}" / f"{name.replace('/', '_')}.log"
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(outcome.log)
-                paths[host] = str(path)
+            if not outcome.log:
+                continue
+            path = self.folder / f"round{round_number}" / _log_name(host, trial)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(outcome.log)
+            paths[host] = str(path)
         return paths
 
-    def write_reports(self, report: Json, junit: str) -> Json:
-        state.save(self.folder / "report.json", FORMAT, report, mode=0o644)
-        state.write_atomically(self.folder / "junit.xml", junit.encode(), mode=0o644)
-        link = self.folder / "latest"
-        link.symlink_to(self.folder.name)
-        link.replace(self.folder.with_name("latest"))
-        return {"report": str(self.folder / "report.json"), "junit": str(self.folder / "junit.xml")}
+    def write_reports(self, report: Report, junit: str) -> ReportPaths:
+        """Also points `latest` at this check, once both are whole."""
+        report_path = self.folder / "report.json"
+        junit_path = self.folder / "junit.xml"
+        state.save(report_path, FORMAT, report, mode=_READABLE_BY_ALL)
+        state.write_atomically(junit_path, junit.encode(), mode=_READABLE_BY_ALL)
+        new_link = self.folder / "latest"
+        new_link.symlink_to(self.folder.name)
+        new_link.replace(self._latest)
+        return ReportPaths(report=str(report_path), junit=str(junit_path))
 
     def latest_report(self) -> Report | None:
-        return state.load(self.folder.with_name("latest") / "report.json", FORMAT, Report)
+        """None if no check has run. Raises FleetError if the file cannot be understood."""
+        return state.load(self._latest / "report.json", FORMAT, Report)
 
     def history(self) -> History:
-        """`passes` has each machine's last pass, `failures` the time for each host that has not passed since."""
-        return state.load(self._home / "history.json", FORMAT, History) or {
-            "passes": {},
-            "failures": {},
-        }
+        """Empty if no check has run. Raises FleetError if the file cannot be understood."""
+        history = state.load(self._home / "history.json", FORMAT, History)
+        if history is None:
+            return History(passes={}, failures={})
+        return history
 
-    def remember(self, passes: dict[str, Json], cleared: list[str], failed: list[str]) -> None:
+    def remember(self, passes: dict[str, LastPass], cleared: list[str], failed: list[str]) -> None:
+        """Adds to the history. `passes` is by machine, and the lists are of hosts' identities.
+
+        Raises FleetError, and leaves the file as it is, if that cannot be understood.
+        """
         with state.locked(self._home / "history.lock"):
             history = self.history()
-            failures = {
-                host: when for host, when in history["failures"].items() if host not in cleared
-            }
-            updated = {
-                "passes": {**history["passes"], **passes},
-                "failures": {**failures, **dict.fromkeys(failed, self.started)},
-            }
-            state.save(self._home / "history.json", FORMAT, updated)
+            history["passes"].update(passes)
+            for identity in cleared:
+                history["failures"].pop(identity, None)
+            for identity in failed:
+                history["failures"][identity] = self.started
+            state.save(self._home / "history.json", FORMAT, history)
 
 
-def machine_of(facts: Json) -> str:
+def machine_of(facts: HardwareFacts) -> str:
     """Names get reused and cards get swapped, and a pass holds for neither."""
-    return _digest(
-        " ".join([str(facts["machine_id"]), *sorted(str(gpu["uuid"]) for gpu in facts["gpus"])])
-    )[:24]
+    gpus = facts["gpus"] or []
+    uuids = sorted(str(gpu["uuid"]) for gpu in gpus)
+    return _digest(" ".join([str(facts["machine_id"]), *uuids]))[:24]
+
+
+def _log_name(host: str, trial: Trial) -> str:
+    """As node1-with-node2-mlx5_0.log."""
+    parts = [host]
+    if trial.is_pair:
+        parts += [f"with-{peer}" for peer in trial.hosts if peer != host]
+    if trial.hca:
+        parts.append(trial.hca)
+    return "-".join(parts).replace("/", "_") + ".log"
 
 
 def _digest(text: str) -> str:

@@ -1,106 +1,107 @@
-"""A check's results: for Ansible, for people, and for CI."""
+"""A check's results, for Ansible and for people."""
 
 from __future__ import annotations
 
-from dataclasses import asdict
-from xml.etree.ElementTree import Element, SubElement, tostring
-
-from ...module_utils._common.findings import Finding, Json, as_dicts, errors, failure
+from ...module_utils._common.findings import Finding, as_dicts, errors, failure
 from ...module_utils._common.text import count, table
 from .conclusions import Conclusion
-from .verdict import Judged
+from .results import HostResult, TrialRecord, Verdict
+from .verdict import JudgedTrial
 
 _PASSES_SHOWN = 16  # beyond so many, only the slowest are listed
+_WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
 
 
-def host_result(conclusion: Conclusion) -> Json:
-    measured = {
-        name: value for name, value in asdict(conclusion.measurement).items() if name != "findings"
-    }
-    result = {"changed": False, "verdict": conclusion.verdict, **measured, "log": conclusion.log}
+def host_result(conclusion: Conclusion) -> HostResult:
+    """An error among the findings fails the task, whatever the verdict."""
+    measurement = conclusion.measurement
+    result = HostResult(
+        changed=False,
+        verdict=conclusion.verdict,
+        transport=measurement.transport,
+        busbw_gbs=measurement.busbw_gbs,
+        floor_gbs=measurement.floor_gbs,
+        collectives=measurement.collectives,
+        nccl_version=measurement.nccl_version,
+        log=conclusion.log,
+        findings=as_dicts(conclusion.findings),
+    )
     if errors(conclusion.findings):
-        return {**result, **failure(conclusion.findings)}
-    if conclusion.verdict == "skipped":
-        result.update(skipped=True, msg=conclusion.findings[0].message)
-    return {**result, "findings": as_dicts(conclusion.findings)}
+        result["failed"] = True
+        result["msg"] = failure(conclusion.findings)["msg"]
+    elif conclusion.verdict == "skipped":
+        result["skipped"] = True
+        result["msg"] = conclusion.findings[0].message
+    return result
 
 
 def apply_coverage(conclusions: dict[str, Conclusion], least_percent: float) -> float:
-    """The share of hosts that were not skipped. Below `least_percent`, no pass stands."""
-    probed = [each for each in conclusions.values() if each.verdict != "skipped"]
-    coverage = 100 * len(probed) / max(len(conclusions), 1)
-    if coverage < least_percent:
-        message = f"Only {len(probed)} of {count(len(conclusions), 'host')} could be checked; {least_percent:g}% must be."
-        for conclusion in probed or conclusions.values():
-            if conclusion.verdict != "fail":
-                conclusion.verdict = "inconclusive" if probed else "skipped"
-                conclusion.findings.append(
-                    Finding("nccl_coverage", message, "Check again when more are idle.")
-                )
+    """The percentage of hosts that were not skipped. Below `least_percent`, no pass stands."""
+    checked = [each for each in conclusions.values() if each.verdict != "skipped"]
+    coverage = 100 * len(checked) / max(len(conclusions), 1)
+    if coverage >= least_percent:
+        return coverage
+
+    message = (
+        f"Only {len(checked)} of {count(len(conclusions), 'host')} could be checked; "
+        f"{least_percent:g}% must be."
+    )
+    too_few = Finding("nccl_coverage", message, "Check again when more are idle.")
+    for conclusion in checked:
+        if conclusion.verdict != "fail":
+            conclusion.verdict = "inconclusive"
+            conclusion.findings.append(too_few)
+    if not checked:  # the task must fail all the same
+        for conclusion in conclusions.values():
+            conclusion.findings.append(too_few)
     return coverage
 
 
-def overall(conclusions: dict[str, Conclusion]) -> str:
-    verdicts = {each.verdict for each in conclusions.values()}
-    return next(
-        (verdict for verdict in ("fail", "inconclusive", "pass") if verdict in verdicts),
-        "inconclusive",
+def overall(conclusions: dict[str, Conclusion]) -> Verdict:
+    """The worst verdict. If all hosts were skipped, it is inconclusive."""
+    verdicts = {conclusion.verdict for conclusion in conclusions.values()}
+    for verdict in _WORST_FIRST:
+        if verdict in verdicts:
+            return verdict
+    return "inconclusive"
+
+
+def trial_record(judged: JudgedTrial) -> TrialRecord:
+    hosts = list(judged.trial.hosts)
+    return TrialRecord(
+        round=judged.round,
+        hosts=hosts,
+        hca=judged.trial.hca,
+        passed=judged.passed,
+        busbw_gbs=judged.busbw_gbs,
+        codes=[finding.code for finding in judged.faults(hosts[0])],
+        logs=judged.logs,
     )
 
 
-def trial_record(judged: Judged) -> Json:
-    faults = [] if judged.passed else judged.faults(judged.trial.hosts[0])
-    return {
-        "round": judged.round,
-        "hosts": list(judged.trial.hosts),
-        "hca": judged.trial.hca,
-        "passed": judged.passed,
-        "busbw_gbs": judged.busbw_gbs,
-        "codes": [finding.code for finding in faults],
-        "logs": judged.logs,
-    }
-
-
-def verdict_table(results: dict[str, Json]) -> list[str]:
-    passed = sorted(
-        (host for host in results if results[host]["verdict"] == "pass"),
-        key=lambda host: results[host]["busbw_gbs"] or 0,
-    )
+def verdict_table(results: dict[str, HostResult]) -> list[str]:
+    """The lines of a table that has every host which did not pass, and the slowest that did."""
+    passed = [host for host, result in results.items() if result["verdict"] == "pass"]
+    passed.sort(key=lambda host: results[host]["busbw_gbs"] or 0)
     hidden = set(passed[_PASSES_SHOWN:])
-    rows = [("HOST", "VERDICT", "TRANSPORT", "BUS GB/S", "WHY")]
+    rows = [["HOST", "VERDICT", "TRANSPORT", "BUS GB/S", "WHY"]]
     for host, result in results.items():
         if host not in hidden:
-            bandwidth = "-" if result["busbw_gbs"] is None else f"{result['busbw_gbs']:.3g}"
-            transport = "-" if result["transport"] == "unknown" else result["transport"]
-            why = result["findings"][0]["message"] if result["verdict"] != "pass" else ""
-            rows.append((host, result["verdict"], transport, bandwidth, why))
-    return [*table(rows), *([f"{count(len(hidden), 'faster host')} passed too."] if hidden else [])]
+            rows.append(_row(host, result))
+    lines = table(rows)
+    if hidden:
+        lines.append(f"{count(len(hidden), 'faster host')} passed too.")
+    return lines
 
 
-def junit(results: dict[str, Json], timestamp: str) -> str:
-    suite = Element("testsuite", name="nccl_check", timestamp=timestamp, tests=str(len(results)))
-    for host, result in results.items():
-        case = SubElement(suite, "testcase", classname="nccl_check", name=_legal(host))
-        said = [_legal(str(Finding(**finding))) for finding in result["findings"]]
-        if result["verdict"] != "pass" or result.get("failed"):
-            tag = (
-                "failure"
-                if result["verdict"] == "fail"
-                else "error"
-                if result.get("failed")
-                else "skipped"
-            )
-            SubElement(case, tag, message=said[0]).text = "\n".join(said)
-        SubElement(
-            case, "system-out"
-        ).text = f"transport {result['transport']}, bus GB/s {result['busbw_gbs']}"
-    for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        suite.set(name, str(len(suite.findall(f"*/{tag}"))))
-    root = Element("testsuites")
-    root.append(suite)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
-
-
-def _legal(text: str) -> str:
-    """XML cannot hold the control characters that logs do."""
-    return "".join(filter(str.isprintable, text))
+def _row(host: str, result: HostResult) -> list[str]:
+    transport = "-"
+    if result["transport"] != "unknown":
+        transport = result["transport"]
+    bandwidth = "-"
+    if result["busbw_gbs"] is not None:
+        bandwidth = f"{result['busbw_gbs']:.3g}"
+    why = ""
+    if result["verdict"] != "pass":
+        why = result["findings"][0]["message"]
+    return [host, result["verdict"], transport, bandwidth, why]

@@ -2,51 +2,77 @@
 
 from __future__ import annotations
 
-from ...module_utils._common.findings import Json
-from .outcome import Trial
+from ...module_utils._gpu.hardware import Port
+from ...module_utils._nccl.probe.settings import Backend, ProbeSettings
+from .options import HOSTS_PLACEHOLDER, RANKS_PLACEHOLDER, NcclOptions
+from .outcome import Target, Trial
 
-_MAX_MIB = {"nccl": 1024, "gloo": 4}
-_ITERATIONS = {"nccl": 10, "gloo": 2}
+_MIB = 1 << 20
+_MAX_MIB: dict[Backend, int] = {"nccl": 1024, "gloo": 4}
+_ITERATIONS: dict[Backend, int] = {"nccl": 10, "gloo": 2}
 
 
-def probe_settings(options: Json, trial: Trial, node_rank: int, address: str, port: int) -> Json:
-    backend, target = options["backend"], trial.targets[node_rank]
-    settings = {
-        **{
-            name: options[name]
-            for name in ("backend", "hcas", "interface", "gdr_level", "gid_index")
-        },
-        "attached": bool(options["network_attachment"]),
-        "collectives": ["all_reduce", "all_gather", "reduce_scatter"],
-        "max_bytes": (options["max_message_mib"] or _MAX_MIB[backend]) << 20,
-        "iterations": _ITERATIONS[backend],
-        "patience": options["timeout"] + options["pull_timeout"],  # a peer may still be pulling
-        "nodes": len(trial.targets),
-        "node_rank": node_rank,
-        "ranks": target.ranks,
-        "first_gpu": 0,
-        "master_address": address,
-        "master_port": port,
-        "torchrun": None,
-        "deadline": None,
-        "command": [_filled(word, trial) for word in options["command"] or []],
-    }
+def probe_settings(
+    options: NcclOptions, trial: Trial, node_rank: int, master_address: str, master_port: int
+) -> ProbeSettings:
+    """As a pod needs them. The ssh launcher changes what differs on a host."""
+    backend = options["backend"]
+    target = trial.targets[node_rank]
+    max_mib = options["max_message_mib"]
+    if max_mib is None:
+        max_mib = _MAX_MIB[backend]
+    settings = ProbeSettings(
+        backend=backend,
+        collectives=["all_reduce", "all_gather", "reduce_scatter"],
+        max_bytes=max_mib * _MIB,
+        iterations=_ITERATIONS[backend],
+        command=_command(options, trial),
+        hcas=options["hcas"],
+        interface=options["interface"],
+        attached=bool(options["network_attachment"]),
+        gdr_level=options["gdr_level"],
+        gid_index=options["gid_index"],
+        nodes=len(trial.targets),
+        node_rank=node_rank,
+        ranks=target.ranks,
+        first_gpu=0,
+        master_address=master_address,
+        master_port=master_port,
+        torchrun=None,
+        patience=options["timeout"] + options["pull_timeout"],  # a peer may still be pulling
+        deadline=None,
+    )
     if trial.hca:
-        # A partner that names its adapters otherwise uses them all.
-        port_of = next(
-            (port for port in target.ports if port["name"] == trial.hca.partition(":")[0]), None
-        )
-        nearest = port_of["nearest_gpus"] if port_of else []
-        settings.update(
-            hcas=[trial.hca] if port_of else None,
-            collectives=["all_reduce"],
-            first_gpu=(nearest or [0])[0],
-        )
+        _restrict_to_adapter(settings, target, trial.hca)
     return settings
 
 
-def _filled(word: str, trial: Trial) -> str:
-    slots = ",".join(f"{target.address}:{target.ranks}" for target in trial.targets)
-    return word.replace("{hosts}", slots).replace(
-        "{ranks}", str(sum(target.ranks for target in trial.targets))
-    )
+def _restrict_to_adapter(settings: ProbeSettings, target: Target, hca: str) -> None:
+    settings["collectives"] = ["all_reduce"]
+    port = _port_of(target, hca)
+    if port is None:
+        settings["hcas"] = None  # a partner that names its adapters otherwise uses them all
+        return
+    settings["hcas"] = [hca]
+    if port["nearest_gpus"]:
+        settings["first_gpu"] = port["nearest_gpus"][0]
+
+
+def _port_of(target: Target, hca: str) -> Port | None:
+    name, _colon, _number = hca.partition(":")
+    for port in target.ports:
+        if port["name"] == name:
+            return port
+    return None
+
+
+def _command(options: NcclOptions, trial: Trial) -> list[str]:
+    """The user's command with its placeholders filled in; empty if there is none."""
+    if not options["command"]:
+        return []
+    hosts = ",".join(f"{target.address}:{target.ranks}" for target in trial.targets)
+    ranks = str(sum(target.ranks for target in trial.targets))
+    words = []
+    for word in options["command"]:
+        words.append(word.replace(HOSTS_PLACEHOLDER, hosts).replace(RANKS_PLACEHOLDER, ranks))
+    return words

@@ -4,68 +4,77 @@ from __future__ import annotations
 
 import secrets
 
-from ...module_utils._common.findings import Json
-from ...module_utils._common.module import request
+from ...module_utils._common.module import Request, request
 from ...module_utils._common.network import SPARE_PORTS
-from ...module_utils._nccl.on_host import run_probe
-from .._common.fleet import Fleet, findings_of
+from ...module_utils._nccl.on_host import ProbeReply, run_probe
+from .._common.fleet import Answer, Fleet, ask
 from .eligibility import busy
+from .options import NcclOptions
 from .outcome import Outcome, Trial
 from .settings import probe_settings
 
-_SPARE = 20  # seconds for a host to report that its probe ran out of time
+PROBE_MODULE = "gpufleet.ops._nccl_probe"
+
+_REPORTING_SECONDS = 20  # for a host to report that its probe ran out of time
 
 
 class SshLauncher:
-    def __init__(self, fleet: Fleet, program: str, options: Json) -> None:
-        self._fleet, self._program, self._options = fleet, program, options
+    """A Launcher. `program` is the probe's bundle."""
+
+    def __init__(self, fleet: Fleet, program: str, options: NcclOptions) -> None:
+        self._fleet = fleet
+        self._program = program
+        self._options = options
 
     def __call__(self, trials: list[Trial]) -> list[dict[str, Outcome]]:
-        requests = {
-            host: asked for trial in trials for host, asked in self._requests(trial).items()
-        }
-        # A fork for each, as the ranks wait for each other.
-        results = self._fleet.run_module(
-            "gpufleet.ops._nccl_probe",
+        requests: dict[str, Request[ProbeReply]] = {}
+        for trial in trials:
+            requests.update(self._requests(trial))
+        answers = ask(
+            self._fleet,
+            PROBE_MODULE,
             requests,
-            forks=len(requests),
-            timeout=self._options["timeout"] + _SPARE,
+            forks=len(requests),  # one for each, as the ranks wait for each other
+            timeout=self._options["timeout"] + _REPORTING_SECONDS,
         )
-        return [self._outcomes(trial, results) for trial in trials]
+        return [_outcomes(trial, answers) for trial in trials]
 
-    def _requests(self, trial: Trial) -> dict[str, Json]:
-        options, port = self._options, self._options["master_port"] or secrets.choice(SPARE_PORTS)
+    def _requests(self, trial: Trial) -> dict[str, Request[ProbeReply]]:
+        options = self._options
+        master_address = trial.targets[0].address
+        master_port = options["master_port"]
+        if not master_port:
+            master_port = secrets.choice(SPARE_PORTS)
         env = {name: str(value) for name, value in options["env"].items()}
-        on_host = {
-            "torchrun": options["torchrun"],
-            "deadline": options["timeout"],
-            "attached": False,
-        }
-        return {
-            host: request(
-                run_probe,
-                program=self._program,
-                settings={
-                    **probe_settings(options, trial, rank, trial.targets[0].address, port),
-                    **on_host,
-                },
-                env=env,
-            ).as_options()
-            # A user's command starts its own ranks on the other hosts.
-            for rank, host in enumerate(trial.hosts[:1] if options["command"] else trial.hosts)
-        }
+        hosts = trial.hosts
+        if options["command"]:
+            hosts = hosts[:1]  # it starts its own ranks on the others
 
-    def _outcomes(self, trial: Trial, results: dict[str, Json]) -> dict[str, Outcome]:
-        outcomes = {host: _outcome(host, results[host]) for host in trial.hosts if host in results}
-        first = outcomes[trial.hosts[0]]
-        return {
-            host: outcomes.get(host) or Outcome(first.log, first.exit_code) for host in trial.hosts
-        }
+        requests = {}
+        for node_rank, host in enumerate(hosts):
+            settings = probe_settings(options, trial, node_rank, master_address, master_port)
+            settings["torchrun"] = options["torchrun"]
+            settings["deadline"] = options["timeout"]
+            settings["attached"] = False
+            requests[host] = request(run_probe, program=self._program, settings=settings, env=env)
+        return requests
 
 
-def _outcome(host: str, result: Json) -> Outcome:
-    if result.get("busy"):
+def _outcomes(trial: Trial, answers: dict[str, Answer[ProbeReply]]) -> dict[str, Outcome]:
+    first_host, *other_hosts = trial.hosts
+    first = _outcome(first_host, answers[first_host])
+    outcomes = {first_host: first}
+    for host in other_hosts:
+        if host in answers:
+            outcomes[host] = _outcome(host, answers[host])
+        else:  # a user's command, whose output speaks for all of its hosts
+            outcomes[host] = Outcome(first.log, first.exit_code)
+    return outcomes
+
+
+def _outcome(host: str, answer: Answer[ProbeReply]) -> Outcome:
+    if answer.reply is None:
+        return Outcome(fault=answer.findings[0])
+    if answer.reply["busy"]:
         return Outcome(fault=busy(host, "another check"))
-    if "log" in result:
-        return Outcome(result["log"], result["exit_code"])
-    return Outcome(fault=findings_of(host, result)[0])
+    return Outcome(answer.reply["log"], answer.reply["exit_code"])

@@ -4,55 +4,73 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ...module_utils._common.findings import Finding, Json, errors
+from ...module_utils._common.findings import Finding, errors
+from ...module_utils._common.foreign import KubeObject
+from ...module_utils._gpu.hardware import HardwareFacts
 from ...module_utils._kube.api import Api
 from ...module_utils._kube.kinds import NODE
-from ...module_utils._kube.nodes import node_not_found
 from ...module_utils._kube.requests import gpu_pods
 from .._common.fleet import Fleet, findings_of
 from .._gpu.host_health import check_health
 from . import eligibility
+from .options import NcclOptions
 from .outcome import Target
 from .records import machine_of
+
+_LEAST_HEALTH_SECONDS = 60  # a short timeout for the probe must not cut the health check short
 
 
 @dataclass
 class Survey:
+    """Each host is among the targets or has an obstacle, never both."""
+
     targets: list[Target] = field(default_factory=list)
-    obstacles: dict[str, list[Finding]] = field(default_factory=dict)
-    health: dict[str, list[Finding]] = field(default_factory=dict)
-    machines: dict[str, str] = field(default_factory=dict)
+    obstacles: dict[str, Finding] = field(default_factory=dict)  # by host, why it is not probed
+    health: dict[str, list[Finding]] = field(default_factory=dict)  # by host
+    machines: dict[str, str] = field(default_factory=dict)  # by host, if it showed its GPUs
 
 
-def survey(hosts: list[str], fleet: Fleet, api: Api | None, options: Json) -> Survey:
-    as_pods, found = options["launcher"] == "kubernetes", Survey()
-    nodes = {node["metadata"]["name"]: node for node in api.each(NODE)} if api and as_pods else {}
-    holders = gpu_pods(api) if api else {}
-    for host, checked in check_health(fleet, hosts, max(options["timeout"], 60)).items():
-        name, facts = fleet.node_name(host), checked.get("hardware", {})
-        found.health[host] = findings_of(host, checked)
-        if not facts.get("gpus"):
-            found.obstacles[host] = errors(found.health[host])[:1] or [_no_gpus(host)]
+def survey(hosts: list[str], fleet: Fleet, api: Api | None, options: NcclOptions) -> Survey:
+    uses_pods = options["launcher"] == "kubernetes"
+    nodes: dict[str, KubeObject] = {}
+    gpu_pods_on: dict[str, list[str]] = {}
+    if api:
+        if uses_pods:
+            nodes = nodes_by_name(api)
+        gpu_pods_on = gpu_pods(api)
+
+    found = Survey()
+    timeout = max(options["timeout"], _LEAST_HEALTH_SECONDS)
+    for host, result in check_health(fleet, hosts, timeout).items():
+        found.health[host] = findings_of(host, result)
+        facts: HardwareFacts | None = result.get("hardware")
+        if not facts or not facts["gpus"]:
+            found.obstacles[host] = _why_no_gpus(host, found.health[host])
             continue
         found.machines[host] = machine_of(facts)
-        obstacle = eligibility.obstacle_on_host(host, facts, holders.get(name, []))
-        if as_pods and not obstacle:
-            obstacle = (
-                eligibility.obstacle_in_cluster(host, nodes[name])
-                if name in nodes
-                else node_not_found(name, nodes)
-            )
+
+        node_name = fleet.node_name(host)
+        obstacle = eligibility.obstacle_on_host(host, facts, gpu_pods_on.get(node_name, []))
+        if obstacle is None and uses_pods:
+            obstacle = eligibility.obstacle_in_cluster(node_name, nodes)
         if obstacle:
-            found.obstacles[host] = [obstacle.on(host)]
+            found.obstacles[host] = obstacle.on(host)
             continue
-        target = eligibility.target_of(
-            host, name, facts, fleet.host_variables(host, "gpu_rack", "gpu_address"), options
-        )
-        found.targets.append(
-            eligibility.as_pod(target, nodes[name], options) if as_pods else target
-        )
+
+        variables = fleet.host_variables(host, "gpu_rack", "gpu_address")
+        target = eligibility.target_of(host, node_name, facts, variables, options)
+        if uses_pods:
+            target = eligibility.as_pod(target, nodes[node_name], options)
+        found.targets.append(target)
     return found
 
 
-def _no_gpus(host: str) -> Finding:
+def nodes_by_name(api: Api) -> dict[str, KubeObject]:
+    return {node["metadata"]["name"]: node for node in api.each(NODE)}
+
+
+def _why_no_gpus(host: str, health: list[Finding]) -> Finding:
+    faults = errors(health)
+    if faults:
+        return faults[0]
     return Finding("no_gpus", f"{host} has no working GPU.", "See gpu_health_info.", host=host)

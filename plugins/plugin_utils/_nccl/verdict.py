@@ -5,198 +5,225 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field, replace
 
-from ...module_utils._common.findings import Finding, Json, errors
+from ...module_utils._common.findings import Finding, errors
 from ...module_utils._common.text import last_line
 from .bandwidth_floor import derived_floor
-from .debug_log import TRANSPORTS
-from .outcome import Outcome, Reading, Target, Trial
+from .debug_log import TRANSPORTS, Transport
+from .options import NcclOptions, Requirement
+from .outcome import Outcome, Trial
+from .reading import Reading
+
+SLOW_FIX = "Check the rates of the fabric ports, the PCIe links and ACS."
 
 _EXCEPTION = re.compile(
     r"^(?:\[rank\d+\]: ?)?([\w.]*(?:Error|Exception): .+|.*No module named .+)$", re.MULTILINE
 )
-SLOW_FIX = "Check the rates of the fabric ports, the PCIe links and ACS."
+_LONGEST_QUOTE = 300
 
 
 @dataclass
 class Measurement:
-    """One host's part in a trial."""
+    """One host's part in a trial. results.HostResult says what the fields mean."""
 
-    transport: str = "unknown"
+    transport: Transport = "unknown"
     busbw_gbs: float | None = None
     floor_gbs: float | None = None
     collectives: dict[str, float] = field(default_factory=dict)
     nccl_version: str | None = None
     findings: list[Finding] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, reading: Reading, floor_gbs: float | None) -> Measurement:
+        return cls(
+            transport=reading.nccl.transport,
+            busbw_gbs=reading.busbw_gbs,
+            floor_gbs=floor_gbs,
+            collectives=reading.peaks,
+            nccl_version=reading.nccl.version,
+        )
+
 
 @dataclass
-class Judged:
+class JudgedTrial:
+    """A trial that started on all of its hosts."""
+
     trial: Trial
     round: int
-    measurements: dict[str, Measurement]
-    logs: dict[str, str]  # paths
-    outlier: Finding | None = None
+    measurements: dict[str, Measurement]  # by host
+    logs: dict[str, str]  # by host, the path on the controller
+    outlier: Finding | None = None  # set while it is much slower than like hosts are
 
     @property
     def busbw_gbs(self) -> float | None:
-        return min(
-            (each.busbw_gbs for each in self.measurements.values() if each.busbw_gbs is not None),
-            default=None,
-        )
+        """The lowest that any of its hosts measured; None if none did."""
+        measured = []
+        for measurement in self.measurements.values():
+            if measurement.busbw_gbs is not None:
+                measured.append(measurement.busbw_gbs)
+        return min(measured, default=None)
 
     @property
-    def sound(self) -> bool:
-        """Whether it passed on its own, before any comparison with others."""
+    def busbw_or_zero(self) -> float:
+        return self.busbw_gbs or 0
+
+    @property
+    def passed_on_its_own(self) -> bool:
+        """Before any comparison with other trials."""
         return not any(errors(each.findings) for each in self.measurements.values())
 
     @property
     def passed(self) -> bool:
-        return self.sound and not self.outlier
+        return self.passed_on_its_own and self.outlier is None
 
     def faults(self, host: str) -> list[Finding]:
-        """What went wrong as `host` saw it, or else as its peers did."""
-        seen = errors(self.measurements[host].findings)
-        by_peers = [
-            finding for each in self.measurements.values() for finding in errors(each.findings)
-        ]
-        return seen or by_peers[:1] or ([self.outlier] if self.outlier else [])
+        """What went wrong as `host` saw it, or else as a peer did. Empty only if it passed."""
+        own_errors = errors(self.measurements[host].findings)
+        if own_errors:
+            return own_errors
+        for measurement in self.measurements.values():
+            errors_of_peer = errors(measurement.findings)
+            if errors_of_peer:
+                return errors_of_peer[:1]
+        if self.outlier:
+            return [self.outlier]
+        return []
 
 
-def measure(trial: Trial, outcomes: dict[str, Outcome], options: Json) -> dict[str, Measurement]:
-    readings = {host: _read(outcome.log) for host, outcome in outcomes.items()}
-    floor = None if trial.hca else options["min_busbw_gbs"]
-    if floor is None and len(trial.targets) > 1 and not trial.hca:
-        floors = [
-            derived_floor(each, readings[each.host].started.get("ports", []), options)
-            for each in trial.targets
-        ]
-        floor = max(filter(None, floors), default=None)
-    crashed = any(outcome.exit_code for outcome in outcomes.values())
-    return {
-        # One that was ended because its peer had crashed has nothing of its own to say.
-        each.host: Measurement()
-        if crashed and outcomes[each.host].exit_code is None
-        else _measure(trial, each, outcomes[each.host], readings[each.host], floor, options)
-        for each in trial.targets
-    }
+def measure(
+    trial: Trial, outcomes: dict[str, Outcome], options: NcclOptions
+) -> dict[str, Measurement]:
+    """Each host's part in the trial. An error among its findings fails the trial."""
+    readings = {host: Reading.of(outcome.log) for host, outcome in outcomes.items()}
+    floor_gbs = _floor_gbs(trial, readings, options)
+    any_crashed = any(outcome.exit_code for outcome in outcomes.values())
+
+    measurements = {}
+    for host in trial.hosts:
+        outcome = outcomes[host]
+        if any_crashed and outcome.exit_code is None:
+            # It was ended because its peer had crashed, and has nothing of its own to say.
+            measurements[host] = Measurement()
+            continue
+        reading = readings[host]
+        where = f"on {host}"
+        findings = _faults_of_the_run(outcome, reading, where, options["timeout"])
+        if not errors(findings):
+            findings += _faults_of_the_path(trial, reading, where, options)
+            if trial.spans_hosts or options["command"]:
+                findings += too_slow(reading, floor_gbs, where)
+
+        measurement = Measurement.of(reading, floor_gbs)
+        measurement.findings = [finding.on(host) for finding in findings]
+        if options["backend"] == "gloo" and trial.spans_hosts:
+            measurement.transport = "socket"  # gloo logs no channels
+        measurements[host] = measurement
+    return measurements
 
 
 def wrong_values(reading: Reading, where: str) -> list[Finding]:
     if not reading.wrong:
         return []
     message = f"{reading.wrong:,} of the values received {where} were wrong."
-    return [
-        Finding(
-            "nccl_wrong_values",
-            message,
-            "Do not train here: test the GPUs' memory and the adapters.",
-        )
-    ]
+    fix = "Do not train here: test the GPUs' memory and the adapters."
+    return [Finding("nccl_wrong_values", message, fix)]
 
 
-def wrong_path(reading: Reading, require: str, where: str) -> list[Finding]:
+def wrong_path(reading: Reading, require: Requirement, where: str) -> list[Finding]:
+    if require == "any":
+        return []
     transport = reading.nccl.transport
-    if require == "any" or (
-        transport in TRANSPORTS and TRANSPORTS.index(transport) >= TRANSPORTS.index(require)
-    ):
-        return []
-    if transport in TRANSPORTS:
+    if transport not in TRANSPORTS:
+        message = f"NCCL logged no channel between nodes {where}, so {require} is not proved."
+        fix = "It takes a job on two nodes or more, with NCCL_DEBUG=INFO."
+        return [Finding("nccl_no_evidence", message, fix)]
+    if TRANSPORTS.index(transport) < TRANSPORTS.index(require):
         return [reading.nccl.slow_path("error")]
-    message = f"NCCL logged no channel between nodes {where}, so {require} is not proved."
-    return [
-        Finding(
-            "nccl_no_evidence",
-            message,
-            "It takes a job on two nodes or more, with NCCL_DEBUG=INFO.",
-        )
-    ]
-
-
-def too_slow(reading: Reading, floor: float | None, where: str) -> list[Finding]:
-    seen = reading.busbw_gbs or 0
-    if not floor or seen >= floor:
-        return []
-    return [
-        Finding(
-            "nccl_slow",
-            f"Bus bandwidth {where} reached {seen:.3g} GB/s; at least {floor:.3g} is expected.",
-            SLOW_FIX,
-        )
-    ]
-
-
-def _read(log: str) -> Reading:
-    reading = Reading()
-    for line in log.splitlines():
-        reading.read(line)
-    return reading
-
-
-def _measure(
-    trial: Trial,
-    target: Target,
-    outcome: Outcome,
-    reading: Reading,
-    floor: float | None,
-    options: Json,
-) -> Measurement:
-    where, has_peers, gloo = (
-        f"on {target.host}",
-        len(trial.targets) > 1,
-        options["backend"] == "gloo",
-    )
-    findings = [
-        *reading.nccl.problems(),
-        *(wrong_values(reading, where) or _unfinished(outcome, reading, where, options)),
-    ]
-    if outcome.exit_code == 0 and reading.complete:  # so a warning that we do not know was harmless
-        findings = [
-            replace(each, severity="info") if each.code == "nccl_error" else each
-            for each in findings
-        ]
-    if not errors(findings):
-        # Through one chosen adapter, the GPU may rightly be too far away for GPUDirect.
-        require = "rdma" if trial.hca and options["require"] == "gdrdma" else options["require"]
-        if gloo and require != "any":
-            message = f"gloo uses TCP, so it cannot prove {require} {where}."
-            findings.append(
-                Finding("nccl_socket", message, "Use backend: nccl, or set require: any.")
-            )
-        elif has_peers:
-            findings += wrong_path(reading, require, where)
-        findings += too_slow(reading, floor if has_peers or options["command"] else None, where)
-    return Measurement(
-        "socket" if gloo and has_peers else reading.nccl.transport,
-        reading.busbw_gbs,
-        floor,
-        reading.peaks,
-        reading.nccl.version,
-        [finding.on(target.host) for finding in findings],
-    )
-
-
-def _unfinished(outcome: Outcome, reading: Reading, where: str, options: Json) -> list[Finding]:
-    if outcome.exit_code is None:
-        stage = (
-            "a collective hung or crawled" if reading.joined else "its ranks never met their peers"
-        )
-        message = f"The probe {where} did not finish within {options['timeout']} s: {stage}."
-        return [
-            Finding(
-                "nccl_timeout",
-                message,
-                "Check the network between the hosts, and read the probe's log.",
-            )
-        ]
-    if outcome.exit_code or not reading.complete:
-        raised = _EXCEPTION.search(outcome.log)
-        said = raised[1][:300] if raised else last_line(outcome.log) or "it printed nothing"
-        message = f"The probe {where} exited with {outcome.exit_code} before it was through: {said}"
-        return [
-            Finding(
-                "nccl_probe_failed",
-                message,
-                "Read the probe's log; it needs PyTorch, and CUDA for NCCL.",
-            )
-        ]
     return []
+
+
+def too_slow(reading: Reading, floor_gbs: float | None, where: str) -> list[Finding]:
+    seen = reading.busbw_gbs or 0
+    if not floor_gbs or seen >= floor_gbs:
+        return []
+    message = (
+        f"Bus bandwidth {where} reached {seen:.3g} GB/s; at least {floor_gbs:.3g} is expected."
+    )
+    return [Finding("nccl_slow", message, SLOW_FIX)]
+
+
+def _floor_gbs(trial: Trial, readings: dict[str, Reading], options: NcclOptions) -> float | None:
+    """The one that was asked for, or else the highest that the hosts' links give."""
+    if trial.hca:
+        return None  # one adapter is compared with the others instead
+    if options["min_busbw_gbs"] is not None:
+        return options["min_busbw_gbs"]
+    if not trial.spans_hosts:
+        return None
+    floors = []
+    for target in trial.targets:
+        floor = derived_floor(target, readings[target.host].ports, options)
+        if floor is not None:
+            floors.append(floor)
+    return max(floors, default=None)
+
+
+def _faults_of_the_run(
+    outcome: Outcome, reading: Reading, where: str, timeout: int
+) -> list[Finding]:
+    """What NCCL reported, and whether the probe finished with the right values."""
+    finished = outcome.exit_code == 0 and reading.complete
+    findings = []
+    for problem in reading.nccl.problems():
+        if finished and problem.code == "nccl_error":
+            # A warning that we do not know, which has proved harmless.
+            findings.append(replace(problem, severity="info"))
+        else:
+            findings.append(problem)
+
+    if reading.wrong:
+        findings += wrong_values(reading, where)
+    elif outcome.exit_code is None:
+        findings.append(_timed_out(reading, where, timeout))
+    elif not finished:
+        findings.append(_exited_early(outcome, where))
+    return findings
+
+
+def _faults_of_the_path(
+    trial: Trial, reading: Reading, where: str, options: NcclOptions
+) -> list[Finding]:
+    require = options["require"]
+    if trial.hca and require == "gdrdma":
+        require = "rdma"  # the GPU may rightly be too far from this one adapter for GPUDirect
+    if options["backend"] == "gloo" and require != "any":
+        message = f"gloo uses TCP, so it cannot prove {require} {where}."
+        return [Finding("nccl_socket", message, "Use backend: nccl, or set require: any.")]
+    if not trial.spans_hosts:
+        return []
+    return wrong_path(reading, require, where)
+
+
+def _timed_out(reading: Reading, where: str, timeout: int) -> Finding:
+    stage = "its ranks never met their peers"
+    if reading.ranks_joined:
+        stage = "a collective hung or crawled"
+    message = f"The probe {where} did not finish within {timeout} s: {stage}."
+    fix = "Check the network between the hosts, and read the probe's log."
+    return Finding("nccl_timeout", message, fix)
+
+
+def _exited_early(outcome: Outcome, where: str) -> Finding:
+    said = _last_words(outcome.log)
+    message = f"The probe {where} exited with {outcome.exit_code} before it was through: {said}"
+    fix = "Read the probe's log; it needs PyTorch, and CUDA for NCCL."
+    return Finding("nccl_probe_failed", message, fix)
+
+
+def _last_words(log: str) -> str:
+    """The first exception in the log, or else its last line."""
+    exception = _EXCEPTION.search(log)
+    if exception:
+        return exception[1][:_LONGEST_QUOTE]
+    if log.strip():
+        return last_line(log)
+    return "it printed nothing"

@@ -49,7 +49,8 @@ def test_no_channel_is_no_evidence(text):
     ("line", "error"),
     [
         (
-            "a:1:2 [0] net_ib.cc:1 NCCL WARN NET/IB : mlx5_0:1 Got non-fatal async event: client reregistration(17)",
+            "a:1:2 [0] net_ib.cc:1 NCCL WARN NET/IB : mlx5_0:1 Got non-fatal async event: "
+            "client reregistration(17)",
             False,
         ),
         (
@@ -57,7 +58,8 @@ def test_no_channel_is_no_evidence(text):
             True,
         ),
         (
-            "[rank6]:[E ProcessGroupNCCL.cpp:563] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5)",
+            "[rank6]:[E ProcessGroupNCCL.cpp:563] Watchdog caught collective operation timeout: "
+            "WorkNCCL(SeqNum=5)",
             True,
         ),
     ],
@@ -98,3 +100,31 @@ def test_nvlink_between_nodes_says_that_no_adapter_was_tested():
 def test_libfabric_is_what_its_hosts_provider_is(host, provider, expected):
     selected = f"{host}:41:45 [0] NCCL INFO NET/OFI Selected Provider is {provider} (found 1 nics)"
     assert nccl_verdict([selected, channel("NET/AWS Libfabric/0")])["transport"] == expected
+
+
+@pytest.mark.parametrize(
+    ("said", "code"),
+    [
+        ("Bootstrap : no socket interface found", "nccl_no_interface"),
+        ("Error while creating shared memory segment /dev/shm/nccl-a", "nccl_shm_too_small"),
+        ("Call to ibv_reg_mr failed", "nccl_memory_registration"),
+        ("NET/IB : Got completion from peer gpu2 with error 12", "nccl_fabric_error"),
+        ("Duplicate GPU detected : rank 0 and rank 1", "nccl_duplicate_gpu"),
+        ("Cuda failure 'unknown error'", "nccl_cuda_error"),
+        ("Connect to gpu2 failed", "nccl_connection"),
+        ("Failed to open libibverbs.so", "nccl_warning"),
+        ("Something new", "nccl_error"),
+    ],
+)
+def test_a_warning_gives_one_finding_with_its_code_and_host(said, code):
+    line = f"gpu1:41:45 [0] init.cc:7 NCCL WARN {said}"
+    (finding,) = nccl_verdict([line, line])["findings"]
+    assert (finding["code"], finding["host"]) == (code, "gpu1")
+    assert finding["message"].endswith(f": {said}")
+
+
+def test_the_version_and_channels_within_a_node():
+    version = "NCCL version 2.21.5+cuda12.4"
+    verdict = nccl_verdict([version, NVLINK.replace("MNNVL", "CUMEM")])
+    assert (verdict["nccl_version"], verdict["transport"]) == ("2.21.5", "intra_node")
+    assert verdict["channels"] == {"intra_node": 1}

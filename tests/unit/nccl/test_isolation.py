@@ -108,7 +108,7 @@ def test_a_probe_that_cannot_start_blames_neither_peer_nor_hardware():
         return Outcome(fault=Finding("image_pull_failed", "", "")) if host == "n1" else HUNG
 
     not_passed, conclusions, _ = check(fleet(4), behave, max_parallel=1)
-    assert (not_passed, conclusions["n1"].convicted) == ({"n1": "fail"}, False)
+    assert (not_passed, conclusions["n1"].hardware_at_fault) == ({"n1": "fail"}, False)
 
 
 def test_slower_hardware_is_no_outlier():
@@ -170,4 +170,4 @@ def test_a_missing_package_is_named_and_not_quarantined():
         return Outcome("ModuleNotFoundError: No module named 'torch'", 1) if host == "n1" else HUNG
 
     not_passed, conclusions, _ = check(fleet(4), behave)
-    assert (not_passed, conclusions["n1"].convicted) == ({"n1": "fail"}, False)
+    assert (not_passed, conclusions["n1"].hardware_at_fault) == ({"n1": "fail"}, False)

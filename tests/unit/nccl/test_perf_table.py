@@ -73,3 +73,18 @@ def test_columns_for_each_iteration_are_no_bandwidth(has_header):
     row = "  1024 256 float sum -1  20.5 0.05 0.09 0 19 22 22 1.5  19.0 0.06 0.11 0 18 21 21 1.2"
     table = nccl_tests_table(header * has_header + row)
     assert (table["peak_busbw_gbs"], table["wrong"]) == (0.11, 0)
+
+
+def test_a_whole_table():
+    ranks = [f"#  Rank  {rank} Group  0 Pid 9 on gpu1 device  {rank}\n" for rank in range(2)]
+    summary = "# Out of bounds values : 3 FAILED\n# Avg bus bandwidth    : 0.1\n"
+    row = {"bytes": 1024, "count": 256, "type": "float", "wrong": 2}
+    row |= {"time_us": 20.5, "algbw_gbs": 0.05, "busbw_gbs": 0.09}
+    row["in_place"] = {"time_us": 19.0, "algbw_gbs": 0.06, "busbw_gbs": 0.11}
+    assert nccl_tests_table("".join([*ranks, HEADER, *PARTS, summary])) == {
+        "ranks": 2,
+        "rows": [row],
+        "peak_busbw_gbs": 0.11,
+        "avg_busbw_gbs": 0.1,
+        "wrong": 3,
+    }

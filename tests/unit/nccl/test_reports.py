@@ -6,6 +6,7 @@ import pytest
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl import report
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.conclusions import Conclusion
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.junit import junit_xml
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.log_files import judge_files
 from tests.support.options import options_of, refusal
 from tests.support.probes import probe_log
@@ -20,9 +21,8 @@ def conclusions():
 
 
 def test_junit_is_well_formed_whatever_the_logs_held():
-    xml = report.junit(
-        {host: report.host_result(each) for host, each in conclusions().items()}, "now"
-    )
+    results = {host: report.host_result(each) for host, each in conclusions().items()}
+    xml = junit_xml(results, "now")
     (suite,) = ElementTree.fromstring(xml)
     assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == [
         "3",
@@ -63,3 +63,16 @@ def test_log_files_are_judged_as_one_job(tmp_path):
         "inconclusive",
     ]
     assert refusal(verdict, "absent*").code == "log_unreadable"
+
+
+@pytest.mark.parametrize(("finished", "verdict"), [(True, "pass"), (False, "fail")])
+def test_the_probes_logs_of_two_nodes_are_one_job(finished, verdict, tmp_path):
+    (tmp_path / "a.log").write_text(probe_log("IB/0/GDRDMA"))
+    (tmp_path / "b.log").write_text(probe_log("IB/0/GDRDMA", finished=finished))
+    assert judge_files(options_of("nccl_check", logs=[str(tmp_path)])).verdict == verdict
+
+
+@pytest.mark.parametrize("event", ["7", "{}", '{"event": "row"}', '{"event": "new"}', '{"eve'])
+def test_a_damaged_event_is_passed_over(event, tmp_path):
+    (tmp_path / "a.log").write_text(f"GPUFLEET-PROBE {event}\n{probe_log('IB/0/GDRDMA')}")
+    assert judge_files(options_of("nccl_check", logs=[str(tmp_path)])).verdict == "pass"

@@ -1,6 +1,9 @@
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.probe.bandwidth import busbw_gbs
+from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.probe.bandwidth import (
+    busbw_gbs,
+    sweep,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.bandwidth_floor import (
     derived_floor,
 )
@@ -73,3 +76,11 @@ def test_the_floor_follows_the_links():
 def test_bus_bandwidth_follows_nccl_tests():
     assert busbw_gbs("all_reduce", 10**9, 1, 16) == 2 * 15 / 16
     assert busbw_gbs("all_gather", 10**9, 2, 4) == busbw_gbs("reduce_scatter", 10**9, 2, 4) == 0.375
+
+
+@pytest.mark.parametrize(
+    ("largest_kib", "sizes_kib"),
+    [(16, [16]), (1024, [64, 256, 1024]), (4**10, [4**power for power in range(5, 11)])],
+)
+def test_the_message_sizes(largest_kib, sizes_kib):
+    assert sweep(largest_kib * 1024) == [size * 1024 for size in sizes_kib]

@@ -1,25 +1,55 @@
-"""How the probe reports: JSON lines among the rest of its output, so that its log is its whole result."""
+"""How the probe reports: by JSON lines among its other output, so its log is its whole result."""
 
 from __future__ import annotations
 
 import json
 import os
+from typing import Literal, TypedDict, Union
 
-from ..._common.findings import Json
+from ..._gpu.hardware import Port
+from .settings import Collective
 
-_MARK = "GPUFLEET-PROBE "
+MARK = "GPUFLEET-PROBE "
 
 
-def emit(event: str, **details: object) -> None:
+class Started(TypedDict):
+    """Once on each node, before torchrun starts."""
+
+    event: Literal["started"]
+    ports: list[Port]  # the RDMA ports that the probe chose
+    interface: str | None  # for bootstrap traffic; None if the node has no default route
+    ranks: int  # on this node
+
+
+class Joined(TypedDict):
+    """From each rank, once it has met all the others."""
+
+    event: Literal["joined"]
+    rank: int
+
+
+class Row(TypedDict):
+    """One collective at one size. From local rank 0, and from any rank that saw wrong values."""
+
+    event: Literal["row"]
+    rank: int
+    collective: Collective
+    bytes: int  # of the whole buffer
+    seconds: float  # for one call, on the slowest rank
+    busbw_gbs: float  # 0 for a lone rank
+    wrong: int  # how many of the values that this rank received were wrong
+
+
+class Finished(TypedDict):
+    """From each rank, after its last collective."""
+
+    event: Literal["finished"]
+    rank: int
+
+
+Event = Union[Started, Joined, Row, Finished]
+
+
+def emit(event: Event) -> None:
     # One write, on a line of its own, as the ranks share this pipe.
-    os.write(1, f"\n{_MARK}{json.dumps({'event': event, **details})}\n".encode())
-
-
-def parse(line: str) -> Json | None:
-    if not line.startswith(_MARK):
-        return None
-    try:
-        event: Json = json.loads(line[len(_MARK) :])
-    except ValueError:
-        return None
-    return event
+    os.write(1, f"\n{MARK}{json.dumps(event)}\n".encode())

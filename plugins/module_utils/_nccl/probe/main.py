@@ -1,8 +1,9 @@
-"""The probe's entry point on a node. It starts torchrun, which starts this program again as each rank."""
+"""The probe's entry point on a node. It starts torchrun, which starts it again as each rank."""
 
 from __future__ import annotations
 
 import json
+import math
 import os
 import secrets
 import signal
@@ -14,17 +15,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..._common import processes
-from ..._common.findings import Json
+from ..._common.torchrun import torchrun_flags
 from .environment import probe_interface, probe_ports, variables
-from .events import emit
+from .events import Started, emit
+from .settings import SETTINGS, ProbeSettings
 
-SETTINGS = "GPUFLEET_PROBE_SETTINGS"
-OUT_OF_TIME = 124
+OUT_OF_TIME = 124  # the exit code of a probe that was ended before it was through
+
+_RANK_ARGUMENT = "rank"
+_RELAY_SECONDS = 0.5
+_KILL_SECONDS = 10
 
 
 def main() -> int:
-    settings = json.loads(os.environ[SETTINGS])
-    if sys.argv[1:] == ["rank"]:
+    settings: ProbeSettings = json.loads(os.environ[SETTINGS])
+    if sys.argv[1:] == [_RANK_ARGUMENT]:
         from .rank import run_rank  # the only part that needs PyTorch
 
         run_rank(settings)
@@ -37,46 +42,57 @@ def main() -> int:
             return _run(settings, mark, log_folder)
         finally:
             processes.ask_ranks_to_end(mark)
-            processes.kill_all(mark, spare=None, patience=10)
+            processes.kill_all(mark, spare=None, patience=_KILL_SECONDS)
 
 
-def _run(settings: Json, mark: str, log_folder: str) -> int:
-    ports, interface = probe_ports(settings), probe_interface(settings)
-    emit("started", ports=ports, interface=interface, ranks=settings["ranks"])
-    environment = {**variables(settings, ports, interface, log_folder), processes.MARK: mark}
-    job = subprocess.Popen(settings["command"] or _torchrun(settings), env=environment)
-    deadline = time.monotonic() + (settings["deadline"] or float("inf"))
-    relayed: dict[Path, int] = {}
-    while job.returncode is None and time.monotonic() < deadline:
+def _run(settings: ProbeSettings, mark: str, log_folder: str) -> int:
+    ports = probe_ports(settings)
+    interface = probe_interface(settings)
+    emit(Started(event="started", ports=ports, interface=interface, ranks=settings["ranks"]))
+
+    environment = variables(settings, ports, interface, log_folder)
+    environment[processes.MARK] = mark
+    job = subprocess.Popen(_command(settings), env=environment)
+
+    deadline = math.inf
+    if settings["deadline"]:
+        deadline = time.monotonic() + settings["deadline"]
+    relayed_bytes: dict[Path, int] = {}
+    while job.returncode is None:
+        if time.monotonic() >= deadline:
+            return OUT_OF_TIME
         with suppress(subprocess.TimeoutExpired):
-            job.wait(0.5)
-        _relay(Path(log_folder), relayed)
-    return OUT_OF_TIME if job.returncode is None else job.returncode
+            job.wait(_RELAY_SECONDS)
+        _relay(Path(log_folder), relayed_bytes)
+    return job.returncode
 
 
-def _torchrun(settings: Json) -> list[str]:
-    return [
-        *(
-            [settings["torchrun"]]
-            if settings["torchrun"]
-            else [sys.executable, "-m", "torch.distributed.run"]
-        ),
-        f"--nnodes={settings['nodes']}",
-        f"--node_rank={settings['node_rank']}",
-        f"--nproc_per_node={settings['ranks']}",
-        f"--master_addr={settings['master_address']}",
-        f"--master_port={settings['master_port']}",
-        f"--rdzv_conf=timeout={settings['patience']}",
-        *(sys.argv[0], "rank"),
-    ]
+def _command(settings: ProbeSettings) -> list[str]:
+    if settings["command"]:
+        return settings["command"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run"]
+    if settings["torchrun"]:
+        torchrun = [settings["torchrun"]]
+    flags = torchrun_flags(
+        nodes=settings["nodes"],
+        node_rank=settings["node_rank"],
+        ranks_per_node=settings["ranks"],
+        master_address=settings["master_address"],
+        master_port=settings["master_port"],
+        rendezvous_timeout=settings["patience"],
+    )
+    return [*torchrun, *flags, sys.argv[0], _RANK_ARGUMENT]
 
 
-def _relay(folder: Path, relayed: dict[Path, int]) -> None:
-    """Print the new, whole lines of each rank's NCCL log. Ranks that wrote to one pipe would tear each other's."""
+def _relay(folder: Path, relayed_bytes: dict[Path, int]) -> None:
+    """Prints the new, whole lines of each rank's NCCL log.
+
+    Ranks that wrote to one pipe would tear each other's lines.
+    """
     for path in sorted(folder.iterdir()):
         with open(path, "rb") as file:
-            file.seek(relayed.get(path, 0))
+            file.seek(relayed_bytes.setdefault(path, 0))
             for line in file:
                 if line.endswith(b"\n"):
                     os.write(1, line)
-                    relayed[path] = relayed.get(path, 0) + len(line)
+                    relayed_bytes[path] += len(line)

@@ -1,0 +1,64 @@
+"""Why a host may have failed its probes: what its health check shows, and which adapter is bad."""
+
+from __future__ import annotations
+
+from ...module_utils._common.codes.every import Code
+from ...module_utils._common.findings import Finding
+from .bandwidth_floor import typical_bandwidth
+from .verdict import JudgedTrial
+
+# The health findings that can explain a failed probe, likeliest first.
+_CAUSES: tuple[Code, ...] = (
+    # The fabric.
+    "port_down",
+    "ports_missing",
+    "port_slow",
+    "no_gpudirect",
+    "fabric_manager_down",
+    "nvlink_inactive",
+    # The GPUs.
+    "gpus_missing",
+    "ecc_uncorrectable",
+    "row_remap_pending",
+    "memory_repair_failed",
+    "gpu_reset_required",
+    "xid",
+    # The host.
+    "pcie_narrow",
+    "acs_enabled",
+    "power_brake",
+    "thermal_slowdown",
+    "hw_slowdown",
+    "memlock_low",
+    "shm_small",
+)
+
+
+def likely_causes(health: list[Finding]) -> list[Finding]:
+    """Those of a host's health findings that can explain a failed probe, likeliest first."""
+    causes = []
+    for finding in health:
+        if finding.code in _CAUSES and finding.severity != "info":
+            causes.append(finding)
+    return sorted(causes, key=lambda finding: _CAUSES.index(finding.code))
+
+
+def bad_adapters(host: str, trials: list[JudgedTrial], outlier_ratio: float) -> list[Finding]:
+    """`trials` has one trial through each adapter of the host."""
+    bandwidths = [judged.busbw_or_zero for judged in trials if judged.passed_on_its_own]
+    typical = typical_bandwidth(bandwidths)
+    findings = []
+    for judged in trials:
+        seen = judged.busbw_or_zero
+        if not judged.passed_on_its_own:
+            why = f"fails on its own ({judged.faults(host)[0].code})"
+        elif seen < typical * outlier_ratio:
+            why = f"reaches {seen:.3g} GB/s on its own, where the others reach {typical:.3g}"
+        else:
+            continue
+        message = f"The adapter {judged.trial.hca} of {host} {why}."
+        fix = "Reseat or replace its cable, and check its switch port."
+        findings.append(Finding("nccl_bad_nic", message, fix))
+    if len(findings) == len(trials):
+        return []  # if all fail, none is the reason
+    return findings
