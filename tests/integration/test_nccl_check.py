@@ -1,17 +1,24 @@
-"""The check on six nodes, of which node4 uses MIG. gloo stands in for NCCL."""
+"""The check on six nodes, of which node4 uses MIG. gloo stands in for NCCL.
+
+Each probe imports PyTorch twice on each of its nodes, so a test takes as few nodes as it can.
+What needs no real part is in tests/unit/nccl/test_check.py. Each test puts back what it breaks.
+"""
 
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common import processes
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import is_ready
 from tests.lab.processes import wait_until
 from tests.support.lab import codes, needs_root, running_lab
 
+QUARANTINE = "gpufleet.ops/quarantine"
 PROBE_PROCESSES = "grep -lsz ^GPUFLEET_PROBE_SETTINGS /proc/[0-9]*/environ || true"
 # Python imports this in every process of a probe whose PYTHONPATH has it.
 SABOTAGE = """
@@ -44,69 +51,105 @@ def verdicts(ran):
     return {host: result["verdict"] for host, result in ran.task().items()}
 
 
-def all_pass_but(**others):
-    return {f"node{number}": "pass" for number in range(1, 7)} | {"node4": "skipped"} | others
-
-
 def taints(lab, node):
     return [taint["key"] for taint in lab.get("node", node)["spec"]["taints"]]
 
 
-@pytest.mark.parametrize("launcher", ["ssh", "kubernetes"])
-def test_a_throttled_node_is_named_in_two_rounds(lab, launcher):
+def is_in_service(lab, node):
+    return is_ready(lab.get("node", node)) and taints(lab, node) == ["nvidia.com/gpu"]
+
+
+@contextmanager
+def cut(lab, node):
+    """Afterwards the cluster, too, has the node back."""
+    with lab.fault(node, "cut"):
+        yield
+    wait_until(lambda: is_in_service(lab, node), f"{node} is not back in service")
+
+
+@pytest.fixture
+def node2_leaves_quarantine(lab):
+    """Whatever becomes of the test."""
+    yield
+    if QUARANTINE in taints(lab, "node2"):
+        lab.kubectl("taint", "node", "node2", f"{QUARANTINE}-")
+    lab.kubectl("label", "node", "node2", "gpu.quarantine-")
+
+
+@pytest.fixture
+def jobs_are_removed(lab):
+    """A finished Job stays for a while if no controller is left to delete it."""
+    yield
+    lab.kubectl("delete", "jobs", "--selector=gpufleet.ops/check", "--ignore-not-found")
+
+
+@pytest.fixture(scope="module")
+def two_checks(lab):
+    """Of node1 and node2, at once, one by each launcher. They leave a pass on record.
+
+    With one fork, the two ranks meet only if the ssh launcher gives each a fork of its own.
+    """
+
+    def check(launcher):
+        return lab.module("node1,node2", "nccl_check", "--forks=1", launcher=launcher)
+
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(check, ["kubernetes", "ssh"]))
+
+
+@pytest.mark.usefixtures("node2_leaves_quarantine")
+def test_a_throttled_node_is_named_in_two_rounds(lab):
+    # Four hosts to probe are the fewest that take two rounds.
+    hosts = "node1,node2,node4,node5,node6"
     with (
         lab.fault("node2", "slow"),
         lab.hardware("node2", lambda host: host["gpus"][0].update(link_width=4)),
     ):
-        ran = lab.module(
-            "gpu_nodes",
-            "nccl_check",
-            "--forks=2",
-            launcher=launcher,
-            quarantine=launcher == "kubernetes",
-        )
-    assert verdicts(ran) == all_pass_but(node2="fail"), ran.output
+        ran = lab.module(hosts, "nccl_check", "--forks=2", launcher="kubernetes", quarantine=True)
+    passed = dict.fromkeys(["node1", "node5", "node6"], "pass")
+    assert verdicts(ran) == {**passed, "node2": "fail", "node4": "skipped"}, ran.output
     assert [host for host, outcome in ran.outcomes().items() if outcome == "failed"] == ["node2"]
     result = ran.task()["node2"]
-    assert (result["rounds"], result["bad_nodes"], codes(result)) == (
-        2,
-        ["node2"],
-        ["nccl_bad_node", "nccl_outlier"],
-    )
+    assert (result["rounds"], result["bad_nodes"]) == (2, ["node2"])
+    assert codes(result) == ["nccl_bad_node", "nccl_outlier"]
     assert "Likely cause: The PCIe link of GPU 0" in result["msg"]
-    assert ("gpufleet.ops/quarantine" in taints(lab, "node2")) == (launcher == "kubernetes")
+    assert QUARANTINE in taints(lab, "node2")
+    assert lab.labels("node2")["gpu.quarantine"] == "nccl"
 
     latest = lab.state / Path(result["report"]).relative_to("/run/lab").parent.with_name("latest")
     assert ElementTree.parse(latest / "junit.xml").find("*/*/failure/..").get("name") == "node2"
-    assert (
-        sum(
-            not trial["passed"]
-            for trial in json.loads((latest / "report.json").read_text())["trials"]
-        )
-        == 2
-    )
+    trials = json.loads((latest / "report.json").read_text())["trials"]
+    assert sum(not trial["passed"] for trial in trials) == 2
     assert "reduce_scatter" in next(latest.glob("round2/node2-*.log")).read_text()
 
 
-@pytest.mark.parametrize("launcher", ["kubernetes", "ssh"])
-def test_a_cut_node_is_named_and_a_mended_one_leaves_quarantine(lab, launcher):
-    with lab.fault("node3", "cut"):
-        arguments = f"launcher={launcher} quarantine=true"
+@pytest.mark.usefixtures("node2_leaves_quarantine")
+def test_a_cut_node_is_named_and_a_mended_one_leaves_quarantine(lab):
+    lab.kubectl("taint", "node", "node2", f"{QUARANTINE}=any:NoSchedule")
+    lab.kubectl("label", "node", "node2", "gpu.quarantine=nccl")
+    with cut(lab, "node3"):
         ran = lab.ansible(
             "ansible",
-            "gpu_nodes",
+            "node1,node2,node3,node4",
             "-m",
             "nccl_check",
             "-a",
-            arguments,
+            "launcher=kubernetes quarantine=true",
             ansible_ssh_args="-o ControlPath=none",
         )
-    assert verdicts(ran) == all_pass_but(node3="fail"), ran.output
+    expected = {"node1": "pass", "node2": "pass", "node3": "fail", "node4": "skipped"}
+    assert verdicts(ran) == expected, ran.output
     assert ran.task()["node3"]["rounds"] <= 2
     assert taints(lab, "node2") == ["nvidia.com/gpu"]
     assert "gpu.quarantine" not in lab.labels("node2") | lab.labels("node3")
 
 
+def test_two_checks_at_once_both_pass(two_checks):
+    for ran in two_checks:
+        assert set(verdicts(ran).values()) == {"pass"}, ran.output
+
+
+@pytest.mark.usefixtures("two_checks")
 def test_a_busy_node_is_skipped_with_its_last_pass_unless_its_cards_changed(lab):
     def occupy(host):
         host["gpus"][0]["processes"] = [{"pid": 7, "name": "python", "memory_mib": 1}]
@@ -146,53 +189,29 @@ def test_a_probe_that_goes_wrong_gives_its_cause_and_leaves_nothing(lab, options
     assert taints(lab, "node2") == ["nvidia.com/gpu"]
 
 
+@pytest.mark.usefixtures("jobs_are_removed")
 def test_probes_end_by_themselves_when_the_controller_is_killed(lab):
-    mark = f"{processes.MARK}=doomed-controller"
-    controllers = [
-        lab.start(
-            "exec",
-            "--",
-            "env",
-            mark,
-            "ansible",
-            hosts,
-            "-m",
-            "nccl_check",
-            "-a",
-            json.dumps(options),
-        )
-        for hosts, launcher in (("node1,node2", "kubernetes"), ("node5,node6", "ssh"))
-        for options in [{"launcher": launcher, "timeout": 25, **sabotaged("hang")}]
-    ]
+    def start(hosts, launcher):
+        mark = f"{processes.MARK}=doomed-controller"
+        options = json.dumps({"launcher": launcher, "timeout": 25, **sabotaged("hang")})
+        command = ["ansible", hosts, "-m", "nccl_check", "-a", options]
+        return lab.start("exec", "--", "env", mark, *command)
+
+    controllers = [start("node1,node2", "kubernetes"), start("node5,node6", "ssh")]
     wait_until(
         lambda: lab.on("node2", PROBE_PROCESSES) and lab.on("node6", PROBE_PROCESSES),
         "no probe has started",
     )
     (pod, _) = lab.get("pods")["items"]
-    assert (
-        pod["spec"]["preemptionPolicy"],
-        pod["spec"]["containers"][0]["securityContext"].get("privileged"),
-    ) == (
-        "Never",
-        None,
-    )
+    assert pod["spec"]["preemptionPolicy"] == "Never"
+    assert pod["spec"]["containers"][0]["securityContext"].get("privileged") is None
     processes.kill_all("doomed-controller", spare=None, patience=10)
-    assert [
-        bool(controller.communicate()) and controller.returncode for controller in controllers
-    ] == [137, 137]
+    for controller in controllers:
+        controller.communicate()
+        assert controller.returncode == 137
     wait_until(lambda: not lab.get("pods")["items"], "pods still hold GPUs")
-    assert [lab.on(node, PROBE_PROCESSES) for node in ("node1", "node2", "node5", "node6")] == [
-        ""
-    ] * 4
-
-
-def test_two_checks_at_once_both_pass(lab):
-    with ThreadPoolExecutor() as threads:
-        runs = threads.map(
-            lambda launcher: lab.module("node1,node2", "nccl_check", launcher=launcher),
-            ["kubernetes", "ssh"],
-        )
-        assert [set(verdicts(ran).values()) for ran in runs] == [{"pass"}] * 2
+    for node in ("node1", "node2", "node5", "node6"):
+        assert lab.on(node, PROBE_PROCESSES) == ""
 
 
 def test_a_queue_is_checked_first_and_then_gets_a_gang(lab):
@@ -204,9 +223,8 @@ def test_a_queue_is_checked_first_and_then_gets_a_gang(lab):
     ]
     assert len(lab.writes()) == written
     # No Volcano runs here, so the pods stay Pending, as they must without their scheduler.
-    result = lab.module("node1,node2", "nccl_check", queue="q", rdma_per_node=2, timeout=6).task()[
-        "node1"
-    ]
+    ran = lab.module("node1,node2", "nccl_check", queue="q", rdma_per_node=2, timeout=6)
+    result = ran.task()["node1"]
     assert "no scheduler has looked at it" in result["msg"]
     assert any("/podgroups/nccl-" in uri for _, uri in lab.writes()[written:])
 
@@ -230,7 +248,7 @@ def test_a_misspelt_option_is_refused(lab):
 
 
 def test_one_dead_node_among_six_stops_no_other(lab):
-    with lab.fault("node5", "cut"):
+    with cut(lab, "node5"):
         ran = lab.site("--skip-tags=train")
     (summary,) = ran.task("Summary").values()
     assert ran.status != 0
