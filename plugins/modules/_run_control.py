@@ -14,7 +14,8 @@ extends_documentation_fragment:
   - gpufleet.ops.attributes
 options:
   request:
-    description: What to do, as JSON in base64. It holds the run's environment, so it is never logged.
+    description:
+      - What to do, as JSON in base64. It holds the run's environment, so it is never logged.
     type: str
     required: true
 """
@@ -24,7 +25,7 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
-# As gpufleet.ops.supervised_run_info.
+# What the function that the request names returns.
 """
 
 from ansible.module_utils.basic import AnsibleModule

@@ -8,16 +8,20 @@ module: supervised_run
 short_description: Run a torchrun job across hosts, and resume it after crashes
 version_added: 0.1.0
 description:
-  - Starts a supervisor that outlives the playbook, on the first host of the group C(orchestrator) or else on the
-    controller. It reaches the hosts with the inventory's SSH settings, and relaunches the job when a rank fails, a
-    host falls silent or the job stalls. A spare takes the rank of a host that is dead or faulty.
+  - Starts a supervisor that outlives the playbook, on the first host of the group C(orchestrator)
+    or else on the controller. It reaches the hosts with the inventory's SSH settings, and
+    relaunches the job when a rank fails, a host falls silent or the job stalls. A spare takes the
+    rank of a host that is dead or faulty.
   - The inventory variable C(gpufleet_training) holds defaults for these options.
-  - The script runs unmodified, and resumes by itself. O(checkpoint_dir) gives every host its newest whole save.
+  - The script runs unmodified, and resumes by itself. O(checkpoint_dir) gives every host its newest
+    whole save.
   - A run whose journal is lost is adopted from its hosts, or stopped there.
-  - Starting a run that is running changes nothing, and one that has ended is not run again without O(restart).
-  - Nothing is launched while one of O(hosts) has failed earlier in the playbook, is outside C(--limit), or failed its
-    last M(gpufleet.ops.nccl_check) from this controller.
-  - It acts once for all the task's hosts, so a loop needs C(run_once), and the free strategy is refused.
+  - Starting a run that is running changes nothing, and one that has ended is not run again without
+    O(restart).
+  - Nothing is launched while one of O(hosts) has failed earlier in the playbook, is outside
+    C(--limit), or failed its last M(gpufleet.ops.nccl_check) from this controller.
+  - It acts once for all the task's hosts, so a loop needs C(run_once), and the free strategy is
+    refused.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
@@ -28,7 +32,9 @@ options:
     type: str
     required: true
   state:
-    description: V(stopped) sends O(stop_signal) to the ranks, and allows them O(stop_timeout) seconds to save.
+    description:
+      - V(stopped) sends O(stop_signal) to the ranks, and allows them O(stop_timeout) seconds to
+        save.
     type: str
     choices: [started, stopped]
     default: started
@@ -43,12 +49,14 @@ options:
   inputs:
     description:
       - The paths that a spare must have, besides the run's staged datasets in their versions.
-      - By default those named in O(command) and O(env) that all of O(hosts) have and that do not sound like output.
+      - By default those named in O(command) and O(env) that all of O(hosts) have and that do not
+        sound like output.
     type: list
     elements: str
   command:
     description:
-      - What follows torchrun's own flags; a script, or C(-m) and a module, then its arguments. Needed to start a run.
+      - What follows torchrun's own flags; a script, or C(-m) and a module, then its arguments.
+        Needed to start a run.
     type: list
     elements: str
   nproc_per_node:
@@ -56,7 +64,8 @@ options:
     type: str
     default: gpu
   env:
-    description: The ranks' environment. It is kept in a private file on the orchestrator until the run ends.
+    description:
+      - The ranks' environment. It is kept in a private file on the orchestrator until the run ends.
     type: dict
     default: {}
   chdir:
@@ -66,14 +75,16 @@ options:
     type: str
   code:
     description:
-      - A folder on the controller that is shipped to every host and spare, less what C(.gitignore) names.
+      - A folder on the controller that is shipped to every host and spare, less what C(.gitignore)
+        names.
       - A relative path starts from the current folder, the inventory's or the playbook's.
       - An edit takes effect with the next O(restart). It may hold 50 MB in 20,000 files.
     type: str
   checkpoint_dir:
     description:
       - The folder on the hosts that the script saves to. A relative path lies within O(chdir).
-      - Each save there is copied to a second host, and every host gets the newest whole one before a launch.
+      - Each save there is copied to a second host, and every host gets the newest whole one before
+        a launch.
     type: str
   observe:
     description:
@@ -95,13 +106,15 @@ options:
     default: []
   standby:
     description:
-      - Keep a second torchrun loaded on each host, for a quicker relaunch. It holds PyTorch in memory, and no GPU.
+      - Keep a second torchrun loaded on each host, for a quicker relaunch. It holds PyTorch in
+        memory, and no GPU.
       - It needs torchrun to be the plain script, without O(wrapper).
     type: bool
     default: true
   require_cuda:
     description:
-      - Whether to refuse a launch if torchrun finds no CUDA. Unset, that is a warning; V(false) skips the test.
+      - Whether to refuse a launch if torchrun finds no CUDA. Unset, that is a warning; V(false)
+        skips the test.
       - With O(nproc_per_node=gpu) it is always required.
     type: bool
   trainkit:
@@ -109,11 +122,13 @@ options:
     type: bool
     default: true
   master_port:
-    description: The rendezvous port on the first host. By default a free one, chosen for each attempt.
+    description:
+      - The rendezvous port on the first host. By default a free one, chosen for each attempt.
     type: int
   done_file:
     description:
-      - A file on any of the hosts that marks the run as finished. With it, an exit with 0 is not enough.
+      - A file on any of the hosts that marks the run as finished. With it, an exit with 0 is not
+        enough.
     type: str
   max_restarts:
     description: How often the run is relaunched before the supervisor gives up.
@@ -121,19 +136,25 @@ options:
     default: 40
   max_stuck_attempts:
     description:
-      - Give up after so many attempts in a row that passed no earlier attempt's last step. V(0) turns this off.
+      - Give up after so many attempts in a row that passed no earlier attempt's last step. V(0)
+        turns this off.
       - Attempts do not count while the log names no step, or if its counter starts over.
     type: int
     default: 5
   stall_timeout:
     description:
       - Seconds without progress after which an attempt is ended. V(0) turns this off.
-      - Progress is a step or a collective in any rank, or a new step in any log; if there are no steps, any output.
-      - With O(progress_pattern) or O(heartbeat_file), only a step in the log or a touch of that file is progress.
-      - Unset, a run that has shown steps is ended after 1800 seconds with neither progress nor output.
+      - Progress is a step or a collective in any rank, or a new step in any log; if there are no
+        steps, any output.
+      - With O(progress_pattern) or O(heartbeat_file), only a step in the log or a touch of that
+        file is progress.
+      - Unset, a run that has shown steps is ended after 1800 seconds with neither progress nor
+        output.
     type: int
   startup_timeout:
-    description: Seconds from a launch in which no progress is expected, until the second step or first heartbeat.
+    description:
+      - Seconds from a launch in which no progress is expected, until the second step or first
+        heartbeat.
     type: int
     default: 1800
   heartbeat_file:
@@ -141,18 +162,23 @@ options:
     type: str
   progress_pattern:
     description:
-      - A regular expression for a log line that shows progress. Its first group, if it has one, is the step.
+      - A regular expression for a log line that shows progress. Its first group, if it has one, is
+        the step.
       - By default the steps and progress bars of the common frameworks are read.
     type: str
   nan_pattern:
-    description: A regular expression for a log line that reports NaN, in place of C(NaN detected) and its kin.
+    description:
+      - A regular expression for a log line that reports NaN, in place of C(NaN detected) and its
+        kin.
     type: str
   node_wait:
     description: Seconds to wait for a host to return or a spare to become fit, before giving up.
     type: int
     default: 1800
   node_timeout:
-    description: Seconds of silence after which a host counts as lost, and that a killed rank may take to die.
+    description:
+      - Seconds of silence after which a host counts as lost, and that a killed rank may take to
+        die.
     type: int
     default: 60
   stop_timeout:
@@ -165,7 +191,9 @@ options:
     choices: [SIGTERM, SIGINT, SIGUSR1, SIGUSR2]
     default: SIGTERM
   webhook:
-    description: A URL that gets a JSON POST when the run restarts, waits, ends or has a finding. It is never logged.
+    description:
+      - A URL that gets a JSON POST when the run restarts, waits, ends or has a finding. It is never
+        logged.
     type: str
   systemd:
     description: Enable a unit on the orchestrator that starts the supervisor again after a reboot.
@@ -194,7 +222,8 @@ options:
         elements: str
         default: []
       priority_class:
-        description: Its C(priorityClassName). A pod of higher priority can take the GPUs from under the run.
+        description:
+          - Its C(priorityClassName). A pod of higher priority can take the GPUs from under the run.
         type: str
       runtime_class:
         description: Its C(runtimeClassName).
@@ -210,8 +239,10 @@ options:
     default: false
   restart_if_changed:
     description:
-      - Run again a run that has ended, or replace a running one whose hosts, command, environment or code changed.
-      - In an entry of C(gpufleet_runs), C(restart) means this, so that a playbook can be run again safely.
+      - Run again a run that has ended, or replace a running one whose hosts, command, environment
+        or code changed.
+      - In an entry of C(gpufleet_runs), C(restart) means this, so that a playbook can be run again
+        safely.
     type: bool
     default: false
   ignore_nccl_check:
@@ -259,96 +290,21 @@ name:
   returned: success
   type: str
 status:
-  description: V(running), V(done), V(nan), V(gave_up) or V(stopped). V(absent) if it was never launched.
+  description:
+    - V(running), V(done), V(nan), V(gave_up) or V(stopped). V(absent) if it was never launched.
+    - When the run exists, the result also has C(reason), C(exit_code), C(supervised), C(last_step),
+      C(loss), C(steps_per_second), C(restarts), C(ranks), C(checkpoint), C(hosts), C(faulty_hosts),
+      C(gpus), C(elapsed), C(downtime), C(goodput), C(supervisor_log) and C(supervisor_command).
+      M(gpufleet.ops.supervised_run_info) explains each.
   returned: success
   type: str
-reason:
-  description: Why the run ended as it did, or V(null).
-  returned: when the run exists
-  type: str
-exit_code:
-  description: The supervisor's; V(0) when done or stopped, V(2) for NaN, V(3) if it gave up, V(null) until then.
-  returned: when the run exists
-  type: int
-supervised:
-  description: Whether a supervisor is watching the run now.
-  returned: when the run exists
-  type: bool
-last_step:
-  description: The last step that the ranks counted or the log named, or V(null).
-  returned: when the run exists
-  type: int
-loss:
-  description: The last training loss that the log showed, or V(null).
-  returned: when the run exists
-  type: float
-steps_per_second:
-  description: Over the last minute of the running attempt, or V(null).
-  returned: when the run exists
-  type: float
-restarts:
-  description: How often it was relaunched since it was last started by request.
-  returned: when the run exists
-  type: int
-ranks:
-  description: The last attempt's observed ranks, each with C(rank), C(host), C(step) and C(collectives).
-  returned: when the run exists
-  type: list
-  elements: dict
-checkpoint:
-  description:
-    - The newest save in C(checkpoint_dir) that would outlive any one host, or V(null).
-    - It has C(age) in seconds, C(saved_at), C(step), C(folder), the C(hosts) that keep it, and C(shared).
-  returned: when the run exists
-  type: dict
-hosts:
-  description: The last attempt's hosts, in the order of their node ranks.
-  returned: when the run exists
-  type: list
-  elements: str
-faulty_hosts:
-  description: The hosts that must pass a health check before they train again, each with the cause.
-  returned: when the run exists
-  type: dict
-gpus:
-  description: How many GPUs the run uses.
-  returned: when the run exists
-  type: int
-elapsed:
-  description: The seconds that the run has lasted, without those between an end and a restart by request.
-  returned: when the run exists
-  type: float
-downtime:
-  description: The sum of the attempts' C(downtime).
-  returned: when the run exists
-  type: float
-goodput:
-  description: The share of RV(elapsed) spent on steps that were kept, or V(null) if no progress was ever seen.
-  returned: when the run exists
-  type: float
 attempts:
-  description:
-    - Each launch, with C(number), C(hosts), C(started), C(ended), C(first_step), C(last_step), C(useful_seconds), the
-      C(logs) on each host, the C(cause) of its end with the C(host) and the C(evidence), and the C(downtime) in
-      seconds from its last progress to the next attempt's first.
-    - C(code_digest) names its code. C(resumed_from) is the step at which it was seen to begin, and C(observed) says
-      whether its steps were counted in the ranks.
-    - A cause is one of P(gpufleet.ops.crash_cause#filter), or V(killed), V(stall), V(node_lost), V(launch_failed),
-      V(unfinished), V(stopped) or V(unknown). It is V(none) for success, and V(null) while the attempt runs.
+  description: Each launch, as M(gpufleet.ops.supervised_run_info) returns it.
   returned: success
   type: list
   elements: dict
-supervisor_log:
-  description: The supervisor's log on the orchestrator.
-  returned: when the run exists
-  type: str
-supervisor_command:
-  description: What runs a supervisor on the orchestrator. It waits while another runs, and exits with RV(exit_code).
-  returned: when the run exists
-  type: list
-  elements: str
 findings:
-  description: What is wrong, each with C(code), C(severity), C(host), C(message) and C(fix).
+  description: What is wrong, as M(gpufleet.ops.supervised_run_info) returns it.
   returned: always
   type: list
   elements: dict

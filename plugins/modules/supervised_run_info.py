@@ -8,7 +8,8 @@ module: supervised_run_info
 short_description: Report on a supervised run, or on all of them
 version_added: 0.1.0
 description:
-  - Reads the run's journal on the first host of the group C(orchestrator), or else on the controller.
+  - Reads the run's journal on the first host of the group C(orchestrator), or else on the
+    controller.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes.read_only
@@ -17,10 +18,13 @@ options:
     description: The run's name. Without it, RV(runs) has every run.
     type: str
   log_lines:
-    description: How many of the last lines of a log to return in RV(log), up to 5,000. With O(host), 50 by default.
+    description:
+      - How many of the last lines of a log to return in RV(log), up to 5,000. With O(host), 50 by
+        default.
     type: int
   host:
-    description: Whose log to return, from the last attempt that it was in. By default that of node rank 0.
+    description:
+      - Whose log to return, from the last attempt that it was in. By default that of node rank 0.
     type: str
 """
 
@@ -50,7 +54,8 @@ lines:
   type: list
   elements: str
 log:
-  description: The end of the log, with each progress bar as last drawn and the secrets of C(env) masked.
+  description:
+    - The end of the log, with each progress bar as last drawn and the secrets of C(env) masked.
   returned: with O(log_lines) or O(host)
   type: str
 name:
@@ -66,7 +71,9 @@ reason:
   returned: when the run exists
   type: str
 exit_code:
-  description: The supervisor's; V(0) when done or stopped, V(2) for NaN, V(3) if it gave up, V(null) until then.
+  description:
+    - The supervisor's; V(0) when done or stopped, V(2) for NaN, V(3) if it gave up, V(null) until
+      then.
   returned: when the run exists
   type: int
 supervised:
@@ -90,14 +97,16 @@ restarts:
   returned: when the run exists
   type: int
 ranks:
-  description: The last attempt's observed ranks, each with C(rank), C(host), C(step) and C(collectives).
+  description:
+    - The last attempt's observed ranks, each with C(rank), C(host), C(step) and C(collectives).
   returned: when the run exists
   type: list
   elements: dict
 checkpoint:
   description:
     - The newest save in C(checkpoint_dir) that would outlive any one host, or V(null).
-    - It has C(age) in seconds, C(saved_at), C(step), C(folder), the C(hosts) that keep it, and C(shared).
+    - It has C(age) in seconds, C(saved_at), C(step), C(folder), the C(hosts) that keep it, and
+      C(shared).
   returned: when the run exists
   type: dict
 hosts:
@@ -114,7 +123,8 @@ gpus:
   returned: when the run exists
   type: int
 elapsed:
-  description: The seconds that the run has lasted, without those between an end and a restart by request.
+  description:
+    - The seconds that the run has lasted, without those between an end and a restart by request.
   returned: when the run exists
   type: float
 downtime:
@@ -122,18 +132,22 @@ downtime:
   returned: when the run exists
   type: float
 goodput:
-  description: The share of RV(elapsed) spent on steps that were kept, or V(null) if no progress was ever seen.
+  description:
+    - The share of RV(elapsed) spent on steps that were kept, or V(null) if no progress was ever
+      seen.
   returned: when the run exists
   type: float
 attempts:
   description:
-    - Each launch, with C(number), C(hosts), C(started), C(ended), C(first_step), C(last_step), C(useful_seconds), the
-      C(logs) on each host, the C(cause) of its end with the C(host) and the C(evidence), and the C(downtime) in
-      seconds from its last progress to the next attempt's first.
-    - C(code_digest) names its code. C(resumed_from) is the step at which it was seen to begin, and C(observed) says
-      whether its steps were counted in the ranks.
-    - A cause is one of P(gpufleet.ops.crash_cause#filter), or V(killed), V(stall), V(node_lost), V(launch_failed),
-      V(unfinished), V(stopped) or V(unknown). It is V(none) for success, and V(null) while the attempt runs.
+    - Each launch, with C(number), C(hosts), C(started), C(ended), C(first_step), C(last_step),
+      C(useful_seconds), the C(logs) on each host, the C(cause) of its end with the C(host) and the
+      C(evidence), and the C(downtime) in seconds from its last progress to the next attempt's
+      first.
+    - C(code_digest) names its code. C(resumed_from) is the step at which it was seen to begin, and
+      C(observed) says whether its steps were counted in the ranks.
+    - A cause is one of P(gpufleet.ops.crash_cause#filter), or V(killed), V(stall), V(node_lost),
+      V(launch_failed), V(unfinished), V(stopped) or V(unknown). It is V(none) for success, and
+      V(null) while the attempt runs.
   returned: with O(name)
   type: list
   elements: dict
@@ -142,7 +156,9 @@ supervisor_log:
   returned: when the run exists
   type: str
 supervisor_command:
-  description: What runs a supervisor on the orchestrator. It waits while another runs, and exits with RV(exit_code).
+  description:
+    - What runs a supervisor on the orchestrator. It waits while another runs, and exits with
+      RV(exit_code).
   returned: when the run exists
   type: list
   elements: str

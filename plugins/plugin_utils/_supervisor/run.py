@@ -140,7 +140,7 @@ class Run:
                 ends_told += 1
 
     def _nccl_failures(self, hosts: list[str]) -> dict[str, str]:
-        """Those of `hosts` that failed their last NCCL check, each with the reason."""
+        """Those of `hosts` that failed their last NCCL check, each with the time."""
         if self._options["ignore_nccl_check"]:
             return {}
         recorded = Records().history()["failures"]

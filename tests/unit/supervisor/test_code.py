@@ -61,10 +61,9 @@ def install(folder):
 def test_it_ships_what_git_would_add(tmp_path, outer, inner):
     ignores = {".gitignore": "\n".join(outer), "src/.gitignore": "\n".join(inner)}
     write_tree(tmp_path, dict.fromkeys(PATHS, "") | ignores)
-    git = "git init -q . && git -c core.excludesFile=/dev/null ls-files -z --others --exclude-standard"
-    listed = subprocess.run(
-        git, shell=True, cwd=tmp_path, capture_output=True, text=True, check=True
-    ).stdout
+    subprocess.run(["git", "init", "-q", "."], cwd=tmp_path, check=True)
+    untracked = "git -c core.excludesFile=/dev/null ls-files -z --others --exclude-standard"
+    listed = subprocess.check_output(untracked.split(), cwd=tmp_path, text=True)
     assert sorted(shipped(tmp_path)) == sorted(listed.split("\0")[:-1])
 
 
@@ -82,10 +81,8 @@ def test_the_repositorys_rules_count_and_a_windows_gitignore_does_too(tmp_path):
     (tmp_path / ".gitignore").write_text("*.env\n")
     (tmp_path / "job/.gitignore").write_bytes(b"\xef\xbb\xbf*.bin\r\n\r\n.gitignore\r\n")
     assert shipped(tmp_path / "job", output="./out/") == ["train.py"]
-    assert (
-        "as .gitignore leaves it out"
-        in refusal(Code(tmp_path / "job").require_script, "big.bin").message
-    )
+    finding = refusal(Code(tmp_path / "job").require_script, "big.bin")
+    assert "as .gitignore leaves it out" in finding.message
 
 
 def test_a_new_version_replaces_what_was_shipped_and_leaves_what_the_script_wrote(
@@ -106,10 +103,8 @@ def test_a_new_version_replaces_what_was_shipped_and_leaves_what_the_script_wrot
     (source / "old").rmdir()
     write_tree(source, {"run.sh": "2", "old": "now a file"})
     second = install(source)
-    assert (on_node.is_installed("run", first), on_node.is_installed("run", second)) == (
-        False,
-        True,
-    )
+    assert not on_node.is_installed("run", first)
+    assert on_node.is_installed("run", second)
     written = {"out/model": b"trained", "state.json": b"changed by the script"}
     assert contents_of(code_folder("run")) == written | {
         "run.sh": b"2",

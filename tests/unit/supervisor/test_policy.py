@@ -66,38 +66,23 @@ def test_exit_0_is_not_enough_with_a_done_file():
     ],
 )
 def test_when_it_gives_up(steps, status):
-    assert (
-        policy.next_status(Journal("run", "id", {}, attempts=attempts(*steps)), LIMITS)[0] == status
-    )
+    journal = Journal("run", "id", {}, attempts=attempts(*steps))
+    assert policy.next_status(journal, LIMITS).status == status
 
 
 def test_a_counter_that_starts_over_says_nothing_and_a_restart_by_request_counts_anew():
     history = attempts(900, 10, 20, 30)
-    assert (
-        policy.next_status(Journal("run", "id", {}, first_attempt=2, attempts=history), LIMITS)[0]
-        == "running"
-    )
+    journal = Journal("run", "id", {}, first_attempt=2, attempts=history)
+    assert policy.next_status(journal, LIMITS).status == "running"
     history[0].steps_wrapped = True
     assert policy.stuck_attempts(history) == 0
 
 
 def test_it_backs_off_only_while_attempts_are_fruitless():
-    assert [policy.pause_after(attempts(*[None] * n)) for n in range(9)] == [
-        0,
-        0,
-        2,
-        4,
-        8,
-        16,
-        32,
-        60,
-        60,
-    ]
-    assert (
-        policy.pause_after(attempts(5, 5, 5, 6))
-        == policy.pause_after(attempts(None, None, seconds=9000))
-        == 0
-    )
+    pauses = [policy.pause_after(attempts(*[None] * failures)) for failures in range(9)]
+    assert pauses == [0, 0, 2, 4, 8, 16, 32, 60, 60]
+    assert policy.pause_after(attempts(5, 5, 5, 6)) == 0
+    assert policy.pause_after(attempts(None, None, seconds=9000)) == 0
 
 
 @given(

@@ -4,23 +4,26 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.progress import Progress
 
+USUAL = {
+    "stall_timeout": None,
+    "startup_timeout": 300,
+    "heartbeat_file": None,
+    "progress_pattern": None,
+}
+
 
 def stalls_at(events, until=9000, **settings):
-    """`events` maps a second to what a host's report gains then. Returns the second of the stall, and its host."""
-    settings = {
-        "stall_timeout": None,
-        "startup_timeout": 300,
-        "heartbeat_file": None,
-        "progress_pattern": None,
-    } | settings
+    """The second of the stall, and its host. `events` has, by second, what a report gains."""
     quiet = {"progress": None, "heartbeat": 1, "log_size": 0, "done_file": False, "running": True}
-    reports, progress = {"a": quiet, "b": quiet}, Progress(0)
+    reports = {"a": quiet, "b": quiet}
+    progress = Progress(0)
     for now in range(0, until, 5):
         for host in reports:
             reports[host] = {**reports[host], **events.get(now, {}).get(host, {})}
             progress.note(host, reports[host], now)
-        if stall := progress.stall(settings, now):
-            return now, stall[0]
+        stall = progress.stall(USUAL | settings, now)
+        if stall:
+            return now, stall.host
     return None
 
 
@@ -82,26 +85,18 @@ def test_a_run_that_keeps_its_pace_never_stalls(start, gaps):
     ],
 )
 def test_a_script_that_prints_nothing(last_step, last_collective, settings, expected):
-    usual = {
-        "stall_timeout": None,
-        "startup_timeout": 300,
-        "heartbeat_file": None,
-        "progress_pattern": None,
-    }
-    progress, stalls = Progress(0), []
+    progress = Progress(0)
+    stalled_at = None
     for now in range(0, 9000, 5):
         progress.note_counts("a", min(now, last_step), min(now, last_collective), now)
-        stalls += [now] * bool(progress.stall(usual | settings, now))
-    assert next(iter(stalls), None) == expected
+        if progress.stall(USUAL | settings, now):
+            stalled_at = now
+            break
+    assert stalled_at == expected
 
 
 def test_ranks_that_have_finished_get_time_to_exit():
-    settings = {
-        "stall_timeout": 5,
-        "startup_timeout": 300,
-        "heartbeat_file": None,
-        "progress_pattern": None,
-    }
+    settings = USUAL | {"stall_timeout": 5}
     progress = Progress(0)
     progress.note_counts("a", 50, 0, now=10)
     progress.note_exiting("a", True)

@@ -10,7 +10,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal i
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.protocol import lost_report
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.steps import Steps
 
-FRESH, LOADED, UNKNOWN = {"start": "fresh"}, {"start": "resumed"}, {"start": "unknown"}
+FRESH = {"start": "fresh"}
+LOADED = {"start": "resumed"}
+UNKNOWN = {"start": "unknown"}
 
 
 def adam(start_step):
@@ -58,25 +60,12 @@ def lost(journal):
         ((FRESH, None), (LOADED, None), 550, False),  # assumed, as nothing shows where it began
         ((UNKNOWN, None), (UNKNOWN, None), 550, False),
         ((FRESH, lambda n: n), (LOADED, lambda n: 400 + n), 450, False),
-        (
-            (FRESH, lambda n: n),
-            (FRESH, lambda n: 400 + n),
-            450,
-            False,
-        ),  # only the weights are loaded
+        # Only the weights are loaded.
+        ((FRESH, lambda n: n), (FRESH, lambda n: 400 + n), 450, False),
         ((UNKNOWN, lambda n: n), (UNKNOWN, lambda n: n), 50, True),
-        (
-            (FRESH, lambda n: n % 100),
-            (LOADED, lambda n: n),
-            550,
-            False,
-        ),  # a log that counts anew in each epoch
-        (
-            (FRESH, lambda n: 8 * n),
-            (adam(400), lambda n: 3200 + 8 * n),
-            450,
-            False,
-        ),  # one that counts batches
+        # A log that counts anew in each epoch, and one that counts batches.
+        ((FRESH, lambda n: n % 100), (LOADED, lambda n: n), 550, False),
+        ((FRESH, lambda n: 8 * n), (adam(400), lambda n: 3200 + 8 * n), 450, False),
         ((None, lambda n: n), (None, lambda n: 400 + n), 450, False),
         ((None, lambda n: n), (None, lambda n: n), 50, True),
         ((None, lambda n: n % 300), (None, lambda n: n), 50, False),
@@ -117,7 +106,5 @@ def test_a_crash_before_a_first_save_is_no_loss_unless_the_host_changed():
 def test_the_count_beats_a_misleading_log_and_a_users_pattern_beats_the_count():
     counted = train(Journal("run", "id", {}), 50, UNKNOWN, lambda n: 9000 + n)
     assert (counted.last_step, counted.steps_per_second) == (50, 10)
-    assert (
-        train(Journal("run", "id", {}), 50, UNKNOWN, lambda n: 9000 + n, pattern=True).last_step
-        == 9050
-    )
+    logged = train(Journal("run", "id", {}), 50, UNKNOWN, lambda n: 9000 + n, pattern=True)
+    assert logged.last_step == 9050
