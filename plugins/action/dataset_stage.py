@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.labels import label_hosts
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.options import (
+    DatasetStageOptions,
+)
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.results import (
+    DatasetStageResult,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.staging import Staging
 
 
-class ActionModule(FleetAction[Json]):
+class ActionModule(FleetAction[DatasetStageOptions]):
     MODULE = "dataset_stage"
 
-    def defaults(self, fleet: PlayFleet) -> Json:
+    def defaults(self, fleet: PlayFleet) -> AnsibleData:
         return {**fleet.cluster(), **fleet.settings("gpufleet_staging")}
 
-    def run_once(self, options: Json, fleet: PlayFleet) -> dict[str, Json]:
+    def run_once(
+        self, options: DatasetStageOptions, fleet: PlayFleet
+    ) -> dict[str, DatasetStageResult]:
         check_mode = bool(self._task.check_mode)
-        staging = Staging(options, fleet, self._display, check_mode=check_mode)
-        results = staging.run()
-        label_hosts(options, fleet, results, staging.found, check_mode=check_mode)
-        return results
+        return Staging(options, fleet, self._display, check_mode=check_mode).run()

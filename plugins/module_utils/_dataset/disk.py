@@ -1,16 +1,18 @@
-"""The disk that a dataset goes to: is it the right one, is there room, and is what we wrote on it."""
+"""The disk that a dataset goes to: is it the right one, is there room, are our writes on it."""
 
 from __future__ import annotations
 
 import ctypes
-import grp
+import errno
 import os
-import pwd
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
-from .._common.findings import FleetError, Json
+from .._common.findings import FleetError
 from .._common.text import size
+
+# Raises FleetError unless new files of these sizes fit.
+RequireRoom = Callable[[list[int]], None]
 
 _KUBELET_FOLDERS = ("/var/lib/kubelet", "/var/lib/containerd", "/var/lib/containers")
 # By default the kubelet evicts pods below these shares of its disks.
@@ -19,93 +21,83 @@ _EVICTION_INODE_PERCENT = 5
 
 
 def nearest_existing(path: Path) -> Path:
-    return next(each for each in (path, *path.parents) if each.exists())
+    while not path.exists():
+        path = path.parent
+    return path
 
 
 def require_own_mount(dest: Path) -> None:
     if nearest_existing(dest.parent).stat().st_dev == os.stat("/").st_dev:
-        message = (
-            f"{dest.parent} is on the root disk, and this dataset requires a mount of its own."
-        )
         raise FleetError(
-            "not_mounted", message, "Mount the NVMe volume; see `findmnt` and /etc/fstab."
+            "not_mounted",
+            f"{dest.parent} is on the root disk, and this dataset requires a mount of its own.",
+            "Mount the NVMe volume; see `findmnt` and /etc/fstab.",
         )
+
+
+def is_full(error: BaseException) -> bool:
+    """Whether this is what a write to a full disk raises."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def with_folders(files: Mapping[str, int]) -> list[int]:
-    """The files' sizes, and a byte for each of their folders, which takes a block and an inode too."""
+    """The files' sizes, and a byte for each folder, which takes a block and an inode too."""
     folders: set[str] = set()
     for path in files:
-        while (path := path.rpartition("/")[0]) and path not in folders:
-            folders.add(path)
-    return [*files.values(), *[1] * len(folders)]
+        folder = path.rpartition("/")[0]
+        while folder and folder not in folders:
+            folders.add(folder)
+            folder = folder.rpartition("/")[0]
+    return list(files.values()) + [1] * len(folders)
 
 
 def require_room(folder: Path, sizes: Collection[int], min_free_percent: float | None) -> None:
-    """For new files of these sizes, beside whatever is there."""
+    """Raises unless new files of these sizes fit beside whatever is there."""
     if not sizes:
         return
     folder = nearest_existing(folder)
     stat = os.statvfs(folder)
-    shared = any(
-        os.path.isdir(each) and os.stat(each).st_dev == folder.stat().st_dev
-        for each in _KUBELET_FOLDERS
-    )
-    percent = (
-        min_free_percent if min_free_percent is not None else _EVICTION_PERCENT if shared else 0
-    )
-    needed = sum(-(-each // stat.f_frsize) for each in sizes) * stat.f_frsize
-    free, reserve = stat.f_bavail * stat.f_frsize, stat.f_blocks * stat.f_frsize * percent / 100
-    fix = "Free some, lower keep_versions or min_free_percent, or choose another dest."
+    percent = _percent_to_keep_free(folder, min_free_percent)
+
+    block = stat.f_frsize
+    needed = block * sum((each + block - 1) // block for each in sizes)
+    free = block * stat.f_bavail
+    reserve = block * stat.f_blocks * percent / 100
     if needed > free - reserve:
-        why = ", or the kubelet evicts pods" if min_free_percent is None else ""
-        kept = f", of which {size(reserve)} must stay free{why}" if reserve else ""
-        raise FleetError(
-            "no_space",
-            f"The dataset needs {size(needed)} more, and {folder} has {size(free)}{kept}.",
-            fix,
-        )
+        message = f"The dataset needs {size(needed)} more, and {folder} has {size(free)}"
+        if reserve:
+            message += f", of which {size(reserve)} must stay free"
+        if reserve and min_free_percent is None:
+            message += ", or the kubelet evicts pods"
+        fix = "Free some, lower keep_versions or min_free_percent, or choose another dest."
+        raise FleetError("no_space", f"{message}.", fix)
+
     spare_inodes = stat.f_favail - stat.f_files * min(percent, _EVICTION_INODE_PERCENT) / 100
     if stat.f_files and len(sizes) > spare_inodes:  # some file systems have no fixed number
-        message = f"The dataset needs {len(sizes):,} more inodes, and {folder} can spare {max(spare_inodes, 0):,.0f}."
         raise FleetError(
-            "no_inodes", message, "Remove small files, or pack the dataset into shards."
+            "no_inodes",
+            f"The dataset needs {len(sizes):,} more inodes, "
+            f"and {folder} can spare {max(spare_inodes, 0):,.0f}.",
+            "Remove small files, or pack the dataset into shards.",
         )
+
+
+def _percent_to_keep_free(folder: Path, min_free_percent: float | None) -> float:
+    if min_free_percent is not None:
+        return min_free_percent
+    device = folder.stat().st_dev
+    for kubelet_folder in _KUBELET_FOLDERS:
+        if os.path.isdir(kubelet_folder) and os.stat(kubelet_folder).st_dev == device:
+            return _EVICTION_PERCENT
+    return 0
 
 
 def flush(folder: Path) -> None:
-    """Write out this file system alone; another may be an NFS mount that hangs."""
+    """Writes out this file system alone; another may be an NFS mount that hangs."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(folder))
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
+            number = ctypes.get_errno()
+            raise OSError(number, os.strerror(number), str(folder))
     finally:
         os.close(descriptor)
-
-
-def access_of(spec: Json) -> list[int]:
-    """The user, group and mode that the files should have; -1 leaves one as it comes."""
-    owner, group = spec["owner"], spec["group"]
-    try:
-        uid = -1 if not owner else int(owner) if owner.isdigit() else pwd.getpwnam(owner).pw_uid
-        gid = -1 if not group else int(group) if group.isdigit() else grp.getgrnam(group).gr_gid
-    except KeyError as error:
-        raise FleetError(
-            "bad_option",
-            f"The owner or group is unknown here: {error}.",
-            "Create it, or give its id.",
-        ) from error
-    return [uid, gid, spec["mode"]]
-
-
-def set_access(root: Path, access: list[int]) -> None:
-    uid, gid, mode = access
-    folder_mode = (
-        mode | (mode & 0o444) >> 2 | 0o200
-    )  # entered by whoever may read; writable, so that it can be pruned
-    for folder, _subfolders, files, descriptor in os.fwalk(root):
-        for name in (".", *files):
-            if (uid, gid) != (-1, -1):
-                os.chown(name, uid, gid, dir_fd=descriptor, follow_symlinks=False)
-            if not os.path.islink(os.path.join(folder, name)):
-                os.chmod(name, folder_mode if name == "." else mode, dir_fd=descriptor)

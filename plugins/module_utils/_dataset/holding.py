@@ -2,39 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._common.findings import Json
 from .manifest import Manifest, damaged
+from .protocol import HeldVersion
 from .store import Store
 
 
 @dataclass(frozen=True)
 class Holding:
-    tree: Path
+    tree: Path  # the folder that `dest` shows
     manifest: Manifest
     damaged: frozenset[str]
 
     @classmethod
     def of(
-        cls, store: Store, *, rehash: bool = False, known_damage: list[str] | None = None
+        cls, store: Store, *, rehash: bool = False, known_damage: Iterable[str] = ()
     ) -> Holding | None:
+        """None if `dest` is absent, or shows files for which there is no manifest."""
         tree = store.tree()
-        manifest = store.manifest(tree) if tree else None
-        if not tree or not manifest:
+        if tree is None:
             return None
-        return cls(
-            tree,
-            manifest,
-            frozenset([*damaged(tree, manifest, rehash=rehash), *(known_damage or [])]),
-        )
+        manifest = store.manifest(tree)
+        if manifest is None:
+            return None
+        found_damage = damaged(tree, manifest, rehash=rehash)
+        return cls(tree, manifest, frozenset([*found_damage, *known_damage]))
 
-    def summary(self) -> Json:
-        manifest = self.manifest
-        return {
-            "digest": manifest.digest,
-            "files": len(manifest.entries),
-            "bytes": manifest.size,
-            "path": str(self.tree),
-        }
+    def summary(self) -> HeldVersion:
+        return HeldVersion(
+            digest=self.manifest.digest,
+            files=len(self.manifest.entries),
+            bytes=self.manifest.size,
+            path=str(self.tree),
+            source=self.manifest.source,
+            damaged=sorted(self.damaged),
+        )

@@ -1,89 +1,96 @@
-"""What a version of a dataset holds, and the digest that names it."""
+"""What a version of a dataset holds, how that is stored, and whether it still does."""
 
 from __future__ import annotations
 
-import hashlib
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict, cast
 
+from .._common import state
 from .._common.findings import FleetError
+from .access import Access
+from .checksums import sha256_of, tree_digest
 
-_HEX_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128}
+FORMAT = 1
 
 
 class Entry(NamedTuple):
+    """One file."""
+
     size: int
     sha256: str
-    mtime_ns: (
-        int  # with the size, this shows cheaply that the file is still the one that was hashed
-    )
+    mtime_ns: int  # with the size, this shows cheaply that the file is still the one we hashed
     tag: str = ""  # the origin's mark for it, see plan.Item
 
 
 @dataclass(frozen=True)
 class Manifest:
-    digest: str
+    digest: str  # sha256:HEX, of the whole tree
     source: str  # a fingerprint of what the version was made from
-    entries: dict[str, Entry]
-    access: list[int] | None = None  # the user, group and mode that we set
+    entries: dict[str, Entry]  # by relative path
+    access: Access | None = None  # what we set; None for a folder that is someone else's
 
     @property
     def size(self) -> int:
         return sum(entry.size for entry in self.entries.values())
 
 
-class Checksum(NamedTuple):
-    algorithm: str
-    value: str
-
-    def __str__(self) -> str:
-        return f"{self.algorithm}:{self.value}"
-
-    @classmethod
-    def parse(cls, text: str) -> Checksum:
-        algorithm, _colon, value = text.strip().lower().rpartition(":")
-        algorithm = algorithm or next(
-            (name for name, digits in _HEX_DIGITS.items() if digits == len(value)), ""
-        )
-        if len(value) != _HEX_DIGITS.get(algorithm) or not re.fullmatch("[0-9a-f]+", value):
-            fix = f"Write it as ALGORITHM:HEX, with one of {', '.join(_HEX_DIGITS)}."
-            raise FleetError("bad_option", f"{text!r} is not a checksum.", fix)
-        return cls(algorithm, value)
-
-    def require(self, seen: str, what: str) -> None:
-        if seen != self.value:
-            raise FleetError(
-                "checksum_mismatch",
-                f"{what} has the checksum {self.algorithm}:{seen}, but {self} was expected. Nothing was changed.",
-                "If the source changed on purpose, put its new checksum in the inventory; if not, repair the source.",
-            )
+class _StoredHeader(TypedDict):
+    digest: str
+    source: str
+    access: tuple[int, int, int] | None  # the fields of Access
 
 
-def tree_digest(hashes: dict[str, str]) -> str:
-    """The SHA-256 of what `sha256sum` prints for these files in bytewise order, so that anyone can recompute it."""
-    digest = hashlib.sha256()
-    for name, sha256 in sorted((os.fsencode(path), sha256) for path, sha256 in hashes.items()):
-        escaped = name.replace(b"\\", b"\\\\").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
-        digest.update(b"%s%s  %s\n" % (b"\\" if escaped != name else b"", sha256.encode(), escaped))
-    return f"sha256:{digest.hexdigest()}"
+class StoredManifest(_StoredHeader):
+    files: Mapping[str, tuple[int, str, int, str]]  # the fields of Entry
 
 
-def file_hashes(path: str | Path, algorithms: tuple[str, ...] = ("sha256",)) -> list[str]:
-    digests = [hashlib.new(algorithm, usedforsecurity=False) for algorithm in algorithms]
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(1 << 18):
-            for digest in digests:
-                digest.update(block)
-    return [digest.hexdigest() for digest in digests]
+def save_manifest(path: Path, manifest: Manifest) -> None:
+    stored = StoredManifest(
+        digest=manifest.digest,
+        source=manifest.source,
+        access=manifest.access,
+        files=manifest.entries,
+    )
+    state.save(path, FORMAT, stored, mode=0o644)
+
+
+def load_manifest(path: Path) -> Manifest | None:
+    """None if there is no such file. Raises FleetError if it is damaged."""
+    # There may be millions of files, so `_entries` checks them in the pass that it makes anyway.
+    header = state.load(path, FORMAT, _StoredHeader)
+    if header is None:
+        return None
+    try:
+        entries = _entries(cast(StoredManifest, header))
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        message = f"{path} is damaged (its list of files is missing or malformed)."
+        fix = "Restore it from a backup, or move it away."
+        raise FleetError("state_unreadable", message, fix) from error
+    access = None
+    if header["access"] is not None:
+        access = Access(*header["access"])
+    return Manifest(header["digest"], header["source"], entries, access)
+
+
+def _entries(stored: StoredManifest) -> dict[str, Entry]:
+    entries = {}
+    for path, (size, sha256, mtime_ns, tag) in stored["files"].items():
+        if not (type(size) is type(mtime_ns) is int and type(sha256) is type(tag) is str):
+            raise TypeError(path)
+        entries[path] = Entry(size, sha256, mtime_ns, tag)
+    return entries
+
+
+def digest_of(entries: Mapping[str, Entry]) -> str:
+    return tree_digest({path: entry.sha256 for path, entry in entries.items()})
 
 
 def walk(root: str | Path, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    """Everything below `root` that is no folder, by relative path."""
+    """Everything below `root` that is no folder, by relative path. No link is followed."""
     with os.scandir(root) as children:
         for child in children:
             if child.is_dir(follow_symlinks=False):
@@ -92,19 +99,32 @@ def walk(root: str | Path, prefix: str = "") -> Iterator[tuple[str, os.stat_resu
                 yield prefix + child.name, child.stat(follow_symlinks=False)
 
 
+def files_in(root: Path) -> dict[str, os.stat_result]:
+    """As `walk`, and empty if `root` is no folder."""
+    if not root.is_dir():
+        return {}
+    return dict(walk(root))
+
+
 def damaged(root: Path, manifest: Manifest, *, rehash: bool) -> list[str]:
-    """The files that are missing or no longer what the manifest says."""
-    found = dict(walk(root)) if root.is_dir() else {}
+    """The files that are missing or no longer what the manifest says.
 
-    def intact(path: str, entry: Entry) -> bool:
-        if path not in found or found[path].st_size != entry.size:
+    Without `rehash`, a file that still has its size and time is trusted.
+    """
+    found = files_in(root)
+
+    def is_damaged(path: str, entry: Entry) -> bool:
+        stat = found.get(path)
+        if stat is None or stat.st_size != entry.size:
+            return True
+        if not rehash and stat.st_mtime_ns == entry.mtime_ns:
             return False
-        return (not rehash and found[path].st_mtime_ns == entry.mtime_ns) or file_hashes(
-            root / path
-        )[0] == entry.sha256
+        return sha256_of(root / path) != entry.sha256
 
-    if not rehash:
-        return [path for path, entry in manifest.entries.items() if not intact(path, entry)]
-    with ThreadPoolExecutor() as threads:
-        verdicts = threads.map(intact, manifest.entries, manifest.entries.values())
-        return [path for path, is_intact in zip(manifest.entries, verdicts) if not is_intact]
+    entries = manifest.entries
+    if rehash:
+        with ThreadPoolExecutor() as threads:
+            verdicts = list(threads.map(is_damaged, entries, entries.values()))
+    else:
+        verdicts = list(map(is_damaged, entries, entries.values()))
+    return [path for path, verdict in zip(entries, verdicts) if verdict]

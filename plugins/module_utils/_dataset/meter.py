@@ -2,35 +2,55 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
-from typing import IO, Protocol
+from collections.abc import Callable
+from typing import IO, Literal
+
+from .protocol import BytesMoved
+
+Source = Literal["origin", "peers"]
 
 _BLOCK = 1 << 20
-
-
-class Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
+_BURST = 0.1  # seconds' worth of bytes that may come at once under a limit
 
 
 class Meter:
-    def __init__(self, max_rate_gbit: float | None = None) -> None:
-        self.bytes_a_second = max_rate_gbit and max_rate_gbit * 1e9 / 8
-        self.expected = 0
-        self.moved = {"origin": 0, "peers": 0}
-        self._lock = threading.Lock()
-        self._free_at = 0.0
+    """One for each worker. Its threads share it, and so share the limit."""
 
-    def add(self, source: str, size: int) -> None:
+    def __init__(self, max_rate_gbit: float | None = None) -> None:
+        self.bytes_a_second: float | None = None  # None is no limit
+        self._block = _BLOCK
+        if max_rate_gbit:
+            self.bytes_a_second = max_rate_gbit * 1e9 / 8
+            self._block = int(min(_BLOCK, self.bytes_a_second * _BURST + 1))
+        self.expected = 0
+        self.moved = BytesMoved(origin=0, peers=0)
+        self._lock = threading.Lock()
+        self._free_at = 0.0  # when the bytes so far will have been within the limit
+
+    @property
+    def total(self) -> int:
+        return self.moved["origin"] + self.moved["peers"]
+
+    def add(self, source: Source, size: int) -> None:
         with self._lock:
             self.moved[source] += size
 
     def copy(
-        self, source: str, reader: Readable, writer: IO[bytes], size: float = float("inf")
+        self,
+        source: Source,
+        read: Callable[[int], bytes],
+        writer: IO[bytes],
+        size: float = math.inf,
     ) -> int:
-        """Up to `size` bytes. Returns how many there were."""
-        copied, most = 0, min(_BLOCK, (self.bytes_a_second or float("inf")) / 10 + 1)
-        while copied < size and (block := reader.read(int(min(most, size - copied)))):
+        """Copies up to `size` bytes. Returns how many there were."""
+        copied = 0
+        while copied < size:
+            block = read(int(min(self._block, size - copied)))
+            if not block:
+                break
             writer.write(block)
             copied += len(block)
             self.add(source, len(block))
@@ -38,10 +58,11 @@ class Meter:
         return copied
 
     def _pace(self, size: int) -> None:
-        if self.bytes_a_second:
-            with self._lock:
-                self._free_at = (
-                    max(self._free_at, time.monotonic() - 0.1) + size / self.bytes_a_second
-                )
-                pause = self._free_at - time.monotonic()
-            time.sleep(max(pause, 0))
+        if not self.bytes_a_second:
+            return
+        with self._lock:
+            now = time.monotonic()
+            start = max(self._free_at, now - _BURST)
+            self._free_at = start + size / self.bytes_a_second
+            pause = self._free_at - now
+        time.sleep(max(pause, 0))

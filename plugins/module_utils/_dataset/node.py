@@ -10,155 +10,214 @@ import shutil
 import subprocess
 import sys
 import time
+from typing import IO
 
 from .._common import state
-from .._common.findings import Finding, FleetError, Json
+from .._common.findings import Finding, FleetError
 from .._common.network import machine_id, own_address
 from .._common.text import last_line, some
 from . import disk, rclone
+from .access import Access, access_of
+from .archive_origin import archive_source
 from .holding import Holding
 from .job import Job
 from .meter import Meter
-from .origins import archive_source, is_archive, origin_of
+from .origins import is_archive, origin_of
+from .protocol import (
+    Assignment,
+    Inspection,
+    InspectReply,
+    Orders,
+    OriginState,
+    RemoveReply,
+    RoomReply,
+    Status,
+    WorkerReply,
+    has_outcome,
+)
+from .spec import Spec
 from .store import Store
 from .usage import in_use
 
-_START_UP = 5
+_START_UP = 5  # seconds that a worker may take to make its first report
+_READ_STATUS_EVERY = 0.05  # seconds
 
 
-def inspect(spec: Json, *, look_at_origin: bool, check_mode: bool) -> Json:
-    """What this node has and, if it is the one to look, what the origin has."""
+def inspect(spec: Spec, *, read_origin: bool, check_mode: bool) -> InspectReply:
+    """What this node has. With `read_origin`, also what the origin has, if the node can read it."""
     store = Store(spec["dest"])
-    try:
-        if spec["require_mount"]:
+    if spec["require_mount"]:
+        try:
             disk.require_own_mount(store.dest)
-    except FleetError as error:
-        return {"lacks_dataset": not store.tree(), "findings": [error.finding]}
+        except FleetError as error:
+            return InspectReply(lacks_dataset=store.tree() is None, findings=[error.finding])
     if state.is_locked(store.lock):
-        return {"busy": True}
-    access, held = disk.access_of(spec), Holding.of(store, rehash=spec["verify"] == "full")
+        return InspectReply(busy=True)
+
+    access = access_of(spec)
+    held = Holding.of(store, rehash=spec["verify"] == "full")
     if store.is_foreign() and not store.dest.is_dir():
         raise store.not_ours("it is no folder")
-    found: Json = {
-        "held": held
-        and {**held.summary(), "source": held.manifest.source, "damaged": sorted(held.damaged)},
-        "foreign": store.is_foreign(),
-        "untidy": bool(store.prunable(spec["keep_versions"]))
-        or bool(held and store.current() and held.manifest.access != access),
-        "has_rclone": spec["kind"] != "s3" or rclone.find() is not None,
-        "processor": platform.machine(),
-        "address": own_address(),
-        "machine_id": machine_id() or "",
-    }
-    if look_at_origin and found["has_rclone"]:
+    inspection = Inspection(
+        held=held.summary() if held else None,
+        foreign=store.is_foreign(),
+        needs_cleanup=_needs_cleanup(spec, store, held, access),
+        has_rclone=spec["kind"] != "s3" or rclone.find() is not None,
+        processor=platform.machine(),
+        address=own_address(),
+        machine_id=machine_id() or "",
+        origin=None,
+    )
+
+    if read_origin and inspection["has_rclone"]:
         try:
-            found["origin"] = _look_at_origin(spec, store, held, check_mode)
+            inspection["origin"] = _read_origin(spec, store, held, check_mode=check_mode)
         except FleetError as error:
-            return {"lacks_dataset": not held or bool(held.damaged), "findings": [error.finding]}
-    return found
+            return InspectReply(lacks_dataset=not _is_whole(held), findings=[error.finding])
+    return InspectReply(inspection=inspection)
 
 
-def make_room(spec: Json, size: int) -> Json:
-    """For what the controller is about to upload."""
+def make_room(spec: Spec, source: str, size: int) -> RoomReply:
+    """For an archive of `size` bytes that the controller is about to upload."""
     store = Store(spec["dest"])
-    disk.require_room(store.root, [size, size], spec["min_free_percent"])
+    packed_and_unpacked = [size, size]
+    disk.require_room(store.root, packed_and_unpacked, spec["min_free_percent"])
     store.create()
     store.upload.mkdir(exist_ok=True, mode=0o700)
-    return {"upload": str(store.upload_of(spec["source"]))}
+    return RoomReply(upload=str(store.upload_of(source)))
 
 
-def start(spec: Json, swarm: Json, damaged: list[str], program: str, seconds: float) -> Json:
-    store, job = Store(spec["dest"]), Job(spec["dest"])
+def start(assignment: Assignment, program: str, seconds: float) -> WorkerReply:
+    """Starts a worker from `program`, a bundle, and waits up to `seconds` for its outcome."""
+    dest = assignment["spec"]["dest"]
+    swarm = assignment["swarm"]
+    store = Store(dest)
+    job = Job(dest)
     store.create()
     job.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     with open(store.lock, "a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            return {"busy": True}
+            return WorkerReply(busy=True)
         job.forget_old_transfers()
-        job.order(swarm["id"], grace=swarm["start_grace"])
+        job.order(swarm["id"], Orders(time.time(), grace=swarm["start_grace"]))
         state.write_atomically(job.program, base64.b64decode(program), durable=False)
-        with open(job.log, "wb") as log:
-            worker = subprocess.Popen(
-                [sys.executable, "-I", str(job.program)],
-                cwd="/",
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-            )
+        worker = _spawn_worker(job, lock)
     assert worker.stdin
     with worker.stdin:
-        worker.stdin.write(json.dumps({"spec": spec, "swarm": swarm, "damaged": damaged}).encode())
-    return _await(store, job, swarm["id"], seconds)
+        worker.stdin.write(json.dumps(assignment).encode())
+    return _await_worker(dest, swarm["id"], seconds, until_exit=False)
 
 
-def poll(dest: str, transfer: str, seconds: float, *, finish: bool) -> Json:
-    job = Job(dest)
-    job.order(transfer, all_started=True, finish=finish)
-    return _await(Store(dest), job, transfer, seconds, until_exit=finish)
+def poll(dest: str, transfer: str, seconds: float, *, finish: bool) -> WorkerReply:
+    """Renews the worker's lease, and waits up to `seconds` for its outcome.
+
+    With `finish`, the worker is told to stop serving, and the wait is for its exit.
+    """
+    Job(dest).order(transfer, Orders(time.time(), all_started=True, finish=finish))
+    return _await_worker(dest, transfer, seconds, until_exit=finish)
 
 
-def remove(dest: str, *, check_mode: bool) -> Json:
+def remove(dest: str, *, check_mode: bool) -> RemoveReply:
+    """Removes every version, unless one is in use. What others put at `dest` stays."""
     store = Store(dest)
     findings = []
     if store.is_foreign():
         message = f"{dest} was not staged by gpufleet.ops, so it was left alone."
-        findings.append(
-            Finding("dest_not_ours", message, "Remove it yourself if it should go.", "warning")
-        )
+        fix = "Remove it yourself if it should go."
+        findings.append(Finding("dest_not_ours", message, fix, "warning"))
     if not store.root.is_dir() and not store.current():
-        return {"changed": False, "findings": findings}
+        return RemoveReply(changed=False, findings=findings)
     if state.is_locked(store.lock):
-        return {"busy": True}
-    if used := in_use([each for each in store.versions.glob("*") if each.is_dir()]):
+        return RemoveReply(busy=True)
+    used = in_use(store.all_versions())
+    if used:
         message = f"{dest} stays, as something is using {some(map(str, used), 2)}."
         raise FleetError("dataset_in_use", message, "End the jobs that read it, and run again.")
+
     if not check_mode:
-        store.create()
+        store.create()  # for the lock
         with state.locked(store.lock):
             if store.current():
                 store.dest.unlink()
             shutil.rmtree(store.root)
         shutil.rmtree(Job(dest).folder, ignore_errors=True)
-    return {"changed": True, "findings": findings}
+    return RemoveReply(changed=True, findings=findings)
 
 
-def _look_at_origin(spec: Json, store: Store, held: Holding | None, check_mode: bool) -> Json:
+def _is_whole(held: Holding | None) -> bool:
+    return held is not None and not held.damaged
+
+
+def _needs_cleanup(spec: Spec, store: Store, held: Holding | None, access: Access) -> bool:
+    if store.prunable(spec["keep_versions"]):
+        return True
+    if held is None or store.current() is None:  # others' files keep their owner and mode
+        return False
+    return held.manifest.access != access
+
+
+def _read_origin(
+    spec: Spec, store: Store, held: Holding | None, *, check_mode: bool
+) -> OriginState:
     if is_archive(spec):
-        return {"archive": True, "source": archive_source(spec)}
+        return OriginState(is_archive=True, source=archive_source(spec))
     if spec["checksum"]:
-        return {"archive": False}
+        return OriginState(is_archive=False, source=None)
     plan = origin_of(spec, store, Meter()).plan()
-    if not check_mode and not (held and not held.damaged and held.manifest.source == plan.source):
+    is_current = held is not None and not held.damaged and held.manifest.source == plan.source
+    if not is_current and not check_mode:
+        # This spares the worker a second listing.
         store.create()
-        state.write_atomically(
-            store.listing, plan.packed(), durable=False
-        )  # spares the worker a second listing
-    return {"archive": False, "source": plan.source}
+        state.write_atomically(store.listing, plan.packed(), durable=False)
+    return OriginState(is_archive=False, source=plan.source)
 
 
-def _await(
-    store: Store, job: Job, transfer: str, seconds: float, *, until_exit: bool = False
-) -> Json:
+def _spawn_worker(job: Job, lock: IO[str]) -> subprocess.Popen[bytes]:
+    """It inherits the lock, so the store is locked for exactly as long as the worker lives."""
+    with open(job.log, "wb") as log:
+        return subprocess.Popen(
+            [sys.executable, "-I", str(job.program)],
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+        )
+
+
+def _await_worker(dest: str, transfer: str, seconds: float, *, until_exit: bool) -> WorkerReply:
+    """Raises FleetError if the worker is gone and has left no outcome."""
+    store = Store(dest)
+    job = Job(dest)
     deadline = time.monotonic() + seconds
     while True:
+        # In this order: a worker writes its outcome before it exits.
         running = state.is_locked(store.lock)
         status = job.status(transfer)
-        ended = "result" in status or "failure" in status
-        # A worker's first status says that it has bound its port.
-        if (
-            not running
-            or (status and time.monotonic() > deadline)
-            or time.monotonic() > deadline + _START_UP
-            or (ended and not until_exit and status["serving"])
-        ):
-            break
-        time.sleep(0.05)
-    if not running and not ended:
-        said = last_line(job.log.read_text(errors="replace")) if job.log.exists() else ""
-        message = f"The transfer to {store.dest} died: {said or 'it was killed, or the host rebooted'}. Nothing was changed."
-        raise FleetError("transfer_died", message, "Run again; it resumes.")
-    return {**status, "running": running}
+        if not running and not has_outcome(status):
+            raise _died(dest, job)
+        if not running or _has_waited_enough(status, deadline, until_exit=until_exit):
+            return WorkerReply(running=running, status=status)
+        time.sleep(_READ_STATUS_EVERY)
+
+
+def _has_waited_enough(status: Status | None, deadline: float, *, until_exit: bool) -> bool:
+    if status is None:  # the first one is worth waiting for: it says that the port is bound
+        return time.monotonic() > deadline + _START_UP
+    # A worker that does not serve exits right after its outcome, which saves another poll.
+    if has_outcome(status) and status["serving"] and not until_exit:
+        return True
+    return time.monotonic() > deadline
+
+
+def _died(dest: str, job: Job) -> FleetError:
+    reason = ""
+    if job.log.exists():
+        reason = last_line(job.log.read_text(errors="replace"))
+    if not reason:
+        reason = "it was killed, or the host rebooted"
+    message = f"The transfer to {dest} died: {reason}. Nothing was changed."
+    return FleetError("transfer_died", message, "Run again; it resumes.")

@@ -1,4 +1,7 @@
-"""Serves one dataset's verified files to the other nodes of one transfer, read-only and only with its secret."""
+"""Serves one dataset's verified files to the other nodes of one transfer.
+
+It is read-only, and answers only those who have the transfer's secret. See peer_protocol.py.
+"""
 
 from __future__ import annotations
 
@@ -10,56 +13,63 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from .._common.findings import Finding
+from . import peer_protocol
 from .manifest import Entry
+from .peer_protocol import PlanFailure
 from .plan import Plan
 
-_LONG_POLL = 5
-_SILENCE = 30
+_LONG_POLL = 5  # seconds for which a request waits for what it asks for
+_SILENCE = 30  # seconds after which a peer that neither sends nor reads is dropped
 
 
-class Shelf:
-    """What this node offers. The events are also set when it has failed, so that nobody waits for it."""
+class Offer:
+    """What this node offers its peers. The transfer fills it, and the server reads it."""
 
     def __init__(self) -> None:
-        self.has_plan, self.has_share = threading.Event(), threading.Event()
+        # Both events are also set when the transfer fails, so that nobody waits for it.
+        self.plan_ready = threading.Event()
+        self.files_ready = threading.Event()
         self.plan: Plan | None = None
         self.failure: Finding | None = None
         self.files: Mapping[str, Entry] = {}
         self.folder = -1  # a descriptor, which stays good when the tree is renamed into place
         self.finished_peers: set[str] = set()
-        self.asked_at = time.monotonic()
+        self.last_asked_at = time.monotonic()
         self._packed_plan = b""
 
-    def offer_plan(self, plan: Plan) -> None:
+    def set_plan(self, plan: Plan) -> None:
         self.plan = plan
-        self.has_plan.set()
+        self.plan_ready.set()
 
-    def offer_files(self, root: Path, files: Mapping[str, Entry]) -> None:
-        self.folder, self.files = os.open(root, os.O_RDONLY), files
-        self.has_share.set()
+    def set_files(self, root: Path, files: Mapping[str, Entry]) -> None:
+        """Only these are served, and those that are added to `files` later."""
+        self.folder = os.open(root, os.O_RDONLY)
+        self.files = files
+        self.files_ready.set()
 
     def give_up(self, failure: Finding) -> None:
         self.failure = failure
-        self.has_plan.set()
-        self.has_share.set()
+        self.plan_ready.set()
+        self.files_ready.set()
 
     def packed_plan(self) -> bytes:
         assert self.plan
-        self._packed_plan = self._packed_plan or self.plan.packed()
+        if not self._packed_plan:
+            self._packed_plan = self.plan.packed()
         return self._packed_plan
 
 
 class PeerServer(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, address: str, port: int, secret: str, shelf: Shelf) -> None:
-        self.secret, self.shelf = secret, shelf
+    def __init__(self, address: str, port: int, secret: str, offer: Offer) -> None:
+        self.secret = secret
+        self.offer = offer
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
         super().__init__((address, port), _Handler)
 
@@ -72,45 +82,68 @@ class PeerServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: PeerServer
+    connection: socket.socket
     timeout = _SILENCE
 
     def do_POST(self) -> None:
-        given, shelf = self.headers.get("Authorization", ""), self.server.shelf
-        if not hmac.compare_digest(given.encode(), f"Bearer {self.server.secret}".encode()):
+        if not self._has_the_secret():
             self._answer(HTTPStatus.UNAUTHORIZED)
             return
-        shelf.asked_at = time.monotonic()
-        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.offer.last_asked_at = time.monotonic()
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with suppress(OSError):  # the peer went away
-            if self.path == "/finished":
-                shelf.finished_peers.add(asked)
-                self._answer(HTTPStatus.OK)
-            elif not (shelf.has_plan if self.path == "/plan" else shelf.has_share).wait(_LONG_POLL):
-                self._answer(HTTPStatus.ACCEPTED)
-            elif self.path == "/files":
-                self._send_files(asked)
-            elif shelf.plan:
-                self._answer(HTTPStatus.OK, shelf.packed_plan())
+            if self.path == peer_protocol.PLAN:
+                self._send_plan()
+            elif self.path == peer_protocol.FILES:
+                self._send_files(body)
+            elif self.path == peer_protocol.FINISHED:
+                self._note_finished(body)
             else:
-                self._answer(
-                    HTTPStatus.GONE, json.dumps(shelf.failure and asdict(shelf.failure)).encode()
-                )
+                self._answer(HTTPStatus.NOT_FOUND)
+
+    def _has_the_secret(self) -> bool:
+        given = self.headers.get("Authorization", "")
+        expected = peer_protocol.authorization(self.server.secret)
+        return hmac.compare_digest(given.encode(), expected.encode())
+
+    def _send_plan(self) -> None:
+        offer = self.server.offer
+        if not offer.plan_ready.wait(_LONG_POLL):
+            self._answer(HTTPStatus.ACCEPTED)
+        elif offer.plan:
+            self._answer(HTTPStatus.OK, offer.packed_plan())
+        else:
+            finding = offer.failure
+            assert finding
+            failure = PlanFailure(code=finding.code, message=finding.message, fix=finding.fix)
+            self._answer(HTTPStatus.GONE, json.dumps(failure).encode())
 
     def _send_files(self, paths: list[str]) -> None:
-        """For each path in turn, a line with its hash and then its content, or an empty line."""
-        shelf = self.server.shelf
+        offer = self.server.offer
+        if not offer.files_ready.wait(_LONG_POLL):
+            self._answer(HTTPStatus.ACCEPTED)
+            return
         self._answer(HTTPStatus.OK)
         for path in paths:
-            shelf.asked_at = time.monotonic()
-            if (entry := shelf.files.get(path)) is None:
+            offer.last_asked_at = time.monotonic()
+            entry = offer.files.get(path)
+            if entry is None:
                 self.wfile.write(b"\n")
-                continue
-            with open(
-                os.open(path, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=shelf.folder), "rb"
-            ) as file:
-                self.wfile.write(f"{entry.sha256}\n".encode())
-                if entry.size and self.connection.sendfile(file, 0, entry.size) != entry.size:
-                    return
+            elif self._send_file(path, entry) != entry.size:
+                return  # it has shrunk, so the peer could not tell where the next one starts
+
+    def _send_file(self, path: str, entry: Entry) -> int:
+        """Returns how many bytes of it were sent."""
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=self.server.offer.folder)
+        with open(descriptor, "rb") as file:
+            self.wfile.write(f"{entry.sha256}\n".encode())
+            if entry.size == 0:  # sendfile refuses that
+                return 0
+            return self.connection.sendfile(file, 0, entry.size)
+
+    def _note_finished(self, peer: str) -> None:
+        self.server.offer.finished_peers.add(peer)
+        self._answer(HTTPStatus.OK)
 
     def _answer(self, status: HTTPStatus, body: bytes = b"") -> None:
         self.send_response_only(status)

@@ -10,52 +10,74 @@ from pathlib import PurePosixPath
 from .._common.findings import FleetError
 from .store import Store
 
-# An absolute path within a word such as --data=/mnt/nvme/dataset/train, or a whole value with spaces in it.
+# An absolute path within a word, as in --data=/mnt/nvme/dataset/train.
 _PATH = re.compile(r"(?<![\w./-])/[^\s=,:;'\"]+")
+# A whole word or value that starts with a slash. It may have spaces in it.
 _VALUE = re.compile(r"(?:^|(?<==))/.*")
 
 
 def pinned(text: str, pins: dict[str, str]) -> str:
-    """`text`, with each staged dataset's path turned into its version's. New ones are added to `pins`."""
+    """`text`, with each staged dataset's path turned into its version's.
+
+    `pins` maps a dest to the folder of its version. A dataset that it lacks is added to it.
+    """
 
     def pin(match: re.Match[str]) -> str:
-        path = PurePosixPath(match[0])
-        for dest in (str(each) for each in (path, *path.parents) if each.name):
-            if (
-                not os.path.isdir(pins.get(dest, ""))
-                and os.path.islink(dest)
-                and (version := Store(dest).current())
-            ):
-                pins[dest] = str(version)
-            if dest in pins and match[0].startswith(dest):
-                return pins[dest] + match[0][len(dest) :]
-        return match[0]
+        return _pinned_path(match[0], pins)
 
-    return _PATH.sub(pin, _VALUE.sub(pin, text))
+    text = _VALUE.sub(pin, text)
+    return _PATH.sub(pin, text)
+
+
+def _pinned_path(text: str, pins: dict[str, str]) -> str:
+    path = PurePosixPath(text)
+    for candidate in (path, *path.parents):
+        if not candidate.name:
+            continue
+        dest = str(candidate)
+        has_good_pin = dest in pins and os.path.isdir(pins[dest])
+        if not has_good_pin and os.path.islink(dest):
+            version = Store(dest).current()
+            if version:
+                pins[dest] = str(version)
+        if dest in pins and text.startswith(dest):
+            return pins[dest] + text[len(dest) :]
+    return text
 
 
 def paths_in(text: str) -> list[str]:
+    """What may be an absolute path in a word of a command, each once."""
     return list(dict.fromkeys([*_VALUE.findall(text), *_PATH.findall(text)]))
 
 
 def current_digests(texts: Iterable[str]) -> dict[str, str]:
-    """The staged datasets that `texts` name, each with the start of its digest, which is the same on every node."""
+    """The staged datasets that `texts` name, each with the start of its digest.
+
+    Unlike the name of a version's folder, that is the same on every node.
+    """
     pins: dict[str, str] = {}
     for text in texts:
         pinned(text, pins)
-    return {dest: os.path.basename(version).partition("-")[0] for dest, version in pins.items()}
+    digests = {}
+    for dest, version in pins.items():
+        digests[dest] = os.path.basename(version).partition("-")[0]
+    return digests
 
 
 def local_pins(digests: dict[str, str]) -> dict[str, str]:
-    """Where this node keeps those versions. A folder that was accepted in place has only one."""
+    """Where this node keeps those versions. Raises FleetError if it lacks one."""
     pins = {}
     for dest, digest in digests.items():
         store = Store(dest)
-        if store.is_foreign():
+        if store.is_foreign():  # a folder that was accepted in place has only one version
             continue
-        copies = [each for each in store.versions.glob(f"{digest}*") if each.is_dir()]
+        copies = [path for path in store.versions.glob(f"{digest}*") if path.is_dir()]
         if not copies:
             message = f"{dest} is not here in the version {digest}, with which the run began."
             raise FleetError("data_missing", message, "Stage that version on this host.")
-        pins[dest] = str(store.current() if store.current() in copies else max(copies))
+        current = store.current()
+        if current in copies:
+            pins[dest] = str(current)
+        else:
+            pins[dest] = str(max(copies))
     return pins

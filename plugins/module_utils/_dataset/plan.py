@@ -5,92 +5,136 @@ from __future__ import annotations
 import hashlib
 import heapq
 import json
+import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from .._common.findings import FleetError
-from .manifest import Manifest, tree_digest
-
-_FILE_COST = 64 << 10  # a request costs about as much as this many bytes
+from .checksums import tree_digest
+from .manifest import Manifest
 
 MOST_FILES = 5_000_000  # each takes some 2 kB of the node's memory
 
+_FILE_COST = 64 << 10  # a request costs about as much as this many bytes
+_MD5_TAG = "md5:"
+_UNSAFE_PARTS = frozenset(("", ".", ".."))
+
 
 class Item(NamedTuple):
+    """One file, as the origin or a peer describes it."""
+
     size: int
-    tag: str  # changes when the origin's file does: `md5:HEX`, or else `time:STAMP`
+    tag: str  # changes when the origin's file does: an md5_tag, a time_tag, or empty in an archive
     sha256: str | None = None  # known once some node has had the file
 
     @property
     def md5(self) -> str | None:
-        return self.tag[4:] if self.tag.startswith("md5:") else None
+        if self.tag.startswith(_MD5_TAG):
+            return self.tag[len(_MD5_TAG) :]
+        return None
+
+    @property
+    def has_hash(self) -> bool:
+        """Whether a copy can be checked by its content."""
+        return bool(self.sha256 or self.md5)
+
+
+def md5_tag(md5: str) -> str:
+    return _MD5_TAG + md5
+
+
+def time_tag(modified: int | str, origin: str) -> str:
+    """It names the origin, as size and time tell two states of one apart, but not two origins."""
+    return f"time:{modified}@{zlib.crc32(os.fsencode(origin)):x}"
 
 
 @dataclass(frozen=True)
 class Plan:
-    source: str
-    items: dict[str, Item]
+    """No path in a plan leads outside the dataset's folder."""
+
+    source: str  # a fingerprint of the origin, which changes when the origin does
+    items: dict[str, Item]  # by relative path
 
     def __post_init__(self) -> None:
         for path in self.items:
-            if "\0" in path or not {"", ".", ".."}.isdisjoint(path.split("/")):
-                message = f"The name {path!r} cannot be a file inside dest."
+            if "\0" in path or not _UNSAFE_PARTS.isdisjoint(path.split("/")):
                 raise FleetError(
-                    "unsafe_name", message, "Rename it at the source, to a plain relative path."
+                    "unsafe_name",
+                    f"The name {path!r} cannot be a file inside dest.",
+                    "Rename it at the source, to a plain relative path.",
                 )
 
     @classmethod
     def of_listing(cls, items: dict[str, Item], origin: str) -> Plan:
+        """Refuses a listing that is empty or too long. Messages call it `origin`."""
         if not items:
-            raise FleetError(
-                "origin_empty",
-                f"{origin} holds no files.",
-                "Check src; it must name a whole folder.",
-            )
+            fix = "Check src; it must name a whole folder."
+            raise FleetError("origin_empty", f"{origin} holds no files.", fix)
         if len(items) > MOST_FILES:
-            message = f"{origin} holds {len(items):,} files, and a dataset may have {MOST_FILES:,}."
             raise FleetError(
                 "too_large",
-                message,
+                f"{origin} holds {len(items):,} files, and a dataset may have {MOST_FILES:,}.",
                 "Pack it into shards, or stage its folders as several datasets.",
             )
         listing = hashlib.sha256()
         for path in sorted(items):
-            listing.update(json.dumps([path, items[path].size, items[path].tag]).encode())
+            item = items[path]
+            listing.update(json.dumps([path, item.size, item.tag]).encode())
         return cls(f"listing sha256:{listing.hexdigest()}", items)
 
     @classmethod
     def of_manifest(cls, manifest: Manifest) -> Plan:
-        return cls(
-            manifest.source,
-            {
-                path: Item(each.size, each.tag, each.sha256)
-                for path, each in manifest.entries.items()
-            },
-        )
+        items = {}
+        for path, entry in manifest.entries.items():
+            items[path] = Item(entry.size, entry.tag, entry.sha256)
+        return cls(manifest.source, items)
+
+    def packed(self) -> bytes:
+        """For a peer or a disk: compressed JSON of [source, {path: the fields of Item}]."""
+        return zlib.compress(json.dumps([self.source, self.items]).encode(), 1)
 
     @classmethod
     def unpacked(cls, packed: bytes) -> Plan:
-        source, items = json.loads(zlib.decompress(packed))
-        return cls(source, {path: Item(*item) for path, item in items.items()})
+        """Raises ValueError if this is not what `packed` makes."""
+        try:
+            source, rows = json.loads(zlib.decompress(packed))
+            items = {path: Item(*row) for path, row in rows.items()}
+        except (AttributeError, TypeError, zlib.error) as error:
+            raise ValueError("not a plan") from error
+        return cls(source, items)
 
-    def packed(self) -> bytes:
-        return zlib.compress(json.dumps([self.source, self.items]).encode(), 1)
+    @classmethod
+    def stored_in(cls, path: Path) -> Plan | None:
+        """None if the file is missing or damaged. A stored plan only ever saves work."""
+        try:
+            return cls.unpacked(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
 
     @property
     def digest(self) -> str | None:
-        hashes = {path: item.sha256 for path, item in self.items.items() if item.sha256}
-        return tree_digest(hashes) if len(hashes) == len(self.items) else None
+        """That of the finished tree; None unless every file's SHA-256 is known."""
+        hashes = {}
+        for path, item in self.items.items():
+            if not item.sha256:
+                return None
+            hashes[path] = item.sha256
+        return tree_digest(hashes)
 
     def shares(self, owners: Sequence[str]) -> dict[str, list[str]]:
-        """Every node works out the same even split by itself: the largest file left goes to the least loaded."""
+        """Splits the files evenly: the largest one left goes to the least loaded owner.
+
+        The order of `owners` does not matter, so every node works out the same split by itself.
+        """
+        if not owners:
+            return {}
         shares: dict[str, list[str]] = {owner: [] for owner in owners}
-        loads = [(0, owner) for owner in sorted(owners)]
-        for path in (
-            sorted(self.items, key=lambda path: (-self.items[path].size, path)) if owners else []
-        ):
+        loads = [(0, owner) for owner in sorted(owners)]  # a heap
+        largest_first = sorted(self.items, key=lambda path: (-self.items[path].size, path))
+        for path in largest_first:
             load, owner = loads[0]
             shares[owner].append(path)
             heapq.heapreplace(loads, (load + self.items[path].size + _FILE_COST, owner))

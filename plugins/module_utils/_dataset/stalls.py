@@ -5,44 +5,50 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
 from .._common.findings import FleetError
 
-Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class _End:
+    error: Exception | None = None
 
 
 def unless_stalled(
-    items: Iterable[Item], what: str, seconds: float, progress: Callable[[], object] = lambda: None
-) -> Iterator[Item]:
-    """`items`, as long as one comes or `progress` changes every so many seconds.
+    values: Iterable[Value], name: str, seconds: float, progress: Callable[[], int] = lambda: 0
+) -> Iterator[Value]:
+    """Yields `values`, as long as one comes or `progress` changes every so many seconds.
 
-    No signal interrupts a call that hangs there, so another thread makes the calls and is left behind.
+    No signal interrupts a call that hangs there, so another thread makes the calls, and may be
+    left behind. `values` must therefore be lazy.
     """
-    news: queue.Queue[tuple[str, Any]] = queue.Queue()
+    results: queue.Queue[Value | _End] = queue.Queue()
 
     def produce() -> None:
         try:
-            for item in items:
-                news.put(("item", item))
-            news.put(("end", None))
+            for value in values:
+                results.put(value)
+            results.put(_End())
         except Exception as error:
-            news.put(("error", error))
+            results.put(_End(error))
 
     threading.Thread(target=produce, daemon=True).start()
     while True:
-        before = progress()
+        progress_before = progress()
         try:
-            kind, value = news.get(timeout=seconds)
+            result = results.get(timeout=seconds)
         except queue.Empty:
-            if progress() != before:
+            if progress() != progress_before:
                 continue
-            message = f"{what} has not answered for {seconds:g} s."
-            raise FleetError(
-                "origin_failed", message, "Check its mount and server. A new run resumes."
-            ) from None
-        if kind == "error":
-            raise value
-        if kind == "end":
+            message = f"{name} has not answered for {seconds:g} s."
+            fix = "Check its mount and server. A new run resumes."
+            raise FleetError("origin_failed", message, fix) from None
+        if isinstance(result, _End):
+            if result.error:
+                raise result.error
             return
-        yield value
+        yield result

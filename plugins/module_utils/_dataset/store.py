@@ -4,7 +4,7 @@
     .NAME.gpufleet/versions/VERSION/      the files
     .NAME.gpufleet/versions/VERSION.json  their manifest
     .NAME.gpufleet/incoming/              a transfer that is under way or can be resumed
-    .NAME.gpufleet/in-place.json          the manifest of a correct copy that someone else put at DEST
+    .NAME.gpufleet/in-place.json          the manifest of a correct copy that others put at DEST
 
 DEST changes by one rename, after its version is verified and on disk, so it is whole or absent.
 """
@@ -19,10 +19,11 @@ from pathlib import Path
 from .._common import state
 from .._common.findings import FleetError
 from . import disk
-from .manifest import Entry, Manifest
+from .checksums import hex_of
+from .manifest import Manifest, load_manifest, save_manifest
 from .usage import in_use
 
-FORMAT = 1
+_NAME_DIGITS = 16  # of a hash that names a version or an upload
 
 
 class Store:
@@ -31,48 +32,47 @@ class Store:
         self.root = self.dest.with_name(f".{self.dest.name}.gpufleet")
         self.versions = self.root / "versions"
         self.incoming = self.root / "incoming"
-        self.upload = self.root / "upload"
-        self.listing = self.root / "listing"
-        self.lock = self.root / "lock"
+        self.upload = self.root / "upload"  # for archives from the controller
+        self.listing = self.root / "listing"  # the origin's plan, which an inspection leaves
+        self.lock = self.root / "lock"  # a worker holds it for as long as it lives
         self._next = self.root / "next"  # the link that becomes dest
 
     def upload_of(self, source: str) -> Path:
-        """Named by what it holds, so that one left by an earlier run is never taken for a later source."""
-        return self.upload / hashlib.sha256(source.encode()).hexdigest()[:16]
+        """Named by what it holds, so that an earlier run's is never taken for a later source."""
+        return self.upload / hashlib.sha256(source.encode()).hexdigest()[:_NAME_DIGITS]
 
     def current(self) -> Path | None:
         """The version that `dest` links to."""
-        target = self.dest.parent / os.readlink(self.dest) if self.dest.is_symlink() else None
-        return target if target and target.parent == self.versions else None
+        if not self.dest.is_symlink():
+            return None
+        target = self.dest.parent / os.readlink(self.dest)
+        if target.parent != self.versions:
+            return None
+        return target
 
     def is_foreign(self) -> bool:
-        return (
-            not self.current()
-            and os.path.lexists(self.dest)
-            and not self._dest_is_an_empty_folder()
-        )
+        """Whether someone else has put something at `dest`. An empty folder does not count."""
+        if self.current() or not os.path.lexists(self.dest):
+            return False
+        return not self._dest_is_an_empty_folder()
 
     def tree(self) -> Path | None:
         """The files that `dest` shows, whoever put them there."""
-        return self.dest if self.is_foreign() else self.current()
+        if self.is_foreign():
+            return self.dest
+        return self.current()
 
     def manifest(self, tree: Path) -> Manifest | None:
-        stored = state.load(self._manifest_path(tree), FORMAT, dict)
-        if stored is None:
-            return None
-        entries = {path: Entry(*entry) for path, entry in stored.pop("files").items()}
-        return Manifest(entries=entries, **stored)
+        return load_manifest(self._manifest_path(tree))
 
     def record(self, tree: Path, manifest: Manifest) -> None:
-        stored = {"digest": manifest.digest, "source": manifest.source, "access": manifest.access}
-        state.save(
-            self._manifest_path(tree), FORMAT, {**stored, "files": manifest.entries}, mode=0o644
-        )
+        save_manifest(self._manifest_path(tree), manifest)
 
     def not_ours(self, difference: str) -> FleetError:
         return FleetError(
             "dest_not_ours",
-            f"{self.dest} was not staged by gpufleet.ops and is not this dataset ({difference}), so it was left alone.",
+            f"{self.dest} was not staged by gpufleet.ops and is not this dataset ({difference}), "
+            "so it was left alone.",
             "Move it away, or choose another dest; for a mount point, choose a folder inside it.",
         )
 
@@ -84,12 +84,8 @@ class Store:
             os.umask(umask)
 
     def commit(self, tree: Path, manifest: Manifest) -> None:
-        """Make a verified tree the current version."""
-        name = manifest.digest.partition(":")[2][:16]
-        version, copies = self.versions / name, 0
-        while version.exists():  # a damaged or earlier copy, which a job may be reading
-            copies += 1
-            version = self.versions / f"{name}-{copies}"
+        """Makes a verified tree the current version. `dest` is whole wherever this is cut short."""
+        version = self._unused_name(manifest.digest)
         disk.flush(self.root)
         self._next.unlink(missing_ok=True)
         self._next.symlink_to(version.relative_to(self.dest.parent))
@@ -105,25 +101,28 @@ class Store:
         self._manifest_path(self.dest).unlink(missing_ok=True)
 
     def disown(self, version: Path) -> None:
-        """A version without a manifest goes as soon as it is unused, and takes no good one's place among those kept."""
+        """The version then goes once it is unused, and takes no good one's place among the kept."""
         self._manifest_path(version).unlink(missing_ok=True)
+
+    def all_versions(self) -> list[Path]:
+        return [path for path in self.versions.glob("*") if path.is_dir()]
 
     def prunable(self, keep: int) -> list[Path]:
         """The versions that are unused, and older than the current one and `keep` before it."""
-        earlier = [
-            each for each in self.versions.glob("*") if each.is_dir() and each != self.current()
-        ]
+        current = self.current()
+        earlier = [version for version in self.all_versions() if version != current]
         newest_first = sorted(earlier, key=self._made_at, reverse=True)
-        old = [
-            each
-            for number, each in enumerate(newest_first)
-            if number >= keep or not self._made_at(each)
-        ]
+        old = []
+        for number, version in enumerate(newest_first):
+            if number >= keep or not self._made_at(version):
+                old.append(version)
         used = in_use(old)
-        return [each for each in old if each not in used]
+        return [version for version in old if version not in used]
 
     def prune(self, keep: int) -> list[Path]:
-        for version in (old := self.prunable(keep)):
+        """Removes the prunable versions, and returns them."""
+        old = self.prunable(keep)
+        for version in old:
             self.disown(version)  # first, so that what is left of it is never kept
             shutil.rmtree(version)
         return old
@@ -134,21 +133,32 @@ class Store:
                 shutil.rmtree(folder)
         self.listing.unlink(missing_ok=True)
 
+    def _unused_name(self, digest: str) -> Path:
+        name = hex_of(digest)[:_NAME_DIGITS]
+        version = self.versions / name
+        copies = 0
+        while version.exists():  # a damaged or earlier copy, which a job may be reading
+            copies += 1
+            version = self.versions / f"{name}-{copies}"
+        return version
+
     def _made_at(self, version: Path) -> float:
-        """0 for a version that is not worth keeping: a disowned one, or one whose commit was cut short."""
+        """0 for a version that is not worth keeping."""
         manifest = self._manifest_path(version)
-        never_linked = (
-            self._next.is_symlink() and os.path.basename(os.readlink(self._next)) == version.name
-        )
-        return manifest.stat().st_mtime if manifest.exists() and not never_linked else 0
+        if not manifest.exists() or self._commit_was_cut_short(version):
+            return 0
+        return manifest.stat().st_mtime
+
+    def _commit_was_cut_short(self, version: Path) -> bool:
+        return self._next.is_symlink() and self._next.readlink().name == version.name
 
     def _manifest_path(self, tree: Path) -> Path:
-        return (
-            self.root / "in-place.json"
-            if tree == self.dest
-            else tree.with_name(f"{tree.name}.json")
-        )
+        if tree == self.dest:
+            return self.root / "in-place.json"
+        return tree.with_name(f"{tree.name}.json")
 
     def _dest_is_an_empty_folder(self) -> bool:
-        plain = self.dest.is_dir() and not self.dest.is_symlink() and not os.path.ismount(self.dest)
-        return plain and not any(self.dest.iterdir())
+        """One that a link can take the place of, so no mount point."""
+        if not self.dest.is_dir() or self.dest.is_symlink() or os.path.ismount(self.dest):
+            return False
+        return not any(self.dest.iterdir())

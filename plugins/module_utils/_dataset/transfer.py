@@ -1,238 +1,149 @@
 """One node's part in staging a dataset.
 
-The nodes that need it split its files among them. Each fetches its share from upstream, which is the nodes that have
-the dataset or else the origin, and the rest from each other. What is still missing then comes from upstream too.
+The nodes that need it split its files among them. Each fetches its share from upstream, which is
+the nodes that have the dataset or else the origin, and the rest from each other. What is still
+missing then comes from upstream too.
 """
 
 from __future__ import annotations
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from .._common.findings import FleetError, Json
-from .._common.text import count, some
+from .._common.findings import FleetError
 from . import disk
+from .access import Access, access_of, set_access
 from .download import shown
+from .fetcher import Fetcher
 from .holding import Holding
+from .in_place import accept_in_place
 from .incoming import Incoming
-from .manifest import Checksum, Entry, Manifest, file_hashes, tree_digest, walk
 from .meter import Meter
-from .origins import is_archive, origin_of
-from .peer_client import STREAMS, Peers
-from .peer_server import Shelf
+from .origins import is_archive
+from .peer_client import Peers
+from .peer_server import Offer
 from .plan import Plan
+from .protocol import Swarm, TransferResult
+from .spec import Spec
 from .store import Store
 
 
 class Transfer:
     def __init__(
-        self, spec: Json, swarm: Json, store: Store, meter: Meter, peers: Peers, shelf: Shelf
+        self, spec: Spec, swarm: Swarm, store: Store, meter: Meter, peers: Peers, offer: Offer
     ) -> None:
-        self._spec, self._swarm, self._store, self._meter, self._peers, self._shelf = (
-            spec,
-            swarm,
-            store,
-            meter,
-            peers,
-            shelf,
-        )
-        self._origin = origin_of(spec, store, meter)
-        # An archive's checksum is that of the file, and the origin checks it.
-        self._pinned = (
-            Checksum.parse(spec["checksum"]) if spec["checksum"] and not is_archive(spec) else None
-        )
-        self._plan_is_the_origins = False
+        self._spec = spec
+        self._swarm = swarm
+        self._store = store
+        self._meter = meter
+        self._offer = offer
+        self._fetcher = Fetcher(spec, swarm, store, meter, peers)
 
-    def run(self, known_damage: list[str]) -> Json:
-        store, access = self._store, disk.access_of(self._spec)
-        before = Holding.of(store, known_damage=known_damage)
-        if self._swarm["me"] in self._swarm["needy"]:
-            store.prune(self._spec["keep_versions"])
-            plan = self._plan()
-            self._shelf.offer_plan(plan)
-            if store.is_foreign():
-                self._accept_in_place(plan)
-            else:
-                self._stage(plan, before, access)
-            store.clear_scratch()
+    def run(self, known_damage: list[str]) -> TransferResult:
+        """Returns once `dest` is the dataset. If it raises, `dest` is still whole or absent."""
+        access = access_of(self._spec)
+        before = Holding.of(self._store, known_damage=known_damage)
+        if self._swarm["me"] in self._swarm["receivers"]:
+            self._receive(before, access)
         elif before:
-            self._shelf.offer_plan(Plan.of_manifest(before.manifest))
-            self._shelf.offer_files(before.tree, before.manifest.entries)
-        return self._tidy(before, access)
+            self._offer.set_plan(Plan.of_manifest(before.manifest))
+            self._offer.set_files(before.tree, before.manifest.entries)
+        return self._clean_up(before, access)
 
-    def _plan(self) -> Plan:
-        for peer in self._swarm["planners"]:
-            plan = self._peers.plan_from(peer) if peer != self._swarm["me"] else None
-            if plan and self._swarm["digest"] in (None, plan.digest):
-                return plan
-        self._plan_is_the_origins = True
-        if self._swarm["listed_by"] == self._swarm["me"] and self._store.listing.exists():
-            listed = Plan.unpacked(self._store.listing.read_bytes())
-            if listed.source == self._swarm["source"]:  # else a failed run left it
-                return listed
-        return self._origin.plan()
+    def _receive(self, before: Holding | None, access: Access) -> None:
+        self._store.prune(self._spec["keep_versions"])  # first, to make room
+        plan = self._fetcher.plan()
+        self._offer.set_plan(plan)
+        if self._store.is_foreign():
+            self._offer.set_files(self._store.root, {})  # none, so that no peer waits for them
+            accept_in_place(self._spec, self._store, plan, self._fetcher)
+        else:
+            self._stage(plan, before, access)
+        self._store.clear_scratch()
 
-    def _stage(self, plan: Plan, before: Holding | None, access: list[int]) -> None:
+    def _stage(self, plan: Plan, before: Holding | None, access: Access) -> None:
+        """Puts the new version together, verifies it, and makes it the current one."""
         incoming = Incoming(self._store.incoming, plan)
         incoming.resume()
         if before and before.tree != self._store.dest:
-            if copy := before.manifest.access != access:
-                self._make_room(incoming)
-            incoming.reuse(before.tree, before.manifest, before.damaged, copy=copy)
+            self._reuse(before, incoming, access)
         with incoming.flushing():
-            self._fill(incoming)
-        if self._pinned and incoming.digest() != str(self._pinned) and incoming.unproven:
-            incoming.drop(incoming.unproven)
-            self._from_origin(incoming.missing(plan.items), incoming)
-        self._require_pinned(incoming.digest())
+            self._fetch_missing(incoming)
+        self._require_pinned_digest(incoming)
         manifest = incoming.finish(access)
-        if before and not before.damaged and manifest.digest == before.manifest.digest:
-            entries = {
-                path: entry._replace(tag=plan.items[path].tag)
-                for path, entry in before.manifest.entries.items()
-            }
-            self._store.record(
-                before.tree, replace(before.manifest, source=plan.source, entries=entries)
-            )
-            self._shelf.offer_files(
-                before.tree, entries
-            )  # peers may still be asking, and the incoming tree goes
-        else:
-            self._store.commit(incoming.root, manifest)
-            if before and before.damaged:
-                self._store.disown(before.tree)
 
-    def _make_room(self, incoming: Incoming) -> int:
-        """For the files that are missing. Returns their size."""
-        sizes = {
-            path: incoming.plan.items[path].size for path in incoming.missing(incoming.plan.items)
-        }
-        disk.require_room(
-            self._store.root, disk.with_folders(sizes), self._spec["min_free_percent"]
-        )
+        if before and not before.damaged and manifest.digest == before.manifest.digest:
+            self._keep_current_version(before, plan)
+            return
+        self._store.commit(incoming.root, manifest)
+        if before and before.damaged:
+            self._store.disown(before.tree)
+
+    def _reuse(self, before: Holding, incoming: Incoming, access: Access) -> None:
+        # Hard links cost no space, but share their owner and mode with the old version.
+        must_copy = before.manifest.access != access
+        if must_copy:
+            self._require_room_for_missing(incoming)
+        incoming.reuse(before, copy=must_copy)
+
+    def _fetch_missing(self, incoming: Incoming) -> None:
+        is_unpacked_here = self._fetcher.plan_is_from_origin and is_archive(self._spec)
+        if not is_unpacked_here:
+            self._meter.expected = self._require_room_for_missing(incoming)
+
+        shares = incoming.plan.shares(self._swarm["owners"])
+        my_share = shares.get(self._swarm["me"], [])
+        self._fetcher.from_upstream(my_share, incoming)
+        self._offer.set_files(incoming.root, incoming.have)
+        self._fetcher.from_other_owners(shares, incoming)
+        self._fetcher.from_upstream(list(incoming.plan.items), incoming)
+
+    def _require_room_for_missing(self, incoming: Incoming) -> int:
+        """Returns the size of the missing files."""
+        items = incoming.plan.items
+        sizes = {path: items[path].size for path in incoming.missing(items)}
+        needed = disk.with_folders(sizes)
+        disk.require_room(self._store.root, needed, self._spec["min_free_percent"])
         return sum(sizes.values())
 
-    def _fill(self, incoming: Incoming) -> None:
-        items, me = incoming.plan.items, self._swarm["me"]
-        if not (
-            self._plan_is_the_origins and is_archive(self._spec)
-        ):  # that is on the disk already
-            self._meter.expected = self._make_room(incoming)
-        shares = incoming.plan.shares(self._swarm["owners"])
-        self._from_upstream(shares.get(me, []), incoming)
-        self._shelf.offer_files(incoming.root, incoming.have)
-        # Each node starts with the one after it, so that none is asked by all at once.
-        others = sorted(
-            (owner for owner in shares if owner != me), key=lambda owner: (owner < me, owner)
-        )
-        self._from_peers([(owner, shares[owner]) for owner in others], incoming)
-        self._from_upstream(list(items), incoming)
-
-    def _from_upstream(self, paths: list[str], incoming: Incoming) -> None:
-        holders = [] if self._plan_is_the_origins else self._swarm["holders"]
-        for turn in range(min(len(holders), 2)):  # one may be dead or wrong
-            first = self._swarm["needy"].index(self._swarm["me"]) + turn
-            missing = incoming.missing(paths)
-            self._from_peers(
-                [
-                    (holders[(first + n) % len(holders)], missing[n::STREAMS])
-                    for n in range(STREAMS)
-                ],
-                incoming,
-            )
-        self._from_origin(incoming.missing(paths), incoming)
-
-    def _from_peers(self, requests: list[tuple[str, list[str]]], incoming: Incoming) -> None:
-        with ThreadPoolExecutor(STREAMS) as threads:
-            list(
-                threads.map(
-                    lambda each: self._peers.fetch(each[0], incoming.missing(each[1]), incoming),
-                    requests,
-                )
-            )
-
-    def _from_origin(self, paths: list[str], incoming: Incoming) -> None:
-        if not paths:
+    def _require_pinned_digest(self, incoming: Incoming) -> None:
+        pinned = self._fetcher.pinned_digest
+        if pinned is None or incoming.digest() == str(pinned):
             return
-        incoming.accept_all(
-            self._origin.fetch(paths, incoming), from_origin=True, skip_md5=bool(self._pinned)
-        )
-        items, wrong = incoming.plan.items, incoming.missing(paths)
-        # A file without a hash could have been replaced by one of the same size.
-        if (
-            not wrong
-            and not self._pinned
-            and (blind := [p for p in paths if not (items[p].md5 or items[p].sha256)])
-        ):
-            now = self._origin.plan().items
-            wrong = [path for path in blind if now.get(path) != items[path]]
-            incoming.drop(wrong)
-        if wrong:
-            message = f"{shown(self._spec['src'])} changed during the copy, or {some(map(repr, wrong), 3)} arrived damaged."
-            fix = "Run again once it is at rest. If its bucket is encrypted with KMS, set s3.etag_is_md5 to false."
-            raise FleetError("origin_changed", f"{message} Nothing was changed.", fix)
+        # Before the origin is blamed, it replaces the files that we took on trust.
+        incoming.drop(incoming.unproven)
+        self._fetcher.from_origin(incoming.missing(incoming.plan.items), incoming)
+        pinned.require_of_tree(incoming.digest(), shown(self._spec["src"]))
 
-    def _accept_in_place(self, plan: Plan) -> None:
-        """Someone else's folder stays as it is. If it is the dataset, that is put on record."""
-        dest = self._store.dest
-        self._shelf.offer_files(self._store.root, {})
-        found = dict(walk(dest)) if dest.is_dir() else {}
-        if differing := sorted(
-            path for path in {*found, *plan.items} if not _same_size(found, plan, path)
-        ):
-            raise self._store.not_ours(
-                f"{count(len(differing), 'file')} missing, extra or different, as {differing[0]!r}"
-            )
-        blind = (
-            []
-            if self._pinned
-            else [path for path, item in plan.items.items() if not (item.sha256 or item.md5)]
-        )
-        reference = Incoming(self._store.incoming, plan)
-        disk.require_room(
-            self._store.root,
-            [plan.items[path].size for path in blind],
-            self._spec["min_free_percent"],
-        )
-        self._from_origin(blind, reference)
+    def _keep_current_version(self, current: Holding, plan: Plan) -> None:
+        """The origin has changed, but not its content. So only the manifest is renewed."""
         entries = {}
-        for path, item in plan.items.items():
-            sha256, md5 = file_hashes(dest / path, ("sha256", "md5"))
-            expected = item.sha256 or (
-                reference.have[path].sha256 if path in reference.have else sha256
-            )
-            if sha256 != expected or (item.md5 or md5) != md5:
-                raise self._store.not_ours(f"{path!r} differs")
-            entries[path] = Entry(item.size, sha256, found[path].st_mtime_ns, item.tag)
-        digest = tree_digest({path: entry.sha256 for path, entry in entries.items()})
-        if self._pinned and digest != str(self._pinned):
-            raise self._store.not_ours(f"its digest is {digest}")
-        self._store.record(dest, Manifest(digest, plan.source, entries))
+        for path, entry in current.manifest.entries.items():
+            entries[path] = entry._replace(tag=plan.items[path].tag)
+        manifest = replace(current.manifest, source=plan.source, entries=entries)
+        self._store.record(current.tree, manifest)
+        # Peers may still be asking, and the incoming tree is about to go.
+        self._offer.set_files(current.tree, entries)
 
-    def _require_pinned(self, digest: str) -> None:
-        if self._pinned:
-            self._pinned.require(digest.partition(":")[2], shown(self._spec["src"]))
-
-    def _tidy(self, before: Holding | None, access: list[int]) -> Json:
-        store, tree = self._store, self._store.tree()
+    def _clean_up(self, before: Holding | None, access: Access) -> TransferResult:
+        """Sets the owner and the mode, and prunes old versions. A holder does this too."""
+        store = self._store
+        tree = store.tree()
         manifest = store.manifest(tree) if tree else None
-        if not tree or not manifest:
-            raise FleetError(
-                "dest_changed", f"{store.dest} was removed while it was being staged.", "Run again."
-            )
-        ours = tree != store.dest
-        changed = ours and (before is None or before.tree != tree)
-        if ours and manifest.access != access:
-            disk.set_access(tree, access)
+        if tree is None or manifest is None:
+            message = f"{store.dest} was removed while it was being staged."
+            raise FleetError("dest_changed", message, "Run again.")
+
+        is_ours = tree != store.dest
+        is_new = is_ours and (before is None or before.tree != tree)
+        access_differs = is_ours and manifest.access != access
+        if access_differs:
+            set_access(tree, access)
             store.record(tree, replace(manifest, access=access))
-            changed = True
         pruned = store.prune(self._spec["keep_versions"])
-        return {
-            **Holding(tree, manifest, frozenset()).summary(),
-            "changed": changed or bool(pruned),
-        }
-
-
-def _same_size(found: dict[str, os.stat_result], plan: Plan, path: str) -> bool:
-    return path in found and path in plan.items and found[path].st_size == plan.items[path].size
+        return TransferResult(
+            digest=manifest.digest,
+            files=len(manifest.entries),
+            bytes=manifest.size,
+            path=str(tree),
+            changed=is_new or access_differs or bool(pruned),
+        )

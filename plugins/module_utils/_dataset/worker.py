@@ -1,121 +1,134 @@
-"""The detached process that does a node's transfer, so that a dropped connection does not end it."""
+"""The process that does a node's transfer. It is detached, so it outlives a dropped connection."""
 
 from __future__ import annotations
 
-import errno
 import json
 import os
 import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import asdict
 
-from .._common.findings import Finding, FleetError, Json
+from .._common.findings import Finding, FleetError
+from . import disk
 from .job import LEASE, Job
 from .meter import Meter
 from .peer_client import Peers
-from .peer_server import PeerServer, Shelf
+from .peer_server import Offer, PeerServer
+from .protocol import Assignment, Orders, Status, TransferResult
 from .store import Store
 from .transfer import Transfer
 
+_REPORT_EVERY = 1  # seconds
+_READ_ORDERS_EVERY = 0.1  # seconds
+
 
 def main() -> None:
-    """The request comes on stdin, as it holds keys. The store's lock is inherited, and ends with this process."""
-    request = json.load(sys.stdin)
+    """The store's lock is inherited, and ends with this process."""
+    assignment: Assignment = json.load(sys.stdin)  # not an argument, as it holds keys
     os.umask(0o022)
-    Worker(request["spec"], request["swarm"]).run(request["damaged"])
+    Worker(assignment).run()
     os._exit(0)  # peers that are still connected must not keep it
 
 
 class Worker:
-    def __init__(self, spec: Json, swarm: Json) -> None:
-        self._spec, self._swarm, self._id = spec, swarm, swarm["id"]
-        self._job, self._meter, self._shelf = (
-            Job(spec["dest"]),
-            Meter(spec["max_rate_gbit"]),
-            Shelf(),
-        )
-        self._outcome: Json = {}
+    def __init__(self, assignment: Assignment) -> None:
+        self._spec = assignment["spec"]
+        self._swarm = assignment["swarm"]
+        self._known_damage = assignment["damaged"]
+        self._job = Job(self._spec["dest"])
+        self._meter = Meter(self._spec["max_rate_gbit"])
+        self._offer = Offer()
+        self._peers = Peers(self._swarm, self._meter, self._peers_may_yet_start)
         self._serving = False
+        self._outcome: TransferResult | Finding | None = None
         self._reporting = threading.Lock()
 
-    def run(self, known_damage: list[str]) -> None:
-        swarm, shelf = self._swarm, self._shelf
-        peers = Peers(
-            swarm,
-            self._meter,
-            lambda: not self._orders().get("all_started") and self._controller_lives(),
-        )
-        self._serving = self._serve()
+    def run(self) -> None:
+        """Reports until it has an outcome, and then serves for as long as a peer may need it."""
+        self._serving = self._start_server()
         threading.Thread(target=self._keep_reporting, daemon=True).start()
-        try:
-            transfer = Transfer(
-                self._spec, swarm, Store(self._spec["dest"]), self._meter, peers, shelf
-            )
-            self._outcome = {"result": transfer.run(known_damage)}
-        except (FleetError, OSError) as error:
-            failure = error.finding if isinstance(error, FleetError) else _finding(error)
-            self._outcome = {"failure": asdict(failure)}
-            shelf.give_up(failure)
-        self._report()
-        if swarm["me"] in swarm["needy"]:
-            peers.say_finished()
-        awaited = set(swarm["needy"]) - {swarm["me"]}
-        while (
-            self._serving
-            and not awaited <= shelf.finished_peers
-            and not self._orders().get("finish")
-        ):
-            if not self._controller_lives() and time.monotonic() - shelf.asked_at > LEASE:
-                break
-            time.sleep(0.1)
 
-    def _serve(self) -> bool:
+        self._outcome = self._transfer()
+        if isinstance(self._outcome, Finding):
+            self._offer.give_up(self._outcome)
+        self._report()
+
+        if self._swarm["me"] in self._swarm["receivers"]:
+            self._peers.say_finished()
+        while self._serving and self._may_be_needed():
+            time.sleep(_READ_ORDERS_EVERY)
+
+    def _start_server(self) -> bool:
+        """False if there is nobody to serve, or the port cannot be had."""
         swarm = self._swarm
         if len(swarm["addresses"]) < 2:
             return False
+        address = swarm["addresses"][swarm["me"]]
         try:
-            server = PeerServer(
-                swarm["addresses"][swarm["me"]], swarm["port"], swarm["secret"], self._shelf
-            )
+            server = PeerServer(address, swarm["port"], swarm["secret"], self._offer)
         except OSError:  # the others then fetch this node's share from upstream
             return False
         threading.Thread(target=server.serve_forever, daemon=True).start()
         return True
 
-    def _orders(self) -> Json:
-        return self._job.orders(self._id)
+    def _transfer(self) -> TransferResult | Finding:
+        store = Store(self._spec["dest"])
+        try:
+            transfer = Transfer(
+                self._spec, self._swarm, store, self._meter, self._peers, self._offer
+            )
+            return transfer.run(self._known_damage)
+        except FleetError as error:
+            return error.finding
+        except OSError as error:
+            return _finding_of(error)
 
-    def _controller_lives(self) -> bool:
+    def _may_be_needed(self) -> bool:
+        other_receivers = set(self._swarm["receivers"]) - {self._swarm["me"]}
+        if other_receivers <= self._offer.finished_peers:
+            return False
         orders = self._orders()
-        return bool(time.time() - orders.get("time", 0) < LEASE + orders.get("grace", 0))
+        if orders.finish:
+            return False
+        was_asked_lately = time.monotonic() - self._offer.last_asked_at <= LEASE
+        return _controller_lives(orders) or was_asked_lately
+
+    def _peers_may_yet_start(self) -> bool:
+        orders = self._orders()
+        return not orders.all_started and _controller_lives(orders)
+
+    def _orders(self) -> Orders:
+        return self._job.orders(self._swarm["id"])
 
     def _keep_reporting(self) -> None:
-        while not self._outcome:
+        while self._outcome is None:
             self._report()
-            time.sleep(1)
+            time.sleep(_REPORT_EVERY)
 
     def _report(self) -> None:
+        # Under the lock, so that no earlier status is written over the outcome.
         with self._reporting, suppress(OSError):
-            self._job.report(
-                self._id,
-                {
-                    "expected": self._meter.expected,
-                    "moved": self._meter.moved,
-                    "serving": self._serving,
-                    **self._outcome,
-                },
-            )
+            self._job.report(self._swarm["id"], self._status())
+
+    def _status(self) -> Status:
+        meter = self._meter
+        status = Status(expected=meter.expected, moved=meter.moved, serving=self._serving)
+        outcome = self._outcome
+        if isinstance(outcome, Finding):
+            status["failure"] = outcome.as_dict()
+        elif outcome is not None:
+            status["result"] = outcome
+        return status
 
 
-def _finding(error: OSError) -> Finding:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return Finding(
-            "no_space",
-            "The disk filled up during the transfer.",
-            "Free some, and run again; it resumes.",
-        )
-    return Finding(
-        "os_error", f"{error}.", "Check the path and its permissions; the task may need become."
-    )
+def _controller_lives(orders: Orders) -> bool:
+    return time.time() - orders.time < LEASE + orders.grace
+
+
+def _finding_of(error: OSError) -> Finding:
+    if disk.is_full(error):
+        message = "The disk filled up during the transfer."
+        return Finding("no_space", message, "Free some, and run again; it resumes.")
+    fix = "Check the path and its permissions; the task may need become."
+    return Finding("os_error", f"{error}.", fix)

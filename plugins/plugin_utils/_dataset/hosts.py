@@ -2,67 +2,105 @@
 
 from __future__ import annotations
 
-from ...module_utils._common.findings import Finding, Json, failure
-from .._common.fleet import Fleet, findings_of
+from collections.abc import Mapping
+from typing import TypedDict, TypeVar
+
+from ...module_utils._common.findings import Finding, errors, failure
+from ...module_utils._common.module import Request
+from ...module_utils._dataset.protocol import Inspection, NodeReply, Version
+from .._common.fleet import Answer, Fleet, ask, findings_of
+from .results import DatasetStageResult, Diff
 
 _MODULE = "gpufleet.ops._dataset_node"
 
+Reply = TypeVar("Reply", bound=NodeReply)
+
+
+class CopyOptions(TypedDict):
+    """Those of ansible.builtin.copy that we use."""
+
+    src: str
+    dest: str
+    mode: str
+
 
 class Hosts:
+    """A host is done once it has a result. One that fails a call gets its result at once."""
+
     def __init__(self, fleet: Fleet, dest: str) -> None:
-        self.fleet, self.dest = fleet, dest
-        self.results: dict[str, Json] = {}
+        self.fleet = fleet
+        self.dest = dest
+        self.results: dict[str, DatasetStageResult] = {}
+        self.inspections: dict[str, Inspection] = {}  # what each had before, if it could say
         self.lacking: set[str] = set()  # those that failed, and are known not to have the dataset
 
-    def call(self, requests: dict[str, Json], timeout: int = 0) -> dict[str, Json]:
-        return self.fleet.run_module(_MODULE, requests, timeout=timeout)
+    def call(
+        self, requests: Mapping[str, Request[Reply]], timeout: int = 0
+    ) -> dict[str, Answer[Reply]]:
+        """Every host's answer. What a failure means is left to the caller."""
+        return ask(self.fleet, _MODULE, requests, timeout=timeout)
 
-    def ask(self, requests: dict[str, Json]) -> dict[str, Json]:
-        """The answers. A host that fails has its result, and one that is busy with another run has none yet."""
-        return {
-            host: answer
-            for host, answer in self._sift(self.call(requests)).items()
-            if not answer.get("busy")
-        }
+    def replies(self, answers: Mapping[str, Answer[Reply]]) -> dict[str, Reply]:
+        """Leaves out the hosts that failed, and those that are busy with another run.
 
-    def copy(self, arguments: dict[str, Json]) -> None:
-        self._sift(self.fleet.run_module("ansible.builtin.copy", arguments))
+        The first get their result. The second get none yet, and so are tried again.
+        """
+        replies = {}
+        for host, answer in answers.items():
+            if answer.failed or answer.reply is None:
+                self.fail(host, answer.findings)
+            elif not answer.reply.get("busy"):
+                replies[host] = answer.reply
+        return replies
 
-    def settle(self, host: str, **result: object) -> None:
-        """The first result stands: a host that only served has its dataset, whatever became of it since."""
-        self.results.setdefault(
-            host, {"dest": self.dest, "changed": False, "findings": [], **result}
-        )
+    def copy(self, options: Mapping[str, CopyOptions]) -> None:
+        """Copies a file from the controller to each of these hosts."""
+        if not options:
+            return
+        for host, result in self.fleet.run_module("ansible.builtin.copy", options).items():
+            findings = findings_of(host, result)
+            if errors(findings):
+                self.fail(host, findings)
 
-    def settle_holding(self, host: str, held: Json, **result: object) -> None:
-        untouched = {"path": held["path"], "bytes_from_origin": 0, "bytes_from_peers": 0}
-        self.settle(host, **{**figures(held), **untouched, **result})
+    def new_result(self, *, changed: bool = False) -> DatasetStageResult:
+        return DatasetStageResult(dest=self.dest, changed=changed, findings=[])
+
+    def staged_result(self, version: Version) -> DatasetStageResult:
+        """For a host that has this version, and has fetched nothing."""
+        result = self.new_result()
+        result["digest"] = version["digest"]
+        result["files"] = version["files"]
+        result["bytes"] = version["bytes"]
+        result["path"] = version["path"]
+        result["bytes_from_origin"] = 0
+        result["bytes_from_peers"] = 0
+        return result
+
+    def set_result(self, host: str, result: DatasetStageResult) -> None:
+        """The first stands: a host that only served has its dataset, whatever befell it since."""
+        self.results.setdefault(host, result)
 
     def fail(self, host: str, findings: list[Finding]) -> None:
-        self.settle(host, **failure([finding.on(host) for finding in findings]))
+        result = self.new_result()
+        mark_failed(result, [finding.on(host) for finding in findings])
+        self.set_result(host, result)
 
-    def diff(self, found: Json, after: Json) -> Json:
-        held = found["held"]
-        before = {**figures(held), "damaged": len(held["damaged"])} if held else {}
-        return {
-            "before_header": self.dest,
-            "before": before,
-            "after_header": self.dest,
-            "after": after,
-        }
-
-    def _sift(self, answers: dict[str, Json]) -> dict[str, Json]:
-        bad = {
-            host
-            for host, answer in answers.items()
-            if answer.get("failed") or answer.get("unreachable")
-        }
-        for host in bad:
-            self.fail(host, findings_of(host, answers[host]))
-            if answers[host].get("lacks_dataset"):
-                self.lacking.add(host)
-        return {host: answer for host, answer in answers.items() if host not in bad}
+    def diff(self, inspection: Inspection, after: Mapping[str, str | int | None]) -> Diff:
+        held = inspection["held"]
+        before: dict[str, str | int] = {}
+        if held:
+            before = figures(held)
+            before["damaged"] = len(held["damaged"])
+        return Diff(before_header=self.dest, before=before, after_header=self.dest, after=after)
 
 
-def figures(held: Json) -> Json:
-    return {key: held[key] for key in ("digest", "files", "bytes")}
+def mark_failed(result: DatasetStageResult, findings: list[Finding]) -> None:
+    failed = failure(findings)
+    result["failed"] = True
+    result["msg"] = failed["msg"]
+    result["findings"] = failed["findings"]
+
+
+def figures(version: Version) -> dict[str, str | int]:
+    """What a diff shows of a version."""
+    return {"digest": version["digest"], "files": version["files"], "bytes": version["bytes"]}

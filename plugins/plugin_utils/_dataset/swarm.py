@@ -1,46 +1,101 @@
-"""Who does what in a transfer, from what each node has."""
+"""Decides who does what in a transfer, from what each node has."""
 
 from __future__ import annotations
 
-from ...module_utils._common.findings import Json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ...module_utils._dataset.protocol import HeldVersion, Inspection, Role
+
+# As many holders serve as there are receivers, or this many if that is more. Others would only
+# cost time to start.
+_HOLDERS_FOR_A_FEW = 4
+_PLANNERS = 2  # one may be dead
 
 
-def is_current(found: Json, wanted: Json) -> bool:
-    """`wanted` has the tree's `digest` where a checksum pins it, else the fingerprint of its `source`."""
-    held, key = found["held"], "digest" if wanted.get("digest") else "source"
-    return bool(held) and not held["damaged"] and held[key] == wanted[key]
+@dataclass(frozen=True)
+class Wanted:
+    """The version that all nodes should have. It has a `digest`, a `source`, or both."""
+
+    is_archive: bool
+    source: str | None = None  # the origin's fingerprint
+    digest: str | None = None  # of the tree, where a checksum pins it; then it alone counts
+
+    def matches(self, held: HeldVersion) -> bool:
+        if self.digest:
+            return held["digest"] == self.digest
+        return held["source"] == self.source
 
 
-def roles(nodes: dict[str, Json], wanted: Json, *, archive: bool, peers: bool) -> dict[str, Json]:
-    """For each node that has work: who needs the dataset, who has it, who takes a share, and who knows the plan."""
-    have = [host for host, found in nodes.items() if is_current(found, wanted)]
-    needy = [host for host in nodes if host not in set(have)]
-    work = {host: _alone(host, needs=False) for host in have if nodes[host]["untidy"]}
-    if not peers or not needy:
-        return {**work, **{host: _alone(host, needs=True) for host in needy}}
-
-    holders = have[: max(len(needy), 4)]  # more would only cost time to start
-    digest = nodes[holders[0]]["held"]["digest"] if holders else None
-    owners = [host for host in needy if not nodes[host]["foreign"]]
-    first = (owners or needy)[0]
-    shared = {
-        "needy": needy,
-        "holders": holders,
-        "owners": owners,
-        "planners": holders[:2] or [first],
-        "digest": digest,
-    }
-    if holders or not archive:
-        return {**work, **dict.fromkeys([*holders, *needy], shared)}
-    # An archive comes whole, so one node fetches it and is then upstream to the others.
-    behind = {**shared, "holders": [first], "owners": [host for host in owners if host != first]}
-    return {**work, **dict.fromkeys(needy, behind), first: {**shared, "owners": [first]}}
+def current_version(inspection: Inspection, wanted: Wanted) -> HeldVersion | None:
+    """What the node holds, if that is whole and is what is wanted."""
+    held = inspection["held"]
+    if held is None or held["damaged"]:
+        return None
+    return held if wanted.matches(held) else None
 
 
-def members(role: Json) -> list[str]:
-    return [*role["holders"], *role["needy"]]
+def roles(nodes: Mapping[str, Inspection], wanted: Wanted, *, peers: bool) -> dict[str, Role]:
+    """A role for each node that has work: to receive, to serve, or only to clean up."""
+    digests = {}  # of the nodes that have the dataset
+    receivers = []
+    assigned = {}
+    for host, inspection in nodes.items():
+        version = current_version(inspection, wanted)
+        if version is None:
+            receivers.append(host)
+            continue
+        digests[host] = version["digest"]
+        if inspection["needs_cleanup"]:
+            assigned[host] = _without_peers(receivers=[])
+
+    if peers and receivers:
+        assigned.update(_with_peers(nodes, receivers, digests, is_archive=wanted.is_archive))
+    else:
+        for host in receivers:
+            assigned[host] = _without_peers(receivers=[host])
+    return assigned
 
 
-def _alone(host: str, *, needs: bool) -> Json:
-    me = [host] if needs else []
-    return {"needy": me, "holders": [], "owners": me, "planners": [], "digest": None}
+def members(role: Role) -> list[str]:
+    return [*role["holders"], *role["receivers"]]
+
+
+def _without_peers(receivers: list[str]) -> Role:
+    return Role(receivers=receivers, holders=[], owners=receivers, planners=[], digest=None)
+
+
+def _with_peers(
+    nodes: Mapping[str, Inspection],
+    receivers: list[str],
+    digests: dict[str, str],
+    *,
+    is_archive: bool,
+) -> dict[str, Role]:
+    # A node with someone else's folder at `dest` only compares, so it has no files to serve.
+    owners = [host for host in receivers if not nodes[host]["foreign"]]
+    holders = list(digests)[: max(len(receivers), _HOLDERS_FOR_A_FEW)]
+    if holders:
+        role = Role(
+            receivers=receivers,
+            holders=holders,
+            owners=owners,
+            planners=holders[:_PLANNERS],
+            digest=digests[holders[0]],
+        )
+        return dict.fromkeys(members(role), role)
+
+    first = owners[0] if owners else receivers[0]
+    role = Role(receivers=receivers, holders=[], owners=owners, planners=[first], digest=None)
+    if not is_archive:
+        return dict.fromkeys(receivers, role)
+
+    # An archive comes whole, so one node fetches it and is then the holder for the others.
+    fetching = role.copy()
+    fetching["owners"] = [first]
+    following = role.copy()
+    following["holders"] = [first]
+    following["owners"] = [host for host in owners if host != first]
+    assigned = dict.fromkeys(receivers, following)
+    assigned[first] = fetching
+    return assigned

@@ -4,97 +4,163 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-from ...module_utils._common.findings import Finding, Json
+from ...module_utils._common.findings import Finding
 from ...module_utils._common.module import request
 from ...module_utils._common.network import SPARE_PORTS
 from ...module_utils._dataset import node
+from ...module_utils._dataset.protocol import (
+    Assignment,
+    Inspection,
+    Role,
+    Status,
+    Swarm,
+    WorkerReply,
+    has_outcome,
+)
+from ...module_utils._dataset.spec import Spec
 from .._common.bundle import bundle
-from .._common.fleet import findings_of
-from . import swarm
+from .._common.fleet import Answer
 from .hosts import Hosts, figures
 from .progress import progress_line
+from .results import Diff
+from .swarm import members
 
-_POLL = 10  # seconds between progress lines
-_SECONDS_A_TURN = 5
-_SILENCE = 30  # seconds after which a host is given up; if it lives, its transfer goes on
+# All in seconds.
+_POLL = 10  # for one round of polls, and so between progress lines
+_POLL_TIMEOUT = 25
+_SILENCE = 30  # after which a host is given up; if it lives, its transfer goes on
+_START_ONE_TURN = 5  # for Ansible to start as many workers as it has forks
+
+
+@dataclass(frozen=True)
+class TransferSettings:
+    """What is the same for all the workers of a transfer."""
+
+    spec: Spec
+    port: int | None  # None picks one
+    source: str | None  # this and the next as in Swarm
+    listed_by: str | None
+
+
+@dataclass
+class _Worker:
+    """What the controller knows of one."""
+
+    running: bool  # and still to be polled
+    status: Status | None
+    heard_at: float  # by time.monotonic()
 
 
 class Workers:
-    def __init__(self, hosts: Hosts, found: dict[str, Json], say: Callable[[str], None]) -> None:
-        self._hosts, self._found, self._say = hosts, found, say
-        self._id, self._began = secrets.token_hex(8), time.monotonic()
+    """Those of one transfer."""
 
-    def run(
-        self, spec: Json, roles: dict[str, Json], port: int | None, listed_by: str | None
+    def __init__(
+        self, hosts: Hosts, inspections: Mapping[str, Inspection], say: Callable[[str], None]
     ) -> None:
-        common: Json = {
-            "secret": secrets.token_hex(32),
-            "port": port or secrets.choice(SPARE_PORTS),
-            "listed_by": listed_by,
-        }
-        # The controller says nothing more until it has started them all.
-        common["start_grace"] = _SECONDS_A_TURN * self._hosts.fleet.turns_for(len(roles))
-        statuses = self._start(spec, roles, common)
-        self._follow(statuses)
-        for host, status in statuses.items():
-            if "failure" in status:
-                self._hosts.fail(host, [Finding(**status["failure"])])
-            elif result := status.get("result"):
-                moved = {f"bytes_from_{source}": size for source, size in status["moved"].items()}
-                diff = (
-                    self._hosts.diff(self._found[host], figures(result))
-                    if result["changed"]
-                    else {}
-                )
-                self._hosts.settle_holding(
-                    host, result, changed=result["changed"], diff=diff, **moved
-                )
+        self._hosts = hosts
+        self._inspections = inspections
+        self._say = say
+        self._id = secrets.token_hex(8)
+        self._began = time.monotonic()
+        self._workers: dict[str, _Worker] = {}
 
-    def _start(self, spec: Json, roles: dict[str, Json], common: Json) -> dict[str, Json]:
+    def run(self, settings: TransferSettings, roles: Mapping[str, Role]) -> None:
+        """Each host in `roles` gets its result, unless it is busy with another run."""
+        self._start(settings, roles)
+        while any(worker.running for worker in self._workers.values()):
+            self._poll()
+        for host, worker in self._workers.items():
+            if worker.status:
+                self._record_outcome(host, worker.status)
+
+    def _start(self, settings: TransferSettings, roles: Mapping[str, Role]) -> None:
         program = bundle("_dataset.worker")
-        address = {
-            host: self._hosts.fleet.host_variables(host, "gpu_address")["gpu_address"]
-            or found["address"]
-            for host, found in self._found.items()
-        }
+        # With several hosts and few forks, waiting for an outcome here would hold up the rest.
+        seconds = _POLL if len(roles) == 1 else 0
         requests = {}
-        for host, role in roles.items():
-            addresses = {each: address[each] for each in swarm.members(role)}
+        for host, swarm in self._swarms(settings, roles).items():
+            held = self._inspections[host]["held"]
+            damaged = held["damaged"] if held else []
+            assignment = Assignment(spec=settings.spec, swarm=swarm, damaged=damaged)
             requests[host] = request(
-                node.start,
-                spec=spec,
-                swarm={**common, **role, "id": self._id, "me": host, "addresses": addresses},
-                damaged=(self._found[host]["held"] or {}).get("damaged", []),
-                program=program,
-                seconds=_POLL
-                if len(roles) == 1
-                else 0,  # with few forks, waiting here would hold up the rest
-            ).as_options()
-        return self._hosts.ask(requests)
+                node.start, assignment=assignment, program=program, seconds=seconds
+            )
+        answers = self._hosts.call(requests)
+        for host, reply in self._hosts.replies(answers).items():
+            self._workers[host] = _Worker(reply["running"], reply["status"], time.monotonic())
 
-    def _follow(self, statuses: dict[str, Json]) -> None:
-        """Poll until every worker has its outcome, then tell those that still serve to stop."""
-        dest, heard = self._hosts.dest, dict.fromkeys(statuses, time.monotonic())
-        while running := [host for host, status in statuses.items() if status["running"]]:
-            unfinished = [
-                host for host in running if not {"result", "failure"} & statuses[host].keys()
-            ]
-            if unfinished and (elapsed := time.monotonic() - self._began) > _POLL:
-                self._say(progress_line(dest, statuses.values(), elapsed))
-            seconds = _POLL / self._hosts.fleet.turns_for(len(running))
-            asked = request(
-                node.poll, dest=dest, transfer=self._id, seconds=seconds, finish=not unfinished
-            ).as_options()
-            for host, answer in self._hosts.call(
-                dict.fromkeys(running, asked), _POLL + _SILENCE // 2
-            ).items():
-                may_return = answer.get("unreachable") or answer.get("timedout")
-                if "running" in answer:
-                    heard[host] = time.monotonic()
-                    statuses[host] = {**answer, "running": answer["running"] and bool(unfinished)}
-                elif not may_return or time.monotonic() - heard[host] > _SILENCE:
-                    statuses[host]["running"] = False
-                    if host in unfinished:
-                        self._hosts.fail(host, findings_of(host, answer))
+    def _swarms(self, settings: TransferSettings, roles: Mapping[str, Role]) -> dict[str, Swarm]:
+        addresses = {host: self._address_of(host) for host in self._inspections}
+        port = settings.port or secrets.choice(SPARE_PORTS)
+        secret = secrets.token_hex(32)
+        # The controller says nothing more until it has started them all.
+        start_grace = _START_ONE_TURN * self._hosts.fleet.turns_for(len(roles))
+        swarms = {}
+        for host, role in roles.items():
+            swarms[host] = Swarm(
+                **role,
+                id=self._id,
+                me=host,
+                addresses={member: addresses[member] for member in members(role)},
+                port=port,
+                secret=secret,
+                source=settings.source,
+                listed_by=settings.listed_by,
+                start_grace=start_grace,
+            )
+        return swarms
+
+    def _address_of(self, host: str) -> str:
+        declared: str | None = self._hosts.fleet.host_variables(host, "gpu_address")["gpu_address"]
+        return declared or self._inspections[host]["address"]
+
+    def _poll(self) -> None:
+        """One round. Once every worker has its outcome, it tells those that serve to stop."""
+        running = [host for host, worker in self._workers.items() if worker.running]
+        finish = all(has_outcome(self._workers[host].status) for host in running)
+        if not finish:
+            self._show_progress()
+
+        seconds = _POLL / self._hosts.fleet.turns_for(len(running))
+        poll = request(
+            node.poll, dest=self._hosts.dest, transfer=self._id, seconds=seconds, finish=finish
+        )
+        answers = self._hosts.call(dict.fromkeys(running, poll), timeout=_POLL_TIMEOUT)
+        for host, answer in answers.items():
+            if answer.reply is None:
+                self._on_failed_poll(host, answer)
+                continue
+            still_running = answer.reply["running"] and not finish
+            self._workers[host] = _Worker(still_running, answer.reply["status"], time.monotonic())
+
+    def _on_failed_poll(self, host: str, answer: Answer[WorkerReply]) -> None:
+        worker = self._workers[host]
+        is_unreachable = any(finding.code == "unreachable" for finding in answer.findings)
+        if is_unreachable and time.monotonic() - worker.heard_at <= _SILENCE:
+            return  # it may come back
+        worker.running = False
+        if not has_outcome(worker.status):
+            self._hosts.fail(host, answer.findings)
+
+    def _show_progress(self) -> None:
+        elapsed = time.monotonic() - self._began
+        if elapsed > _POLL:
+            statuses = [worker.status for worker in self._workers.values()]
+            self._say(progress_line(self._hosts.dest, statuses, elapsed))
+
+    def _record_outcome(self, host: str, status: Status) -> None:
+        if "failure" in status:
+            self._hosts.fail(host, [Finding.from_dict(status["failure"])])
+        elif "result" in status:
+            version = status["result"]
+            result = self._hosts.staged_result(version)
+            result["changed"] = version["changed"]
+            result["bytes_from_origin"] = status["moved"]["origin"]
+            result["bytes_from_peers"] = status["moved"]["peers"]
+            result["diff"] = Diff()
+            if version["changed"]:
+                result["diff"] = self._hosts.diff(self._inspections[host], figures(version))
+            self._hosts.set_result(host, result)

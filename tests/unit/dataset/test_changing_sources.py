@@ -4,9 +4,10 @@ import tarfile
 
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import disk, origins
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import archive_origin, disk
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.folder_origin import folder_plan
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import Shelf
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import Offer
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.store import Store
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.transfer import Transfer
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.options import validated
@@ -17,7 +18,7 @@ from tests.support.options import refusal
 
 ALONE = {
     "me": "a",
-    "needy": ["a"],
+    "receivers": ["a"],
     "owners": ["a"],
     "holders": [],
     "planners": [],
@@ -43,9 +44,9 @@ def spec(source, store):
 
 
 def stage(source, store):
-    shelf = Shelf()
-    Transfer(spec(source, store), ALONE, store, Meter(), None, shelf).run([])
-    return shelf
+    offer = Offer()
+    Transfer(spec(source, store), ALONE, store, Meter(), None, offer).run([])
+    return offer
 
 
 def pack(path, name):
@@ -55,21 +56,27 @@ def pack(path, name):
 
 
 def test_an_archive_that_is_replaced_while_it_is_unpacked(tmp_path, store, monkeypatch):
-    archive, unpack = pack(tmp_path / "a.tar", "old"), origins.unpack
-    monkeypatch.setattr(
-        origins,
-        "unpack",
-        lambda *given: (unpack(*given), pack(tmp_path / "b", "new").replace(archive)),
-    )
+    archive = pack(tmp_path / "a.tar", "old")
+    unpack = archive_origin.unpack
+
+    def unpack_and_replace(*given):
+        unpack(*given)
+        pack(tmp_path / "b", "new").replace(archive)
+
+    monkeypatch.setattr(archive_origin, "unpack", unpack_and_replace)
     assert refusal(stage, archive, store).code == "origin_changed"
     assert not store.dest.exists()
 
 
 def test_a_listing_that_a_failed_run_left_is_not_the_plan(tmp_path, store):
-    store.listing.write_bytes(
-        origins.folder_plan(write_tree(tmp_path / "earlier", {"x": "1"})).packed()
-    )
+    store.listing.write_bytes(folder_plan(write_tree(tmp_path / "earlier", {"x": "1"})).packed())
     stage(write_tree(tmp_path / "later", {"y": "2"}), store)
+    assert [path.name for path in store.dest.iterdir()] == ["y"]
+
+
+def test_a_listing_that_a_power_cut_emptied_is_passed_over(tmp_path, store):
+    store.listing.write_bytes(b"")
+    stage(write_tree(tmp_path / "source", {"y": "2"}), store)
     assert [path.name for path in store.dest.iterdir()] == ["y"]
 
 
@@ -81,6 +88,6 @@ def test_a_controller_folder_that_changes_while_it_is_packed(tmp_path, store):
 
 def test_a_node_whose_content_is_unchanged_goes_on_serving_it(tmp_path, store):
     stage(write_tree(tmp_path / "one", {"a": "same"}), store)
-    shelf = stage(write_tree(tmp_path / "two", {"a": "same"}), store)
-    with open(f"/proc/self/fd/{shelf.folder}/a") as served:
+    offer = stage(write_tree(tmp_path / "two", {"a": "same"}), store)
+    with open(f"/proc/self/fd/{offer.folder}/a") as served:
         assert served.read() == "same"

@@ -1,14 +1,20 @@
+import json
 import subprocess
 
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest import (
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.access import Access
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.checksums import (
     Checksum,
+    file_hashes,
+    tree_digest,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest import (
     Entry,
     Manifest,
     damaged,
-    file_hashes,
-    tree_digest,
+    load_manifest,
+    save_manifest,
     walk,
 )
 from tests.support.hosts import write_tree
@@ -56,3 +62,51 @@ def test_a_checksum_may_be_bare_or_upper_case():
 @pytest.mark.parametrize("text", ["", "md5:12", "crc:" + "a" * 32, "sha256:" + "g" * 64])
 def test_what_is_no_checksum(text):
     assert refusal(Checksum.parse, text).code == "bad_option"
+
+
+# As release 0.1.0 stores it.
+STORED = {
+    "format": 1,
+    "digest": "sha256:ab",
+    "source": "listing sha256:cd",
+    "access": [-1, 100, 420],
+    "files": {"a/b": [3, "ef", 1700000000000000000, "md5:01"], "empty": [0, "e3", 5, ""]},
+}
+
+
+@pytest.mark.parametrize(
+    ("stored", "access"), [([-1, 100, 420], Access(-1, 100, 0o644)), (None, None)]
+)
+def test_a_released_manifest_opens_and_is_stored_alike(tmp_path, stored, access):
+    text = json.dumps({**STORED, "access": stored})
+    (tmp_path / "old.json").write_text(text)
+    manifest = load_manifest(tmp_path / "old.json")
+    assert manifest.access == access
+    assert manifest.entries["a/b"] == Entry(3, "ef", 1700000000000000000, "md5:01")
+    save_manifest(tmp_path / "new.json", manifest)
+    assert (tmp_path / "new.json").read_text() == text
+
+
+@pytest.mark.parametrize("key", STORED)
+def test_a_manifest_that_lacks_a_key_gives_a_finding(tmp_path, key):
+    stored = dict(STORED)
+    del stored[key]
+    (tmp_path / "m.json").write_text(json.dumps(stored))
+    assert refusal(load_manifest, tmp_path / "m.json").code == "state_unreadable"
+
+
+@pytest.mark.parametrize(
+    "mistyped",
+    [
+        {"digest": None},
+        {"access": [0, 0]},
+        {"files": []},
+        {"files": {"a": None}},
+        {"files": {"a": [3, "ef"]}},
+        {"files": {"a": ["3", "ef", 5, ""]}},
+        {"files": {"a": [3, None, 5, ""]}},
+    ],
+)
+def test_a_mistyped_manifest_gives_a_finding(tmp_path, mistyped):
+    (tmp_path / "m.json").write_text(json.dumps({**STORED, **mistyped}))
+    assert refusal(load_manifest, tmp_path / "m.json").code == "state_unreadable"

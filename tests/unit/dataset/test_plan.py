@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.download import shown
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.origins import folder_plan
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.folder_origin import folder_plan
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.plan import Item, Plan
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.rclone import (
     real_name,
     shown_name,
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.spec import spec_of
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.swarm import roles
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.swarm import Wanted, roles
 from tests.support.hosts import write_tree
 from tests.support.options import options_of, refusal
 
@@ -41,7 +41,7 @@ def test_names_survive_rclones_spelling(name):
 
 def found(source=None, **more):
     held = source and {"source": source, "digest": "d", "damaged": []}
-    return {"held": held, "foreign": False, "untidy": False, **more}
+    return {"held": held, "foreign": False, "needs_cleanup": False, **more}
 
 
 def test_nodes_that_have_it_stand_in_for_the_origin():
@@ -51,13 +51,13 @@ def test_nodes_that_have_it_stand_in_for_the_origin():
         "new": found(),
         "theirs": found(foreign=True),
     }
-    role = roles(nodes, {"source": "s"}, archive=False, peers=True)["new"]
+    role = roles(nodes, Wanted(is_archive=False, source="s"), peers=True)["new"]
     assert (role["holders"], role["owners"], role["digest"]) == (["has"], ["stale", "new"], "d")
-    assert roles({"has": found("s")}, {"source": "s"}, archive=False, peers=True) == {}
+    assert roles({"has": found("s")}, Wanted(is_archive=False, source="s"), peers=True) == {}
 
 
 def test_one_node_fetches_an_archive():
-    work = roles(dict.fromkeys("abc", found()), {"source": "s"}, archive=True, peers=True)
+    work = roles(dict.fromkeys("abc", found()), Wanted(is_archive=True, source="s"), peers=True)
     assert [(work[host]["holders"], work[host]["owners"]) for host in "ab"] == [
         ([], ["a"]),
         (["a"], ["b", "c"]),

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import disk, incoming
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.access import Access
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.holding import Holding
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.pinning import pinned
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.plan import Item, Plan
@@ -18,9 +19,8 @@ class Killed(BaseException):
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        disk, "flush", lambda _: None
-    )  # it would write out the whole machine's disk
+    # It would write out the whole machine's disk.
+    monkeypatch.setattr(disk, "flush", lambda _: None)
     store = Store(str(tmp_path / "my data"))
     store.create()
     return store
@@ -30,7 +30,7 @@ def stage(store, content):
     arriving = incoming.Incoming(store.incoming, Plan(content, {"a": Item(len(content), content)}))
     write_tree(arriving.root, {"a": content})
     arriving.accept("a")
-    store.commit(arriving.root, arriving.finish([-1, -1, 0o644]))
+    store.commit(arriving.root, arriving.finish(Access(-1, -1, 0o644)))
     store.prune(0)
 
 
@@ -77,6 +77,21 @@ def test_a_file_without_a_hash_is_resumed_only_if_nothing_can_have_changed_it(
     second = incoming.Incoming(store.incoming, Plan("", {"a": Item(1, tag)}))
     second.resume()
     assert ("a" in second.have, (second.root / "a").exists()) == (kept, kept)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("flushed.json", ""), ("flushed.json", '{"format": 1, "time": "soon"}'), ("plan", "rubbish")],
+)
+def test_damaged_notes_of_an_earlier_transfer_only_cost_its_files(store, name, content):
+    plan = Plan("", {"a": Item(1, "t1")})
+    first = incoming.Incoming(store.incoming, plan)
+    first.resume()
+    write_tree(first.root, {"a": "x"})
+    (store.incoming / name).write_text(content)
+    second = incoming.Incoming(store.incoming, plan)
+    second.resume()
+    assert second.missing(plan.items) == ["a"]
 
 
 def test_a_run_keeps_the_version_that_it_began_with(store):

@@ -13,13 +13,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.download import download
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.folder_origin import Folder
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.incoming import Incoming
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest import Entry
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.origins import Folder
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import (
+    Offer,
     PeerServer,
-    Shelf,
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset import rclone
 from tests.support.hosts import write_tree
@@ -102,8 +102,8 @@ def test_the_pinned_rclone_must_have_its_checksum(tmp_path, monkeypatch, genuine
 
 
 def test_a_peer_serves_only_its_dataset_and_only_with_the_secret(tmp_path):
-    shelf = Shelf()
-    shelf.offer_files(
+    offer = Offer()
+    offer.set_files(
         write_tree(tmp_path, {"tree/a": "data", "tree/b": "", "private": "!"}) / "tree",
         {"a": Entry(4, "hash", 0)},
     )
@@ -119,7 +119,7 @@ def test_a_peer_serves_only_its_dataset_and_only_with_the_secret(tmp_path):
         with connection.getresponse() as response:
             return response.status, response.read() if response.status == 200 else None
 
-    with running(PeerServer("127.0.0.1", 0, "right", shelf)) as port:
+    with running(PeerServer("127.0.0.1", 0, "right", offer)) as port:
         assert [ask("right"), ask("wrong"), ask("right", "PUT")] == [
             (200, b"\n\nhash\ndata"),
             (401, None),

@@ -78,10 +78,12 @@ def test_a_stopped_run_may_still_train_only_in_a_dry_run():
 def test_a_transfer_keeps_its_files():
     job = Job("/data")
     job.folder.mkdir(parents=True)
-    job.report("1", {"moved": {}})
+    progress = {"expected": 9, "moved": {"origin": 1, "peers": 0}, "serving": False}
+    job.report("1", progress)
     with pytest.raises(FleetError, match="being staged"):
         clear()
-    job.report("1", {"result": {}})
+    result = {"digest": "sha256:ab", "files": 1, "bytes": 9, "path": "/v", "changed": True}
+    job.report("1", {**progress, "result": result})
     assert clear() == [str(job.folder.parent)]
 
 

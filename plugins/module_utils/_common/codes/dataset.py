@@ -5,62 +5,58 @@ from __future__ import annotations
 from typing import Literal
 
 Code = Literal[
-    # TODO
+    # The archive is damaged, cut short, encrypted, or neither a tar nor a zip.
     # Fix: Give a whole tar (plain, gzip, bzip2 or xz) or zip archive.
     "archive_unreadable",
-    # TODO
+    # An entry of the archive is a device, or leads outside the dataset's folder.
     # Fix: Pack it again with plain files and relative names.
     "archive_unsafe",
-    # TODO
+    # The dataset, or the rclone for the nodes, does not have the checksum that it should.
     # Fix: If the source changed on purpose, put its new checksum in the inventory; if not, repair
     # the source.
     "checksum_mismatch",
-    # TODO
+    # The dataset was not removed, as a process on the host is using one of its versions.
     # Fix: End the jobs that read it, and run again.
     "dataset_in_use",
-    # TODO
+    # Something removed `dest` while the dataset was being staged.
     # Fix: Run again.
     "dest_changed",
-    # TODO
-    # Fix: Move it away, or choose another dest; for a mount point, choose a folder inside it. /
-    # None yet. / Remove it yourself if it should go.
+    # Something that this collection did not stage is at `dest`, and was left alone.
+    # Fix: Move it away, or choose another `dest`; for a mount point, choose a folder inside it.
     "dest_not_ours",
-    # TODO
+    # The disk has too few free inodes for the dataset's files.
     # Fix: Remove small files, or pack the dataset into shards.
     "no_inodes",
-    # TODO
-    # Fix: Free some, and run again. / Free some, and run again; it resumes. / Free some, lower
-    # keep_versions or min_free_percent, or choose another dest.
+    # The dataset does not fit on the disk, or the disk filled up during the transfer.
+    # Fix: Free some space, lower `keep_versions` or `min_free_percent`, or choose another `dest`.
     "no_space",
-    # TODO
+    # The dataset has `require_mount`, and `dest` would be on the root disk.
     # Fix: Mount the NVMe volume; see `findmnt` and /etc/fstab.
     "not_mounted",
-    # TODO
-    # Fix: Run again once it is at rest. / Run again once it is at rest. If its bucket is encrypted
-    # with KMS, set s3.etag_is_md5 to false.
+    # The source changed while it was being copied, or a file arrived damaged.
+    # Fix: Run again once the source is at rest. If its bucket is encrypted with KMS, set
+    # `s3.etag_is_md5` to false.
     "origin_changed",
-    # TODO
-    # Fix: Check src; it must name a whole folder.
+    # The source holds no files.
+    # Fix: Check `src`; it must name a whole folder.
     "origin_empty",
-    # TODO
-    # Fix: Check its mount and server. A new run resumes. / Check src, and that it is mounted. /
-    # Check src, or add mirrors that this host can reach. / Check src, the s3 endpoint and its keys,
-    # and that this host reaches the endpoint. A new run resumes.
+    # The host could not read the source, or the source stopped answering.
+    # Fix: Check `src`, its keys or its mount, and that the host reaches it. A new run resumes.
     "origin_failed",
-    # TODO
+    # A teardown let Nodes that had failed an NCCL check take pods again.
     # Fix: Cordon them if they should not.
     "quarantine_lifted",
-    # TODO
-    # Fix: Correct rclone. / Download it elsewhere, and set rclone to the zip's path on the
-    # controller. / Set rclone to a program for it. / Set rclone to one for its processor.
+    # A host needs rclone to read S3, and the controller has none that runs there.
+    # Fix: Set `rclone` to the pinned release's zip on the controller, or to a program for the
+    # host's processor.
     "rclone_missing",
-    # TODO
+    # The process that did a host's transfer ended early, as after a kill or a reboot.
     # Fix: Run again; it resumes.
     "transfer_died",
-    # TODO
-    # Fix: Remove or replace it. / Rename it at the source, to a plain relative path.
+    # The source has a name that cannot be a file inside `dest`, or an entry that is no file.
+    # Fix: Rename, replace or remove it at the source.
     "unsafe_name",
-    # TODO
+    # A dataset from the controller reached a host neither through a peer nor as an upload.
     # Fix: Run again.
     "upload_needed",
 ]

@@ -1,0 +1,86 @@
+"""The hashes of files, the digest of a tree, and the checksums that users give."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from .._common.findings import FleetError
+
+_HEX_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128}
+_ALGORITHM_BY_DIGITS = {digits: algorithm for algorithm, digits in _HEX_DIGITS.items()}
+_BLOCK = 1 << 18
+
+
+class Checksum(NamedTuple):
+    algorithm: str
+    value: str  # in lower-case hex
+
+    def __str__(self) -> str:
+        return f"{self.algorithm}:{self.value}"
+
+    @classmethod
+    def parse(cls, text: str) -> Checksum:
+        """From ALGORITHM:HEX, or from bare HEX, whose length tells the algorithm."""
+        algorithm, _colon, value = text.strip().lower().rpartition(":")
+        if not algorithm:
+            algorithm = _ALGORITHM_BY_DIGITS.get(len(value), "")
+        if len(value) != _HEX_DIGITS.get(algorithm) or not re.fullmatch("[0-9a-f]+", value):
+            fix = f"Write it as ALGORITHM:HEX, with one of {', '.join(_HEX_DIGITS)}."
+            raise FleetError("bad_option", f"{text!r} is not a checksum.", fix)
+        return cls(algorithm, value)
+
+    def require_of_file(self, path: Path, name: str) -> None:
+        """Raises unless the file has this checksum. The message calls it `name`."""
+        self._require(file_hashes(path, (self.algorithm,))[0], name)
+
+    def require_of_tree(self, digest: str, name: str) -> None:
+        self._require(hex_of(digest), name)
+
+    def _require(self, seen: str, name: str) -> None:
+        if seen != self.value:
+            raise FleetError(
+                "checksum_mismatch",
+                f"{name} has the checksum {self.algorithm}:{seen}, but {self} was expected. "
+                "Nothing was changed.",
+                "If the source changed on purpose, put its new checksum in the inventory; "
+                "if not, repair the source.",
+            )
+
+
+def tree_digest(sha256_by_path: Mapping[str, str]) -> str:
+    """The SHA-256 of what `sha256sum` prints for these files, in bytewise order of their paths.
+
+    So anyone can recompute it. It is returned as sha256:HEX.
+    """
+    digest = hashlib.sha256()
+    for path in sorted(sha256_by_path, key=os.fsencode):
+        name = os.fsencode(path)
+        escaped = name.replace(b"\\", b"\\\\").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
+        if escaped != name:
+            digest.update(b"\\")  # sha256sum marks such a line
+        digest.update(b"%s  %s\n" % (sha256_by_path[path].encode(), escaped))
+    return f"sha256:{digest.hexdigest()}"
+
+
+def hex_of(digest: str) -> str:
+    """Without the algorithm's name."""
+    return digest.partition(":")[2]
+
+
+def file_hashes(path: str | Path, algorithms: tuple[str, ...] = ("sha256",)) -> list[str]:
+    """One hash in hex for each algorithm, from one reading of the file."""
+    digests = [hashlib.new(algorithm, usedforsecurity=False) for algorithm in algorithms]
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(_BLOCK):
+            for digest in digests:
+                digest.update(block)
+    return [digest.hexdigest() for digest in digests]
+
+
+def sha256_of(path: str | Path) -> str:
+    return file_hashes(path)[0]

@@ -1,0 +1,101 @@
+"""What rclone prints, played back by a script in its place."""
+
+import json
+
+import pytest
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import rclone
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.bucket_origin import Bucket
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.incoming import Incoming
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.plan import Item, Plan
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.spec import spec_of
+from tests.support.options import options_of, refusal
+
+LISTING = [
+    "[",
+    '{"Path":"a\u240ab","Size":3,"ModTime":"2024-05-01T10:00:00Z","Hashes":{"md5":"0f"}},',
+    '{"Path":"parts","Size":9,"ModTime":"2024-05-01T11:00:00Z"}',
+    "]",
+]
+
+
+@pytest.fixture
+def play_back(tmp_path, monkeypatch):
+    """Installs the only rclone that can be found."""
+    program = tmp_path / "rclone"
+    monkeypatch.setattr(rclone, "SHIPPED", str(program))
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    def install(lines, exit_code=0, version="v1.71.2"):
+        (tmp_path / "output").write_text("".join(f"{line}\n" for line in lines))
+        program.write_text(
+            "#!/bin/sh\n"
+            f'[ "$1" = version ] && echo rclone {version} && exit\n'
+            f"/bin/cat {tmp_path}/output\n"
+            f"exit {exit_code}\n"
+        )
+        program.chmod(0o755)
+
+    return install
+
+
+def bucket(meter=None, **s3):
+    options = options_of("dataset_stage", src="s3://data/set", dest="/d", s3=s3)
+    return Bucket(spec_of(options), meter or Meter())
+
+
+def logged(level, message, **more):
+    return json.dumps({"level": level, "msg": message, **more})
+
+
+@pytest.mark.parametrize(
+    ("version", "usable"), [("v1.62.2", False), ("v1.63.0", True), ("", False)]
+)
+def test_an_old_rclone_counts_as_none(play_back, version, usable):
+    play_back([], version=version)
+    assert bool(rclone.find()) == usable
+
+
+def test_a_listing_tags_each_file_with_its_md5_or_else_its_time(play_back):
+    play_back(LISTING)
+    items = bucket().plan().items
+    assert items["a\nb"] == Item(3, "md5:0f")
+    assert items["parts"].tag.startswith("time:2024-05-01T11:00:00Z@")
+    assert bucket(etag_is_md5=False).plan().items["a\nb"].md5 is None
+
+
+def test_a_notice_about_the_bucket_is_no_file(play_back):
+    play_back([logged("notice", "Switched region", object="S3 bucket data"), *LISTING])
+    assert list(bucket().plan().items) == ["a\nb", "parts"]
+
+
+def test_a_copy_yields_whole_files_and_counts_each_byte_once(play_back, tmp_path):
+    play_back(
+        [
+            logged("info", "", stats={"bytes": 2}),
+            logged("info", "Copied (new)", object="a\u240ab"),
+            logged("info", "Set directory modification time", object="folder"),
+            logged("info", "", stats={"bytes": 3}),
+        ]
+    )
+    meter = Meter()
+    incoming = Incoming(tmp_path / "incoming", Plan("", {"a\nb": Item(3, "")}))
+    assert list(bucket(meter).fetch(["a\nb"], incoming)) == ["a\nb"]
+    assert meter.moved == {"origin": 3, "peers": 0}
+
+
+@pytest.mark.parametrize(
+    ("lines", "code", "ending"),
+    [
+        ([logged("error", "403"), logged("error", "gave up")], "origin_failed", "/set/: 403"),
+        ([logged("error", "no space left on device")], "no_space", "left on device"),
+        (["[", "panic: out of memory", "]"], "origin_failed", "panic: out of memory"),
+        ([], "origin_failed", "it exited with 3"),
+    ],
+)
+def test_a_failure_quotes_its_first_cause(play_back, lines, code, ending):
+    play_back(lines, exit_code=3)
+    finding = refusal(bucket().plan)
+    assert finding.code == code
+    assert finding.message.endswith(ending)
