@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._teardown.teardown import tear_down
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._teardown.options import TeardownOptions
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._teardown.teardown import (
+    TeardownResult,
+    tear_down,
+)
 
 
-class ActionModule(FleetAction[Json]):
+class ActionModule(FleetAction[TeardownOptions]):
     MODULE = "teardown"
 
-    def defaults(self, fleet: PlayFleet) -> Json:
+    def defaults(self, fleet: PlayFleet) -> AnsibleData:
         return {**fleet.cluster(), **fleet.settings("gpufleet_volcano_location")}
 
-    def run_once(self, options: Json, fleet: PlayFleet) -> dict[str, Json]:
+    def run_once(self, options: TeardownOptions, fleet: PlayFleet) -> dict[str, TeardownResult]:
         return tear_down(options, fleet, check_mode=bool(self._task.check_mode))

@@ -8,13 +8,16 @@ module: dataset_stage
 short_description: Put a verified copy of a dataset on every node, fetching it once
 version_added: 0.1.0
 description:
-  - Each host takes a share from the origin and the rest from its peers. Hosts that have the dataset fill new ones.
-  - O(dest) is a link to a verified version, or absent. Transfers resume, and an update fetches only what changed.
-  - A folder at O(dest) that is not ours is never written to. If it is this dataset, it is accepted as it is.
-  - Options that the task leaves out come from the inventory variables C(gpufleet_staging), C(gpufleet_kubeconfig)
-    and C(gpufleet_context).
-  - It acts for all the task's hosts at once, so their options must be the same. To stage several datasets, loop over
-    M(ansible.builtin.include_tasks).
+  - Each host takes a share from the origin and the rest from its peers. Hosts that have the dataset
+    fill new ones.
+  - O(dest) is a link to a verified version, or absent. Transfers resume, and an update fetches only
+    what changed.
+  - A folder at O(dest) that is not ours is never written to. If it is this dataset, it is accepted
+    as it is.
+  - Options that the task leaves out come from the inventory variables C(gpufleet_staging),
+    C(gpufleet_kubeconfig) and C(gpufleet_context).
+  - It acts for all the task's hosts at once, so their options must be the same. To stage several
+    datasets, loop over M(ansible.builtin.include_tasks).
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
@@ -22,11 +25,13 @@ extends_documentation_fragment:
 options:
   src:
     description:
-      - An C(s3://bucket/prefix), the C(http) or C(https) address of a tar or zip archive, or the absolute path of a
-        folder or an archive that all the hosts see.
+      - An C(s3://bucket/prefix), the C(http) or C(https) address of a tar or zip archive, or the
+        absolute path of a folder or an archive that all the hosts see.
     type: str
   mirrors:
-    description: More addresses of an archive. They are tried after O(src), but before the address of a O(preset).
+    description:
+      More addresses of an archive. They are tried after O(src), but before the address of a
+      O(preset).
     type: list
     elements: str
     default: []
@@ -35,7 +40,8 @@ options:
     type: bool
     default: false
   preset:
-    description: A well-known dataset. It supplies the official O(src) and O(checksum), unless you give them.
+    description:
+      A well-known dataset. It supplies the official O(src) and O(checksum), unless you give them.
     type: str
     choices: [cifar10]
   state:
@@ -53,16 +59,20 @@ options:
     required: true
   checksum:
     description:
-      - For an archive, that of the file, as V(md5:HEX), V(sha1:HEX), V(sha256:HEX) or V(sha512:HEX).
-        A download needs one.
-      - For S3 or a folder, the RV(digest) of the whole tree. Without it, O(dest) follows whatever the source holds.
+      - For an archive, that of the file, as V(md5:HEX), V(sha1:HEX), V(sha256:HEX) or
+        V(sha512:HEX). A download needs one.
+      - For S3 or a folder, the RV(digest) of the whole tree. Without it, O(dest) follows whatever
+        the source holds.
     type: str
   strip_top_folder:
-    description: When an archive holds one folder and nothing beside it, that folder becomes O(dest).
+    description:
+      When an archive holds one folder and nothing beside it, that folder becomes O(dest).
     type: bool
     default: true
   verify:
-    description: V(quick) trusts files whose size and time match the manifest. V(full) hashes them all. Both repair.
+    description:
+      V(quick) trusts files whose size and time match the manifest. V(full) hashes them all. Both
+      repair.
     type: str
     choices: [quick, full]
     default: quick
@@ -86,7 +96,8 @@ options:
         description: The PEM text of the authority that signed the store's certificate.
         type: str
       etag_is_md5:
-        description: Turn this off for a bucket encrypted with KMS, whose ETags only look like MD5 sums.
+        description:
+          Turn this off for a bucket encrypted with KMS, whose ETags only look like MD5 sums.
         type: bool
         default: true
   owner:
@@ -108,7 +119,8 @@ options:
     type: bool
     default: false
   min_free_percent:
-    description: The share of the disk to leave free. By default 15 on the kubelet's disks, and 0 on others.
+    description:
+      The share of the disk to leave free. By default 15 on the kubelet's disks, and 0 on others.
     type: float
   max_rate_gbit:
     description: The most that each host receives, in 10^9 bits a second.
@@ -118,7 +130,9 @@ options:
     type: int
     default: 60
   peers:
-    description: Whether hosts fetch from each other. That traffic needs a one-time secret, but is not encrypted.
+    description:
+      Whether hosts fetch from each other. That traffic needs a one-time secret, but is not
+      encrypted.
     type: bool
     default: true
   peer_port:
@@ -126,14 +140,17 @@ options:
     type: int
   rclone:
     description:
-      - For hosts that have no rclone 1.63 or later, the program or the pinned release's zip, on the controller.
-      - By default the controller downloads the pinned release; failing that, it sends its own, with a warning.
+      - For hosts that have no rclone 1.63 or later, the program or the pinned release's zip, on the
+        controller.
+      - By default the controller downloads the pinned release; failing that, it sends its own, with
+        a warning.
     type: path
   rclone_checksum:
     description: The checksum of the program in O(rclone).
     type: str
   label:
-    description: In a cluster, label each Node C(dataset.gpufleet.ops/NAME) with the digest's first 32 digits.
+    description:
+      In a cluster, label each Node C(dataset.gpufleet.ops/NAME) with the digest's first 32 digits.
     type: bool
     default: true
   name:
@@ -168,7 +185,9 @@ path:
   returned: when the dataset is there
   type: str
 digest:
-  description: The SHA-256 of what C(sha256sum) prints for all the files, in bytewise order of their relative paths.
+  description:
+    The SHA-256 of what C(sha256sum) prints for all the files, in bytewise order of their relative
+    paths.
   returned: when the dataset is there
   type: str
 files:

@@ -9,9 +9,11 @@ short_description: Remove what this collection made
 version_added: 0.1.0
 description:
   - Stops the supervised runs that lie on the play's hosts, and removes their journals and logs.
-  - Removes the collection's jobs, runtimes, queues, HyperNodes, Secrets, labels and taints from the cluster, and puts
-    Volcano's configuration back. With C(--limit), only what belongs to those hosts goes.
-  - Objects that were adopted stay, and so does what others' jobs and runtimes use, MIG layouts, and reports.
+  - Removes the collection's jobs, runtimes, queues, HyperNodes, Secrets, labels and taints from the
+    cluster, and puts Volcano's configuration back. With C(--limit), only what belongs to those
+    hosts goes.
+  - Objects that were adopted stay, and so does what others' jobs and runtimes use, MIG layouts, and
+    reports.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
@@ -24,8 +26,8 @@ options:
     default: false
   checkpoints:
     description:
-      - Also remove the checkpoints that the runs of C(gpufleet_runs) saved with trainkit, the snapshots of their
-        C(checkpoint_dir), and the claims that were made for TFJobs.
+      - Also remove the checkpoints that the runs of C(gpufleet_runs) saved with trainkit, the
+        snapshots of their C(checkpoint_dir), and the claims that were made for TFJobs.
       - A folder in which another run has saved too stays whole, and nothing is removed from S3.
     type: bool
     default: false
@@ -43,7 +45,8 @@ removed:
   type: list
   elements: str
 findings:
-  description: What is wrong or was left, each with C(code), C(severity), C(host), C(message) and C(fix).
+  description:
+    What is wrong or was left, each with C(code), C(severity), C(host), C(message) and C(fix).
   returned: always
   type: list
   elements: dict

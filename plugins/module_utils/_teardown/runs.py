@@ -3,38 +3,52 @@
 from __future__ import annotations
 
 import shutil
+from typing import TypedDict
 
-from .._common.findings import FleetError, Json
+from .._common.findings import FleetError
 from .._supervisor import status
-from .._supervisor.journal import Journal, RunFolder
+from .._supervisor.journal import Journal, RunFolder, Status
 
 
-def runs_on(addresses: dict[str, str]) -> Json:
-    """The status of each run that lies wholly on these hosts."""
-    found = status.all_runs()
-    journals = filter(None, (RunFolder(run["name"]).journal() for run in found["runs"]))
-    return {
-        **found,
-        "runs": {each.name: each.status for each in journals if _lies_on(each, addresses)},
-    }
+class FoundRuns(TypedDict):
+    runs: dict[str, Status]  # by name
 
 
-def forget(names: list[str], *, check_mode: bool) -> Json:
-    folders = [folder for folder in map(RunFolder, names) if folder.path.is_dir()]
-    for folder in [] if check_mode else folders:
+class Forgotten(TypedDict):
+    removed: list[str]  # descriptions, for the user
+
+
+def runs_on(addresses: dict[str, str]) -> FoundRuns:
+    """The runs that lie wholly on these hosts. `addresses` has each host's Fleet.identity."""
+    runs = {}
+    for run in status.all_runs()["runs"]:
+        journal = RunFolder(run["name"]).journal()
+        if journal and _lies_on(journal, addresses):
+            runs[journal.name] = journal.status
+    return FoundRuns(runs=runs)
+
+
+def forget(names: list[str], *, check_mode: bool) -> Forgotten:
+    """Removes the journals and logs of these runs, which must have ended."""
+    removed = []
+    for name in names:
+        folder = RunFolder(name)
+        if not folder.path.is_dir():
+            continue
+        removed.append(f"the run {name}")
+        if check_mode:
+            continue
         if folder.is_supervised():
-            raise FleetError(
-                "host_in_use", f"The run {folder.name} was started again meanwhile.", "Run again."
-            )
+            message = f"The run {name} was started again meanwhile."
+            raise FleetError("host_in_use", message, "Run again.")
         shutil.rmtree(folder.path)
-    return {
-        "changed": bool(folders),
-        "removed": [f"the run {folder.name}" for folder in folders],
-        "findings": [],
-    }
+    return Forgotten(removed=removed)
 
 
 def _lies_on(journal: Journal, addresses: dict[str, str]) -> bool:
-    """Hosts of these names that all have other addresses are another cluster's."""
-    hosts = journal.attempts[-1].hosts if journal.attempts else journal.addresses
-    return set(hosts) <= addresses.keys() and bool(journal.addresses.items() & addresses.items())
+    hosts = set(journal.addresses)
+    if journal.attempts:
+        hosts = set(journal.attempts[-1].hosts)
+    # Hosts of these names that all have other addresses are another cluster's.
+    is_this_cluster = bool(journal.addresses.items() & addresses.items())
+    return is_this_cluster and hosts <= addresses.keys()

@@ -12,7 +12,7 @@ import pytest
 from ansible_collections.gpufleet.ops.plugins.module_utils._common import state
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import node
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.bundle import bundle
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset import staging, workers
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset import labels, staging, workers
 from tests.support.hosts import write_tree
 from tests.unit.dataset.folder_fleet import FAULTS, FolderFleet
 
@@ -195,3 +195,19 @@ def test_a_host_that_another_run_is_busy_with_is_waited_for(fleet, source):
 
         fleet.display = lambda _waiting: other_run.close()
         assert outcomes(fleet.stage(src=source, hosts=["a"])) == {"a": "changed"}
+
+
+def test_labels_follow_what_each_host_is_known_to_have(fleet, source, monkeypatch):
+    wanted = {}
+
+    def label_nodes(_api, nodes, _scope, **_flags):
+        wanted.update(nodes)
+        return {"changed_nodes": [], "findings": []}
+
+    monkeypatch.setattr(labels, "label_nodes", label_nodes)
+    fleet.api = "a cluster"
+    fleet.faults = {"b": "disk_full", "c": "down_at_the_start"}
+    digest = fleet.stage(src=source)["a"]["digest"]
+    assert wanted["a"]["dataset.gpufleet.ops/data"] == digest.removeprefix("sha256:")[:32]
+    assert wanted["b"] == {}
+    assert "c" not in wanted
