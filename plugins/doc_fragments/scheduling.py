@@ -11,7 +11,9 @@ options:
     type: str
     default: volcano-system
   volcano_config_map:
-    description: The ConfigMap with its scheduler's configuration. Helm starts the name with that of the release.
+    description:
+      The ConfigMap with its scheduler's configuration. Helm starts the name with that of the
+      release.
     type: str
     default: volcano-scheduler-configmap
 """
@@ -19,7 +21,8 @@ options:
     SCRIPTS = r"""
 options:
   scripts:
-    description: Files for the pods, as name and content. They go into a ConfigMap, so at most 1 MiB in all.
+    description:
+      Files for the pods, as name and content. They go into a ConfigMap, so at most 1 MiB in all.
     type: dict
     default: {}
   scripts_path:
@@ -35,7 +38,9 @@ options:
     type: dict
     default: {}
   mig_profile:
-    description: Take MIG slices of this profile, such as V(1g.10gb). The resource follows the selected nodes' strategy.
+    description:
+      Take MIG slices of this profile, such as V(1g.10gb). The resource follows the selected nodes'
+      strategy.
     type: str
   gpu_resource:
     description: The resource to ask for, in place of C(nvidia.com/gpu) or that of O(mig_profile).
@@ -45,7 +50,9 @@ options:
     type: bool
     default: true
   datasets:
-    description: Datasets of M(gpufleet.ops.dataset_stage) to mount read-only. The pods go only to nodes that have them.
+    description:
+      Datasets of M(gpufleet.ops.dataset_stage) to mount read-only. The pods go only to nodes that
+      have them.
     type: list
     elements: dict
     default: []
@@ -61,7 +68,9 @@ options:
         description: Its name, if it was staged with one.
         type: str
   pod_patch:
-    description: A merge patch for the pod template, with C(metadata) and C(spec). Lists merge by their items' C(name).
+    description:
+      A merge patch for the pod template, with C(metadata) and C(spec). Lists merge by their items'
+      C(name).
     type: dict
     default: {}
 """
@@ -88,17 +97,21 @@ options:
     description: Seconds after which the job is ended as failed.
     type: int
   trainkit:
-    description: Put C(trainkit) on the pods' E(PYTHONPATH). By default, if the command or a script names it.
+    description:
+      Put C(trainkit) on the pods' E(PYTHONPATH). By default, if the command or a script names it.
     type: bool
   trainkit_archive:
     description: Internal; the controller fills it in.
     type: str
   patch:
-    description: A merge patch for the whole object. Lists merge by their items' C(name), and V(null) removes a key.
+    description:
+      A merge patch for the whole object. Lists merge by their items' C(name), and V(null) removes a
+      key.
     type: dict
     default: {}
   replace:
-    description: Delete and submit again a job that exists with other options. Without this, that is an error.
+    description:
+      Delete and submit again a job that exists with other options. Without this, that is an error.
     type: bool
     default: false
   restart:
@@ -110,11 +123,14 @@ options:
     type: bool
     default: false
   wait_timeout:
-    description: Seconds after which to stop waiting and fail, leaving the job as it is. V(0) is no limit.
+    description:
+      Seconds after which to stop waiting and fail, leaving the job as it is. V(0) is no limit.
     type: int
     default: 0
   ignore_checks:
-    description: Codes of findings that are to be only warnings, such as V(no_node_matches) where nodes come on demand.
+    description:
+      Codes of findings that are to be only warnings, such as V(no_node_matches) where nodes come on
+      demand.
     type: list
     elements: str
     default: []

@@ -8,7 +8,8 @@ module: job_status_info
 short_description: Say why a job waits or has failed
 version_added: 0.1.0
 description:
-  - Reads the job, its PodGroup, queue, pods, events and logs, and the nodes, and gives the reason with its fix.
+  - Reads the job, its PodGroup, queue, pods, events and logs, and the nodes, and gives the reason
+    with its fix.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes.read_only
@@ -63,21 +64,20 @@ from typing import cast
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.config import CONNECTION_OPTIONS
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.status import (
-    KINDS,
-    job_status,
+    JobStatusResult,
+    job_status_info,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options import (
     JobStatusOptions,
 )
 
 
-def run(options: JobStatusOptions, check_mode: bool) -> Json:
-    return {"changed": False, **job_status(Api.of(options), KINDS[options["kind"]], options)}
+def run(options: JobStatusOptions, check_mode: bool) -> JobStatusResult:
+    return job_status_info(Api.of(options), options)
 
 
 def main() -> None:

@@ -9,8 +9,9 @@ short_description: Submit a Kubeflow TFJob
 version_added: 0.1.0
 description:
   - One Chief and some Workers. With O(queue), Volcano schedules them as a gang.
-  - Before it submits, also in check mode, it checks the nodes, the queue, Volcano's configuration and the objects that
-    the pods name. What can never work is an error, and what must only wait is a warning.
+  - Before it submits, also in check mode, it checks the nodes, the queue, Volcano's configuration
+    and the objects that the pods name. What can never work is an error, and what must only wait is
+    a warning.
   - A job that exists with the same options is left alone, even if it has ended.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -60,7 +61,9 @@ options:
     type: int
     default: 6
   clean_pod_policy:
-    description: The pods to delete when the job ends. With V(None), Workers that are still running keep their GPUs.
+    description:
+      The pods to delete when the job ends. With V(None), Workers that are still running keep their
+      GPUs.
     type: str
     choices: [Running, All, None]
     default: Running
@@ -84,7 +87,8 @@ options:
         default: /output
   upload:
     description:
-      - Copy O(output) to S3 once the Chief has written C(DONE) in it. The job fails if that does not succeed.
+      - Copy O(output) to S3 once the Chief has written C(DONE) in it. The job fails if that does
+        not succeed.
       - O(image) needs C(sh). A C(DONE) that is there at the start becomes C(DONE.earlier).
     type: dict
     suboptions:
@@ -93,7 +97,9 @@ options:
         type: str
         required: true
       secret:
-        description: The Secret with the AWS variables. It is created from the following options if they include keys.
+        description:
+          The Secret with the AWS variables. It is created from the following options if they
+          include keys.
         type: str
       access_key:
         description: The access key.
@@ -138,7 +144,9 @@ job:
   returned: unless it is absent or was refused
   type: dict
 phase:
-  description: As M(gpufleet.ops.job_status_info) gives it. With O(wait), its C(summary) and C(pods) are there too.
+  description:
+    As M(gpufleet.ops.job_status_info) gives it. With O(wait), its C(summary) and C(pods) are there
+    too.
   returned: unless it is absent or was refused
   type: str
 findings:
@@ -152,9 +160,11 @@ from typing import cast
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.submission import (
+    JobResult,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.tf_job import (
     ensure_tf_job,
 )
@@ -165,7 +175,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options i
 )
 
 
-def run(options: TFJobOptions, check_mode: bool) -> Json:
+def run(options: TFJobOptions, check_mode: bool) -> JobResult:
     return ensure_tf_job(Api.of(options), options, check_mode=check_mode)
 
 

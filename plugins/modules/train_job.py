@@ -9,8 +9,9 @@ short_description: Submit a Kubeflow TrainJob
 version_added: 0.1.0
 description:
   - For Kubeflow Trainer 2.2 and later. What is not set here comes from the runtime.
-  - Before it submits, also in check mode, it checks the nodes, the queue, Volcano's configuration and the objects that
-    the pods name. What can never work is an error, and what must only wait is a warning.
+  - Before it submits, also in check mode, it checks the nodes, the queue, Volcano's configuration
+    and the objects that the pods name. What can never work is an error, and what must only wait is
+    a warning.
   - A job that exists with the same options is left alone, even if it has ended.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -22,13 +23,16 @@ extends_documentation_fragment:
   - gpufleet.ops.scheduling.job
 options:
   runtime:
-    description: A TrainingRuntime in O(namespace), or else a ClusterTrainingRuntime. Needed to submit.
+    description:
+      A TrainingRuntime in O(namespace), or else a ClusterTrainingRuntime. Needed to submit.
     type: str
   image:
     description: The container image.
     type: str
   env:
-    description: Environment variables, passed as written. They are visible in the manifest, so put no secret here.
+    description:
+      Environment variables, passed as written. They are visible in the manifest, so put no secret
+      here.
     type: dict
     default: {}
   num_nodes:
@@ -70,7 +74,9 @@ job:
   returned: unless it is absent or was refused
   type: dict
 phase:
-  description: As M(gpufleet.ops.job_status_info) gives it. With O(wait), its C(summary) and C(pods) are there too.
+  description:
+    As M(gpufleet.ops.job_status_info) gives it. With O(wait), its C(summary) and C(pods) are there
+    too.
   returned: unless it is absent or was refused
   type: str
 findings:
@@ -84,9 +90,11 @@ from typing import cast
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.submission import (
+    JobResult,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.train_job import (
     ensure_train_job,
 )
@@ -96,7 +104,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options i
 )
 
 
-def run(options: TrainJobOptions, check_mode: bool) -> Json:
+def run(options: TrainJobOptions, check_mode: bool) -> JobResult:
     return ensure_train_job(Api.of(options), options, check_mode=check_mode)
 
 
@@ -104,9 +112,15 @@ def main() -> None:
     module = AnsibleModule(
         argument_spec={
             **JOB_OPTIONS,
-            **{name: {"type": "str"} for name in ("runtime", "image", "cpu", "memory")},
-            **{name: {"type": "int"} for name in ("num_nodes", "nproc_per_node", "gpus_per_node")},
-            **{name: {"type": "dict", "default": {}} for name in ("env", "node_selector")},
+            "runtime": {"type": "str"},
+            "image": {"type": "str"},
+            "cpu": {"type": "str"},
+            "memory": {"type": "str"},
+            "num_nodes": {"type": "int"},
+            "nproc_per_node": {"type": "int"},
+            "gpus_per_node": {"type": "int"},
+            "env": {"type": "dict", "default": {}},
+            "node_selector": {"type": "dict", "default": {}},
         },
         supports_check_mode=True,
     )

@@ -8,7 +8,8 @@ module: training_runtime
 short_description: Manage a Kubeflow Trainer runtime that Volcano schedules as a gang
 version_added: 0.1.0
 description:
-  - Creates, updates or removes a runtime for PyTorch or TensorFlow. Running jobs keep the old one, but for O(scripts).
+  - Creates, updates or removes a runtime for PyTorch or TensorFlow. Running jobs keep the old one,
+    but for O(scripts).
   - When one pod fails, the whole gang restarts.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -29,7 +30,9 @@ options:
     description: Make a TrainingRuntime in this namespace, in place of a ClusterTrainingRuntime.
     type: str
   framework:
-    description: With V(torch), Trainer sets torchrun's variables. With V(tensorflow), the pods get E(NUM_NODES).
+    description:
+      With V(torch), Trainer sets torchrun's variables. With V(tensorflow), the pods get
+      E(NUM_NODES).
     type: str
     choices: [torch, tensorflow]
   image:
@@ -52,11 +55,13 @@ options:
     type: str
     default: "32"
   memory:
-    description: The memory of each pod, as request and limit. It includes what the pod keeps in C(/dev/shm).
+    description:
+      The memory of each pod, as request and limit. It includes what the pod keeps in C(/dev/shm).
     type: str
     default: 160Gi
   topology:
-    description: Keep the gang within one Volcano HyperNode. A cluster without HyperNodes gets a warning.
+    description:
+      Keep the gang within one Volcano HyperNode. A cluster without HyperNodes gets a warning.
     type: dict
     suboptions:
       mode:
@@ -78,7 +83,9 @@ options:
     type: str
     default: default
   patch:
-    description: A merge patch for the whole object. Lists merge by their items' C(name), and V(null) removes a key.
+    description:
+      A merge patch for the whole object. Lists merge by their items' C(name), and V(null) removes a
+      key.
     type: dict
     default: {}
   max_restarts:
@@ -120,20 +127,25 @@ from typing import cast
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.reconcile import OBJECT_OPTIONS
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.reconcile import (
+    OBJECT_OPTIONS,
+    Changes,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options import (
     SCRIPT_OPTIONS,
     VOLCANO_OPTIONS,
     WORKLOAD_OPTIONS,
     RuntimeOptions,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import ensure_runtime
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import (
+    RuntimeResult,
+    ensure_runtime,
+)
 
 
-def run(options: RuntimeOptions, check_mode: bool) -> Json:
+def run(options: RuntimeOptions, check_mode: bool) -> RuntimeResult | Changes:
     return ensure_runtime(Api.of(options), options, check_mode=check_mode)
 
 

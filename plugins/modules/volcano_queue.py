@@ -8,7 +8,8 @@ module: volcano_queue
 short_description: Manage a Volcano queue
 version_added: 0.1.0
 description:
-  - Creates, updates, opens, closes or removes the queue. Fields that this module does not set are left alone.
+  - Creates, updates, opens, closes or removes the queue. Fields that this module does not set are
+    left alone.
   - A queue that has jobs or children is never removed.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -18,7 +19,8 @@ extends_documentation_fragment:
   - gpufleet.ops.scheduling
 options:
   state:
-    description: V(present) leaves it open or closed as it is. In a closed queue pods run on, but none starts.
+    description:
+      V(present) leaves it open or closed as it is. In a closed queue pods run on, but none starts.
     type: str
     choices: [present, open, closed, absent]
     default: present
@@ -27,16 +29,20 @@ options:
     type: int
     default: 1
   reclaimable:
-    description: Whether other queues may take back what this one holds beyond its share. Unset, they may.
+    description:
+      Whether other queues may take back what this one holds beyond its share. Unset, they may.
     type: bool
   capability:
     description:
-      - The most that the queue may hold, by resource name. A resource that is left out has no limit.
+      - The most that the queue may hold, by resource name. A resource that is left out has no
+        limit.
       - A value such as V(50%) is that share of O(pool), rounded down.
     type: dict
     default: {}
   deserved:
-    description: What it keeps when others reclaim, written as O(capability). Only Volcano's capacity plugin reads it.
+    description:
+      What it keeps when others reclaim, written as O(capability). Only Volcano's capacity plugin
+      reads it.
     type: dict
     default: {}
   guarantee:
@@ -44,7 +50,8 @@ options:
     type: dict
     default: {}
   pool:
-    description: The C(gpu.pool) whose allocatable resources the shares are of. By default all nodes.
+    description:
+      The C(gpu.pool) whose allocatable resources the shares are of. By default all nodes.
     type: str
   priority:
     description: A higher one is served sooner, and reclaimed from later.
@@ -53,11 +60,14 @@ options:
     description: The parent queue, which must exist. Only leaves run jobs.
     type: str
   dequeue_strategy:
-    description: With V(fifo), a job that cannot start holds up those behind it. Volcano's default is V(traverse).
+    description:
+      With V(fifo), a job that cannot start holds up those behind it. Volcano's default is
+      V(traverse).
     type: str
     choices: [fifo, traverse]
   affinity:
-    description: Node groups, by their label C(volcano.sh/nodegroup-name). It needs Volcano's nodegroup plugin.
+    description:
+      Node groups, by their label C(volcano.sh/nodegroup-name). It needs Volcano's nodegroup plugin.
     type: dict
     suboptions:
       required:
@@ -88,7 +98,8 @@ options:
     type: bool
     default: false
   timeout:
-    description: Seconds to wait for Volcano to open or close the queue, after which that is a warning.
+    description:
+      Seconds to wait for Volcano to open or close the queue, after which that is a warning.
     type: int
     default: 15
 """
@@ -121,18 +132,23 @@ from typing import cast
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.reconcile import OBJECT_OPTIONS
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.reconcile import (
+    OBJECT_OPTIONS,
+    Change,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options import (
     VOLCANO_OPTIONS,
     QueueOptions,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.queue import ensure_queue
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.queue import (
+    QueueResult,
+    ensure_queue,
+)
 
 
-def run(options: QueueOptions, check_mode: bool) -> Json:
+def run(options: QueueOptions, check_mode: bool) -> QueueResult | Change:
     return ensure_queue(Api.of(options), options, check_mode=check_mode)
 
 
@@ -158,8 +174,10 @@ def main() -> None:
             "affinity": {
                 "type": "dict",
                 "options": {
-                    name: {"type": "list", "elements": "str"}
-                    for name in ("required", "preferred", "forbidden", "avoided")
+                    "required": {"type": "list", "elements": "str"},
+                    "preferred": {"type": "list", "elements": "str"},
+                    "forbidden": {"type": "list", "elements": "str"},
+                    "avoided": {"type": "list", "elements": "str"},
                 },
             },
             "type": {"type": "str"},

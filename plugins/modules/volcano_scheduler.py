@@ -8,9 +8,12 @@ module: volcano_scheduler
 short_description: Turn on what GPU training needs in Volcano's scheduler
 version_added: 0.1.0
 description:
-  - Adds to the scheduler's configuration and keeps the site's other settings. V(false) leaves a feature as it is.
-  - Comments are not kept. The first text stays in the ConfigMap's annotation C(gpufleet.ops/original-configuration).
-  - Volcano reads the change within a minute or two. A Helm upgrade undoes it, so run this again after one.
+  - Adds to the scheduler's configuration and keeps the site's other settings. V(false) leaves a
+    feature as it is.
+  - Comments are not kept. The first text stays in the ConfigMap's annotation
+    C(gpufleet.ops/original-configuration).
+  - Volcano reads the change within a minute or two. A Helm upgrade undoes it, so run this again
+    after one.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
@@ -39,7 +42,9 @@ options:
     type: bool
     default: false
   hierarchy:
-    description: Heed queues' C(parent) and C(deserved). The capacity plugin replaces proportion, and ignores C(weight).
+    description:
+      Heed queues' C(parent) and C(deserved). The capacity plugin replaces proportion, and ignores
+      C(weight).
     type: bool
     default: false
 """
@@ -69,7 +74,6 @@ from typing import cast
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.config import CONNECTION_OPTIONS
@@ -78,11 +82,12 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options i
     SchedulerOptions,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.scheduler_config import (
+    SchedulerResult,
     ensure_features,
 )
 
 
-def run(options: SchedulerOptions, check_mode: bool) -> Json:
+def run(options: SchedulerOptions, check_mode: bool) -> SchedulerResult:
     return ensure_features(Api.of(options), options, check_mode=check_mode)
 
 
@@ -92,10 +97,10 @@ def main() -> None:
             **CONNECTION_OPTIONS,
             **VOLCANO_OPTIONS,
             "gang": {"type": "bool", "default": True},
-            **{
-                name: {"type": "bool", "default": False}
-                for name in ("gpu_packing", "reclaim", "topology", "hierarchy")
-            },
+            "gpu_packing": {"type": "bool", "default": False},
+            "reclaim": {"type": "bool", "default": False},
+            "topology": {"type": "bool", "default": False},
+            "hierarchy": {"type": "bool", "default": False},
             "gpu_resources": {"type": "list", "elements": "str", "default": ["nvidia.com/gpu"]},
         },
         supports_check_mode=True,

@@ -8,7 +8,8 @@ module: volcano_topology
 short_description: Describe the racks to Volcano
 version_added: 0.1.0
 description:
-  - Makes a HyperNode of tier 1 for each rack, and one of tier 2 over them. A rack is the nodes under one leaf switch.
+  - Makes a HyperNode of tier 1 for each rack, and one of tier 2 over them. A rack is the nodes
+    under one leaf switch.
   - It refuses if a gang or a runtime with a hard topology fits now and would then not.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -17,11 +18,13 @@ extends_documentation_fragment:
   - gpufleet.ops.scheduling
 options:
   nodes:
-    description: The rack of each Node. Give all of them, as those that are left out leave the topology.
+    description:
+      The rack of each Node. Give all of them, as those that are left out leave the topology.
     type: dict
     default: {}
   name:
-    description: The spine's name, with which the racks' names start. Give each separate fabric its own.
+    description:
+      The spine's name, with which the racks' names start. Give each separate fabric its own.
     type: str
     default: fabric
   state:
@@ -64,7 +67,6 @@ from typing import cast
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Json
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.config import CONNECTION_OPTIONS
@@ -73,11 +75,12 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.options i
     TopologyOptions,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.topology import (
+    TopologyResult,
     ensure_topology,
 )
 
 
-def run(options: TopologyOptions, check_mode: bool) -> Json:
+def run(options: TopologyOptions, check_mode: bool) -> TopologyResult:
     return ensure_topology(Api.of(options), options, check_mode=check_mode)
 
 

@@ -5,53 +5,69 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 
-from .._common.findings import Json
+from .._common.foreign import KubeObject
 from .._kube.api import Api, get_if_installed
 from .._kube.kinds import HYPERNODE, NODE, POD, QUEUE, Kind
 from .._kube.placement import ONE_POD, allocatable_of, is_open
 from .._kube.requests import UNFINISHED, Amounts, requests_of
 from . import scheduler_config
+from .metadata import by_name, name_of
+from .options import VolcanoOptions
 
 
 class Cluster:
     def __init__(
-        self, api: Api, options: Json, leaving: Callable[[Json], bool] = lambda pod: False
+        self,
+        api: Api,
+        volcano_options: VolcanoOptions | None = None,
+        is_leaving: Callable[[KubeObject], bool] = lambda pod: False,
     ) -> None:
-        """`leaving` picks the pods that count as gone."""
-        self._api, self._options, self._leaving = api, options, leaving
+        """`is_leaving` picks the pods that count as gone, such as those of a job to be replaced."""
+        self._api = api
+        self._volcano_options = volcano_options
+        self._is_leaving = is_leaving
 
     @cached_property
-    def nodes(self) -> list[Json]:
+    def nodes(self) -> list[KubeObject]:
         return list(self._api.each(NODE))
 
     @cached_property
     def allocatable(self) -> dict[str, Amounts]:
-        return {node["metadata"]["name"]: allocatable_of(node) for node in self.nodes}
+        """What each node has when it is empty, by its name."""
+        return {name_of(node): allocatable_of(node) for node in self.nodes}
 
     @cached_property
     def free(self) -> dict[str, Amounts]:
-        """Of the nodes that take pods now."""
-        free = {
-            name: dict(self.allocatable[name])
-            for name in (n["metadata"]["name"] for n in self.nodes if is_open(n))
-        }
+        """What each node has left, by its name. Nodes that take no pods now are left out."""
+        free = {}
+        for node in self.nodes:
+            if is_open(node):
+                name = name_of(node)
+                free[name] = dict(self.allocatable[name])
+
         for pod in self._api.each(POD, fieldSelector=UNFINISHED):
-            if (room := free.get(pod["spec"].get("nodeName"))) and not self._leaving(pod):
-                for name, number in {**requests_of(pod["spec"]), **ONE_POD}.items():
-                    room[name] = room.get(name, 0) - number
+            room = free.get(pod["spec"].get("nodeName"))
+            if not room or self._is_leaving(pod):
+                continue
+            held = {**requests_of(pod["spec"]), **ONE_POD}
+            for resource, amount in held.items():
+                room[resource] = room.get(resource, 0) - amount
         return free
 
     @cached_property
-    def queues(self) -> dict[str, Json]:
-        return {queue["metadata"]["name"]: queue for queue in self._api.each(QUEUE)}
+    def queues(self) -> dict[str, KubeObject]:
+        return by_name(self._api.each(QUEUE))
 
     @cached_property
-    def hypernodes(self) -> list[Json]:
+    def hypernodes(self) -> list[KubeObject]:
         return list(self._api.each(HYPERNODE))
 
     @cached_property
-    def volcano(self) -> Json | None:
-        return scheduler_config.read(self._api, self._options)
+    def volcano(self) -> KubeObject | None:
+        """The configuration of Volcano's scheduler, or None if it cannot be read."""
+        if self._volcano_options is None:
+            return None
+        return scheduler_config.read(self._api, self._volcano_options)
 
     def has(self, kind: Kind, name: str, namespace: str | None) -> bool:
         return get_if_installed(self._api, kind, name, namespace) is not None

@@ -1,42 +1,63 @@
-"""The sets of nodes that HyperNodes describe."""
+"""Topology domains: the sets of nodes that Volcano's HyperNodes describe."""
 
 from __future__ import annotations
 
 import re
 
-from .._common.findings import Json
+from .._common.foreign import KubeObject
 from .._kube.placement import labels_of, selector_holds
+from .metadata import by_name, name_of
 
 
-def domains(hypernodes: list[Json], nodes: list[Json], highest_tier: int) -> dict[str, list[Json]]:
-    """Those within which a gang may lie, by name. Volcano puts the whole cluster one tier above the highest."""
-    if highest_tier > max((each["spec"]["tier"] for each in hypernodes), default=0):
-        return {"the cluster": nodes}
-    allowed = [each for each in hypernodes if each["spec"]["tier"] <= highest_tier]
-    return {each["metadata"]["name"]: nodes_under(each, hypernodes, nodes) for each in allowed}
+def domains(
+    hypernodes: list[KubeObject], nodes: list[KubeObject], highest_tier: int
+) -> list[list[KubeObject]]:
+    """The nodes of each domain within which a gang may lie."""
+    top_tier = max(map(_tier_of, hypernodes), default=0)
+    if highest_tier > top_tier:
+        return [nodes]  # Volcano puts the whole cluster one tier above the top
+    allowed = [hypernode for hypernode in hypernodes if _tier_of(hypernode) <= highest_tier]
+    return [nodes_under(hypernode, hypernodes, nodes) for hypernode in allowed]
 
 
-def nodes_under(hypernode: Json, hypernodes: list[Json], nodes: list[Json]) -> list[Json]:
+def nodes_under(
+    hypernode: KubeObject, hypernodes: list[KubeObject], nodes: list[KubeObject]
+) -> list[KubeObject]:
+    """Its own nodes and those of the HyperNodes below it, each once."""
     found = _members(hypernode, "Node", nodes)
-    lower = [each for each in hypernodes if each["spec"]["tier"] < hypernode["spec"]["tier"]]
+    lower = [other for other in hypernodes if _tier_of(other) < _tier_of(hypernode)]
     for child in _members(hypernode, "HyperNode", lower):
         found += nodes_under(child, hypernodes, nodes)
-    return list({node["metadata"]["name"]: node for node in found}.values())
+    return list(by_name(found).values())
 
 
-def _members(hypernode: Json, kind: str, candidates: list[Json]) -> list[Json]:
-    selectors = [
-        each.get("selector", {})
-        for each in hypernode["spec"].get("members") or []
-        if each["type"] == kind
-    ]
-    names = {each["exactMatch"]["name"] for each in selectors if "exactMatch" in each}
-    patterns = [each["regexMatch"]["pattern"] for each in selectors if "regexMatch" in each]
-    by_label = [each["labelMatch"] for each in selectors if "labelMatch" in each]
-    return [
-        each
-        for each in candidates
-        if (name := each["metadata"]["name"]) in names
-        or any(re.search(pattern, name) for pattern in patterns)
-        or any(selector_holds(selector, labels_of(each)) for selector in by_label)
-    ]
+def _tier_of(hypernode: KubeObject) -> int:
+    tier: int = hypernode["spec"]["tier"]
+    return tier
+
+
+def _members(hypernode: KubeObject, kind: str, candidates: list[KubeObject]) -> list[KubeObject]:
+    """The candidates that one of the HyperNode's selectors for their kind picks."""
+    names = set()
+    patterns = []
+    label_selectors = []
+    for member in hypernode["spec"].get("members") or []:
+        if member["type"] != kind:
+            continue
+        selector = member.get("selector", {})
+        if "exactMatch" in selector:
+            names.add(selector["exactMatch"]["name"])
+        if "regexMatch" in selector:
+            patterns.append(selector["regexMatch"]["pattern"])
+        if "labelMatch" in selector:
+            label_selectors.append(selector["labelMatch"])
+
+    def is_member(candidate: KubeObject) -> bool:
+        name = name_of(candidate)
+        if name in names:
+            return True
+        if any(re.search(pattern, name) for pattern in patterns):
+            return True
+        return any(selector_holds(selector, labels_of(candidate)) for selector in label_selectors)
+
+    return list(filter(is_member, candidates))

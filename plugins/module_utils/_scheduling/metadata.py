@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .._common.foreign import KubeObject
+from .._kube.kinds import Kind
 
 
 def name_of(thing: KubeObject) -> str:
@@ -23,3 +24,13 @@ def by_name(things: Iterable[KubeObject]) -> dict[str, KubeObject]:
 def annotations_of(thing: KubeObject) -> dict[str, str]:
     """Of an object or a template; empty if it has none."""
     return thing.get("metadata", {}).get("annotations") or {}
+
+
+def owner_reference(kind: Kind, owner: KubeObject) -> KubeObject:
+    """For the metadata of an object that Kubernetes is to delete with `owner`."""
+    return {
+        "apiVersion": kind.api_version,
+        "kind": kind.name,
+        "name": name_of(owner),
+        "uid": owner["metadata"]["uid"],
+    }

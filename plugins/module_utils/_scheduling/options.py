@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict, Union
 
+from .._common.findings import FleetError
 from .._common.foreign import AnsibleData, KubeObject
 from .._kube.config import ClusterOptions
 from .._kube.pods import POD_OPTIONS, PodOptions
-from .._kube.reconcile import OBJECT_OPTIONS
+from .._kube.reconcile import OBJECT_OPTIONS, ObjectOptions
 
 State = Literal["present", "absent"]
 
@@ -21,6 +22,9 @@ Scripts = dict[str, object]  # files' contents, by name
 
 # By resource name, a quantity such as 8 or 512Gi, or a share such as 50%.
 Limit = dict[str, Union[str, float]]
+
+# Each Node's rack. None stands for a host without gpu_rack, and is refused.
+Racks = dict[str, Union[str, int, None]]
 
 VOLCANO_OPTIONS: AnsibleData = {
     "volcano_namespace": {"type": "str", "default": "volcano-system"},
@@ -112,11 +116,9 @@ JOB_OPTIONS: AnsibleData = {
 }
 
 
-class JobOptions(ClusterOptions, VolcanoOptions, ScriptOptions):
+class JobOptions(ObjectOptions, VolcanoOptions, ScriptOptions):
     """What train_job and tf_job share, which JOB_OPTIONS checks."""
 
-    name: str
-    adopt: bool
     namespace: str
     state: State
     replace: bool
@@ -187,9 +189,7 @@ class RuntimeTopology(TypedDict):
     highest_tier: int
 
 
-class RuntimeOptions(ClusterOptions, VolcanoOptions, ScriptOptions, WorkloadOptions):
-    name: str
-    adopt: bool
+class RuntimeOptions(ObjectOptions, VolcanoOptions, ScriptOptions, WorkloadOptions):
     state: State
     namespace: str | None  # None: a ClusterTrainingRuntime
     framework: Literal["torch", "tensorflow"] | None  # None only to remove the runtime
@@ -213,9 +213,7 @@ class QueueAffinity(TypedDict):
     avoided: list[str] | None
 
 
-class QueueOptions(ClusterOptions, VolcanoOptions):
-    name: str
-    adopt: bool
+class QueueOptions(ObjectOptions, VolcanoOptions):
     state: Literal["present", "open", "closed", "absent"]
     weight: int
     reclaimable: bool | None  # None: as true, but without a warning if Volcano cannot reclaim
@@ -243,8 +241,25 @@ class SchedulerOptions(ClusterOptions, VolcanoOptions):
 
 
 class TopologyOptions(ClusterOptions, VolcanoOptions):
-    nodes: dict[str, str | int | None]  # each Node's rack; None is refused
+    nodes: Racks
     name: str
     state: State
     adopt: bool
     force: bool
+
+
+def require_given(options: JobOptions | RuntimeOptions, **values: object) -> None:
+    """For the options that may be left out only to remove the object."""
+    if options["state"] != "present":
+        return
+    missing = [name for name, value in values.items() if not value]
+    if missing:
+        message = f"{options['name']} has no {' and no '.join(missing)}."
+        raise FleetError("bad_option", message, "Give it one.")
+
+
+def require_at_least(least: int, **values: int | None) -> None:
+    """None passes, as an option that was left out."""
+    for name, value in values.items():
+        if value is not None and value < least:
+            raise FleetError("bad_option", f"{name} is {value}.", f"Give {least} or more.")

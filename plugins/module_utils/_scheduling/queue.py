@@ -2,78 +2,104 @@
 
 from __future__ import annotations
 
-from .._common.findings import Finding, FleetError, Json, Severity
+from collections.abc import Iterable
+from typing import TypedDict
+
+from .._common.findings import Finding, FleetError
+from .._common.foreign import KubeObject
 from .._common.text import some
 from .._kube.api import Api
 from .._kube.kinds import POD_GROUP, QUEUE, title_of
 from .._kube.pods import without_empty
 from .._kube.quantity import amount, in_milli, milli, shown
-from .._kube.reconcile import reconcile, remove
-from . import scheduler_config
-from .options import QueueOptions
-from .queue_gate import set_gate
-from .shares import LIMITS, with_shares_resolved
+from .._kube.reconcile import Change, reconcile, remove
+from . import queue_gate, scheduler_config
+from .gang import DEFAULT_QUEUE, has_completed
+from .metadata import name_of
+from .options import Limit, QueueAffinity, QueueOptions
+from .scheduler_features import Needs, lacking
+from .shares import with_shares_resolved
+from .workload import PREFERRED, REQUIRED
 
+ROOT_QUEUE = "root"
+
+_MOST_WEIGHT = 65535
+
+# Where each suboption of `affinity` goes in the spec.
 _AFFINITIES = {
-    "required": ("nodeGroupAffinity", "requiredDuringSchedulingIgnoredDuringExecution"),
-    "preferred": ("nodeGroupAffinity", "preferredDuringSchedulingIgnoredDuringExecution"),
-    "forbidden": ("nodeGroupAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution"),
-    "avoided": ("nodeGroupAntiAffinity", "preferredDuringSchedulingIgnoredDuringExecution"),
+    "required": ("nodeGroupAffinity", REQUIRED),
+    "preferred": ("nodeGroupAffinity", PREFERRED),
+    "forbidden": ("nodeGroupAntiAffinity", REQUIRED),
+    "avoided": ("nodeGroupAntiAffinity", PREFERRED),
 }
 
 
-def ensure_queue(api: Api, options: Json, *, check_mode: bool) -> Json:
+class QueueDiff(TypedDict):
+    """A Diff, which has no headers if only the queue's state changed."""
+
+    before: KubeObject
+    after: KubeObject
+
+
+class _QueueResult(TypedDict):
+    changed: bool
+    findings: list[Finding]
+
+
+class QueueResult(_QueueResult, total=False):
+    diff: QueueDiff
+    queue: KubeObject  # absent if a dry run cannot tell what it would be
+
+
+def ensure_queue(api: Api, options: QueueOptions, *, check_mode: bool) -> QueueResult | Change:
+    """Brings the queue to its `state`. One that has jobs or children is never removed."""
     live = api.get(QUEUE, options["name"])
-    if options["state"] == "absent":
+    state = options["state"]
+    if state == "absent":
         if live:
             _require_unused(api, live)
         return remove(api, QUEUE, live, adopt=options["adopt"], check_mode=check_mode)
+
     try:
         options, annotations = with_shares_resolved(api, options, live)
         _require_parent(api, options)
     except FleetError as error:
-        if not (check_mode and error.finding.code in ("pool_empty", "parent_missing")):
-            raise
         # An earlier task of the same dry run may be the one to label the pool or make the parent.
-        return {"changed": True, "findings": [error.finding.as_warning()]}
-    wanted = queue_manifest(options, (live or {}).get("spec", {}))
-    wanted["metadata"].update(without_empty({"annotations": annotations}))
-    if live and not options["force"]:
-        _require_room_for_holdings(wanted, live)
-    filled_in = ".spec.parent" if (live or {}).get("spec", {}).get("parent") == "root" else ""
-    result = reconcile(
-        api, QUEUE, wanted, live, adopt=options["adopt"], check_mode=check_mode, filled_in=filled_in
-    )
-    result["queue"], result["findings"] = result.pop("object"), _lacking(api, options)
-    return (
-        set_gate(api, result, options, check_mode=check_mode)
-        if options["state"] != "present"
-        else result
-    )
+        if check_mode and error.finding.code in ("pool_empty", "parent_missing"):
+            return QueueResult(changed=True, findings=[error.finding.as_warning()])
+        raise
+
+    result = _apply(api, options, annotations, live, check_mode)
+    if state != "present":
+        _open_or_close(api, options, state, result, check_mode)
+    return result
 
 
 def require_legal_weight(options: QueueOptions) -> None:
-    if not 1 <= options["weight"] <= 65535:
-        raise FleetError(
-            "bad_option", f"The queue's weight is {options['weight']}.", "Give one from 1 to 65535."
-        )
+    if not 1 <= options["weight"] <= _MOST_WEIGHT:
+        message = f"The queue's weight is {options['weight']}."
+        raise FleetError("bad_option", message, f"Give one from 1 to {_MOST_WEIGHT}.")
 
 
-def queue_manifest(options: Json, live_spec: Json) -> Json:
+def queue_manifest(options: QueueOptions, live_spec: KubeObject) -> KubeObject:
+    """The options must have no shares left. `live_spec` is empty for a new queue."""
     require_legal_weight(options)
-    stored = {**live_spec, "guarantee": live_spec.get("guarantee", {}).get("resource")}
-    limits = {name: _spelt_as_stored(options[name], stored.get(name) or {}) for name in LIMITS}
-    _require_order(limits)
-    affinity: Json = {}
-    for name, groups in without_empty(options["affinity"] or {}).items():
-        affinity.setdefault(_AFFINITIES[name][0], {})[_AFFINITIES[name][1]] = groups
+    live_guarantee = live_spec.get("guarantee", {}).get("resource")
+    guarantee = _spelt_as_stored(options["guarantee"], live_guarantee)
+    deserved = _spelt_as_stored(options["deserved"], live_spec.get("deserved"))
+    capability = _spelt_as_stored(options["capability"], live_spec.get("capability"))
+    _require_order(guarantee, deserved, capability)
+
     spec = {
-        **{name: options[name] for name in ("weight", "parent", "type")},
-        **limits,
-        "guarantee": without_empty({"resource": limits["guarantee"]}),
+        "weight": options["weight"],
+        "parent": options["parent"],
+        "type": options["type"],
+        "guarantee": without_empty({"resource": guarantee}),
+        "deserved": deserved,
+        "capability": capability,
         "priority": options["priority"] or None,  # Volcano's controller drops a 0 when it writes
         "reclaimable": options["reclaimable"] is not False,
-        "affinity": affinity,
+        "affinity": _affinity(options["affinity"]),
         "dequeueStrategy": options["dequeue_strategy"],
         "extendClusters": options["extend_clusters"],
     }
@@ -81,82 +107,176 @@ def queue_manifest(options: Json, live_spec: Json) -> Json:
 
 
 def gangs_in(api: Api, queue: str) -> list[str]:
-    return [
-        title_of(group)
-        for group in api.each(POD_GROUP)
-        if group.get("spec", {}).get("queue", "default") == queue
-        and group.get("status", {}).get("phase") != "Completed"
-    ]
+    """The queue's PodGroups that have not completed, as namespace/name."""
+    gangs = []
+    for group in api.each(POD_GROUP):
+        its_queue = group.get("spec", {}).get("queue", DEFAULT_QUEUE)
+        if its_queue == queue and not has_completed(group):
+            gangs.append(title_of(group))
+    return gangs
 
 
-def _spelt_as_stored(wanted: Json, stored: Json) -> Json:
+def children_of(parent: str, queues: Iterable[KubeObject]) -> list[str]:
+    return [name_of(queue) for queue in queues if queue.get("spec", {}).get("parent") == parent]
+
+
+def _apply(
+    api: Api,
+    options: QueueOptions,
+    annotations: dict[str, str],
+    live: KubeObject | None,
+    check_mode: bool,
+) -> QueueResult:
+    live_spec = live.get("spec", {}) if live else {}
+    wanted = queue_manifest(options, live_spec)
+    if annotations:
+        wanted["metadata"]["annotations"] = annotations
+    if live and not options["force"]:
+        _require_room_for_allocated(wanted, live)
+
+    # Volcano's controller writes the root as the parent of a queue that names none.
+    filled_in = ""
+    if live_spec.get("parent") == ROOT_QUEUE:
+        filled_in = ".spec.parent"
+    applied = reconcile(
+        api, QUEUE, wanted, live, adopt=options["adopt"], check_mode=check_mode, filled_in=filled_in
+    )
+
+    findings = _scheduler_findings(api, options)
+    result = QueueResult(changed=applied["changed"], queue=applied["object"], findings=findings)
+    if "diff" in applied:
+        result["diff"] = applied["diff"]
+    return result
+
+
+def _open_or_close(
+    api: Api, options: QueueOptions, wanted: queue_gate.Gate, result: QueueResult, check_mode: bool
+) -> None:
+    """Adds what it did to `result`."""
+    queue = result["queue"]
+    before = queue_gate.expected_gate(api, queue)
+    if before != wanted:
+        queue_gate.request(api, queue, wanted, adopt=options["adopt"], check_mode=check_mode)
+        result["changed"] = True
+        diff = result.setdefault("diff", QueueDiff(before={}, after={}))
+        diff["before"]["state"] = before
+        diff["after"]["state"] = wanted
+    if check_mode:
+        return
+
+    result["queue"] = queue_gate.wait_for(api, queue, wanted, options["timeout"])
+    if queue_gate.gate_of(result["queue"]) != wanted:
+        message = (
+            f"The queue {options['name']} was asked to be {wanted}, "
+            f"and is not after {options['timeout']} s."
+        )
+        fix = "Check that Volcano's controller is running, and that the queue's parent is open."
+        result["findings"].append(Finding("queue_state_pending", message, fix, "warning"))
+
+
+def _affinity(groups: QueueAffinity | None) -> KubeObject:
+    affinity: KubeObject = {}
+    if not groups:
+        return affinity
+    for suboption, node_groups in without_empty(groups).items():
+        direction, strength = _AFFINITIES[suboption]
+        affinity.setdefault(direction, {})[strength] = node_groups
+    return affinity
+
+
+def _spelt_as_stored(wanted: Limit, stored: KubeObject | None) -> dict[str, str]:
     """A CRD keeps quantities as text, so 1024Mi would look like a change from 1Gi."""
-    amounts = {name: amount(value, name) for name, value in wanted.items()}
-    return {
-        name: stored[name]
-        if name in stored and amount(stored[name]) == amounts[name]
-        else str(value)
-        for name, value in wanted.items()
-    }
+    spelt = {}
+    for resource, value in wanted.items():
+        wanted_amount = amount(value, resource)
+        if stored and resource in stored and amount(stored[resource]) == wanted_amount:
+            spelt[resource] = stored[resource]
+        else:
+            spelt[resource] = str(value)
+    return spelt
 
 
-def _require_order(limits: Json) -> None:
+def _require_order(
+    guarantee: dict[str, str], deserved: dict[str, str], capability: dict[str, str]
+) -> None:
+    """A resource that is left out is not deserved at all, but has no limit in the capability."""
     fix = "For each resource, keep guarantee <= deserved <= capability."
-    for lower, upper in zip(LIMITS, LIMITS[1:]):
-        for name, value in limits[lower].items():
-            bound = limits[upper].get(name, 0 if upper == "deserved" else value)
-            if milli(value) > milli(bound):
-                raise FleetError(
-                    "bad_option",
-                    f"The queue's {lower} of {name} is {value}, and its {upper} {bound}.",
-                    fix,
-                )
+    for resource, value in guarantee.items():
+        bound = deserved.get(resource, "0")
+        if milli(value) > milli(bound):
+            message = f"The queue's guarantee of {resource} is {value}, and its deserved {bound}."
+            raise FleetError("bad_option", message, fix)
+    for resource, value in deserved.items():
+        bound = capability.get(resource, value)
+        if milli(value) > milli(bound):
+            message = f"The queue's deserved of {resource} is {value}, and its capability {bound}."
+            raise FleetError("bad_option", message, fix)
 
 
-def _require_parent(api: Api, options: Json) -> None:
-    if options["parent"] not in (None, "root") and not api.get(QUEUE, options["parent"]):
-        message = f"The parent {options['parent']} of the queue {options['name']} does not exist."
+def _require_parent(api: Api, options: QueueOptions) -> None:
+    parent = options["parent"]
+    if parent is None or parent == ROOT_QUEUE:
+        return
+    if not api.get(QUEUE, parent):
+        message = f"The parent {parent} of the queue {options['name']} does not exist."
         raise FleetError("parent_missing", message, "Declare it before its children.")
 
 
-def _require_room_for_holdings(wanted: Json, live: Json) -> None:
-    held, before = (
-        in_milli(live.get("status", {}).get("allocated")),
-        in_milli(live.get("spec", {}).get("capability")),
-    )
-    for name, cap in in_milli(wanted["spec"].get("capability")).items():
-        if cap < held.get(name, 0) and cap < before.get(name, cap + 1):
-            message = f"The queue {live['metadata']['name']} holds {shown(held[name])} {name}, above {shown(cap)}."
+def _require_room_for_allocated(wanted: KubeObject, live: KubeObject) -> None:
+    """Refuses only to lower a capability: one that was too low already may stay, or rise."""
+    allocated = in_milli(live.get("status", {}).get("allocated"))
+    before = in_milli(live.get("spec", {}).get("capability"))
+    for resource, allowed in in_milli(wanted["spec"].get("capability")).items():
+        held = allocated.get(resource, 0)
+        is_lowered = resource not in before or allowed < before[resource]
+        if is_lowered and allowed < held:
+            message = (
+                f"The queue {name_of(live)} holds {shown(held)} {resource}, above {shown(allowed)}."
+            )
             fix = "Wait for its jobs, or set force: true. They would run on, but could not restart."
             raise FleetError("queue_holds_more", message, fix)
 
 
-def _require_unused(api: Api, live: Json) -> None:
-    name, status = live["metadata"]["name"], live.get("status", {})
-    if name in ("default", "root"):
+def _require_unused(api: Api, live: KubeObject) -> None:
+    name = name_of(live)
+    if name in (DEFAULT_QUEUE, ROOT_QUEUE):
         raise FleetError("bad_option", f"Volcano needs the queue {name}.", "Leave it.")
-    if children := [
-        each["metadata"]["name"]
-        for each in api.each(QUEUE)
-        if each.get("spec", {}).get("parent") == name
-    ]:
-        raise FleetError(
-            "queue_busy",
-            f"The queue {name} is the parent of {some(children)}.",
-            "Remove those first.",
-        )
-    users = gangs_in(api, name) or [
-        f"{shown(n)} {key}" for key, n in in_milli(status.get("allocated")).items() if n
-    ]
-    if users or any(status.get(phase) for phase in ("pending", "inqueue", "running")):
+
+    children = children_of(name, api.each(QUEUE))
+    if children:
+        message = f"The queue {name} is the parent of {some(children)}."
+        raise FleetError("queue_busy", message, "Remove those first.")
+
+    contents = _contents(api, live)
+    if contents:
         fix = "Close it with state: closed, and remove it when its jobs have ended."
-        raise FleetError(
-            "queue_busy", f"The queue {name} still has {some(users, 4) or 'jobs'}.", fix
-        )
+        raise FleetError("queue_busy", f"The queue {name} still has {some(contents, 4)}.", fix)
 
 
-def _lacking(api: Api, options: Json) -> list[Finding]:
-    used = {"reclaim": options["reclaimable"], "hierarchy": options["parent"] not in (None, "root")}
-    needs: dict[str, Severity] = {feature: "warning" for feature, wanted in used.items() if wanted}
-    config = scheduler_config.read(api, options) if needs else None
-    return scheduler_config.lacking(config, needs, f"the queue {options['name']}")
+def _contents(api: Api, queue: KubeObject) -> list[str]:
+    """What is in the queue, named as exactly as the cluster allows."""
+    gangs = gangs_in(api, name_of(queue))
+    if gangs:
+        return gangs
+    status = queue.get("status", {})
+    allocated = []
+    for resource, held in in_milli(status.get("allocated")).items():
+        if held:
+            allocated.append(f"{shown(held)} {resource}")
+    if allocated:
+        return allocated
+    if status.get("pending") or status.get("inqueue") or status.get("running"):
+        return ["jobs"]
+    return []
+
+
+def _scheduler_findings(api: Api, options: QueueOptions) -> list[Finding]:
+    """Warns of options that Volcano is not configured to heed."""
+    needs: Needs = {}
+    if options["reclaimable"]:
+        needs["reclaim"] = "warning"
+    if options["parent"] not in (None, ROOT_QUEUE):
+        needs["hierarchy"] = "warning"
+    if not needs:
+        return []
+    return lacking(scheduler_config.read(api, options), needs, f"the queue {options['name']}")

@@ -1,60 +1,64 @@
-"""Opens and closes a queue. Its state is no field of its spec: Volcano's controller changes it on a Command."""
+"""Opens and closes a queue.
+
+Its state is no field of its spec: Volcano's controller changes it when it gets a Command.
+"""
 
 from __future__ import annotations
 
 import time
+from typing import Literal
 
-from .._common.findings import Finding, Json
+from .._common.foreign import KubeObject
 from .._kube.api import Api
 from .._kube.kinds import COMMAND, QUEUE
 from .._kube.reconcile import labelled, require_ours, without_bookkeeping
+from .metadata import name_of, owner_reference
 
-_ACTIONS = {"open": "OpenQueue", "closed": "CloseQueue"}
-_NAMESPACE = "default"
+Gate = Literal["open", "closed"]
+
+_ACTIONS: dict[Gate, str] = {"open": "OpenQueue", "closed": "CloseQueue"}
+_NAMESPACE = "default"  # a Command needs one, although a queue has none
+_POLL_SECONDS = 0.3
 
 
-def set_gate(api: Api, result: Json, options: Json, *, check_mode: bool) -> Json:
-    queue, wanted, name = result["queue"], options["state"], options["name"]
-    command = f"gpufleet-{name}"
-    pending = (api.get(COMMAND, command, _NAMESPACE) or {}).get("action")
-    before = next(
-        (state for state, action in _ACTIONS.items() if action == pending), _gate_of(queue)
-    )
-    if before != wanted:
-        require_ours(QUEUE, queue, adopt=options["adopt"])
-        diff = result.get("diff", {"before": {}, "after": {}})
-        diff = {
-            **diff,
-            "before": {**diff["before"], "state": before},
-            "after": {**diff["after"], "state": wanted},
-        }
-        result = {**result, "changed": True, "diff": diff}
+def gate_of(queue: KubeObject) -> Gate:
+    if queue.get("status", {}).get("state") in ("Closing", "Closed"):
+        return "closed"
+    return "open"
+
+
+def expected_gate(api: Api, queue: KubeObject) -> Gate:
+    """What it will be once the controller has handled our last Command."""
+    pending = api.get(COMMAND, _command_name(queue), _NAMESPACE)
+    for gate, action in _ACTIONS.items():
+        if pending and pending.get("action") == action:
+            return gate
+    return gate_of(queue)
+
+
+def request(api: Api, queue: KubeObject, gate: Gate, *, adopt: bool, check_mode: bool) -> None:
+    """Sends the Command, in place of any of ours that is still pending."""
+    require_ours(QUEUE, queue, adopt=adopt)
     if check_mode:
-        return result
-    if before != wanted:
-        target = {
-            "apiVersion": QUEUE.api_version,
-            "kind": QUEUE.name,
-            "name": name,
-            "uid": queue["metadata"]["uid"],
-        }
-        metadata = {"name": command, "namespace": _NAMESPACE, "ownerReferences": [target]}
-        api.delete(COMMAND, command, _NAMESPACE)
-        api.create(
-            COMMAND, labelled(COMMAND.manifest(metadata, action=_ACTIONS[wanted], target=target))
-        )
-    deadline = time.monotonic() + options["timeout"]
-    while _gate_of(queue) != wanted and time.monotonic() < deadline:
-        time.sleep(0.3)
-        queue = without_bookkeeping(api.get(QUEUE, name) or queue)
-    if _gate_of(queue) != wanted:
-        message = (
-            f"The queue {name} was asked to be {wanted}, and is not after {options['timeout']} s."
-        )
-        fix = "Check that Volcano's controller is running, and that the queue's parent is open."
-        result["findings"].append(Finding("queue_state_pending", message, fix, "warning"))
-    return {**result, "queue": queue}
+        return
+    name = _command_name(queue)
+    target = owner_reference(QUEUE, queue)
+    metadata = {"name": name, "namespace": _NAMESPACE, "ownerReferences": [target]}
+    command = COMMAND.manifest(metadata, action=_ACTIONS[gate], target=target)
+    api.delete(COMMAND, name, _NAMESPACE)
+    api.create(COMMAND, labelled(command))
 
 
-def _gate_of(queue: Json) -> str:
-    return "closed" if queue.get("status", {}).get("state") in ("Closing", "Closed") else "open"
+def wait_for(api: Api, queue: KubeObject, gate: Gate, seconds: int) -> KubeObject:
+    """The queue as it was last seen, whether or not it got there in time."""
+    deadline = time.monotonic() + seconds
+    while gate_of(queue) != gate and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        live = api.get(QUEUE, name_of(queue))
+        if live:
+            queue = without_bookkeeping(live)
+    return queue
+
+
+def _command_name(queue: KubeObject) -> str:
+    return f"gpufleet-{name_of(queue)}"

@@ -5,186 +5,174 @@ from __future__ import annotations
 import copy
 from functools import partial
 
-from .._common.findings import Finding, FleetError, Json
+from .._common.findings import Finding, FleetError
+from .._common.foreign import KubeObject
 from .._common.text import some
 from .._kube.api import Api
-from .._kube.kinds import CLUSTER_RUNTIME, CONFIG_MAP, RUNTIME, TRAIN_JOB, Kind, title_of
-from .._kube.patch import merged
-from .._kube.placement import labels_of
-from .._kube.pods import mount, without_empty
-from .._kube.reconcile import combined, is_ours, reconcile, remove
+from .._kube.kinds import CLUSTER_RUNTIME, CONFIG_MAP, TRAIN_JOB, title_of
+from .._kube.reconcile import Changes, Reconciled, combined, is_ours, reconcile, remove
 from .checks.volcano import volcano_findings
 from .cluster import Cluster
-from .gang import QUEUE_NAME, Gang, Role
-from .jobs.status import ENDED, phase_of
-from .workload import require_at_least, require_given, script_files, training_pod
+from .gang import DEFAULT_QUEUE, QUEUE_NAME, Gang, Role
+from .jobs.job import has_ended
+from .metadata import annotations_of, name_of
+from .options import RuntimeOptions, require_given
+from .runtime_manifest import (
+    is_trainer,
+    job_set_of,
+    num_nodes_of,
+    replicated_jobs,
+    runtime_kind,
+    runtime_manifest,
+    scripts_name,
+)
+from .workload import script_files
 
-NODE = "node"  # Trainer looks for a replicated job and a container of this name
-FRAMEWORK = "trainer.kubeflow.org/framework"
 
-_STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
+class RuntimeResult(Changes):
+    runtime: KubeObject
+    findings: list[Finding]
 
 
-def ensure_runtime(api: Api, options: Json, *, check_mode: bool) -> Json:
-    require_given(options, "framework", "image")
-    kind, how = _kind(options), {"adopt": options["adopt"], "check_mode": check_mode}
-    live = api.get(kind, options["name"], options["namespace"])
-    scripts = CONFIG_MAP.manifest(
-        {
-            "name": _scripts_name(options),
-            "namespace": options["namespace"] or options["scripts_namespace"],
-        },
-        data=script_files(options["scripts"]),
-    )
-    stored = (
-        api.get(CONFIG_MAP, **scripts["metadata"])
-        if options["scripts"] or options["state"] == "absent"
-        else None
-    )
+def ensure_runtime(
+    api: Api, options: RuntimeOptions, *, check_mode: bool
+) -> RuntimeResult | Changes:
+    """With the ConfigMap of its scripts. A runtime that a job still uses is never removed."""
+    require_given(options, framework=options["framework"], image=options["image"])
+    live = api.get(runtime_kind(options), options["name"], options["namespace"])
+    scripts = _scripts_manifest(options)
+    live_scripts = None
+    if options["scripts"] or options["state"] == "absent":
+        live_scripts = api.get(CONFIG_MAP, name_of(scripts), scripts["metadata"]["namespace"])
     if options["state"] == "absent":
-        if live and (users := jobs_using(api, live)):
-            message = f"The runtime {options['name']} is in use by {some(users, 4)}."
-            raise FleetError("runtime_busy", message, "Wait for them to end, or remove them.")
-        ours = stored if stored and is_ours(stored) and not options["scripts_config_map"] else None
-        return combined([remove(api, kind, live, **how), remove(api, CONFIG_MAP, ours, **how)])
+        return _remove(api, options, live, live_scripts, check_mode)
+
     cluster = Cluster(api, options)
     wanted = runtime_manifest(options, cluster)
-    results = [reconcile(api, CONFIG_MAP, scripts, stored, **how)] if options["scripts"] else []
-    results.append(_apply(api, kind, wanted, live, **how))
-    # A runtime is only a template, and what it lacks may come before the first job does.
-    findings = volcano_findings(gang_of_runtime(wanted), cluster, f"the runtime {options['name']}")
-    findings = [each.as_warning() if each.severity == "error" else each for each in findings]
-    if live and options["scripts"] and results[0]["changed"] and (users := jobs_using(api, live)):
-        message = f"The runtime's scripts have changed under {some(users, 4)}, which run the new ones when they restart."
-        findings.append(
-            Finding(
-                "scripts_in_use",
-                message,
-                "Give a job scripts of its own to keep them fixed.",
-                "warning",
-            )
+    changes = []
+    scripts_changed = False
+    if options["scripts"]:
+        applied_scripts = reconcile(
+            api, CONFIG_MAP, scripts, live_scripts, adopt=options["adopt"], check_mode=check_mode
         )
-    return {**combined(results), "runtime": results[-1]["object"], "findings": findings}
+        scripts_changed = applied_scripts["changed"]
+        changes.append(applied_scripts)
+    applied = _apply(api, options, wanted, live, check_mode)
+    changes.append(applied)
+
+    findings = _volcano_warnings(wanted, cluster, f"the runtime {options['name']}")
+    if live and scripts_changed:
+        findings += _scripts_in_use(api, live)
+    return {**combined(changes), "runtime": applied["object"], "findings": findings}
 
 
-def runtime_manifest(options: Json, cluster: Cluster) -> Json:
-    require_at_least(options, num_nodes=1, gpus_per_node=0, rdma_per_node=0, max_restarts=0)
-    policy: Json = {"numNodes": options["num_nodes"]}
-    if options["framework"] == "torch":
-        policy["torch"] = {}
-    volcano: Json = {}
-    if topology := options["topology"]:
-        volcano["networkTopology"] = {
-            "mode": topology["mode"],
-            "highestTierAllowed": topology["highest_tier"],
-        }
-    job = {
-        "metadata": {"labels": {_STEP: "trainer"}},
-        # A pod that fails takes its Job with it, and the JobSet then restarts the whole gang.
-        "spec": {"backoffLimit": 0, "template": _pod(options, cluster)},
-    }
-    job_set = {
-        "metadata": {"annotations": {QUEUE_NAME: options["queue"]}},
-        "spec": {
-            "network": {"publishNotReadyAddresses": True},
-            "failurePolicy": {"maxRestarts": options["max_restarts"]},
-            "replicatedJobs": [{"name": NODE, "replicas": 1, "template": job}],
-        },
-    }
-    metadata = {
-        "name": options["name"],
-        "namespace": options["namespace"],
-        "labels": {FRAMEWORK: options["framework"]},
-    }
-    spec = {"mlPolicy": policy, "podGroupPolicy": {"volcano": volcano}, "template": job_set}
-    manifest: Json = merged(
-        _kind(options).manifest(without_empty(metadata), spec=spec), options["patch"]
-    )
-    return manifest
+def gang_of_runtime(runtime: KubeObject) -> Gang:
+    """That of a job which overrides nothing."""
+    roles = []
+    for job in replicated_jobs(runtime):
+        job_spec = job["template"]["spec"]
+        pods_per_replica = job_spec.get("parallelism", 1)
+        if is_trainer(job):
+            pods_per_replica = num_nodes_of(runtime)
+        roles.append(Role(pods_per_replica * job.get("replicas", 1), job_spec["template"]))
 
-
-def gang_of_runtime(runtime: Json) -> Gang:
-    spec, roles = runtime.get("spec", {}), []
-    for job in job_set_of(runtime).get("replicatedJobs", []):
-        template = job["template"]["spec"]
-        pods = (
-            spec.get("mlPolicy", {}).get("numNodes", 1)
-            if is_trainer(job)
-            else template.get("parallelism", 1)
-        )
-        roles.append(Role(pods * job.get("replicas", 1), template["template"]))
+    name = name_of(runtime)
+    namespace = runtime["metadata"].get("namespace", "")
+    spec = runtime.get("spec", {})
     volcano = spec.get("podGroupPolicy", {}).get("volcano")
-    queue = (spec.get("template", {}).get("metadata", {}).get("annotations") or {}).get(
-        QUEUE_NAME, "default"
-    )
-    where = runtime["metadata"]["name"], runtime["metadata"].get("namespace", "")
-    return Gang(
-        *where, roles, None if volcano is None else queue, (volcano or {}).get("networkTopology")
-    )
+    if volcano is None:
+        return Gang(name, namespace, roles)
+    queue = annotations_of(spec.get("template", {})).get(QUEUE_NAME, DEFAULT_QUEUE)
+    return Gang(name, namespace, roles, queue, volcano.get("networkTopology"))
 
 
-def job_set_of(runtime: Json) -> Json:
-    spec: Json = runtime.get("spec", {}).get("template", {}).get("spec", {})
-    return spec
+def jobs_using(api: Api, runtime: KubeObject) -> list[str]:
+    """The TrainJobs that have not ended, as namespace/name."""
+    jobs = []
+    for job in api.each(TRAIN_JOB, runtime["metadata"].get("namespace")):
+        reference = job["spec"]["runtimeRef"]
+        kind = reference.get("kind", CLUSTER_RUNTIME.name)
+        if kind == runtime["kind"] and reference["name"] == name_of(runtime) and not has_ended(job):
+            jobs.append(title_of(job))
+    return jobs
 
 
-def is_trainer(replicated_job: Json) -> bool:
-    return labels_of(replicated_job["template"]).get(_STEP) == "trainer"
+def _scripts_manifest(options: RuntimeOptions) -> KubeObject:
+    namespace = options["namespace"] or options["scripts_namespace"]
+    metadata = {"name": scripts_name(options), "namespace": namespace}
+    return CONFIG_MAP.manifest(metadata, data=script_files(options["scripts"]))
 
 
-def jobs_using(api: Api, runtime: Json) -> list[str]:
-    wanted = runtime["kind"], runtime["metadata"]["name"]
-    return [
-        title_of(job)
-        for job in api.each(TRAIN_JOB, runtime["metadata"].get("namespace"))
-        if (
-            job["spec"]["runtimeRef"].get("kind", CLUSTER_RUNTIME.name),
-            job["spec"]["runtimeRef"]["name"],
-        )
-        == wanted
-        and phase_of(job) not in ENDED
-    ]
+def _remove(
+    api: Api,
+    options: RuntimeOptions,
+    live: KubeObject | None,
+    live_scripts: KubeObject | None,
+    check_mode: bool,
+) -> Changes:
+    if live:
+        jobs = jobs_using(api, live)
+        if jobs:
+            message = f"The runtime {options['name']} is in use by {some(jobs, 4)}."
+            raise FleetError("runtime_busy", message, "Wait for them to end, or remove them.")
 
-
-def _kind(options: Json) -> Kind:
-    return RUNTIME if options["namespace"] else CLUSTER_RUNTIME
-
-
-def _scripts_name(options: Json) -> str:
-    return str(options["scripts_config_map"] or f"{options['name']}-scripts")
+    adopt = options["adopt"]
+    changes = [remove(api, runtime_kind(options), live, adopt=adopt, check_mode=check_mode)]
+    # A ConfigMap that the user named may serve other runtimes too.
+    if live_scripts and is_ours(live_scripts) and not options["scripts_config_map"]:
+        changes.append(remove(api, CONFIG_MAP, live_scripts, adopt=adopt, check_mode=check_mode))
+    return combined(changes)
 
 
 def _apply(
-    api: Api, kind: Kind, wanted: Json, live: Json | None, *, adopt: bool, check_mode: bool
-) -> Json:
-    apply = partial(reconcile, api, kind, adopt=adopt, check_mode=check_mode)
-    policy, stored = (
-        job_set_of(wanted).get("failurePolicy"),
-        job_set_of(live or {}).get("failurePolicy"),
-    )
-    if not (policy and stored and stored.get("maxRestarts", 0) != policy.get("maxRestarts", 0)):
+    api: Api,
+    options: RuntimeOptions,
+    wanted: KubeObject,
+    live: KubeObject | None,
+    check_mode: bool,
+) -> Reconciled:
+    kind = runtime_kind(options)
+    apply = partial(reconcile, api, kind, adopt=options["adopt"], check_mode=check_mode)
+    if live is None or not _changes_max_restarts(wanted, live):
         return apply(wanted, live)
+
     # The CRD forbids changing failurePolicy, but not removing it and adding another.
-    without = copy.deepcopy(wanted)
-    del job_set_of(without)["failurePolicy"]
-    result = apply(without, live)
+    without_policy = copy.deepcopy(wanted)
+    wanted_policy = job_set_of(without_policy).pop("failurePolicy")
+    result = apply(without_policy, live)
     if not check_mode:
         result["object"] = apply(wanted, result["object"])["object"]
-    if result["changed"]:
-        job_set_of(result["diff"]["after"])["failurePolicy"] = {**stored, **policy}
+    if result["changed"]:  # show both steps as one
+        live_policy = job_set_of(live)["failurePolicy"]
+        job_set_of(result["diff"]["after"])["failurePolicy"] = {**live_policy, **wanted_policy}
     return result
 
 
-def _pod(options: Json, cluster: Cluster) -> Json:
-    # Trainer tells only torch how many nodes there are.
-    env = {"NUM_NODES": options["num_nodes"]} if options["framework"] == "tensorflow" else {}
-    template = training_pod(
-        options, {"name": NODE, "image": options["image"]}, options["gpus_per_node"], env, cluster
+def _changes_max_restarts(wanted: KubeObject, live: KubeObject) -> bool:
+    wanted_policy = job_set_of(wanted).get("failurePolicy")
+    live_policy = job_set_of(live).get("failurePolicy")
+    if not wanted_policy or not live_policy:
+        return False
+    return bool(wanted_policy.get("maxRestarts", 0) != live_policy.get("maxRestarts", 0))
+
+
+def _volcano_warnings(runtime: KubeObject, cluster: Cluster, subject: str) -> list[Finding]:
+    """No errors: a runtime is only a template, and what it lacks may come before its first job."""
+    findings = []
+    for finding in volcano_findings(gang_of_runtime(runtime), cluster, subject):
+        if finding.severity == "error":
+            finding = finding.as_warning()
+        findings.append(finding)
+    return findings
+
+
+def _scripts_in_use(api: Api, runtime: KubeObject) -> list[Finding]:
+    jobs = jobs_using(api, runtime)
+    if not jobs:
+        return []
+    message = (
+        f"The runtime's scripts have changed under {some(jobs, 4)}, "
+        "which run the new ones when they restart."
     )
-    # Trainer makes the PodGroup but names no scheduler, and the default one ignores gang and queue.
-    template["spec"]["schedulerName"] = "volcano"
-    if options["scripts"] or options["scripts_config_map"]:
-        source = {"configMap": {"name": _scripts_name(options), "defaultMode": 0o755}}
-        mount(template, "scripts", source, options["scripts_path"], read_only=True)
-    patched: Json = merged(template, options["pod_patch"])
-    return patched
+    fix = "Give a job scripts of its own to keep them fixed."
+    return [Finding("scripts_in_use", message, fix, "warning")]

@@ -1,217 +1,135 @@
-"""Volcano's scheduler configuration: what it lacks, and how to add that without disturbing the rest."""
+"""Reads, changes and restores the ConfigMap that configures Volcano's scheduler."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterable
 from itertools import permutations
+from typing import TypedDict
 
-from .._common.findings import Finding, FleetError, Json, Severity
+from .._common.findings import Finding, FleetError
+from .._common.foreign import KubeObject
 from .._kube.api import Api
 from .._kube.kinds import CONFIG_MAP, QUEUE
-from .._kube.pods import GPU
-from .options import VolcanoOptions
+from .metadata import annotations_of
+from .options import SchedulerOptions, VolcanoOptions
+from .scheduler_features import FEATURES, has, packed_resources, plugins_of, with_features
 
+# The annotation that keeps the site's own text, with its comments, from before our first change.
 ORIGINAL = "gpufleet.ops/original-configuration"
 
 _KEY = "volcano-scheduler.conf"
-# What each feature needs, and what happens without it.
-_FEATURES = {
-    "gang": ("the gang plugin", "a part of a gang can start and hold its GPUs"),
-    "reclaim": ("the reclaim action", "no queue gets back what others have borrowed"),
-    "topology": ("the network-topology-aware plugin", "a gang is placed across racks"),
-    "gpu_packing": ("binpack for GPUs", "small jobs may spread over whole nodes"),
-    "hierarchy": ("the capacity plugin with enableHierarchy", "its parent has no effect"),
-}
 
 
-def has(config: Json, feature: str, resource: str = GPU) -> bool:
-    plugins = _plugins(config)
-    if feature == "reclaim":
-        return "reclaim" in _words(config.get("actions"))
-    if feature == "gpu_packing":
-        arguments = plugins.get("binpack", {}).get("arguments") or {}
-        weights = (
-            arguments.get(name, 1) for name in ("binpack.weight", f"binpack.resources.{resource}")
-        )
-        return resource in _words(arguments.get("binpack.resources")) and all(weights)
-    if feature == "hierarchy":
-        return bool(plugins.get("capacity", {}).get("enableHierarchy"))
-    if feature == "gang":
-        return "gang" in plugins and plugins["gang"].get("enableJobReady") is not False
-    return "network-topology-aware" in plugins
+class TextDiff(TypedDict):
+    before: str
+    after: str
+    after_header: str
 
 
-def with_features(config: Json, features: Iterable[str], resources: list[str]) -> Json:
-    config = copy.deepcopy(config)
-    for feature in features:
-        if feature == "gpu_packing":
-            _pack(config, [name for name in resources if not has(config, feature, name)])
-        elif has(config, feature):
-            continue
-        elif feature == "reclaim":
-            config["actions"] = ", ".join([*_words(config.get("actions")), "reclaim"])
-        elif feature == "gang":
-            _plugin(config, "gang", tier=0).pop("enableJobReady", None)
-        elif feature == "topology":
-            _plugin(config, "network-topology-aware")
-        else:
-            _use_capacity(config)
-    return config
+class _SchedulerResult(TypedDict):
+    changed: bool
+    configuration: KubeObject
 
 
-def lacking(
-    config: Json | None, needs: dict[str, Severity], subject: str, resource: str = GPU
-) -> list[Finding]:
-    if config is None:
-        message = f"Volcano's configuration could not be read, so it is not known to have what {subject} relies on."
-        return (
-            [
-                Finding(
-                    "not_checked", message, "Set volcano_namespace and volcano_config_map.", "info"
-                )
-            ]
-            if needs
-            else []
-        )
-    return [
-        Finding(
-            f"volcano_lacks_{feature}",  # type: ignore[arg-type]
-            f"Volcano's scheduler lacks {_FEATURES[feature][0]}, on which {subject} relies: {_FEATURES[feature][1]}.",
-            f"Set gpufleet_volcano: {{{feature}: true}}, or use the volcano_scheduler module.",
-            severity,
-        )
-        for feature, severity in needs.items()
-        if not has(config, feature, resource)
-    ]
+class SchedulerResult(_SchedulerResult, total=False):
+    diff: TextDiff  # only if it changed
 
 
-def read(api: Api, options: Json) -> Json | None:
-    """None where it cannot be had, which stops nothing."""
+class Restored(TypedDict):
+    changed: bool
+    findings: list[Finding]
+
+
+def read(api: Api, options: VolcanoOptions) -> KubeObject | None:
+    """The configuration, or None if it cannot be had. Raises nothing: no job waits on this."""
     try:
-        return _parsed(
-            api.get(CONFIG_MAP, options["volcano_config_map"], options["volcano_namespace"]),
-            options,
-        )
+        return _parse(_require_config_map(api, options), options)
     except FleetError:
         return None
 
 
-def ensure_features(api: Api, options: Json, *, check_mode: bool) -> Json:
+def ensure_features(api: Api, options: SchedulerOptions, *, check_mode: bool) -> SchedulerResult:
+    """Turns on the features whose option is true, and turns none off."""
     import yaml
 
-    name, namespace = options["volcano_config_map"], options["volcano_namespace"]
-    live = api.get(CONFIG_MAP, name, namespace)
-    before = _parsed(live, options)
-    after = with_features(
-        before, [each for each in _FEATURES if options[each]], options["gpu_resources"]
-    )
-    if not live or after == before:
-        return {"changed": False, "configuration": after}
-    old, new = live["data"][_KEY], yaml.safe_dump(after, sort_keys=False)
-    # The version makes the write fail if someone else has written since. The first text keeps the site's comments.
-    kept = {ORIGINAL: (live["metadata"].get("annotations") or {}).get(ORIGINAL, old)}
-    metadata = {"resourceVersion": live["metadata"]["resourceVersion"], "annotations": kept}
+    live = _require_config_map(api, options)
+    before = _parse(live, options)
+    wanted = [feature for feature in FEATURES if options[feature]]
+    after = with_features(before, wanted, options["gpu_resources"])
+    if after == before:
+        return SchedulerResult(changed=False, configuration=after)
+
+    old_text = live["data"][_KEY]
+    new_text = yaml.safe_dump(after, sort_keys=False)
     if not check_mode:
-        api.merge(CONFIG_MAP, name, {"metadata": metadata, "data": {_KEY: new}}, namespace)
-    return {
-        "changed": True,
-        "configuration": after,
-        "diff": {"before": old, "after": new, "after_header": name},
-    }
+        original = annotations_of(live).get(ORIGINAL, old_text)
+        _write(api, options, live, new_text, original)
+    diff = TextDiff(before=old_text, after=new_text, after_header=options["volcano_config_map"])
+    return SchedulerResult(changed=True, configuration=after, diff=diff)
 
 
-def restore(api: Api, options: VolcanoOptions, *, check_mode: bool) -> Json:
-    """Puts back the site's own text, unless the site has changed it since."""
-    name, namespace = options["volcano_config_map"], options["volcano_namespace"]
-    live = api.get(CONFIG_MAP, name, namespace)
-    original = ((live or {}).get("metadata", {}).get("annotations") or {}).get(ORIGINAL)
-    if not live or original is None:
-        return {"changed": False, "findings": []}
-    now, before = _parsed(live, options), _parsed({"data": {_KEY: original}}, options)
-    packed = _words(
-        (_plugins(now).get("binpack", {}).get("arguments") or {}).get("binpack.resources")
-    )
-    features = [each for each in _FEATURES if each == "gpu_packing" or has(now, each)]
-    if not any(with_features(before, order, packed) == now for order in permutations(features)):
+def restore(api: Api, options: VolcanoOptions, *, check_mode: bool) -> Restored:
+    """Puts back the site's own text, unless the site has changed the configuration since."""
+    live = api.get(CONFIG_MAP, options["volcano_config_map"], options["volcano_namespace"])
+    if not live or ORIGINAL not in annotations_of(live):
+        return Restored(changed=False, findings=[])
+
+    original_text = annotations_of(live)[ORIGINAL]
+    current = _parse(live, options)
+    original = _parse({"data": {_KEY: original_text}}, options)
+    if not _differs_only_by_features(original, current):
         message = (
-            f"{namespace}/{name} was edited after gpufleet.ops changed it, so it stays as it is."
+            f"{_title(options)} was edited after gpufleet.ops changed it, so it stays as it is."
         )
-        return {
-            "changed": False,
-            "findings": [
-                Finding("left_in_place", message, f"Its first text is in {ORIGINAL}.", "warning")
-            ],
-        }
+        finding = Finding("left_in_place", message, f"Its first text is in {ORIGINAL}.", "warning")
+        return Restored(changed=False, findings=[finding])
+
     if not check_mode:
-        metadata = {
-            "resourceVersion": live["metadata"]["resourceVersion"],
-            "annotations": {ORIGINAL: None},
-        }
-        api.merge(CONFIG_MAP, name, {"metadata": metadata, "data": {_KEY: original}}, namespace)
-    return {"changed": True, "findings": []}
+        _write(api, options, live, original_text, original=None)
+    return Restored(changed=True, findings=[])
 
 
-def _parsed(config_map: Json | None, options: Json) -> Json:
+def _differs_only_by_features(original: KubeObject, current: KubeObject) -> bool:
+    resources = packed_resources(current)
+    features = [each for each in FEATURES if each == "gpu_packing" or has(current, each)]
+    # Several tasks may have added them, in any order.
+    for order in permutations(features):
+        if with_features(original, order, resources) == current:
+            return True
+    return False
+
+
+def _write(
+    api: Api, options: VolcanoOptions, live: KubeObject, text: str, original: str | None
+) -> None:
+    """Fails if someone has written since `live` was read. None removes the annotation."""
+    metadata = {
+        "resourceVersion": live["metadata"]["resourceVersion"],
+        "annotations": {ORIGINAL: original},
+    }
+    patch = {"metadata": metadata, "data": {_KEY: text}}
+    api.merge(CONFIG_MAP, options["volcano_config_map"], patch, options["volcano_namespace"])
+
+
+def _require_config_map(api: Api, options: VolcanoOptions) -> KubeObject:
+    live = api.get(CONFIG_MAP, options["volcano_config_map"], options["volcano_namespace"])
+    if live is None:
+        message = f"There is no ConfigMap {_title(options)} with Volcano's configuration."
+        fix = f"Set volcano_namespace and volcano_config_map. Or: {QUEUE.install}"
+        raise FleetError("volcano_missing", message, fix)
+    return live
+
+
+def _parse(config_map: KubeObject, options: VolcanoOptions) -> KubeObject:
     import yaml
 
-    where = "{volcano_namespace}/{volcano_config_map}".format(**options)
-    if config_map is None:
-        fix = f"Set volcano_namespace and volcano_config_map. Or: {QUEUE.install}"
-        raise FleetError(
-            "volcano_missing", f"There is no ConfigMap {where} with Volcano's configuration.", fix
-        )
     try:
-        config: Json = yaml.safe_load(config_map["data"][_KEY])
-        _plugins(config)
+        config: KubeObject = yaml.safe_load(config_map["data"][_KEY])
+        plugins_of(config)  # raises if the YAML has another shape
     except (yaml.YAMLError, KeyError, TypeError, AttributeError):
-        raise FleetError(
-            "volcano_unreadable", f"{where} holds no valid {_KEY}.", "Correct it."
-        ) from None
+        message = f"{_title(options)} holds no valid {_KEY}."
+        raise FleetError("volcano_unreadable", message, "Correct it.") from None
     return config
 
 
-def _plugins(config: Json) -> dict[str, Json]:
-    return {
-        plugin["name"]: plugin
-        for tier in config.get("tiers") or []
-        for plugin in tier.get("plugins") or []
-    }
-
-
-def _plugin(config: Json, name: str, tier: int = -1) -> Json:
-    if name not in _plugins(config):
-        config["tiers"] = config.get("tiers") or [{}]
-        chosen = config["tiers"][tier]
-        chosen["plugins"] = [*(chosen.get("plugins") or []), {"name": name}]
-    return _plugins(config)[name]
-
-
-def _pack(config: Json, resources: list[str]) -> None:
-    for name in resources:
-        plugin = _plugin(config, "binpack")
-        arguments = plugin["arguments"] = plugin.get("arguments") or {}
-        arguments["binpack.resources"] = ", ".join(
-            dict.fromkeys([*_words(arguments.get("binpack.resources")), name])
-        )
-        for weight in (
-            "binpack.weight",
-            f"binpack.resources.{name}",
-        ):  # to outweigh nodeorder, which spreads
-            arguments[weight] = arguments.get(weight) or 10
-
-
-def _use_capacity(config: Json) -> None:
-    """It cannot run beside proportion."""
-    plugins = _plugins(config)
-    if "proportion" in plugins:
-        plugins["proportion"]["name"] = "capacity" if "capacity" not in plugins else "proportion"
-        for tier in config["tiers"]:
-            tier["plugins"] = [
-                each for each in tier.get("plugins") or [] if each["name"] != "proportion"
-            ]
-    _plugin(config, "capacity")["enableHierarchy"] = True
-
-
-def _words(text: object) -> list[str]:
-    return [word.strip() for word in str(text or "").split(",") if word.strip()]
+def _title(options: VolcanoOptions) -> str:
+    return f"{options['volcano_namespace']}/{options['volcano_config_map']}"

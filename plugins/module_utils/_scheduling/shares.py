@@ -5,8 +5,11 @@ from __future__ import annotations
 import json
 import re
 from decimal import Decimal
+from typing import Literal, TypedDict
 
-from .._common.findings import FleetError, Json
+from .._common.findings import FleetError
+from .._common.foreign import KubeObject
+from .._common.shapes import checked
 from .._common.text import some
 from .._kube.api import Api
 from .._kube.kinds import NODE
@@ -14,76 +17,126 @@ from .._kube.nodes import is_ready
 from .._kube.placement import allocatable_of, labels_of
 from .._kube.quantity import shown
 from .._kube.requests import Amounts, is_gpu, total
+from .metadata import annotations_of
+from .options import Limit, QueueOptions
 
+LimitName = Literal["guarantee", "deserved", "capability"]
+LIMITS: tuple[LimitName, ...] = ("guarantee", "deserved", "capability")  # each at most the next
+
+_POOL_LABEL = "gpu.pool"
 _POOL_SIZE = "gpufleet.ops/pool-size"
-LIMITS = ("guarantee", "deserved", "capability")  # each is at most the next
+_SHARE = re.compile(r"(\d+(?:\.\d+)?) ?%")
+
+# A share is rounded down to a multiple of these, in thousandths: 1m, 1Mi, or a whole device.
+_STEPS = {"cpu": 1, "memory": 1000 * 1024 * 1024}
+_WHOLE = 1000
 
 
-def with_shares_resolved(api: Api, options: Json, live: Json | None) -> tuple[Json, Json]:
+class PoolSize(TypedDict):
+    """What the shares were last taken of. A queue stores it as JSON in an annotation."""
+
+    pool: str | None  # None: all nodes
+    size: Amounts
+
+
+def with_shares_resolved(
+    api: Api, options: QueueOptions, live: KubeObject | None
+) -> tuple[QueueOptions, dict[str, str]]:
     """The options with quantities for shares, and the annotations that the queue is to have."""
-    names = sorted(
-        {name for limit in LIMITS for name, value in options[limit].items() if _is_share(value)}
-    )
-    if not names:
+    resources = _shared_resources(options)
+    if not resources:
         return options, {}
-    pool, nodes = options["pool"], list(api.each(NODE))
-    members = [node for node in nodes if pool is None or labels_of(node).get("gpu.pool") == pool]
-    if not members:
-        pools = sorted(
-            {labels_of(node)["gpu.pool"] for node in nodes if "gpu.pool" in labels_of(node)}
-        )
-        fix = "Correct pool, or run the label playbook first."
-        raise FleetError(
-            "pool_empty",
-            f"No Node has gpu.pool={pool}; the pools are {some(pools) or 'none'}.",
-            fix,
-        )
-    known = json.loads(
-        ((live or {}).get("metadata", {}).get("annotations") or {}).get(_POOL_SIZE, "{}")
-    )
-    size = pool_size(members, names, known.get("size", {}) if known.get("pool") == pool else {})
-    resolved = {
-        limit: {
-            name: share_of(name, value, size) if _is_share(value) else value
-            for name, value in options[limit].items()
-        }
-        for limit in LIMITS
-    }
-    return {**options, **resolved}, {_POOL_SIZE: json.dumps({"pool": pool, "size": size})}
 
-
-def pool_size(nodes: list[Json], names: list[str], before: Amounts) -> Amounts:
-    """A node that is down, or whose device plugin is, does not shrink the pool."""
-    now = total(map(allocatable_of, nodes))
-    size = {}
-    for name in names:
-        ailing = any(not is_ready(node) or _has_lost(node, name) for node in nodes)
-        size[name] = max(now.get(name, 0), before.get(name, 0) if ailing else 0)
-    return size
-
-
-def share_of(name: str, share: str, size: Amounts) -> str:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?%", share.strip())
-    if not found or Decimal(found[1]) > 100:
-        raise FleetError(
-            "bad_option", f"The share of {name} is {share}.", "Give one from 0% to 100%."
-        )
-    if not size[name]:
-        raise FleetError(
-            "bad_option",
-            f"The pool has no {name} to take {share} of.",
-            "Correct the resource or the pool.",
-        )
-    unit = {"cpu": 1, "memory": 1000 << 20}.get(name, 1000)
-    return shown(int(size[name] * Decimal(found[1]) / 100) // unit * unit)
-
-
-def _has_lost(node: Json, name: str) -> bool:
-    """A 0 is left by a plugin that died, and by a change of MIG layout; only the latter leaves other GPUs."""
-    allocatable = allocatable_of(node)
-    others = is_gpu(name) and any(number for each, number in allocatable.items() if is_gpu(each))
-    return allocatable.get(name) == 0 and not others
+    pool = options["pool"]
+    size = _pool_size(_nodes_of_pool(api, pool), resources, _stored_size(live, pool))
+    resolved = options.copy()
+    for name in LIMITS:
+        resolved[name] = _resolve(options[name], size)
+    return resolved, {_POOL_SIZE: json.dumps(PoolSize(pool=pool, size=size))}
 
 
 def _is_share(value: object) -> bool:
     return str(value).strip().endswith("%")
+
+
+def _shared_resources(options: QueueOptions) -> list[str]:
+    resources = set()
+    for name in LIMITS:
+        for resource, value in options[name].items():
+            if _is_share(value):
+                resources.add(resource)
+    return sorted(resources)
+
+
+def _nodes_of_pool(api: Api, pool: str | None) -> list[KubeObject]:
+    """At least one."""
+    members = []
+    pools = set()
+    for node in api.each(NODE):
+        own_pool = labels_of(node).get(_POOL_LABEL)
+        if pool in (None, own_pool):
+            members.append(node)
+        if own_pool is not None:
+            pools.add(own_pool)
+    if not members:
+        known = some(sorted(pools)) or "none"
+        message = f"No Node has {_POOL_LABEL}={pool}; the pools are {known}."
+        raise FleetError("pool_empty", message, "Correct pool, or run the label playbook first.")
+    return members
+
+
+def _stored_size(live: KubeObject | None, pool: str | None) -> Amounts:
+    """Empty if the queue has none for this pool. A damaged one is as none, and gets replaced."""
+    if live is None:
+        return {}
+    try:
+        stored = checked(json.loads(annotations_of(live)[_POOL_SIZE]), PoolSize)
+    except (KeyError, ValueError):
+        return {}
+    if stored["pool"] != pool:
+        return {}
+    return stored["size"]
+
+
+def _pool_size(nodes: list[KubeObject], resources: list[str], before: Amounts) -> Amounts:
+    """A node that is down, or whose device plugin is, does not shrink the pool."""
+    now = total(map(allocatable_of, nodes))
+    size = {}
+    for resource in resources:
+        size[resource] = now.get(resource, 0)
+        if any(_is_degraded(node, resource) for node in nodes):
+            size[resource] = max(size[resource], before.get(resource, 0))
+    return size
+
+
+def _is_degraded(node: KubeObject, resource: str) -> bool:
+    if not is_ready(node):
+        return True
+    allocatable = allocatable_of(node)
+    if allocatable.get(resource) != 0:
+        return False
+    # A device plugin that died leaves a 0. So does a new MIG layout, but with other GPUs beside it.
+    has_other_gpus = any(amount for name, amount in allocatable.items() if is_gpu(name))
+    return not (is_gpu(resource) and has_other_gpus)
+
+
+def _resolve(limit: Limit, size: Amounts) -> Limit:
+    resolved = dict(limit)
+    for resource, value in limit.items():
+        if _is_share(value):
+            resolved[resource] = _share_of(resource, str(value), size[resource])
+    return resolved
+
+
+def _share_of(resource: str, share: str, whole: int) -> str:
+    """A quantity. `whole` is in thousandths."""
+    found = _SHARE.fullmatch(share.strip())
+    if not found or Decimal(found[1]) > 100:
+        message = f"The share of {resource} is {share}."
+        raise FleetError("bad_option", message, "Give one from 0% to 100%.")
+    if not whole:
+        message = f"The pool has no {resource} to take {share} of."
+        raise FleetError("bad_option", message, "Correct the resource or the pool.")
+    exact = int(whole * Decimal(found[1]) / 100)
+    step = _STEPS.get(resource, _WHOLE)
+    return shown(exact // step * step)

@@ -9,6 +9,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.checks.no
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.checks.references import (
     reference_findings,
+    references,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.checks.volcano import (
     queue_findings,
@@ -17,6 +18,8 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.checks.vo
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.gang import Gang, Role
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import (
     gang_of_runtime,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime_manifest import (
     runtime_manifest,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.topology import hypernodes_of
@@ -89,20 +92,16 @@ def test_what_can_never_be_placed(options, code, words):
 
 
 def test_what_must_only_wait():
-    assert (
-        verdicts(
-            node_findings(gang(topology={"highest_tier": 2}), cluster(node=NODES, hypernode=RACKS))
-        )
-        == []
-    )
-    assert verdicts(node_findings(gang(), cluster(node=NODES, pod=[pod("p", "a")]))) == [
-        ("no_room_now", "warning")
-    ]
+    across_racks = gang(topology={"highest_tier": 2})
+    assert verdicts(node_findings(across_racks, cluster(node=NODES, hypernode=RACKS))) == []
+    busy = cluster(node=NODES, pod=[pod("p", "a")])
+    assert verdicts(node_findings(gang(), busy)) == [("no_room_now", "warning")]
     (down,) = node_findings(
         gang(),
         cluster(node=[NODES[0], node("x", taints=["node.kubernetes.io/unreachable"], ready=False)]),
     )
-    assert (down.severity, "x cannot take pods" in down.message) == ("warning", True)
+    assert down.severity == "warning"
+    assert "x cannot take pods" in down.message
     differing = node_findings(gang(datasets=[{"dest": "/images"}]), cluster(node=NODES))
     assert verdicts(differing) == [("datasets_differ", "warning")]
 
@@ -192,3 +191,17 @@ def test_a_gang_that_fits_is_never_refused(sizes, roles):
 )
 def test_racks_that_cannot_be_named(racks):
     assert refusal(hypernodes_of, racks, "fabric").code == "bad_option"
+
+
+@pytest.mark.parametrize(
+    "attachments", ["ib@net1, net/eth", '[{"name": "ib"}, {"name": "eth", "namespace": "net"}]']
+)
+def test_both_spellings_of_network_attachments(attachments):
+    (role,) = gang(network_attachment=attachments).roles
+    named = [(each.namespace, each.name) for each in references(role.template, "ml")]
+    assert named == [("ml", "ib"), ("net", "eth")]
+
+
+def test_an_unreadable_list_of_network_attachments():
+    (role,) = gang(network_attachment='["ib"]').roles
+    assert refusal(list, references(role.template, "ml")).code == "bad_option"

@@ -1,17 +1,19 @@
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.submission import (
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.fingerprints import (
     fingerprints,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.preflight import (
     name_findings,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.tf_job import (
-    lasting_objects,
+    persistent_objects,
     tf_job,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.jobs.train_job import (
     train_job,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import (
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime_manifest import (
     runtime_manifest,
 )
 from tests.support.clusters import GPU, cluster, node
@@ -73,10 +75,8 @@ def test_the_jobs_own_count_reaches_tensorflow():
 def test_torch_gets_its_variables_and_on_mig_one_rank():
     assert train({"framework": "torch"}).manifest["spec"]["trainer"] == {}
     on_mig = train({"framework": "torch", "mig_profile": "1g.10gb", "gpus_per_node": 1})
-    assert (on_mig.manifest["spec"]["trainer"], on_mig.findings[0].code) == (
-        {"numProcPerNode": 1},
-        "nccl_on_mig",
-    )
+    assert on_mig.manifest["spec"]["trainer"] == {"numProcPerNode": 1}
+    assert on_mig.findings[0].code == "nccl_on_mig"
     assert "PET_NNODES" in refusal(train, env={"PET_NNODES": 2}).message
 
 
@@ -102,10 +102,8 @@ def test_the_trainer_is_named_tensorflow_and_only_the_chief_has_the_claim():
         "uploader",
         "tensorflow",
     ]
-    assert ("persistentVolumeClaim" in str(chief), "persistentVolumeClaim" in str(worker)) == (
-        True,
-        False,
-    )
+    assert "persistentVolumeClaim" in str(chief)
+    assert "persistentVolumeClaim" not in str(worker)
     assert "nvidia.com" not in str(chief["containers"][1]["resources"])
     assert worker["containers"][0]["command"] == ["train", "$$(x)"]
 
@@ -173,7 +171,6 @@ def test_a_device_plugin_that_is_down_does_not_change_the_resource():
 
 def test_an_endpoint_alone_leaves_the_secret_alone():
     upload = {"destination": "s3://b", "secret": "shared", "endpoint": "https://s3"}
-    assert lasting_objects(tf_options(upload=upload)) == []
-    assert {"name": "AWS_ENDPOINT_URL", "value": "https://s3"} in tf_pods(upload=upload)[0][
-        "containers"
-    ][1]["env"]
+    assert persistent_objects(tf_options(upload=upload)) == []
+    chief, _worker = tf_pods(upload=upload)
+    assert {"name": "AWS_ENDPOINT_URL", "value": "https://s3"} in chief["containers"][1]["env"]

@@ -1,4 +1,4 @@
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime import (
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime_manifest import (
     runtime_manifest,
 )
 from tests.support.clusters import cluster
@@ -11,9 +11,8 @@ def runtime(**options):
 
 
 def pod(**options):
-    return runtime(**options)["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"][
-        "template"
-    ]
+    (job,) = runtime(**options)["spec"]["template"]["spec"]["replicatedJobs"]
+    return job["template"]["spec"]["template"]
 
 
 def test_volcano_schedules_the_gang_in_the_queue():

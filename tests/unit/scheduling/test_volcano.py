@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling import scheduler_config
+from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling import scheduler_features
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.queue import queue_manifest
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.shares import (
     with_shares_resolved,
@@ -33,9 +33,9 @@ def test_features_are_added_once_and_the_rest_is_kept(plugins, features):
         "metrics": {"x": 1},
         "tiers": [{"plugins": plugins[:2]}, {"plugins": plugins[2:]}],
     }
-    after = scheduler_config.with_features(before, features, [GPU])
-    assert all(scheduler_config.has(after, feature) for feature in features)
-    assert scheduler_config.with_features(after, features, [GPU]) == after
+    after = scheduler_features.with_features(before, features, [GPU])
+    assert all(scheduler_features.has(after, feature) for feature in features)
+    assert scheduler_features.with_features(after, features, [GPU]) == after
     assert all(
         setting in str(after)
         for setting in ("'x': 1", "fpga", "weight': 3", "1h", "False")

@@ -5,189 +5,169 @@ from __future__ import annotations
 from typing import Literal
 
 Code = Literal[
-    # TODO
-    # Fix: Resume from an earlier checkpoint.
-    "bad_checkpoint",
-    # TODO
-    # Fix: Create it, or correct the name.
+    # A job's pods mount a PersistentVolumeClaim that does not exist.
+    # Fix: Create the claim in the job's namespace, or correct its name.
     "claim_missing",
-    # TODO
-    # Fix: Create it, or correct the name.
+    # A job's pods need a ConfigMap that does not exist.
+    # Fix: Create it in the job's namespace, or correct its name.
     "config_map_missing",
-    # TODO
-    # Fix: Correct the command or the mounts. / Create what the message names.
+    # The kubelet cannot create a container of the job.
+    # Fix: Create what the message names, or correct the command or the mounts.
     "container_config",
-    # TODO
-    # Fix: Lower the batch size.
-    "cuda_oom",
-    # TODO
-    # Fix: Stage it there, or correct its name.
+    # A container of the job exited with an error, and its log shows no known cause.
+    # Fix: Read its log with the `kubectl logs` command that the finding gives.
+    "container_failed",
+    # None of the nodes that a job may use has one of its datasets.
+    # Fix: Stage the dataset on those nodes, or correct its name.
     "dataset_missing",
-    # TODO
-    # Fix: Correct the node selector, or run the label playbook.
+    # A node's machine was swapped after a dataset was staged, so its copy may be gone.
+    # Fix: Run the stage playbook on the job's nodes.
     "dataset_stale",
-    # TODO
-    # Fix: Free space, or keep fewer checkpoints.
-    "disk_full",
-    # TODO
-    # Fix: Set schedulerName: volcano in the runtime's pod.
+    # The pods name no scheduler, so the default one would ignore their gang and queue.
+    # Fix: Set `schedulerName: volcano` in the runtime's pod.
     "gang_bypassed",
-    # TODO
+    # A job needs more than its queue, or a parent of that queue, allows in all.
     # Fix: Raise the queue's capability, or make the job smaller.
     "gang_exceeds_queue",
-    # TODO
-    # Fix: Raise highest_tier, or make the topology soft.
+    # No HyperNode up to the job's highest tier could hold all of its pods.
+    # Fix: Raise `highest_tier`, or make the topology soft.
     "gang_exceeds_topology",
-    # TODO
-    # Fix: Make it smaller, or widen its node selector.
+    # The nodes that a job may use could not hold all of its pods even if they were empty.
+    # Fix: Make the job smaller, or widen its node selector.
     "gang_too_big",
-    # TODO
-    # Fix: Correct gpu_rack, allow them a higher tier, wait for them to end, or set force: true.
+    # A gang or a runtime with a hard topology fits today, and would not with the new racks.
+    # Fix: Correct `gpu_rack`, allow a higher tier, wait for the gang to end, or set `force: true`.
     "gang_would_not_fit",
-    # TODO
-    # Fix: Run the health check on that node.
-    "gpu_fault",
-    # TODO
-    # Fix: Raise memory or shm_size, or use fewer loader workers.
-    "host_oom",
-    # TODO
-    # Fix: Check the image's name, and set image_pull_secrets. / Correct the image's name.
+    # A node cannot pull the image of a job's pod.
+    # Fix: Check the image's name, and set `image_pull_secrets`.
     "image_pull",
-    # TODO
-    # Fix: Set replace: true (-e gpufleet_restart=NAME), or use another name.
+    # A job of this name exists with other options.
+    # Fix: Set `replace: true`, or use another name.
     "job_differs",
-    # TODO
-    # Fix: Mend the cause, or submit it again with restart: true….
+    # The job has ended as failed.
+    # Fix: Mend the cause that the message names, then submit it again with `restart: true`.
     "job_failed",
-    # TODO
+    # A deleted job, or one of its pods, is still there after ten minutes.
     # Fix: Look for its pods on a node that is down, then run again.
     "job_lingers",
-    # TODO
-    # Fix: Set its suspend to false, or see the system that queues it.
+    # The job is suspended, so it has no pods.
+    # Fix: Set its `suspend` to false, or see the system that queues it.
     "job_suspended",
-    # TODO
+    # The job had not ended when `wait_timeout` passed, and was left as it is.
+    # Fix: Wait longer, or mend what the message says it waits for.
+    "job_timeout",
+    # There is no job of this kind and name in the namespace.
     # Fix: Check the kind, the name and the namespace.
     "job_unknown",
-    # TODO
-    # Fix: Shorten it.
+    # The names of a job's pods would pass 63 characters.
+    # Fix: Shorten the job's name.
     "name_too_long",
-    # TODO
-    # Fix: Create it.
+    # The job's namespace does not exist.
+    # Fix: Create it, or correct `namespace`.
     "namespace_missing",
-    # TODO
-    # Fix: Lower the learning rate, or resume from an earlier checkpoint.
-    "nan",
-    # TODO
+    # A PyTorch job has several pods on MIG slices, where NCCL does not run.
     # Fix: Use the gloo backend.
     "nccl_on_mig",
-    # TODO
-    # Fix: Run nccl_check, and read the other pods' logs.
-    "network",
-    # TODO
-    # Fix: Create it, or correct the name.
+    # A job's pods name a Multus network attachment that does not exist.
+    # Fix: Create it, or correct `network_attachment`.
     "network_attachment_missing",
-    # TODO
-    # Fix: Use a runtime that training_runtime made.
+    # A job's runtime does not use Volcano, so the job has no gang and no queue.
+    # Fix: Use a runtime that `training_runtime` made.
     "no_gang",
-    # TODO
-    # Fix: Correct it. / Correct the node selector, or run the label playbook.
+    # No node has the labels that a job's pods select.
+    # Fix: Correct the node selector, or run the label playbook.
     "no_node_matches",
-    # TODO
-    # Fix: Correct what it says, or check that the operator is running.
+    # The job's controller has made no pods for it.
+    # Fix: Correct what the message says, or check that the operator is running.
     "no_pods",
-    # TODO
+    # The nodes could hold a job, but are too busy or not ready now.
     # Fix: Wait for other jobs; the audit playbook shows what holds the GPUs.
     "no_room_now",
-    # TODO
-    # Fix: Declare it before its children.
+    # A job's pods wait, no check explains it, and no scheduler has said why.
+    # Fix: If this lasts, check that the scheduler is running.
+    "not_scheduled_yet",
+    # A queue's parent does not exist.
+    # Fix: Declare the parent before its children.
     "parent_missing",
-    # TODO
+    # The kubelet cannot set up the network of a job's pod.
     # Fix: Check the network attachment and the node's CNI plugins.
     "pod_network",
-    # TODO
-    # Fix: Ask for less, select other nodes, or check their device plugin. / Ask for less.
+    # One pod needs more than any selected node has.
+    # Fix: Ask for less, select other nodes, or check their device plugin.
     "pod_too_big",
-    # TODO
-    # Fix: Correct what the message names; often a quota or the pod security level.
+    # Kubernetes refuses to create a job's pods.
+    # Fix: Correct what the message names, which is often a quota or the pod security level.
     "pods_refused",
-    # TODO
+    # A job's pods have their nodes, and are pulling images or starting.
     # Fix: Wait.
     "pods_starting",
-    # TODO
-    # Fix: Correct pool, or run the label playbook first.
+    # A queue's limit is a share of a pool that has no nodes.
+    # Fix: Correct `pool`, or run the label playbook first.
     "pool_empty",
-    # TODO
-    # Fix: Create it, or correct the name.
+    # A job's pods name a PriorityClass that does not exist.
+    # Fix: Create it, or correct `priority_class`.
     "priority_class_missing",
-    # TODO
-    # Fix: Close it with state: closed, and remove it when its jobs have ended. / Remove those
-    # first.
+    # A queue that is to be removed still has jobs or child queues.
+    # Fix: Remove its children, close it with `state: closed`, and wait for its jobs to end.
     "queue_busy",
-    # TODO
+    # A job must wait, as other jobs hold too much of what its queue allows.
     # Fix: Wait for them, or raise the queue's capability.
     "queue_full",
-    # TODO
-    # Fix: Wait for its jobs, or set force: true. They would run on, but could not restart.
+    # A queue's new capability is below what its jobs hold, so they could not restart.
+    # Fix: Wait for its jobs, or set `force: true`.
     "queue_holds_more",
-    # TODO
-    # Fix: Use one of those.
+    # A job's queue has child queues, and only a leaf runs jobs.
+    # Fix: Use one of the children.
     "queue_not_leaf",
-    # TODO
+    # Volcano has not opened or closed a queue within `timeout`.
     # Fix: Check that Volcano's controller is running, and that the queue's parent is open.
     "queue_state_pending",
-    # TODO
-    # Fix: Run nccl_check, and read the other pods' logs.
-    "rendezvous",
-    # TODO
+    # A runtime that is to be removed is used by jobs that have not ended.
     # Fix: Wait for them to end, or remove them.
     "runtime_busy",
-    # TODO
-    # Fix: Create it, or correct the name.
+    # A job's pods name a RuntimeClass that does not exist.
+    # Fix: Create it, or correct `runtime_class`.
     "runtime_class_missing",
-    # TODO
-    # Fix: Declare it in gpufleet_runtimes, or correct the name.
+    # A TrainJob names a runtime that does not exist.
+    # Fix: Declare it in `gpufleet_runtimes`, or correct the name.
     "runtime_missing",
-    # TODO
+    # A runtime's scripts changed under jobs, which run the new ones when they restart.
     # Fix: Give a job scripts of its own to keep them fixed.
     "scripts_in_use",
-    # TODO
-    # Fix: Create it, or correct the name.
+    # A job's pods need a Secret that does not exist.
+    # Fix: Create it in the job's namespace, or correct its name.
     "secret_missing",
-    # TODO
-    # Fix: Check the mount or the object store that the message names.
-    "storage",
-    # TODO
-    # Fix: Add it to tolerations.
+    # Every node that fits a job's pod has a taint that the pod does not tolerate.
+    # Fix: Add the taint to `tolerations`.
     "taint_not_tolerated",
-    # TODO
-    # Fix: Set gpu_rack and gpufleet_topology: true, or leave topology out.
+    # A job or a runtime asks for a topology, and the cluster has no HyperNodes.
+    # Fix: Set `gpu_rack` and `gpufleet_topology: true`, or leave `topology` out.
     "topology_missing",
-    # TODO
+    # A HyperNode of another topology already has some of these nodes.
     # Fix: Keep that topology and leave ours off, or remove it.
     "topology_overlaps",
-    # TODO
-    # Fix: Set gpufleet_volcano: {gang: true}.
+    # Volcano's gang plugin is off, so a part of a job can start and hold its GPUs.
+    # Fix: Set `gpufleet_volcano: {gang: true}`.
     "volcano_lacks_gang",
-    # TODO
-    # Fix: Set gpufleet_volcano: {gpu_packing: true}.
+    # Volcano does not pack GPUs, so small jobs may spread over whole nodes.
+    # Fix: Set `gpufleet_volcano: {gpu_packing: true}`.
     "volcano_lacks_gpu_packing",
-    # TODO
-    # Fix: Set gpufleet_volcano: {hierarchy: true}.
+    # Volcano does not heed hierarchies, so a queue's parent has no effect.
+    # Fix: Set `gpufleet_volcano: {hierarchy: true}`.
     "volcano_lacks_hierarchy",
-    # TODO
-    # Fix: Set gpufleet_volcano: {reclaim: true}.
+    # Volcano's reclaim action is off, so no queue gets back what others have borrowed.
+    # Fix: Set `gpufleet_volcano: {reclaim: true}`.
     "volcano_lacks_reclaim",
-    # TODO
-    # Fix: Set gpufleet_volcano: {topology: true}.
+    # Volcano's topology plugin is off, so a gang may be placed across racks.
+    # Fix: Set `gpufleet_volcano: {topology: true}`.
     "volcano_lacks_topology",
-    # TODO
-    # Fix: Set volcano_namespace and volcano_config_map. Or:
+    # The ConfigMap with the configuration of Volcano's scheduler does not exist.
+    # Fix: Install Volcano, or set `volcano_namespace` and `volcano_config_map`.
     "volcano_missing",
-    # TODO
-    # Fix: Correct it.
+    # Volcano's ConfigMap holds no valid configuration.
+    # Fix: Correct the YAML under its key `volcano-scheduler.conf`.
     "volcano_unreadable",
-    # TODO
-    # Fix: Check whether a pod on another node holds the claim. / Create the volume's source, or
-    # stage the dataset on that node.
+    # A volume of a job's pod cannot be attached or mounted.
+    # Fix: Create the volume's source, stage the dataset on that node, or free the claim.
     "volume_unavailable",
 ]

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from ..._common.findings import Finding, FleetError, Json
+from ..._common.codes.every import Code
+from ..._common.findings import Finding, FleetError
+from ..._common.foreign import KubeObject
 from ..._kube.kinds import (
     CLAIM,
     CONFIG_MAP,
@@ -17,10 +20,21 @@ from ..._kube.kinds import (
 )
 from ..cluster import Cluster
 from ..gang import Gang
+from ..metadata import annotations_of
 
-Reference = tuple[Kind, str, "str | None"]
 
-_CODES = {
+class Reference(NamedTuple):
+    kind: Kind
+    name: str
+    namespace: str | None  # None for a kind that has no namespaces
+
+
+class _VolumeSource(NamedTuple):
+    kind: Kind
+    name_field: str
+
+
+_CODES: dict[Kind, Code] = {
     SECRET: "secret_missing",
     CONFIG_MAP: "config_map_missing",
     CLAIM: "claim_missing",
@@ -28,79 +42,112 @@ _CODES = {
     PRIORITY_CLASS: "priority_class_missing",
     RUNTIME_CLASS: "runtime_class_missing",
 }
-_SOURCES = {
+
+# The fields that name another object: of a volume, of a container's environment, and of a pod.
+_VOLUME_SOURCES = {
+    "secret": _VolumeSource(SECRET, "secretName"),
+    "configMap": _VolumeSource(CONFIG_MAP, "name"),
+    "persistentVolumeClaim": _VolumeSource(CLAIM, "claimName"),
+}
+_ENV_SOURCES = {
     "secretRef": SECRET,
     "secretKeyRef": SECRET,
     "configMapRef": CONFIG_MAP,
     "configMapKeyRef": CONFIG_MAP,
 }
+_CLASSES = {"priorityClassName": PRIORITY_CLASS, "runtimeClassName": RUNTIME_CLASS}
+
+_NETWORKS = "k8s.v1.cni.cncf.io/networks"
 
 
 def reference_findings(
     gang: Gang, cluster: Cluster, coming: Collection[Reference] = ()
 ) -> Iterator[Finding]:
-    """`coming` is what is made together with the job."""
-    named = dict.fromkeys(
-        each for role in gang.roles for each in references(role.template, gang.namespace)
-    )
-    for kind, name, namespace in (each for each in named if each not in coming):
-        where = f"{kind.name} {name}{f' in the namespace {namespace}' if namespace else ''}"
-        try:
-            if not cluster.has(kind, name, namespace):
-                yield Finding(
-                    _CODES[kind],  # type: ignore[arg-type]
-                    f"There is no {where}.",
-                    f"Create it, or correct the name. {kind.install}".strip(),
-                )
-        except FleetError as error:
-            if error.finding.code != "api_forbidden":
-                raise
-            yield Finding(
-                "not_checked", f"This account may not look for the {where}.", "None needed.", "info"
-            )
+    """One for each object that is missing. `coming` is what is made together with the job."""
+    named: list[Reference] = []
+    for role in gang.roles:
+        named += references(role.template, gang.namespace)
+    for reference in dict.fromkeys(named):
+        if reference in coming:
+            continue
+        finding = _look_for(reference, cluster)
+        if finding:
+            yield finding
 
 
-def references(template: Json, namespace: str) -> Iterator[Reference]:
+def references(template: KubeObject, namespace: str) -> Iterator[Reference]:
+    """What a pod in `namespace` cannot start without. An object may come more than once."""
     spec = template["spec"]
     for volume in spec.get("volumes", []):
-        for field, key, kind in (
-            ("secret", "secretName", SECRET),
-            ("configMap", "name", CONFIG_MAP),
-            ("persistentVolumeClaim", "claimName", CLAIM),
-        ):
-            if field in volume and not volume[field].get("optional"):
-                yield kind, volume[field][key], namespace
-    for container in (*spec.get("initContainers", []), *spec["containers"]):
-        for source in (
-            *container.get("envFrom", []),
-            *(each.get("valueFrom", {}) for each in container.get("env", [])),
-        ):
-            for field, kind in _SOURCES.items():
-                if field in source and not source[field].get("optional"):
-                    yield kind, source[field]["name"], namespace
-    yield from ((SECRET, each["name"], namespace) for each in spec.get("imagePullSecrets", []))
-    for field, kind in (("priorityClassName", PRIORITY_CLASS), ("runtimeClassName", RUNTIME_CLASS)):
+        for field, source in _VOLUME_SOURCES.items():
+            if _requires(volume, field):
+                yield Reference(source.kind, volume[field][source.name_field], namespace)
+
+    for env_source in _env_sources(spec):
+        for field, kind in _ENV_SOURCES.items():
+            if _requires(env_source, field):
+                yield Reference(kind, env_source[field]["name"], namespace)
+
+    for secret in spec.get("imagePullSecrets", []):
+        yield Reference(SECRET, secret["name"], namespace)
+
+    for field, kind in _CLASSES.items():
         if spec.get(field):
-            yield kind, spec[field], None
-    networks = (template.get("metadata", {}).get("annotations") or {}).get(
-        "k8s.v1.cni.cncf.io/networks", ""
-    )
-    for name, own_namespace in _networks(networks):
-        yield NETWORK_ATTACHMENT, name, own_namespace or namespace
+            yield Reference(kind, spec[field], None)
+
+    yield from _network_attachments(annotations_of(template).get(_NETWORKS, ""), namespace)
 
 
-def _networks(annotation: str) -> list[tuple[str, str]]:
+def _look_for(reference: Reference, cluster: Cluster) -> Finding | None:
+    kind = reference.kind
+    title = f"{kind.name} {reference.name}"
+    if reference.namespace:
+        title += f" in the namespace {reference.namespace}"
+    try:
+        if cluster.has(kind, reference.name, reference.namespace):
+            return None
+    except FleetError as error:
+        if error.finding.code != "api_forbidden":
+            raise
+        message = f"This account may not look for the {title}."
+        return Finding("not_checked", message, "None needed.", "info")
+    fix = f"Create it, or correct the name. {kind.install}".strip()
+    return Finding(_CODES[kind], f"There is no {title}.", fix)
+
+
+def _requires(source: KubeObject, field: str) -> bool:
+    return field in source and not source[field].get("optional")
+
+
+def _env_sources(spec: KubeObject) -> Iterator[KubeObject]:
+    for container in [*spec.get("initContainers", []), *spec["containers"]]:
+        yield from container.get("envFrom", [])
+        for variable in container.get("env", []):
+            yield variable.get("valueFrom", {})
+
+
+def _network_attachments(annotation: str, pod_namespace: str) -> list[Reference]:
     """Multus takes a JSON list, or `namespace/name@interface` with commas between."""
     if annotation.lstrip().startswith("["):
-        try:
-            return [(each["name"], each.get("namespace", "")) for each in json.loads(annotation)]
-        except (ValueError, KeyError, TypeError):
-            raise FleetError(
-                "bad_option", f"The network attachment {annotation} is unreadable.", "Correct it."
-            ) from None
-    parts = [
-        word.strip().partition("@")[0].rpartition("/")
-        for word in annotation.split(",")
-        if word.strip()
-    ]
-    return [(name, namespace) for namespace, _slash, name in parts]
+        return _network_attachments_in_json(annotation, pod_namespace)
+    found = []
+    for word in map(str.strip, annotation.split(",")):
+        if not word:
+            continue
+        path, _at, _interface = word.partition("@")
+        namespace, _slash, name = path.rpartition("/")
+        found.append(Reference(NETWORK_ATTACHMENT, name, namespace or pod_namespace))
+    return found
+
+
+def _network_attachments_in_json(annotation: str, pod_namespace: str) -> list[Reference]:
+    found = []
+    try:
+        for network in json.loads(annotation):
+            name = network["name"]
+            namespace = network.get("namespace") or pod_namespace
+            found.append(Reference(NETWORK_ATTACHMENT, name, namespace))
+    except (ValueError, KeyError, TypeError):
+        message = f"The network attachment {annotation} is unreadable."
+        raise FleetError("bad_option", message, "Correct it.") from None
+    return found

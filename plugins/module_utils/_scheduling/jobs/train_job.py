@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 from dataclasses import replace
+from typing import cast
 
-from ..._common.findings import Finding, FleetError, Json
+from ..._common.findings import Finding, FleetError
+from ..._common.foreign import KubeObject
 from ..._common.text import some
 from ..._kube.api import MANAGER, Api
 from ..._kube.kinds import CLUSTER_RUNTIME, RUNTIME, TRAIN_JOB
@@ -14,13 +16,19 @@ from ..._kube.placement import labels_of
 from ..._kube.pods import GPU, literal, without_empty
 from ..._kube.quantity import checked
 from ..._kube.requests import is_gpu
+from .. import mig
 from ..gang import QUEUE_NAME, Gang
-from ..runtime import FRAMEWORK, NODE, gang_of_runtime, is_trainer, job_set_of
-from ..workload import label_values, require_at_least, require_given
-from .files import add_files, with_trainkit
-from .submission import Job, ensure_job
+from ..metadata import name_of, names_of
+from ..options import TrainJobOptions, require_at_least, require_given
+from ..runtime import gang_of_runtime
+from ..runtime_manifest import FRAMEWORK, TRAINER, is_trainer, num_nodes_of, replicated_jobs
+from ..workload import label_values
+from .files import config_maps, mount_files, with_trainkit
+from .plan import JobPlan
+from .submission import JobResult, ensure_job
 
-_RESERVED = (
+# Trainer sets these for torchrun.
+_RESERVED_VARIABLES = (
     "PET_NNODES",
     "PET_NPROC_PER_NODE",
     "PET_NODE_RANK",
@@ -29,180 +37,205 @@ _RESERVED = (
 )
 
 
-def ensure_train_job(api: Api, options: Json, *, check_mode: bool) -> Json:
-    require_given(options, "runtime")
-
-    def plan(_cluster: object) -> Job:
-        runtime = api.get(RUNTIME, options["runtime"], options["namespace"]) or api.get(
-            CLUSTER_RUNTIME, options["runtime"]
-        )
-        job = train_job(options, runtime)
-        if runtime is None:
-            known = [
-                each["metadata"]["name"]
-                for each in (*api.each(RUNTIME, options["namespace"]), *api.each(CLUSTER_RUNTIME))
-            ]
-            message = f"There is no runtime {options['runtime']}; the runtimes are {some(known) or 'none'}."
-            job.findings.append(
-                Finding(
-                    "runtime_missing",
-                    message,
-                    "Declare it in gpufleet_runtimes, or correct the name.",
-                )
-            )
-        return job
-
-    return ensure_job(api, TRAIN_JOB, options, plan, check_mode=check_mode)
+def ensure_train_job(api: Api, options: TrainJobOptions, *, check_mode: bool) -> JobResult:
+    require_given(options, runtime=options["runtime"])
+    return ensure_job(
+        api, TRAIN_JOB, options, lambda _cluster: _plan(api, options), check_mode=check_mode
+    )
 
 
-def train_job(options: Json, runtime: Json | None) -> Job:
-    require_at_least(options, num_nodes=1, nproc_per_node=1, gpus_per_node=0, deadline=1)
-    if reserved := [name for name in options["env"] if name in _RESERVED]:
-        raise FleetError(
-            "bad_option",
-            f"Trainer sets {some(reserved)} itself.",
-            "Use num_nodes and nproc_per_node.",
-        )
-    jobs = job_set_of(runtime or {}).get("replicatedJobs", [])
-    job_name = next((each["name"] for each in jobs if is_trainer(each)), NODE)
-    pod = {"spec": {"containers": [{"name": NODE}]}}
-    owned = add_files(pod, options)
-    placing = {"nodeSelector": label_values(options["node_selector"])}
-    spec = without_empty({**(pod["spec"] if owned else {}), **placing})
-    template = {
-        "metadata": {"annotations": {QUEUE_NAME: options["queue"]}} if options["queue"] else None,
-        "spec": spec
-        and {
-            "replicatedJobs": [
-                {"name": job_name, "template": {"spec": {"template": {"spec": spec}}}}
-            ]
-        },
-    }
-    patches = [
+def train_job(options: TrainJobOptions, runtime: KubeObject) -> JobPlan:
+    """`runtime` is empty if it does not exist. The plan then has a manifest, but no gang."""
+    _require_sound(options)
+    trainer_job = _trainer_job_name(runtime)
+    runtime_kind = runtime.get("kind", CLUSTER_RUNTIME.name)
+    spec = without_empty(
         {
-            "manager": f"{MANAGER}/train-job",
-            "trainingRuntimeSpec": {"template": without_empty(template)},
+            "runtimeRef": {"name": options["runtime"], "kind": runtime_kind},
+            "runtimePatches": _runtime_patches(options, trainer_job),
+            "activeDeadlineSeconds": options["deadline"],
         }
-    ]
-    body = {
-        "runtimeRef": {
-            "name": options["runtime"],
-            "kind": (runtime or {}).get("kind", CLUSTER_RUNTIME.name),
-        },
-        "runtimePatches": patches if without_empty(template) else None,
-        "activeDeadlineSeconds": options["deadline"],
-    }
-    metadata = {"name": options["name"], "namespace": options["namespace"]}
+    )
     # Even an empty `trainer` matters: without it, the pods get none of torchrun's variables.
-    manifest = TRAIN_JOB.manifest(
-        metadata, spec={**without_empty(body), "trainer": _trainer(options, runtime or {})}
-    )
-    manifest = merged(manifest, options["patch"])
-    gang = gang_of(manifest, runtime) if runtime else None
-    nodes = manifest["spec"].get("trainer", {}).get("numNodes") or _nodes_of(runtime or {})
-    return Job(
-        manifest,
-        gang,
-        len(f"-{job_name}-0-{nodes - 1}-abcde"),
-        owned,
-        _doubts(gang, runtime or {}, options["queue"]),
-    )
+    spec["trainer"] = _trainer(options, runtime)
+    metadata = {"name": options["name"], "namespace": options["namespace"]}
+    manifest = merged(TRAIN_JOB.manifest(metadata, spec=spec), options["patch"])
+
+    last_node = _num_nodes(manifest, runtime) - 1
+    longest_suffix = len(f"-{trainer_job}-0-{last_node}-abcde")  # the last part is random
+    plan = JobPlan(manifest, None, longest_suffix, config_maps(options))
+    if runtime:
+        plan.gang = _gang_of(manifest, runtime)
+        plan.findings = _runtime_findings(plan.gang, runtime, options["queue"])
+    return plan
 
 
-def gang_of(job: Json, runtime: Json) -> Gang:
-    """The runtime's, with the job's overrides, as Trainer applies them."""
-    runtime, trainer = copy.deepcopy(runtime), job["spec"].get("trainer", {})
-    for patch in job["spec"].get("runtimePatches", []):
-        runtime["spec"] = merged(runtime["spec"], patch.get("trainingRuntimeSpec", {}))
-    runtime["spec"].setdefault("mlPolicy", {})["numNodes"] = trainer.get("numNodes") or _nodes_of(
-        runtime
-    )
-    overrides = {"resources": trainer.get("resourcesPerNode"), "env": trainer.get("env")}
-    if container := _container_of(runtime):
-        container.update(merged(container, without_empty(overrides)))
-    return replace(
-        gang_of_runtime(runtime),
-        name=job["metadata"]["name"],
-        namespace=job["metadata"]["namespace"],
-    )
+def _plan(api: Api, options: TrainJobOptions) -> JobPlan:
+    name = cast(str, options["runtime"])  # require_given has seen to that
+    runtime = api.get(RUNTIME, name, options["namespace"])
+    if runtime is None:
+        runtime = api.get(CLUSTER_RUNTIME, name)
+    if runtime is not None:
+        return train_job(options, runtime)
+
+    plan = train_job(options, {})
+    known = names_of(api.each(RUNTIME, options["namespace"]))
+    known += names_of(api.each(CLUSTER_RUNTIME))
+    message = f"There is no runtime {name}; the runtimes are {some(known) or 'none'}."
+    fix = "Declare it in gpufleet_runtimes, or correct the name."
+    plan.findings.append(Finding("runtime_missing", message, fix))
+    return plan
 
 
-def _trainer(options: Json, runtime: Json) -> Json:
-    container, env = _container_of(runtime), dict(options["env"])
-    inherited = {each["name"]: each.get("value") for each in container.get("env", [])}
-    resources = container.get("resources", {})
-    before = {**resources.get("limits", {}), **resources.get("requests", {})}
-    gpu = next(filter(is_gpu, before), GPU)
-    changes: Json = {
-        name: checked(value, name) for name, value in _resource_changes(options, gpu).items()
-    }
-    if options["num_nodes"] and (
-        labels_of(runtime).get(FRAMEWORK) == "tensorflow" or "NUM_NODES" in inherited
-    ):
-        env["NUM_NODES"] = options["num_nodes"]
-    ranks = options["nproc_per_node"]
-    if not ranks and "/mig-" in gpu and "torch" in runtime["spec"].get("mlPolicy", {}):
-        ranks = 1  # Trainer takes a slice for no GPU, and would start a rank for each processor
-    env = with_trainkit(env, options, inherited.get("PYTHONPATH"))
-    trainer: Json = {
+def _require_sound(options: TrainJobOptions) -> None:
+    require_at_least(1, num_nodes=options["num_nodes"], nproc_per_node=options["nproc_per_node"])
+    require_at_least(0, gpus_per_node=options["gpus_per_node"])
+    require_at_least(1, deadline=options["deadline"])
+    reserved = [name for name in options["env"] if name in _RESERVED_VARIABLES]
+    if reserved:
+        message = f"Trainer sets {some(reserved)} itself."
+        raise FleetError("bad_option", message, "Use num_nodes and nproc_per_node.")
+
+
+def _runtime_patches(options: TrainJobOptions, trainer_job: str) -> list[KubeObject]:
+    """What `trainer` has no field for: the queue, the job's files and its node selector."""
+    job_set: KubeObject = {}
+    if options["queue"]:
+        job_set["metadata"] = {"annotations": {QUEUE_NAME: options["queue"]}}
+    pod_spec = _pod_spec_patch(options)
+    if pod_spec:
+        job = {"spec": {"template": {"spec": pod_spec}}}
+        job_set["spec"] = {"replicatedJobs": [{"name": trainer_job, "template": job}]}
+    if not job_set:
+        return []
+    return [{"manager": f"{MANAGER}/train-job", "trainingRuntimeSpec": {"template": job_set}}]
+
+
+def _pod_spec_patch(options: TrainJobOptions) -> KubeObject:
+    spec: KubeObject = {}
+    if config_maps(options):
+        spec["containers"] = [{"name": TRAINER}]
+        mount_files({"spec": spec}, options)
+    if options["node_selector"]:
+        spec["nodeSelector"] = label_values(options["node_selector"])
+    return spec
+
+
+def _trainer(options: TrainJobOptions, runtime: KubeObject) -> KubeObject:
+    """The job's overrides of the runtime's container."""
+    trainer = {
         "image": options["image"],
         "command": [literal(word) for word in options["command"] or []],
-        "env": [{"name": name, "value": literal(value)} for name, value in env.items()],
+        "env": _env(options, runtime),
         "numNodes": options["num_nodes"],
-        "numProcPerNode": ranks,
-        # All of them, as Trainer counts a node's GPUs from these alone.
-        "resourcesPerNode": changes
-        and {
-            "requests": {**before, **changes},
-            "limits": {**resources.get("limits", {}), **changes},
-        },
+        "numProcPerNode": _ranks_per_node(options, runtime),
+        "resourcesPerNode": _resources(options, runtime),
     }
     return without_empty(trainer)
 
 
-def _resource_changes(options: Json, gpu: str) -> Json:
-    return without_empty(
-        {"cpu": options["cpu"], "memory": options["memory"], gpu: options["gpus_per_node"]}
-    )
+def _env(options: TrainJobOptions, runtime: KubeObject) -> list[KubeObject]:
+    inherited = {}
+    for variable in _trainer_container(runtime).get("env", []):
+        inherited[variable["name"]] = variable.get("value")
+
+    env = dict(options["env"])
+    reads_num_nodes = labels_of(runtime).get(FRAMEWORK) == "tensorflow" or "NUM_NODES" in inherited
+    if options["num_nodes"] and reads_num_nodes:
+        env["NUM_NODES"] = options["num_nodes"]
+    env = with_trainkit(env, options, inherited.get("PYTHONPATH"))
+    return [{"name": name, "value": literal(value)} for name, value in env.items()]
 
 
-def _doubts(gang: Gang | None, runtime: Json, queue: str | None) -> list[Finding]:
-    if gang and gang.queue is None and (queue or gang.size > 1):
-        message = f"The runtime {runtime['metadata']['name']} does not use Volcano, so the job has no gang and no queue."
-        return [
-            Finding(
-                "no_gang",
-                message,
-                "Use a runtime that training_runtime made.",
-                "error" if queue else "warning",
-            )
-        ]
-    if not gang or gang.size < 2:
-        return []
-    if labels_of(runtime).get(FRAMEWORK) == "torch" and any(
-        "/mig-" in name for name in gang.request
-    ):
-        return [
-            Finding(
-                "nccl_on_mig",
-                "NCCL does not run on MIG slices.",
-                "Use the gloo backend.",
-                "warning",
-            )
-        ]
+def _ranks_per_node(options: TrainJobOptions, runtime: KubeObject) -> int | None:
+    """None leaves it to Trainer."""
+    if options["nproc_per_node"]:
+        return options["nproc_per_node"]
+    if mig.is_slice(_gpu_resource(runtime)) and "torch" in runtime["spec"].get("mlPolicy", {}):
+        return 1  # Trainer takes a slice for no GPU, and would start a rank for each processor
+    return None
+
+
+def _resources(options: TrainJobOptions, runtime: KubeObject) -> KubeObject | None:
+    """None if the job changes none. Else all, as Trainer counts a node's GPUs from these alone."""
+    given = {
+        "cpu": options["cpu"],
+        "memory": options["memory"],
+        _gpu_resource(runtime): options["gpus_per_node"],
+    }
+    changed = {name: checked(value, name) for name, value in without_empty(given).items()}
+    if not changed:
+        return None
+    limits = _trainer_container(runtime).get("resources", {}).get("limits", {})
+    return {"requests": {**_requests_of(runtime), **changed}, "limits": {**limits, **changed}}
+
+
+def _requests_of(runtime: KubeObject) -> KubeObject:
+    """A limit without a request is the request too."""
+    resources = _trainer_container(runtime).get("resources", {})
+    return {**resources.get("limits", {}), **resources.get("requests", {})}
+
+
+def _gpu_resource(runtime: KubeObject) -> str:
+    return next(filter(is_gpu, _requests_of(runtime)), GPU)
+
+
+def _trainer_job_name(runtime: KubeObject) -> str:
+    for job in replicated_jobs(runtime):
+        if is_trainer(job):
+            return str(job["name"])
+    return TRAINER
+
+
+def _trainer_container(runtime: KubeObject) -> KubeObject:
+    """No copy; empty if the runtime has none."""
+    for job in filter(is_trainer, replicated_jobs(runtime)):
+        pod = job["template"]["spec"]["template"]
+        containers: list[KubeObject] = pod["spec"]["containers"]
+        for container in containers:
+            if container["name"] == TRAINER:
+                return container
+    return {}
+
+
+def _num_nodes(job: KubeObject, runtime: KubeObject) -> int:
+    own: int | None = job["spec"].get("trainer", {}).get("numNodes")
+    if own:
+        return own
+    return num_nodes_of(runtime)
+
+
+def _gang_of(job: KubeObject, runtime: KubeObject) -> Gang:
+    """The runtime's, with the job's overrides, as Trainer applies them."""
+    runtime = copy.deepcopy(runtime)
+    for patch in job["spec"].get("runtimePatches", []):
+        runtime["spec"] = merged(runtime["spec"], patch.get("trainingRuntimeSpec", {}))
+    ml_policy = runtime["spec"].setdefault("mlPolicy", {})
+    ml_policy["numNodes"] = _num_nodes(job, runtime)
+
+    container = _trainer_container(runtime)
+    if container:
+        trainer = job["spec"].get("trainer", {})
+        overrides = {"resources": trainer.get("resourcesPerNode"), "env": trainer.get("env")}
+        container.update(merged(container, without_empty(overrides)))
+    gang = gang_of_runtime(runtime)
+    return replace(gang, name=name_of(job), namespace=job["metadata"]["namespace"])
+
+
+def _runtime_findings(gang: Gang, runtime: KubeObject, queue: str | None) -> list[Finding]:
+    """Where the runtime does not suit the job. `queue` is the one that the job asks for."""
+    if gang.queue is None and (queue or gang.size > 1):
+        message = (
+            f"The runtime {name_of(runtime)} does not use Volcano, "
+            "so the job has no gang and no queue."
+        )
+        finding = Finding("no_gang", message, "Use a runtime that training_runtime made.")
+        if queue:
+            return [finding]
+        return [finding.as_warning()]
+
+    uses_nccl = gang.size > 1 and labels_of(runtime).get(FRAMEWORK) == "torch"
+    if uses_nccl and any(map(mig.is_slice, gang.request)):
+        message = "NCCL does not run on MIG slices."
+        return [Finding("nccl_on_mig", message, "Use the gloo backend.", "warning")]
     return []
-
-
-def _nodes_of(runtime: Json) -> int:
-    return int(runtime.get("spec", {}).get("mlPolicy", {}).get("numNodes", 1))
-
-
-def _container_of(runtime: Json) -> Json:
-    pods = [
-        each["template"]["spec"]["template"]
-        for each in job_set_of(runtime).get("replicatedJobs", [])
-        if is_trainer(each)
-    ]
-    return next(
-        (each for pod in pods for each in pod["spec"]["containers"] if each["name"] == NODE), {}
-    )

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from ..._common.findings import FleetError, Json
+from ..._common.findings import FleetError
+from ..._common.foreign import KubeObject
 from ..._kube.pods import literal
+from ..options import Upload
 
-AWS_VARIABLES = {
-    "access_key": "AWS_ACCESS_KEY_ID",
-    "secret_key": "AWS_SECRET_ACCESS_KEY",
-    "endpoint": "AWS_ENDPOINT_URL",
-    "region": "AWS_DEFAULT_REGION",
-}
+OUTPUT_VOLUME = "output"
 
+_REQUESTS = {"cpu": "100m", "memory": "256Mi"}
+
+# Seconds without the trainer's heartbeat, after which it counts as killed.
+_SILENCE = 60
+_SILENCE_WITH_RESTARTS = 900  # the kubelet waits up to 300 s to restart a container
+
+# A folder that the trainer and the uploader share.
 _SIGNALS = "/run/gpufleet"
+
+# These scripts are part of the manifest. A single backslash only wraps a line for this file.
 
 # An init container runs once for a pod, so whatever DONE appears later is this pod's.
 _SET_ASIDE = 'if [ -e "$OUTPUT/DONE" ]; then mv -f "$OUTPUT/DONE" "$OUTPUT/DONE.earlier"; fi'
 
 # Containers cannot see each other's exit, so this runs the trainer and leaves word of it.
 _REPORT = f"""\
-(while :; do date +%s > {_SIGNALS}/beat.new && mv {_SIGNALS}/beat.new {_SIGNALS}/beat; sleep 5; done) > /dev/null 2>&1 &
+(while :; do date +%s > {_SIGNALS}/beat.new && mv {_SIGNALS}/beat.new {_SIGNALS}/beat; \
+sleep 5; done) > /dev/null 2>&1 &
 "$@" &
 trainer=$!
 trap 'kill -TERM $trainer' TERM INT
@@ -29,6 +36,7 @@ echo $status >> {_SIGNALS}/exits
 exit $status
 """
 
+# Waits for DONE, and uploads it last. It fails as soon as DONE can no longer come.
 _UPLOAD = f"""\
 fail() {{ echo "uploader: $1" >&2; echo "$1" > /dev/termination-log; exit 1; }}
 while :; do
@@ -40,75 +48,83 @@ while :; do
     failures=$((failures + 1))
   done
   [ $failures -gt "$RESTARTS" ] && fail "training failed, so nothing was uploaded"
-  beat=$(cat {_SIGNALS}/beat 2> /dev/null) && [ $(($(date +%s) - beat)) -gt "$SILENCE" ] && fail "training was killed"
+  beat=$(cat {_SIGNALS}/beat 2> /dev/null) && [ $(($(date +%s) - beat)) -gt "$SILENCE" ] \
+&& fail "training was killed"
   sleep 1
 done
 for pause in 0 2 10; do
   sleep $pause
   aws s3 sync --only-show-errors --exclude DONE --exclude DONE.earlier --exclude 'lost+found/*' \\
     "$OUTPUT" "$DESTINATION" &&
-    aws s3 cp --only-show-errors "$OUTPUT/DONE" "$DESTINATION/DONE" && echo "uploaded to $DESTINATION" && exit 0
+    aws s3 cp --only-show-errors "$OUTPUT/DONE" "$DESTINATION/DONE" \
+&& echo "uploaded to $DESTINATION" && exit 0
 done
 fail "the sync to $DESTINATION failed"
 """
 
 
-def add_uploader(template: Json, options: Json) -> None:
-    """The template's first container has the volume `output` mounted."""
-    upload, spec = options["upload"], template["spec"]
+def aws_variables(upload: Upload) -> dict[str, str]:
+    """The AWS CLI's variables, for the options that are set."""
+    variables = {
+        "AWS_ACCESS_KEY_ID": upload["access_key"],
+        "AWS_SECRET_ACCESS_KEY": upload["secret_key"],
+        "AWS_ENDPOINT_URL": upload["endpoint"],
+        "AWS_DEFAULT_REGION": upload["region"],
+    }
+    return {name: value for name, value in variables.items() if value}
+
+
+def add_uploader(template: KubeObject, upload: Upload, restarts: int) -> None:
+    """The template's first container is the trainer, and must have OUTPUT_VOLUME mounted.
+
+    `restarts` is how often it may fail and still be started again.
+    """
     if not upload["destination"].startswith("s3://"):
-        raise FleetError(
-            "bad_option",
-            f"The upload's destination is {upload['destination']}.",
-            "Give an s3:// URL.",
-        )
-    trainer, restarts = (
-        spec["containers"][0],
-        options["backoff_limit"] if spec["restartPolicy"] != "Never" else 0,
-    )
-    output = next(each for each in trainer["volumeMounts"] if each["name"] == "output")
+        message = f"The upload's destination is {upload['destination']}."
+        raise FleetError("bad_option", message, "Give an s3:// URL.")
+
+    spec = template["spec"]
+    trainer = spec["containers"][0]
     signals = {"name": "signals", "mountPath": _SIGNALS}
     spec["volumes"].append({"name": "signals", "emptyDir": {}})
     trainer["volumeMounts"].append(signals)
-    trainer["command"] = ["sh", "-c", literal(_REPORT), "trainer", *trainer["command"]]
+    trainer["command"] = [*_shell(_REPORT), "trainer", *trainer["command"]]
 
-    small = {"cpu": "100m", "memory": "256Mi"}
+    output = next(mount for mount in trainer["volumeMounts"] if mount["name"] == OUTPUT_VOLUME)
+    # An image may take its programs or certificates from the host's folders.
+    host_mounts = [mount for mount in trainer["volumeMounts"] if mount["name"].startswith("host-")]
+    common = {
+        "image": upload["image"],
+        "resources": {"requests": dict(_REQUESTS)},
+        "volumeMounts": [output, signals, *host_mounts],
+    }
     folder = {"name": "OUTPUT", "value": literal(output["mountPath"])}
-    # The host's own folders come along, for an image that takes its programs or certificates from there.
-    mounts = [
-        output,
-        signals,
-        *(each for each in trainer["volumeMounts"] if each["name"].startswith("host-")),
-    ]
-    common = {"image": upload["image"], "resources": {"requests": small}, "volumeMounts": mounts}
-    spec["initContainers"] = [
-        {
-            "name": "set-aside",
-            "command": ["sh", "-c", literal(_SET_ASIDE)],
-            "env": [folder],
-            **common,
-        }
-    ]
-    env = [
-        folder,
+
+    set_aside = {"name": "set-aside", "command": _shell(_SET_ASIDE), "env": [folder], **common}
+    spec["initContainers"] = [set_aside]
+
+    env = [folder, *_uploader_env(upload, restarts)]
+    uploader: KubeObject = {"name": "uploader", "command": _shell(_UPLOAD), "env": env, **common}
+    if upload["secret"]:
+        uploader["envFrom"] = [{"secretRef": {"name": upload["secret"]}}]
+    spec["containers"].append(uploader)
+
+
+def _shell(script: str) -> list[str]:
+    return ["sh", "-c", literal(script)]
+
+
+def _uploader_env(upload: Upload, restarts: int) -> list[KubeObject]:
+    destination = literal(upload["destination"].rstrip("/"))
+    silence = _SILENCE_WITH_RESTARTS if restarts else _SILENCE
+    env: list[KubeObject] = [
         {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
-        {
-            "name": "DESTINATION",
-            "value": literal(upload["destination"].rstrip("/")).replace("{pod}", "$(POD_NAME)"),
-        },
+        {"name": "DESTINATION", "value": destination.replace("{pod}", "$(POD_NAME)")},
         {"name": "RESTARTS", "value": str(restarts)},
-        {
-            "name": "SILENCE",
-            "value": "900" if restarts else "60",
-        },  # the kubelet waits up to 300 s to restart
+        {"name": "SILENCE", "value": str(silence)},
         {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"},
     ]
-    if not upload["access_key"]:  # else they are in the Secret
-        env += [
-            {"name": name, "value": literal(upload[key])}
-            for key, name in AWS_VARIABLES.items()
-            if upload[key]
-        ]
-    secret = [{"secretRef": {"name": upload["secret"]}}] if upload["secret"] else []
-    uploader = {"name": "uploader", "command": ["sh", "-c", literal(_UPLOAD)], "env": env, **common}
-    spec["containers"].append({**uploader, **({"envFrom": secret} if secret else {})})
+    if not upload["access_key"]:  # with keys, all of these are in the Secret
+        for name, value in aws_variables(upload).items():
+            env.append({"name": name, "value": literal(value)})
+    return env
