@@ -1,0 +1,99 @@
+"""An API server in memory, which does as much as the scheduling modules ask of one."""
+
+import copy
+import itertools
+
+CREATED = "2030-01-01T00:00:00Z"
+
+
+class FakeApi:
+    """It has no controllers, no defaults and no field managers."""
+
+    def __init__(self):
+        self.objects = {}
+        self.writes = []  # each as (verb, kind's name, object's name); dry runs are left out
+        self.logs = {}  # by the pod's name
+        self._uids = itertools.count(1)
+
+    def add(self, kind, thing):
+        """As someone else would."""
+        stored = self._as_stored(kind, thing)
+        self.objects[_key_of(kind, thing)] = stored
+        return stored
+
+    def get(self, kind, name, namespace=None):
+        return copy.deepcopy(self.objects.get((kind.name, namespace, name)))
+
+    def each(self, kind, namespace=None, *, metadata_only=False, **selectors):
+        for (kind_name, its_namespace, _name), thing in list(self.objects.items()):
+            in_scope = kind_name == kind.name and namespace in (None, its_namespace)
+            if in_scope and _has_label(thing, selectors.get("labelSelector")):
+                yield copy.deepcopy(thing)
+
+    def create(self, kind, manifest, *, dry_run=False):
+        if _key_of(kind, manifest) in self.objects:
+            return None
+        return self._write("create", kind, self._as_stored(kind, manifest), dry_run)
+
+    def apply(self, kind, manifest, *, force=False, dry_run=False):
+        applied = self._as_stored(kind, manifest)
+        live = self.objects.get(_key_of(kind, manifest))
+        if live:
+            applied["metadata"]["uid"] = live["metadata"]["uid"]
+            applied = {**live, **applied}
+        return self._write("apply", kind, applied, dry_run)
+
+    def merge(self, kind, name, patch, namespace=None):
+        live = self.get(kind, name, namespace)
+        _merge_into(live, patch)
+        return self._write("merge", kind, live, dry_run=False)
+
+    def delete(self, kind, name, namespace=None):
+        """With what it owns."""
+        deleted = self.objects.pop((kind.name, namespace, name), None)
+        if not deleted:
+            return
+        self.writes.append(("delete", kind.name, name))
+        for key, thing in list(self.objects.items()):
+            owners = thing["metadata"].get("ownerReferences", [])
+            if any(owner["uid"] == deleted["metadata"]["uid"] for owner in owners):
+                del self.objects[key]
+
+    def pod_log(self, name, namespace, **_query):
+        return self.logs.get(name, "")
+
+    def _as_stored(self, kind, thing):
+        stored = {"kind": kind.name, **copy.deepcopy(thing)}
+        metadata = stored["metadata"]
+        metadata.setdefault("uid", f"uid-{next(self._uids)}")
+        metadata.setdefault("creationTimestamp", CREATED)
+        metadata.setdefault("resourceVersion", "1")
+        return stored
+
+    def _write(self, verb, kind, thing, dry_run):
+        if not dry_run:
+            self.objects[_key_of(kind, thing)] = thing
+            self.writes.append((verb, kind.name, thing["metadata"]["name"]))
+        return copy.deepcopy(thing)
+
+
+def _key_of(kind, thing):
+    metadata = thing["metadata"]
+    return (kind.name, metadata.get("namespace"), metadata["name"])
+
+
+def _has_label(thing, selector):
+    if not selector:
+        return True
+    key, _equals, value = selector.partition("=")
+    return thing["metadata"].get("labels", {}).get(key) == value
+
+
+def _merge_into(target, patch):
+    for key, value in patch.items():
+        if value is None:
+            target.pop(key, None)
+        elif isinstance(value, dict):
+            _merge_into(target.setdefault(key, {}), value)
+        else:
+            target[key] = value
