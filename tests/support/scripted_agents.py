@@ -353,7 +353,7 @@ class ScriptedRun:
         with (
             mock.patch.dict(os.environ, XDG_STATE_HOME=str(self._state_home)),
             mock.patch.object(nodes, "Link", ScriptedLink),
-            mock.patch("os.fsync", lambda _descriptor: None),
+            mock.patch("os.fsync"),
         ):
             self._folder = CheckedFolder(self._settings["name"])
             journal = run_in_virtual_time(self._play())

@@ -14,6 +14,12 @@ class _Clock(selectors.SelectSelector):
 
     now = _BOOT
 
+    def monotonic(self):
+        return self.now
+
+    def time_of_day(self):
+        return _TIME_OF_DAY_AT_BOOT + self.now
+
     def select(self, timeout=None):
         assert timeout is not None, "everything waits, and no timer is set"
         self.now += timeout + _TURN
@@ -24,8 +30,8 @@ def run_in_virtual_time(coroutine):
     """Meanwhile time.monotonic and time.time are virtual too. There can be no real I/O to await."""
     clock = _Clock()
     with (
-        mock.patch("time.monotonic", lambda: clock.now),
-        mock.patch("time.time", lambda: _TIME_OF_DAY_AT_BOOT + clock.now),
+        mock.patch("time.monotonic", clock.monotonic),
+        mock.patch("time.time", clock.time_of_day),
         asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(clock)) as runner,
     ):
         return runner.run(coroutine)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar, cast
 
-from .._common.findings import Finding, FleetError, Json
+from .._common.findings import Finding, FleetError
+from .._gpu.health.protocol import HealthOptions
 from .journal import Journal
 from .link import Link
 from .protocol import CUDA_PATIENCE, AgentCalls, Call, Job, Reply, Sender, Survey, call_to
+from .settings import Settings
 
 Answer = TypeVar("Answer")
 
@@ -23,7 +25,7 @@ class Nodes:
     It raises FleetError if the agent does, and with the code node_lost if there is no answer.
     """
 
-    def __init__(self, settings: Json, journal: Journal) -> None:
+    def __init__(self, settings: Settings, journal: Journal) -> None:
         self.settings = settings
         self._journal = journal
         self._links: dict[str, Link] = {}
@@ -79,38 +81,15 @@ class Nodes:
             hosts, lambda host: self.ask_if_there(host, call, extra_time=extra_time)
         )
 
-    # These three are untyped, and go as soon as their callers use the three above with `call_to`.
-    async def call(
-        self, host: str, name: str, arguments: Mapping[str, object], *, extra_time: float = 0
-    ) -> Any:
-        return await self.ask(host, Call(name, arguments), extra_time=extra_time)
-
-    async def call_if_there(
-        self, host: str, name: str, arguments: Mapping[str, object], *, extra_time: float = 0
-    ) -> Any:
-        return await self.ask_if_there(host, Call(name, arguments), extra_time=extra_time)
-
-    async def each_if_there(
-        self,
-        hosts: Iterable[str],
-        name: str,
-        arguments: Mapping[str, object],
-        *,
-        extra_time: float = 0,
-    ) -> tuple[dict[str, Any], list[Finding]]:
-        return await self.ask_each_if_there(hosts, Call(name, arguments), extra_time=extra_time)
-
     async def greet(self, host: str, seconds: float = _GREETING) -> None:
         patience = min(self.settings["node_timeout"], seconds)
         await self._link(host).call(call_to(AgentCalls.greet), patience, retry=False)
 
     async def survey(self, host: str, inputs: list[str], *, probe_cuda: bool) -> Survey:
+        # The controller has validated them as the options of gpu_health_info.
+        health = cast(HealthOptions, self.settings["health"][host])
         call = call_to(
-            AgentCalls.survey,
-            job=self.job,
-            health=self.settings["health"][host],
-            inputs=inputs,
-            probe_cuda=probe_cuda,
+            AgentCalls.survey, job=self.job, health=health, inputs=inputs, probe_cuda=probe_cuda
         )
         extra_time = _SURVEY
         if probe_cuda:

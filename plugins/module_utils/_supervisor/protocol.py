@@ -17,11 +17,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, Literal, Protocol, TypedDict, TypeVar
 
-from .._common.findings import FindingDict, Json
+from .._common.findings import FindingDict
 from .checkpoints.protocol import Session
 
 if TYPE_CHECKING:
     from typing import Concatenate, ParamSpec
+
+    from .._gpu.health.protocol import HealthOptions
+    from .._training_log.signs import Cause
 
     Parameters = ParamSpec("Parameters")
 
@@ -157,7 +160,7 @@ class Report(TypedDict):
     nan: bool  # it reports a NaN plainly enough to end a running attempt
     # The first fault since training last moved on, as the crash_cause filter names it: "cuda_oom",
     # say. "none" if it shows no fault, and "node_lost" in a `lost_report`.
-    cause: str
+    cause: Cause | Literal["node_lost"]
     evidence: str  # that fault's line, or else the log's last line. Secrets are masked.
     warning: str | None  # the last that trainkit logged; None if there is none
 
@@ -201,7 +204,9 @@ class AgentCalls(Protocol):
     def recall(self) -> Recalled:
         """What is here of a run of this name, whoever started it."""
 
-    def survey(self, *, job: Job, health: Json, probe_cuda: bool, inputs: list[str]) -> Survey:
+    def survey(
+        self, *, job: Job, health: HealthOptions, probe_cuda: bool, inputs: list[str]
+    ) -> Survey:
         """A thorough look, which disturbs nothing that runs. `inputs` are paths to look for."""
 
     def prepare(self, *, job: Job, datasets: dict[str, str], patience: float) -> Ready:

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.processes import MARK
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import logind
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import logind, standby
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.files import NodeFiles
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.log_follower import (
     LogFollower,
@@ -108,3 +108,62 @@ def test_a_users_progress_pattern(pattern, step, advances):
     for line in ("step 1 batch 7 loss=0.5", "step 2 batch 8 loss=0.5", "step 3 batch 8 loss=0.5"):
         log.read(line)
     assert (log.step, log.advances) == (step, advances)
+
+
+def follower_of(tmp_path, *lines):
+    follower = LogFollower(tmp_path / "log", CrashLog())
+    follower.path.write_text("".join(f"{line}\n" for line in lines))
+    follower.catch_up()
+    return follower
+
+
+TORCHRUN = "W0102 10:00:00.000000 7 torch/distributed/elastic/multiprocessing/api.py:1]"
+
+
+def test_the_last_line_is_the_scripts_and_not_torchruns(tmp_path):
+    follower = follower_of(
+        tmp_path,
+        "bad shard 4",
+        f"{TORCHRUN} Sending process 31 closing signal SIGTERM",
+        f"{TORCHRUN} failed (exitcode: 2) local_rank: 1 (pid: 32) of binary: python",
+        "Traceback (most recent call last):",
+    )
+    assert follower.last_line == "Local rank 1 exited with 2 after: bad shard 4"
+    assert follower.closing == {31}
+    assert follower.torchrun_gave_up
+
+
+def test_ranks_of_a_torchrun_that_was_signalled_are_left_their_time(tmp_path):
+    follower = follower_of(
+        tmp_path,
+        f"{TORCHRUN} Received 15 death signal, shutting down workers",
+        f"{TORCHRUN} Sending process 31 closing signal SIGTERM",
+    )
+    assert follower.closing == set()
+
+
+def test_a_log_that_was_truncated_is_read_from_its_start(tmp_path):
+    follower = follower_of(tmp_path, "a long first line", "step 5 loss 0.5")
+    follower.path.write_text("step 6 loss 0.4\n")
+    follower.catch_up()
+    assert follower.log.step == 6
+
+
+@pytest.mark.parametrize(
+    "shebang", [f"#!{sys.executable}", f"#!/bin/sh\n'''exec' \"{sys.executable}\" \"$0\"\n' '''"]
+)
+def test_a_standby_runs_the_command_that_it_is_set_off_with(tmp_path, shebang):
+    fake_torch = {"torch/distributed/run.py": "import sys\ndef main(): print(sys.argv[1:])"}
+    script = f"{shebang}\nfrom torch.distributed.run import main\nmain()\n"
+    write_tree(tmp_path, {"torch/__init__.py": "", **fake_torch, "torchrun": script, "log": ""})
+    (tmp_path / "torchrun").chmod(0o755)
+    job = {"torchrun": str(tmp_path / "torchrun"), "env": {}, "chdir": None}
+    warm = standby.warm_up(job)
+    command = ["torchrun", "--node_rank=0", "train.py", "--node_rank=5"]
+    standby.set_off(warm, command, {}, str(tmp_path / "log"))
+    assert warm.wait(30) == 0
+    assert (tmp_path / "log").read_text() == f"{command[1:]}\n"
+
+
+def test_there_is_no_standby_for_a_torchrun_that_is_not_the_plain_script():
+    assert standby.warm_up({"torchrun": "sh", "env": {}, "chdir": None}) is None

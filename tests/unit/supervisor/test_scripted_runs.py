@@ -179,10 +179,10 @@ def test_hosts_that_are_all_silent_while_a_spare_answers_are_taken_for_lost(tmp_
 @pytest.mark.xfail(reason="collectives that are seen during the probe of a host do not count")
 def test_collectives_that_one_host_reports_after_a_cut_vouch_for_the_others(tmp_path):
     run = ScriptedRun(tmp_path, steps=60)
-    run.at(8.1, run.cut, "c")
-    run.at(13.4, run.cut, "ab")
-    run.at(20.1, run.heal, "c")
-    run.at(38.4, run.heal, "ab")
+    run.at(9.5, run.cut, "c")
+    run.at(13.5, run.cut, "ab")
+    run.at(22, run.heal, "c")
+    run.at(40, run.heal, "ab")
     assert endings(run.to_the_end()) == [FINISHED]
 
 

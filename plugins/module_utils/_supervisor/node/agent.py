@@ -13,9 +13,10 @@ from contextlib import suppress
 from typing import IO, Protocol
 
 from ..._common import processes
-from ..._common.findings import FleetError, Json
+from ..._common.findings import FleetError
 from ..._common.network import own_address
 from ..._dataset.pinning import current_digests, local_pins, pinned
+from ..._gpu.health.protocol import HealthOptions
 from ..checkpoints.node.service import CheckpointService, require_free
 from ..checkpoints.protocol import Session
 from ..protocol import AgentCalls, Job, Ready, Recalled, Report, RunNote, Sender, Survey
@@ -67,7 +68,9 @@ class Agent(AgentCalls):
             node_rank=node_rank,
         )
 
-    def survey(self, *, job: Job, health: Json, probe_cuda: bool, inputs: list[str]) -> Survey:
+    def survey(
+        self, *, job: Job, health: HealthOptions, probe_cuda: bool, inputs: list[str]
+    ) -> Survey:
         self._take_claim()
         job = self._with_working_folder(job)
         if job["checkpoint_dir"]:

@@ -9,8 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..observer.gpufleet_observer import counters
-from ..protocol import RankReport as RankReport  # until steps.py takes it from there
-from ..protocol import Start
+from ..protocol import RankReport, Start
 
 _IN_BUNDLE = "gpufleet_bundle/_supervisor/observer"
 _STARTS: dict[int, Start] = {counters.START_FRESH: "fresh", counters.START_RESUMED: "resumed"}

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._common import processes
-from ..._common.findings import FleetError, Json
+from ..._common.findings import FleetError
 from ..._common.text import last_line
 from ..._gpu.health.check import check
+from ..._gpu.health.protocol import HealthOptions
 from ..masking import masked, secrets_in
 from ..protocol import CUDA_PATIENCE, Job
 from ..torchrun import wrapped
@@ -53,7 +54,7 @@ def require_launchable(job: Job) -> None:
         raise FleetError("torchrun_missing", message, fix)
 
 
-def of_gpus(health_options: Json, our_pids: Collection[int]) -> Gpus:
+def of_gpus(health_options: HealthOptions, our_pids: Collection[int]) -> Gpus:
     health = check(health_options)
     gpus = health["hardware"]["gpus"] or []
     users = set()
