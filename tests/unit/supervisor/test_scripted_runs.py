@@ -278,7 +278,7 @@ def add_a_fault(run, chance):
         run.at(second, run.stop)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(50))
 def test_no_sequence_of_faults_breaks_a_promise(tmp_path, seed):
     chance = random.Random(seed)
     run = ScriptedRun(
