@@ -61,8 +61,9 @@
         label: "{{ training_run.name }}"
       register: training_ended
 
+    # Included, as imported tasks would register over the submissions' results even when skipped.
     - name: Wait for the jobs that ask for it
-      ansible.builtin.import_tasks: jobs.yml
+      ansible.builtin.include_tasks: jobs.yml
       vars:
         training_step: wait
       when:
