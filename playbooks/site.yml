@@ -40,15 +40,41 @@
             name: gpufleet.ops.training
           tags: train
       always:
-        - name: Sum up, then report even if that fails
+        # The report is written first, as only it knows the Nodes' state for the summary.
+        - name: Write the report, then sum up even if that fails
           block:
-            - name: Summary
-              ansible.builtin.debug:
-                msg: "{{ ansible_play_hosts_all | gpufleet.ops.fleet_summary(hostvars, ansible_play_hosts) }}"
-              run_once: true
-              tags: always
-          always:
             - name: Audit
               ansible.builtin.import_role:
                 name: gpufleet.ops.audit
+                tasks_from: write
               tags: audit
+          always:
+            - name: Sum up, then show the report even if that fails
+              block:
+                - name: Summary
+                  ansible.builtin.debug:
+                    msg: >-
+                      {{ ansible_play_hosts_all | gpufleet.ops.fleet_summary(
+                           hostvars,
+                           ansible_play_hosts,
+                           registered=site_registered,
+                           audited=audit_report.health | default(none)) }}
+                  vars:
+                    site_registered:
+                      health: gpu_node_checked
+                      labels: gpu_node_labelled
+                      datasets: datasets_results
+                      queues: scheduling_queues_result
+                      runtimes: scheduling_runtimes_result
+                      nccl: nccl_validate_result
+                      runs: [training_started, training_ended]
+                      jobs: [training_train_jobs_result, training_tf_jobs_result]
+                  run_once: true
+                  tags: always
+              always:
+                - name: Show the report
+                  ansible.builtin.import_role:
+                    name: gpufleet.ops.audit
+                    tasks_from: show
+                  when: audit_report.lines is defined
+                  tags: audit

@@ -8,8 +8,10 @@ module: fleet_report
 short_description: Write the state of the fleet as JSON and as one HTML page
 version_added: 0.1.0
 description:
-  - Gathers the cluster's capacity, the last NCCL check, the datasets, the supervised runs and the cost.
-  - The hosts' health and power come from the role C(gpu_node) or C(audit), earlier in the playbook.
+  - Gathers the cluster's capacity, the last NCCL check, the datasets, the supervised runs and the
+    cost.
+  - The hosts' health and power come from an earlier task, such as that of the role C(audit).
+  - A host counts as healthy only if its own check passed and no error in the report names it.
   - Writing the report is no change. In check mode nothing is written.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -26,7 +28,8 @@ options:
     default: GPU fleet
   cost:
     description:
-      - The inputs of P(gpufleet.ops.cooling_comparison#filter). The fleet supplies C(num_gpus) and C(gpu_tdp_watts).
+      - The inputs of P(gpufleet.ops.cooling_comparison#filter).
+      - The fleet supplies C(num_gpus) and C(gpu_tdp_watts).
     type: dict
     default: {}
   power:
@@ -35,20 +38,38 @@ options:
     choices: [limit, draw]
     default: limit
   gpu_hour_price:
-    description: What a stranded or lost GPU-hour is worth. By default what it costs to power and cool.
+    description:
+      - What a stranded or lost GPU-hour is worth.
+      - By default what it costs to power and cool.
     type: float
   checkpoint_seconds:
-    description: For how long a checkpoint holds up training, from which the best interval follows.
+    description:
+      - For how long a checkpoint holds up training, from which the best interval follows.
     type: float
     default: 5
   free_count_label:
-    description: Label each Node with C(gpu.nvidia.com/free-count). It is a snapshot, as old as the last report.
+    description:
+      - Label each Node with C(gpu.nvidia.com/free-count).
+      - It is a snapshot, as old as the last report.
     type: bool
     default: false
   adopt:
     description: Take that label over from whoever else sets it.
     type: bool
     default: false
+  health_from:
+    description:
+      - The variables in which a host may have its result of M(gpufleet.ops.gpu_health_info).
+      - The first one whose task was not skipped counts.
+    type: list
+    elements: str
+    default: [audit_checked, gpu_node_checked]
+  datasets_from:
+    description:
+      - The variable in which each host has its list of results of M(gpufleet.ops.dataset_stage).
+      - With Kubernetes, the Nodes' labels count in its place.
+    type: str
+    default: datasets_results
 """
 
 EXAMPLES = r"""
@@ -65,6 +86,13 @@ lines:
   returned: success
   type: list
   elements: str
+health:
+  description:
+    - The hosts that are V(healthy), V(degraded), V(unhealthy), V(in_error) and V(unknown).
+    - A host is V(in_error) if its own check passed but an error names it, as for a Node that is
+      NotReady or missing. A Node in error that is not in the play is listed there too.
+  returned: success
+  type: dict
 html:
   description: The page's path.
   returned: unless in check mode
@@ -78,4 +106,10 @@ gaps:
   returned: success
   type: list
   elements: dict
+failure_message:
+  description:
+    - The errors among RV(gaps) as text, without those of hosts that failed earlier in the playbook.
+    - It is empty if there are none, or if every host has failed.
+  returned: success
+  type: str
 """

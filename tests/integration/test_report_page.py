@@ -14,12 +14,16 @@ LOOK = """{
   active: document.querySelectorAll('img, a, link, iframe, [src], [href], [onerror]').length,
   text: document.body.textContent,
   sections: [...document.querySelectorAll('section')].map(each => each.id),
+  findings: document.querySelector('#findings').innerText,
+  code: [...document.querySelectorAll('#findings code')].map(each => each.textContent),
   tiles: document.querySelectorAll('.node').length,
   overflow: document.documentElement.scrollWidth - innerWidth,
   height: document.documentElement.scrollHeight,
-  cells: ['used', 'free', 'stranded'].map(kind => getComputedStyle(document.querySelector('.cells .' + kind)))
+  cells: ['used', 'free', 'stranded']
+    .map(kind => getComputedStyle(document.querySelector('.cells .' + kind)))
     .map(style => [style.borderTopStyle, style.backgroundImage.slice(0, 4)].join()),
-  colours: [...new Set([...document.querySelectorAll('section, section *')].map(each => getComputedStyle(each).color))],
+  colours: [...new Set([...document.querySelectorAll('section, section *')]
+    .map(each => getComputedStyle(each).color))],
   card: getComputedStyle(document.querySelector('section')).backgroundColor,
 }"""
 
@@ -27,22 +31,29 @@ pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium i
 
 
 def luminance(colour):
-    channels = [int(part) / 255 for part in colour[4:-1].split(",")]
-    linear = [
-        each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in channels
-    ]
-    return 0.05 + sum(
-        weight * each for weight, each in zip((0.2126, 0.7152, 0.0722), linear, strict=True)
-    )
+    """WCAG's relative luminance of `rgb(r, g, b)`, with the 0.05 that its contrast ratio adds."""
+    total = 0.05
+    for weight, part in zip((0.2126, 0.7152, 0.0722), colour[4:-1].split(","), strict=True):
+        channel = int(part) / 255
+        if channel <= 0.04045:
+            total += weight * channel / 12.92
+        else:
+            total += weight * ((channel + 0.055) / 1.055) ** 2.4
+    return total
 
 
 def test_markup_stays_text(tmp_path):
-    seen = evaluated(
-        tmp_path, render(invented_report(4, MARKUP, title=MARKUP, cost={"currency": MARKUP})), LOOK
-    )
+    report = invented_report(4, MARKUP, title=MARKUP, cost={"currency": MARKUP})
+    seen = evaluated(tmp_path, render(report), LOOK)
     assert (seen["ran"], seen["active"]) == (0, 0)
     assert f"default/{MARKUP}-waits" in seen["text"]
     assert f"{MARKUP}: uncorrectable ECC error" in seen["text"]
+
+
+def test_a_command_in_a_finding_shows_as_code(tmp_path):
+    seen = evaluated(tmp_path, render(invented_report(16)), LOOK)
+    assert "kubectl describe node" in seen["code"]
+    assert "`" not in seen["findings"]
 
 
 @pytest.mark.parametrize(
@@ -51,10 +62,12 @@ def test_markup_stays_text(tmp_path):
 def test_it_is_readable(tmp_path, nodes, width, dark):
     seen = evaluated(tmp_path, render(invented_report(nodes)), LOOK, dark=dark, size=(width, 900))
     assert seen["sections"] == ["findings", "nodes", "nccl", "datasets", "runs", "cost"]
-    assert (seen["tiles"], seen["overflow"] <= 0, seen["height"] < 6000) == (nodes, True, True)
+    assert seen["tiles"] == nodes
+    assert seen["overflow"] <= 0
+    assert seen["height"] < 6000
     assert len(set(seen["cells"])) == 3  # they differ in more than colour
     card = luminance(seen["card"])
     assert (card < 0.5) == dark
-    assert all(
-        max(card, luminance(each)) / min(card, luminance(each)) >= 4.5 for each in seen["colours"]
-    )
+    for colour in seen["colours"]:
+        darker, lighter = sorted([card, luminance(colour)])
+        assert lighter / darker >= 4.5

@@ -4,73 +4,112 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from ...module_utils._capacity import counts
-from ...module_utils._capacity.capacity import capacity, read_snapshot
+from ...module_utils._capacity.capacity import Capacity, capacity, read_snapshot
 from ...module_utils._common import state
-from ...module_utils._common.findings import Finding, FleetError, Json, as_dicts
-from ...module_utils._kube.labels import label_nodes
+from ...module_utils._common.findings import Finding, FleetError, as_dicts, errors, from_dicts
+from ...module_utils._common.module import request
+from ...module_utils._kube.api import Api
+from ...module_utils._kube.labels import LabelResult, label_nodes
 from ...module_utils._supervisor import status
 from .._capacity import cost
 from .._common.fleet import Fleet
+from .._nccl import results as nccl_results
 from .._nccl.records import Records
-from .._supervisor.run import on_orchestrator
+from .._supervisor.orchestrator import ask_orchestrator
 from . import page, terminal
-from .content import Evidence, report_of
+from .content import report_of
+from .evidence import Evidence, host_evidence
+from .health import health_in
+from .options import FleetReportOptions
+from .results import FORMAT, FleetReportResult, Report
 
-FORMAT = 1
+_FREE_COUNT_SCOPE = "gpu-free-count"
+_HOST_NOT_READ = ("unreachable", "module_failed")
+_GAPS_SHOWN = 8  # in the failure message; the report has them all
+_READABLE_BY_ALL = 0o644
 
-Result = TypeVar("Result")
+Part = TypeVar("Part")
 
 
-def require_sound_prices(options: Json) -> None:
+def require_sound_prices(options: FleetReportOptions) -> None:
+    """Raises FleetError for a cost or a price that no fleet could make sense of."""
     cost.checked({"num_gpus": 0, "gpu_tdp_watts": 0, **options["cost"]})
-    if negative := [
-        name for name in ("gpu_hour_price", "checkpoint_seconds") if (options[name] or 0) < 0
-    ]:
-        raise FleetError(
-            "bad_option", f"{negative[0]} is {options[negative[0]]}.", "Give 0 or more."
-        )
+    _require_not_negative("gpu_hour_price", options["gpu_hour_price"])
+    _require_not_negative("checkpoint_seconds", options["checkpoint_seconds"])
+
+
+def _require_not_negative(option: str, value: float | None) -> None:
+    if value is not None and value < 0:
+        raise FleetError("bad_option", f"{option} is {value}.", "Give 0 or more.")
+
+
+@dataclass(frozen=True)
+class _Cluster:
+    """The defaults are those of a cluster that was not read."""
+
+    capacity: Capacity | None = None
+    labels: dict[str, dict[str, str]] = field(default_factory=dict)  # by GPU Node
+    labelled: LabelResult | None = None  # None unless the free counts were labelled
 
 
 class Audit:
-    def __init__(self, options: Json, fleet: Fleet, *, check_mode: bool) -> None:
-        require_sound_prices(options)
-        self._options, self._fleet, self._check_mode = options, fleet, check_mode
-        self._gaps: list[Finding] = []
-        self._labelled: Json = {"changed": False}
+    """One task of fleet_report. A part that cannot be read leaves the others in the report."""
 
-    def run(self) -> Json:
-        in_cluster, labels = self._tried(self._cluster) or (None, {})
-        nccl = {**self._fleet.output_dir("nccl"), **self._fleet.settings("gpufleet_nccl")}
-        evidence = Evidence(
-            hosts=self._fleet.play_hosts(),
-            capacity=in_cluster,
-            labels=labels,
-            nccl=self._tried(Records(nccl.get("output_dir")).latest_report),
-            runs=self._tried(self._runs) or [],
+    def __init__(self, options: FleetReportOptions, fleet: Fleet, *, check_mode: bool) -> None:
+        require_sound_prices(options)
+        self._options = options
+        self._fleet = fleet
+        self._check_mode = check_mode
+        self._gaps: list[Finding] = []
+
+    def run(self) -> FleetReportResult:
+        """Raises FleetError for a wrong option, and OSError if the report cannot be written."""
+        cluster = self._unless_unreadable(self._read_cluster)
+        if cluster is None:
+            cluster = _Cluster()
+        evidence = self._evidence(cluster)
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        report = report_of(evidence, self._options, now)
+
+        gaps = self._gaps_in(report)
+        result = FleetReportResult(
+            changed=False,
+            lines=terminal.lines(report),
+            health=health_in(report),
+            gaps=as_dicts(gaps),
+            failure_message=_failure_message(gaps, evidence),
+            findings=[],
+        )
+        if cluster.labelled:
+            result["changed"] = cluster.labelled["changed"]
+            result["diff"] = cluster.labelled["diff"]
+        if not self._check_mode:
+            self._write(report, result)
+        return result
+
+    def _evidence(self, cluster: _Cluster) -> Evidence:
+        hosts = []
+        for host, variables in self._fleet.play_hosts().items():
+            hosts.append(host_evidence(host, variables, self._options))
+        nccl = self._unless_unreadable(self._read_nccl)
+        runs = self._unless_unreadable(self._read_runs)
+        return Evidence(
+            hosts=hosts,
+            capacity=cluster.capacity,
+            labels=cluster.labels,
+            nccl=nccl,
+            runs=runs or [],
             gaps=self._gaps,
             failed=sorted(self._fleet.failed()),
         )
-        report = {
-            "generated": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-            **report_of(evidence, self._options),
-        }
-        paths = {} if self._check_mode else self._write(report)
-        lines = [
-            *terminal.lines(report),
-            *(f"{kind.upper()}: {path}" for kind, path in paths.items()),
-        ]
-        gaps = [
-            each for each in report["findings"] if each["code"] in ("unreachable", "module_failed")
-        ]
-        gaps += [each for each in as_dicts(self._gaps) if each not in gaps]
-        return {**self._labelled, **paths, "lines": lines, "gaps": gaps, "findings": []}
 
-    def _tried(self, read: Callable[[], Result]) -> Result | None:
-        """One part that cannot be read leaves the others in the report."""
+    def _unless_unreadable(self, read: Callable[[], Part]) -> Part | None:
+        """None, with a gap that says why, if `read` meets any fault but a wrong option."""
         try:
             return read()
         except FleetError as error:
@@ -79,36 +118,72 @@ class Audit:
             self._gaps.append(error.finding)
             return None
 
-    def _cluster(self) -> tuple[Json | None, dict[str, dict[str, str]]]:
+    def _read_cluster(self) -> _Cluster:
         api = self._fleet.optional_cluster(self._options)
         if not api:
-            return None, {}
+            return _Cluster()
         snapshot = read_snapshot(api, self._options)
         found = capacity(api, snapshot, self._options)
+        labelled = None
         # A playbook that has been stopped, by a refused inventory for one, changes nothing more.
         if self._options["free_count_label"] and self._fleet.batch:
-            wanted = counts.free_count_labels(found["nodes"])
-            done = label_nodes(
-                api,
-                wanted,
-                "gpu-free-count",
-                adopt=self._options["adopt"],
-                check_mode=self._check_mode,
-            )
-            self._labelled = {"changed": bool(done["changed_nodes"]), "diff": done.get("diff", {})}
-            self._gaps += done["findings"]
-        return found, {node.name: node.labels for node in snapshot.nodes}
+            labelled = self._label_free_counts(api, found)
+        labels = {node.name: node.labels for node in snapshot.nodes}
+        return _Cluster(found, labels, labelled)
 
-    def _runs(self) -> list[Json]:
-        result = on_orchestrator(self._fleet, status.all_runs)
-        self._gaps += [Finding(**each) for each in result["findings"]]
-        return list(result.get("runs", []))
-
-    def _write(self, report: Json) -> dict[str, str]:
-        folder = Path(self._options["output_dir"] or state.state_home() / "audit").absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        state.save(folder / "report.json", FORMAT, report, mode=0o644)
-        state.write_atomically(
-            folder / "report.html", page.render(report).encode(errors="replace"), mode=0o644
+    def _label_free_counts(self, api: Api, found: Capacity) -> LabelResult:
+        labelled = label_nodes(
+            api,
+            counts.free_count_labels(found["nodes"]),
+            _FREE_COUNT_SCOPE,
+            adopt=self._options["adopt"],
+            check_mode=self._check_mode,
         )
-        return {"html": str(folder / "report.html"), "json": str(folder / "report.json")}
+        self._gaps += labelled["findings"]
+        return labelled
+
+    def _read_nccl(self) -> nccl_results.Report | None:
+        settings = {**self._fleet.output_dir("nccl"), **self._fleet.settings("gpufleet_nccl")}
+        return Records(settings.get("output_dir")).latest_report()
+
+    def _read_runs(self) -> list[status.RunStatus]:
+        answer = ask_orchestrator(self._fleet, request(status.all_runs))
+        self._gaps += answer.findings
+        if answer.reply is None:
+            return []
+        return answer.reply["runs"]
+
+    def _gaps_in(self, report: Report) -> list[Finding]:
+        """The hosts that could not be read, and then the other parts."""
+        gaps = []
+        for finding in from_dicts(report["findings"]):
+            if finding.code in _HOST_NOT_READ:
+                gaps.append(finding)
+        return list(dict.fromkeys([*gaps, *self._gaps]))
+
+    def _write(self, report: Report, result: FleetReportResult) -> None:
+        """Writes both files, and names them in `result`."""
+        folder = state.state_home() / "audit"
+        if self._options["output_dir"]:
+            folder = Path(self._options["output_dir"])
+        folder = folder.absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+
+        json_path = folder / "report.json"
+        html_path = folder / "report.html"
+        state.save(json_path, FORMAT, report, mode=_READABLE_BY_ALL)
+        html = page.render(report).encode(errors="replace")
+        state.write_atomically(html_path, html, mode=_READABLE_BY_ALL)
+
+        result["html"] = str(html_path)
+        result["json"] = str(json_path)
+        result["lines"] += [f"HTML: {html_path}", f"JSON: {json_path}"]
+
+
+def _failure_message(gaps: list[Finding], evidence: Evidence) -> str:
+    """Hosts that failed earlier have had their message. If all did, the play has failed already."""
+    failed = set(evidence.failed)
+    if all(host.name in failed for host in evidence.hosts):
+        return ""
+    news = [gap for gap in errors(gaps) if gap.host not in failed]
+    return "\n".join(map(str, news[:_GAPS_SHOWN]))

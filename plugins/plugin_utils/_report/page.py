@@ -2,23 +2,104 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Literal, TypedDict
 
 import jinja2
+from markupsafe import Markup, escape
 
-from ...module_utils._common.findings import Json
+from ...module_utils._common.findings import FindingDict
 from ...module_utils._common.text import count, duration, some
+from ...module_utils._supervisor.timeline import AttemptStatus
+from .findings import pods_in_no_gang
+from .health import health_in
+from .node_map import natural_order, pool_maps
+from .results import NcclPair, NcclSection, Report, RunRow
 from .terminal import unit_name
 
 _MATRIX_SIDE = 24  # beyond so many hosts, a row stands for a group of them
-_ROOMY = 64  # nodes, up to which the map has large tiles
+_MOST_LARGE_TILES = 64  # a map of more nodes has small tiles
 _MOST_CELLS = 16  # a node with more units gets a bar
+_SHORTEST_SPAN = 0.05  # seconds; less is only rounding
+_IN_BACKTICKS = re.compile(r"`([^`\n]+)`")
 
 
-def render(report: Json) -> str:
+class Matrix(TypedDict):
+    """The NCCL check's pairs, as a table with the same rows and columns."""
+
+    names: list[str]  # of the rows
+    cells: dict[tuple[int, int], NcclPair]  # by row and column, the worst of the pairs there
+    size: int  # how many hosts a row stands for
+
+
+class Span(TypedDict):
+    """A stretch of a run's time: training that was kept or redone, or no training."""
+
+    kind: Literal["kept", "redone", "down"]
+    seconds: float
+    attempt: int  # its number
+
+
+def render(report: Report) -> str:
+    """HTML in which all text from users, logs and the cluster is escaped."""
+    by_health = health_in(report)
+    pools = pool_maps(report, by_health)
+    tiles = sum(len(pool.tiles) for pool in pools)
+    template = _templates().get_template("page.html.j2")
+    return template.render(
+        report,
+        severities=Counter(finding["severity"] for finding in report["findings"]),
+        finding_groups=_finding_groups(report["findings"]),
+        healthy_hosts=len(by_health["healthy"]),
+        all_hosts=sum(map(len, by_health.values())),
+        pools=pools,
+        roomy=tiles <= _MOST_LARGE_TILES,
+        most_cells=_MOST_CELLS,
+    )
+
+
+def matrix(nccl: NcclSection) -> Matrix:
+    hosts = sorted(nccl["hosts"], key=natural_order)
+    size = max(math.ceil(len(hosts) / _MATRIX_SIDE), 1)
+    names = []
+    for start in range(0, len(hosts), size):
+        group = hosts[start : start + size]
+        if len(group) == 1:
+            names.append(group[0])
+        else:
+            names.append(f"{group[0]} to {group[-1]}")
+
+    row_of = {host: index // size for index, host in enumerate(hosts)}
+    cells = {}
+    # The best come first, so that a worse pair takes their cell.
+    for pair in sorted(nccl["pairs"], key=_quality, reverse=True):
+        one, other = pair["hosts"]
+        cells[row_of[one], row_of[other]] = pair
+        cells[row_of[other], row_of[one]] = pair
+    return Matrix(names=names, cells=cells, size=size)
+
+
+def timeline(run: RunRow) -> list[Span]:
+    """All of the run's time, in order."""
+    spans = []
+    for attempt in run["attempts"]:
+        if run["goodput"] is None:  # without steps, nothing tells training from waiting
+            spans.append(Span(kind="kept", seconds=attempt["seconds"], attempt=attempt["number"]))
+        else:
+            spans += _spans_of(attempt)
+    return [span for span in spans if span["seconds"] > _SHORTEST_SPAN]
+
+
+def with_code(text: str) -> Markup:
+    """The text, escaped, with what stands between two backticks as code."""
+    return Markup(_IN_BACKTICKS.sub(r"<code>\1</code>", str(escape(text))))
+
+
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -27,131 +108,60 @@ def render(report: Json) -> str:
         lstrip_blocks=True,
     )
     templates.filters.update(
-        some=some, counted=count, duration=duration, unit_name=unit_name, moment=_moment
+        amounts=_amounts,
+        counted=count,
+        duration=duration,
+        moment=_moment,
+        money="{:,.2f}".format,
+        number="{:,}".format,
+        some=some,
+        utc=_utc,
+        with_code=with_code,
     )
-    templates.filters.update(
-        money=lambda amount: f"{amount:,.2f}", number=lambda amount: f"{amount:,}", amounts=_amounts
+    templates.globals.update(
+        matrix=matrix, pods_in_no_gang=pods_in_no_gang, timeline=timeline, unit_name=unit_name
     )
-    tiles = _tiles(report)
-    return templates.get_template("page.html.j2").render(
-        report,
-        finding_groups=_grouped(report["findings"], "severity", "code"),
-        pools=_grouped(tiles, "pool"),
-        roomy=len(tiles) <= _ROOMY,
-        most_cells=_MOST_CELLS,
-        matrix=matrix(report["nccl"]) if report["nccl"] else None,
-        timeline=timeline,
-    )
+    return templates
 
 
-def matrix(nccl: Json) -> Json:
-    """Each cell has the worst of its pairs."""
-    hosts = sorted(nccl["hosts"], key=_natural)
-    size = -(-len(hosts) // _MATRIX_SIDE) or 1
-    groups = [hosts[start : start + size] for start in range(0, len(hosts), size)]
-    position = {host: index // size for index, host in enumerate(hosts)}
-    cells: dict[tuple[int, int], Json] = {}
-    for pair in sorted(
-        nccl["pairs"], key=lambda pair: (pair["passed"], pair["busbw_gbs"] or 0), reverse=True
-    ):
-        row, column = (position[host] for host in pair["hosts"])
-        cells[row, column] = cells[column, row] = pair
-    names = [group[0] if len(group) == 1 else f"{group[0]} to {group[-1]}" for group in groups]
-    return {"names": names, "cells": cells, "size": size}
+def _quality(pair: NcclPair) -> tuple[bool, float]:
+    return pair["passed"], pair["busbw_gbs"] or 0
 
 
-def timeline(run: Json) -> list[Json]:
-    """The run's time as spans of `kept` work, work that was `redone`, and time `down`."""
-    spans: list[Json] = []
-    for attempt in run["attempts"]:
-        trained = (attempt["last_progress"] or 0) - (attempt["first_progress"] or 0)
-        before = (attempt["first_progress"] or attempt["started"]) - attempt["started"]
-        kept = attempt["useful_seconds"]
-        if run["goodput"] is None:
-            before, trained, kept = 0, attempt["seconds"], attempt["seconds"]
-        parts = (
-            ("down", before),
-            ("kept", kept),
-            ("redone", trained - kept),
-            ("down", attempt["seconds"] - before - trained),
-        )
-        spans += [
-            {"kind": kind, "seconds": seconds, "attempt": attempt["number"]}
-            for kind, seconds in parts
-            if seconds > 0.05
-        ]
-    return spans
+def _spans_of(attempt: AttemptStatus) -> list[Span]:
+    starting = 0.0
+    training = 0.0
+    if attempt["first_progress"] and attempt["last_progress"]:
+        starting = attempt["first_progress"] - attempt["started"]
+        training = attempt["last_progress"] - attempt["first_progress"]
+    kept = attempt["useful_seconds"]
+    number = attempt["number"]
+    return [
+        Span(kind="down", seconds=starting, attempt=number),
+        Span(kind="kept", seconds=kept, attempt=number),
+        Span(kind="redone", seconds=training - kept, attempt=number),
+        Span(kind="down", seconds=attempt["seconds"] - starting - training, attempt=number),
+    ]
 
 
-def _tiles(report: Json) -> list[Json]:
-    """Every Node with GPUs, and every host that is not one."""
-    hosts = {host["node"]: host for host in report["hosts"]}
-    tiles = []
-    for node in report["capacity"]["nodes"] if report["capacity"] else []:
-        host = hosts.pop(node["name"], {})
-        total, free = sum(node["allocatable"].values()), sum(node["free"].values())
-        units = [{"resource": name, "unit": unit} for name, unit in node["units"].items()]
-        counts = {
-            "total": total,
-            "free": free,
-            "used": total - free,
-            "what": " and ".join(map(unit_name, units)),
-        }
-        tiles.append({**node, **counts, "health": host.get("health"), "model": host.get("model")})
-    for host in hosts.values():
-        counts = {
-            "total": host["gpus"],
-            "used": host["busy_gpus"],
-            "free": host["gpus"] - host["busy_gpus"],
-        }
-        state = "available" if not report["capacity"] else "not_in_cluster"
-        tiles.append({**host, **counts, "state": state, "stranded": 0, "pods": [], "what": "GPUs"})
-    shared = _shared_start([tile["name"] for tile in tiles])
-    for tile in tiles:
-        tile["short_name"] = tile["name"][len(shared) :].partition(".")[
-            0
-        ]  # a small tile has room for what differs
-        faults = [
-            each
-            for each in (tile["state"], tile["health"])
-            if each not in ("available", "healthy", None)
-        ]
-        tile["faults"] = [
-            "health unknown" if each == "unknown" else each.replace("_", " ") for each in faults
-        ]
-    return sorted(
-        tiles,
-        key=lambda tile: (
-            tile["pool"] is None,
-            *(_natural(tile[key]) for key in ("pool", "rack", "name")),
-        ),
-    )
-
-
-def _shared_start(names: list[str]) -> str:
-    """Such as gpu-prod-, up to a dash."""
-    starts = (names[0][: dash.end()] for dash in re.finditer("-", names[0])) if names else ()
-    return max(
-        (start for start in starts if all(name.startswith(start) for name in names)), default=""
-    )
-
-
-def _grouped(rows: list[Json], *keys: str) -> list[list[Json]]:
+def _finding_groups(findings: list[FindingDict]) -> list[list[FindingDict]]:
     groups = defaultdict(list)
-    for row in rows:
-        groups[tuple(row[key] for key in keys)].append(row)
+    for finding in findings:
+        groups[finding["severity"], finding["code"]].append(finding)
     return list(groups.values())
 
 
-def _natural(name: str | None) -> list[str]:
-    return [part.zfill(12) if part.isdecimal() else part for part in re.split(r"(\d+)", name or "")]
-
-
 def _amounts(gpus: dict[str, int]) -> str:
-    return ", ".join(
-        f"{number} {name.removeprefix('nvidia.com/')}" for name, number in gpus.items()
-    )
+    """As `8 gpu, 2 mig-1g.10gb`."""
+    parts = []
+    for resource, number in gpus.items():
+        parts.append(f"{number} {resource.removeprefix('nvidia.com/')}")
+    return ", ".join(parts)
 
 
 def _moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))
+
+
+def _utc(iso_time: str) -> str:
+    return iso_time.replace("T", " ").replace("Z", " UTC")

@@ -1,155 +1,239 @@
-"""The lines with which site.yml ends."""
+"""The lines with which site.yml ends, from the results that its tasks registered."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypedDict, TypeVar, cast
 
-from ...module_utils._common.findings import Json
+from ...module_utils._common.findings import FindingDict
+from ...module_utils._common.foreign import AnsibleData, KubeObject
 from ...module_utils._common.text import count, size, some, table
+from ...module_utils._gpu.hardware import HardwareFacts
 from ...module_utils._gpu.labels import hardware_labels, is_fully_read
-from .._gpu.fleet_health import health_of_fleet, tally
+from ...module_utils._kube.nodes import node_name
+from ...module_utils._scheduling.jobs.submission import Submitted
+from ...module_utils._scheduling.queue import QueueResult
+from ...module_utils._scheduling.runtime import RuntimeResult
+from .._dataset.results import DatasetStageResult
+from .._nccl.results import HostResult
+from .._supervisor.results import KnownRun, RunResult
+from .evidence import Variables
+from .health import HostsByHealth, health_line, hosts_by_health, named_by_errors
 
-Hosts = Mapping[str, Mapping[str, Any]]  # each host's variables
+Hosts = Mapping[str, Variables]
+ItemResult = TypeVar("ItemResult")
 
 
-def summary(hosts: Hosts, active: set[str]) -> list[str]:
+class Registered(TypedDict):
+    """The names of the variables that hold the results. The filter fleet_summary explains each."""
+
+    health: str
+    labels: str
+    datasets: str
+    queues: str
+    runtimes: str
+    nccl: str
+    runs: list[str]
+    jobs: list[str]
+
+
+def summary(
+    hosts: Hosts, active: set[str], registered: Registered, audited: HostsByHealth | None
+) -> list[str]:
+    """A step that did not run gets no line. `audited` is the audit's `health`, if there is one."""
+    by_health = audited
+    if by_health is None:
+        by_health = _health_without_audit(hosts, registered)
     sections = {
         "Nodes": _nodes(hosts),
-        "Health": _health(hosts),
-        "Datasets": _datasets(hosts),
-        "Queues": _queues(hosts),
-        "Runtimes": _runtimes(hosts),
-        "NCCL": _nccl(hosts),
-        "Runs": _runs(hosts),
-        "Jobs": _jobs(hosts),
+        "Health": _health(by_health),
+        "Datasets": _datasets(hosts, registered["datasets"]),
+        "Queues": _queues(_loop_results(hosts, [registered["queues"]])),
+        "Runtimes": _runtimes(_loop_results(hosts, [registered["runtimes"]])),
+        "NCCL": _nccl(hosts, registered["nccl"]),
+        "Runs": _runs(_loop_results(hosts, registered["runs"])),
+        "Jobs": _jobs(_loop_results(hosts, registered["jobs"])),
         "Failed": _failed(hosts, active),
     }
-    return table([(title, line) for title, lines in sections.items() for line in lines]) or [
-        "Nothing was done."
-    ]
+    rows = []
+    for title, lines in sections.items():
+        for line in lines:
+            rows.append((title, line))
+    if not rows:
+        return ["Nothing was done."]
+    return table(rows)
 
 
 def _nodes(hosts: Hosts) -> Iterator[str]:
-    alike = defaultdict(list)
+    by_hardware = defaultdict(list)
     for host, variables in hosts.items():
-        facts = variables.get("ansible_facts", {}).get("gpufleet", {})
+        facts: HardwareFacts = variables.get("ansible_facts", {}).get("gpufleet", {})
         if is_fully_read(facts):
-            labels = hardware_labels(facts)
-            cards = " ".join(labels[key] for key in ("gpu.model", "gpu.mem") if key in labels)
-            mig = (
-                ""
-                if labels["gpu.mig"] == "disabled"
-                else f", MIG {labels.get('gpu.mig.profile', 'without slices')}"
-            )
-            alike[f"{labels['gpu.count']} x {cards}{mig}"].append(host)
-    for hardware, names in alike.items():
+            by_hardware[_hardware(hardware_labels(facts))].append(host)
+    for hardware, names in by_hardware.items():
         yield f"{count(len(names), 'node')} with {hardware} ({some(names, 4)})"
 
 
-def _health(hosts: Hosts) -> Iterator[str]:
-    by_health = health_of_fleet(hosts, "gpu_node_checked")["hosts"]
-    if len(by_health["unknown"]) < len(hosts):
-        yield tally(by_health)
+def _hardware(labels: dict[str, str]) -> str:
+    """As `2 x A100 80gb, MIG 1g.10gb`."""
+    cards = " ".join(labels[key] for key in ("gpu.model", "gpu.mem") if key in labels)
+    text = f"{labels['gpu.count']} x {cards}"
+    if labels["gpu.mig"] != "disabled":
+        text += f", MIG {labels.get('gpu.mig.profile', 'without slices')}"
+    return text
 
 
-def _datasets(hosts: Hosts) -> Iterator[str]:
+def _health_without_audit(hosts: Hosts, registered: Registered) -> HostsByHealth:
+    """The labelling knows of a missing Node, and the NCCL check of one that is NotReady."""
+    labelled = _shared_result(hosts, registered["labels"])
+    nodes_in_error = named_by_errors(labelled.get("findings", []))
+    own_health = {}
+    in_error = set()
+    for host, variables in hosts.items():
+        own_health[host] = variables.get(registered["health"], {}).get("health", "unknown")
+        failed_nccl = variables.get(registered["nccl"], {}).get("failed")
+        if failed_nccl or node_name(host, variables) in nodes_in_error:
+            in_error.add(host)
+    return hosts_by_health(own_health, in_error)
+
+
+def _health(by_health: HostsByHealth) -> Iterator[str]:
+    everyone = sum(map(len, by_health.values()))
+    if len(by_health["unknown"]) < everyone:
+        yield health_line(by_health)
+
+
+def _datasets(hosts: Hosts, registered: str) -> Iterator[str]:
     copies: Counter[str] = Counter()
     for variables in hosts.values():
-        for staged in variables.get("datasets_results", []):
+        results: list[DatasetStageResult] = variables.get(registered, [])
+        for staged in results:
             if "digest" in staged:
-                copies[
-                    f"{staged['dest']}, {count(staged['files'], 'file')}, {size(staged['bytes'])}, verified"
-                ] += 1
-            elif (
-                isinstance(staged.get("diff", {}).get("after"), Mapping)
-                and "from" in staged["diff"]["after"]
-            ):
+                amount = f"{count(staged['files'], 'file')}, {size(staged['bytes'])}"
+                copies[f"{staged['dest']}, {amount}, verified"] += 1
+            elif _would_be_staged(staged):
                 copies[f"{staged['dest']} would be staged"] += 1
     for dataset, number in copies.items():
         yield f"{dataset} on {count(number, 'node')}"
 
 
-def _queues(hosts: Hosts) -> Iterator[str]:
-    for queue in (
-        each["queue"] for each in _shared(hosts, "scheduling_queues_result") if "queue" in each
-    ):
-        limits = ", ".join(
-            f"{amount} {name}" for name, amount in queue["spec"].get("capability", {}).items()
-        )
-        yield f"{queue['metadata']['name']}, {f'up to {limits}' if limits else 'no limit'}"
+def _would_be_staged(staged: DatasetStageResult) -> bool:
+    """In check mode, only the diff tells a staging from a removal."""
+    after = staged.get("diff", {}).get("after")
+    return isinstance(after, Mapping) and "from" in after
 
 
-def _runtimes(hosts: Hosts) -> Iterator[str]:
-    applied = _shared(hosts, "scheduling_runtimes_result")
-    if names := [each["runtime"]["metadata"]["name"] for each in applied if "runtime" in each]:
+def _queues(results: list[QueueResult]) -> Iterator[str]:
+    for result in results:
+        if "queue" in result:
+            yield _queue_line(result["queue"])
+
+
+def _queue_line(queue: KubeObject) -> str:
+    name = queue["metadata"]["name"]
+    capability = queue["spec"].get("capability")
+    if not capability:
+        return f"{name}, no limit"
+    limits = ", ".join(f"{amount} {resource}" for resource, amount in capability.items())
+    return f"{name}, up to {limits}"
+
+
+def _runtimes(results: list[RuntimeResult]) -> Iterator[str]:
+    names = []
+    for result in results:
+        if "runtime" in result:  # unless it was refused or removed
+            names.append(result["runtime"]["metadata"]["name"])
+    if names:
         yield some(names)
 
 
-def _nccl(hosts: Hosts) -> Iterator[str]:
-    alike = defaultdict(list)
+def _nccl(hosts: Hosts, registered: str) -> Iterator[str]:
+    by_outcome: dict[str, dict[str, HostResult]] = defaultdict(dict)
     for host, variables in hosts.items():
-        result = variables.get("nccl_validate_result", {})
-        if "verdict" in result:
-            why = (
-                f"over {result['transport']}"
-                if result["verdict"] == "pass"
-                else f"({_codes(result)})"
-            )
-            alike[f"{result['verdict']} {why}"].append((host, result["busbw_gbs"]))
-    for verdict, members in alike.items():
-        rates = [rate for _host, rate in members if rate]
-        names = some((host for host, _rate in members), 4)
-        yield f"{verdict} on {names}" + (f", {min(rates):.3g} GB/s" if rates else "")
+        result: HostResult = variables.get(registered, {})
+        if "verdict" in result:  # a check that was skipped, or could not start, has none
+            by_outcome[_nccl_outcome(result)][host] = result
+    for outcome, results in by_outcome.items():
+        line = f"{outcome} on {some(results, 4)}"
+        rates = [result["busbw_gbs"] for result in results.values() if result["busbw_gbs"]]
+        if rates:
+            line += f", {min(rates):.3g} GB/s"
+        yield line
 
 
-def _runs(hosts: Hosts) -> Iterator[str]:
-    results = [*_shared(hosts, "training_started"), *_shared(hosts, "training_ended")]
-    for name, run in {run["name"]: run for run in results if "name" in run}.items():
-        if run.get("status", "absent") == "absent":
-            yield (
-                f"{name} would be launched"
-                if run["changed"]
-                else f"{name} was not launched ({_codes(run)})"
-            )
+def _nccl_outcome(result: HostResult) -> str:
+    if result["verdict"] == "pass":
+        return f"pass over {result['transport']}"
+    return f"{result['verdict']} ({_codes(result.get('findings', []))})"
+
+
+def _runs(results: list[RunResult]) -> Iterator[str]:
+    """A run that was launched and then waited for has two results, of which the later counts."""
+    latest = {}
+    for result in results:
+        if "name" in result:
+            latest[result["name"]] = result
+    for name, run in latest.items():
+        if run.get("status", "absent") != "absent":
+            yield _launched_run_line(cast(KnownRun, run))
+        elif run["changed"]:
+            yield f"{name} would be launched"
+        else:
+            yield f"{name} was not launched ({_codes(run.get('findings', []))})"
+
+
+def _launched_run_line(run: KnownRun) -> str:
+    line = f"{run['name']} is {run['status']}"
+    if run.get("last_step") is not None:  # a run that was found finished lacks the key
+        line += f" at step {run['last_step']}"
+    line += f", {count(len(run['attempts']), 'attempt')}"
+    crashes = []
+    for attempt in run["attempts"]:
+        if attempt["evidence"]:
+            crashes.append(f"{attempt['cause']} on {attempt['host'] or 'all'}")
+    if crashes:
+        line += f" ({some(crashes, 3)})"
+    return line
+
+
+def _jobs(results: list[Submitted]) -> Iterator[str]:
+    for result in results:
+        job = result.get("job")
+        if not job:  # it was refused or removed
             continue
-        step = "" if run.get("last_step") is None else f" at step {run['last_step']}"
-        crashes = [
-            f"{each['cause']} on {each['host'] or 'all'}"
-            for each in run["attempts"]
-            if each["evidence"]
-        ]
-        history = f" ({some(crashes, 3)})" if crashes else ""
-        yield f"{name} is {run['status']}{step}, {count(len(run['attempts']), 'attempt')}{history}"
-
-
-def _jobs(hosts: Hosts) -> Iterator[str]:
-    for result in (
-        *_shared(hosts, "training_train_jobs_result"),
-        *_shared(hosts, "training_tf_jobs_result"),
-    ):
-        if job := result.get("job"):
-            state = f"is {result['phase']}" if "uid" in job["metadata"] else "would be submitted"
-            yield f"{job['kind']} {job['metadata']['name']} {state}"
+        title = f"{job['kind']} {job['metadata']['name']}"
+        if "uid" in job["metadata"]:
+            yield f"{title} is {result['phase']}"
+        else:
+            yield f"{title} would be submitted"
 
 
 def _failed(hosts: Hosts, active: set[str]) -> Iterator[str]:
-    if failed := [host for host in hosts if host not in active]:
+    failed = [host for host in hosts if host not in active]
+    if failed:
         yield f"{some(failed, 16)}; see the messages above"
 
 
-def _codes(result: Json) -> str:
-    return (
-        ", ".join(dict.fromkeys(finding["code"] for finding in result.get("findings", [])))
-        or "stopped"
-    )
+def _codes(findings: Iterable[FindingDict]) -> str:
+    codes = dict.fromkeys(finding["code"] for finding in findings)
+    if not codes:
+        return "stopped"
+    return ", ".join(codes)
 
 
-def _results(variables: Mapping[str, Any], name: str) -> list[Json]:
-    return list(variables.get(name, {}).get("results", []))
+def _loop_results(hosts: Hosts, registered: list[str]) -> list[ItemResult]:
+    """The result for each item of these run_once loops. A skipped item's has none of our keys."""
+    results: list[ItemResult] = []
+    for name in registered:
+        results.extend(_shared_result(hosts, name).get("results", []))
+    return results
 
 
-def _shared(hosts: Hosts, name: str) -> list[Json]:
-    """The results of a run_once task, which only the hosts that were still in the play have."""
-    return next(filter(None, (_results(variables, name) for variables in hosts.values())), [])
+def _shared_result(hosts: Hosts, registered: str) -> AnsibleData:
+    """The result of a run_once task, which a host that was lost before it does not have."""
+    for variables in hosts.values():
+        result: AnsibleData | None = variables.get(registered)
+        if result:
+            return result
+    return {}

@@ -4,79 +4,99 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...module_utils._common.findings import Finding, Json
+from ...module_utils._capacity.capacity import Capacity
+from ...module_utils._capacity.snapshot import Unit
+from ...module_utils._common.findings import from_dicts
 from ...module_utils._common.text import count, duration, some, table
 from .._gpu.fleet_health import finding_lines
+from .health import health_in, health_line
+from .results import FleetCost, HostRow, Report, RunRow
 
-_UNITS = {"whole": "whole GPUs", "mig": "MIG slices", "time_sliced": "time-sliced shares"}
-
-
-def lines(report: Json) -> list[str]:
-    sections = {
-        "GPUs": _gpus(report),
-        "Fit": _fit(report),
-        "NCCL": ["{overall}, at {started}".format(**report["nccl"])] if report["nccl"] else [],
-        "Runs": (_run(run) for run in report["runs"]),
-        "Cost": _cost(report["cost"]),
-    }
-    rows = [(title, line) for title, found in sections.items() for line in found]
-    return [*finding_lines([Finding(**each) for each in report["findings"]]), *table(rows)]
+_UNIT_NAMES: dict[Unit, str] = {
+    "whole": "whole GPUs",
+    "mig": "MIG slices",
+    "time_sliced": "time-sliced shares",
+}
 
 
-def unit_name(total: Json) -> str:
-    profile = total["resource"].partition("/mig-")[2]
-    return f"{profile} {_UNITS[total['unit']]}".strip()
+def lines(report: Report) -> list[str]:
+    """The findings, and then a table with a few rows for each part of the report."""
+    rows = [("Health", health_line(health_in(report)))]
+    if report["capacity"]:
+        for line in _capacity_lines(report["capacity"]):
+            rows.append(("GPUs", line))
+        for line in _fit_lines(report["capacity"]):
+            rows.append(("Fit", line))
+    else:
+        rows.append(("GPUs", _gpus_of_hosts(report["hosts"])))
+    if report["nccl"]:
+        rows.append(("NCCL", f"{report['nccl']['overall']}, at {report['nccl']['started']}"))
+    for run in report["runs"]:
+        rows.append(("Runs", _run_line(run)))
+    for line in _cost_lines(report["cost"]):
+        rows.append(("Cost", line))
+    return [*finding_lines(from_dicts(report["findings"])), *table(rows)]
 
 
-def _gpus(report: Json) -> Iterator[str]:
-    if not (capacity := report["capacity"]):
-        gpus, busy = (sum(host[name] for host in report["hosts"]) for name in ("gpus", "busy_gpus"))
-        yield f"{gpus} on {count(len(report['hosts']), 'host')}, {busy} with a process; Kubernetes was not read"
-        return
+def unit_name(resource: str, unit: Unit) -> str:
+    """As `whole GPUs` or `1g.10gb MIG slices`."""
+    _vendor, _separator, profile = resource.partition("/mig-")
+    return f"{profile} {_UNIT_NAMES[unit]}".strip()
+
+
+def _gpus_of_hosts(hosts: list[HostRow]) -> str:
+    gpus = sum(host["gpus"] for host in hosts)
+    busy = sum(host["busy_gpus"] for host in hosts)
+    return f"{gpus} on {count(len(hosts), 'host')}, {busy} with a process; Kubernetes was not read"
+
+
+def _capacity_lines(capacity: Capacity) -> Iterator[str]:
     for pool in capacity["pools"]:
+        name = pool["name"] or "no pool"
         for total in pool["totals"]:
-            apart = f", and {total['unavailable']} unavailable" if total["unavailable"] else ""
-            free = f"{total['free']} of {total['allocatable']} {unit_name(total)} free"
-            yield f"{pool['name'] or 'no pool'} has {free}{apart}"
-    figures = capacity["fragmentation"]
-    yield f"fragmentation {figures['ratio']:.0%}, {count(figures['empty_nodes'], 'empty node')}"
+            units = unit_name(total["resource"], total["unit"])
+            line = f"{name} has {total['free']} of {total['allocatable']} {units} free"
+            if total["unavailable"]:
+                line += f", and {total['unavailable']} unavailable"
+            yield line
+    fragmentation = capacity["fragmentation"]
+    empty_nodes = count(fragmentation["empty_nodes"], "empty node")
+    yield f"fragmentation {fragmentation['ratio']:.0%}, {empty_nodes}"
 
 
-def _fit(report: Json) -> Iterator[str]:
-    for answer in report["capacity"]["fit"] if report["capacity"] else []:
-        yield answer["summary"]
-        if answer["moves"]:
-            yield "move " + some(
-                "{pod} from {from} to {to}".format(**move) for move in answer["moves"]
-            )
-        yield from answer["caveats"]
+def _fit_lines(capacity: Capacity) -> Iterator[str]:
+    for fit in capacity["fit"]:
+        yield fit["summary"]
+        moves = [f"{move['pod']} from {move['from']} to {move['to']}" for move in fit["moves"]]
+        if moves:
+            yield f"move {some(moves)}"
+        yield from fit["caveats"]
 
 
-def _run(run: Json) -> str:
-    goodput = "" if run["goodput"] is None else f", goodput {run['goodput']:.0%}"
-    advice = (
-        f"; save every {duration(run['checkpoint_every_seconds'])}"
-        if run["checkpoint_every_seconds"]
-        else ""
-    )
-    lost = f"{count(run['failures'], 'failure')}, {run['lost_gpu_hours']:,.2f} GPU-hours lost"
-    return f"{run['name']} is {run['status']}{goodput}, {lost}{advice}"
+def _run_line(run: RunRow) -> str:
+    line = f"{run['name']} is {run['status']}"
+    if run["goodput"] is not None:
+        line += f", goodput {run['goodput']:.0%}"
+    line += f", {count(run['failures'], 'failure')}, {run['lost_gpu_hours']:,.2f} GPU-hours lost"
+    if run["checkpoint_every_seconds"]:
+        line += f"; save every {duration(run['checkpoint_every_seconds'])}"
+    return line
 
 
-def _cost(cost: Json | None) -> Iterator[str]:
+def _cost_lines(cost: FleetCost | None) -> Iterator[str]:
     if not cost:
         yield "unknown, as no GPU reported its power; set num_gpus and gpu_tdp_watts in cost"
         return
-    left_out = f", without {some(cost['not_counted'], 3)}" if cost["not_counted"] else ""
-    yield (
-        "{total_monthly:,.2f} {currency} a month for {num_gpus} GPUs at {watts_per_gpu:g} W".format(
-            **cost
-        )
-        + left_out
-    )
+    gpus = f"{cost['num_gpus']} GPUs at {cost['watts_per_gpu']:g} W"
+    line = f"{cost['total_monthly']:,.2f} {cost['currency']} a month for {gpus}"
+    if cost["not_counted"]:
+        line += f", without {some(cost['not_counted'], 3)}"
+    yield line
+
     if cost["stranded_monthly"]:
-        yield "{stranded_monthly:,.2f} {currency} a month for stranded GPUs".format(**cost)
+        yield f"{cost['stranded_monthly']:,.2f} {cost['currency']} a month for stranded GPUs"
     months = cost["comparison"]["break_even_months"]
-    yield "liquid cooling " + (
-        "never breaks even" if months == "never" else f"breaks even after {months:g} months"
-    )
+    if months == "never":
+        yield "liquid cooling never breaks even"
+    else:
+        yield f"liquid cooling breaks even after {months:g} months"

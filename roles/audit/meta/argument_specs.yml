@@ -2,8 +2,9 @@
 argument_specs:
   main:
     short_description: Report the fleet's health, capacity and cost
-    description: Reads each host's health, writes the JSON report and the page, and prints a summary.
-    options:
+    description:
+      - Reads each host's health, writes the JSON report and the page, and prints a summary.
+    options: &options
       audit_options:
         description:
           - The options of M(gpufleet.ops.fleet_report).
@@ -14,3 +15,7 @@ argument_specs:
           - The options of M(gpufleet.ops.gpu_health_info).
           - By default C(gpufleet_health), with C(gpu_nvidia_smi) and C(gpu_fabric_ports).
         type: dict
+  write:
+    short_description: Audit the fleet, and print nothing
+    description: The first half of the role, which registers C(audit_report).
+    options: *options

@@ -3,7 +3,8 @@ argument_specs:
   main:
     short_description: Apply Volcano queues and Kubeflow Trainer runtimes
     description:
-      - Applies the scheduler's configuration, the racks, the queues and the runtimes, in that order.
+      - Applies the scheduler's configuration, the racks, the queues and the runtimes, in that
+        order.
     options:
       scheduling_kubernetes:
         description:

@@ -5,22 +5,22 @@ from __future__ import annotations
 from typing import Literal
 
 Code = Literal[
-    # TODO
-    # Fix: Turn on gpu_packing in gpufleet_volcano; fit names the pods to move.
+    # Free GPUs lie on partly used nodes, where no job that needs a whole node can have them.
+    # Fix: Turn on gpu_packing in gpufleet_volcano. The audit's option fit names the pods to move.
     "gpus_stranded",
-    # TODO
-    # Fix: Ask job_status_info why, or test the shape with fit.
+    # Pods or gangs that ask for GPUs have not been scheduled.
+    # Fix: Ask job_status_info why, or test the job's shape with the audit's option fit.
     "jobs_waiting",
-    # TODO
+    # This controller has no report of an NCCL check.
     # Fix: Run the validate playbook.
     "nccl_not_checked",
-    # TODO
+    # A Node is marked unschedulable, so no new job can have its GPUs.
     # Fix: Uncordon it when its maintenance is over.
     "node_cordoned",
-    # TODO
-    # Fix: Remove it, or add it to gpufleet_pod's tolerations.
+    # A Node has a taint that jobs do not tolerate, so none can have its GPUs.
+    # Fix: Remove the taint, or add it to the tolerations in gpufleet_pod.
     "node_tainted",
-    # TODO
-    # Fix: Mend what its output names, and run it again.
+    # Some hosts failed or were unreachable earlier in the playbook that wrote the report.
+    # Fix: Mend what the playbook's output names, and run it again.
     "playbook_failed",
 ]

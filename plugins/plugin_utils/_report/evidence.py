@@ -1,0 +1,87 @@
+"""What a report is made from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+from ...module_utils._capacity.capacity import Capacity
+from ...module_utils._common.findings import Finding
+from ...module_utils._common.foreign import AnsibleData
+from ...module_utils._gpu.health.protocol import HealthResult
+from ...module_utils._kube.nodes import node_name
+from ...module_utils._supervisor.status import RunStatus
+from .._common.fleet import findings_of
+from .._dataset.results import DatasetStageResult
+from .._nccl import results as nccl_results
+from .options import FleetReportOptions
+
+Variables = Mapping[str, Any]  # a host's, in Ansible
+
+
+@dataclass(frozen=True)
+class HostEvidence:
+    """What the inventory and the playbook's earlier tasks say of one host."""
+
+    name: str
+    node: str
+    pool: str | None
+    rack: str | None
+    checked: HealthResult | None  # None if the health check gave no result
+    why_unchecked: list[Finding]  # empty if it gave one
+    staged: list[DatasetStageResult]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    hosts: list[HostEvidence]
+    capacity: Capacity | None  # None if Kubernetes was not read
+    labels: dict[str, dict[str, str]]  # by GPU Node; empty if Kubernetes was not read
+    nccl: nccl_results.Report | None  # of the last check
+    runs: list[RunStatus]
+    gaps: list[Finding]  # why a part could not be read
+    failed: list[str]  # the hosts that this playbook has stopped
+
+
+def host_evidence(host: str, variables: Variables, options: FleetReportOptions) -> HostEvidence:
+    """Reads only the variables that it needs, as Ansible templates each one that is read."""
+    result = _first_that_ran(variables, options["health_from"])
+    checked = None
+    why_unchecked = []
+    if "health" in result:
+        checked = cast(HealthResult, result)
+    else:
+        why_unchecked = _why_unchecked(host, result)
+    return HostEvidence(
+        name=host,
+        node=node_name(host, variables),
+        pool=_text_or_none(variables.get("gpu_pool")),
+        rack=_text_or_none(variables.get("gpu_rack")),
+        checked=checked,
+        why_unchecked=why_unchecked,
+        staged=variables.get(options["datasets_from"]) or [],
+    )
+
+
+def _first_that_ran(variables: Variables, registered: list[str]) -> AnsibleData:
+    for name in registered:
+        result: AnsibleData | None = variables.get(name)
+        if result and not result.get("skipped"):
+            return result
+    return {}
+
+
+def _why_unchecked(host: str, result: AnsibleData) -> list[Finding]:
+    findings = findings_of(host, result)
+    if findings:
+        return findings
+    message = f"The health of {host} is not known."
+    return [Finding("not_checked", message, "Run the audit playbook on it.", "warning", host)]
+
+
+def _text_or_none(value: object) -> str | None:
+    """YAML reads a rack such as 12 as a number."""
+    if value is None or value == "":
+        return None
+    return str(value)

@@ -1,0 +1,129 @@
+"""The report's findings, from its evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...module_utils._capacity.capacity import Capacity
+from ...module_utils._capacity.pending import PendingPod
+from ...module_utils._common.findings import Finding, from_dicts, worst_first
+from ...module_utils._common.text import count, some
+from .._gpu.fleet_health import health_of_fleet
+from .._nccl import results as nccl_results
+from .evidence import Evidence, HostEvidence
+from .results import DatasetRow
+
+
+def findings_in(evidence: Evidence, datasets: list[DatasetRow]) -> list[Finding]:
+    """Each finding once, the worst first."""
+    findings: list[Finding] = []
+    findings += _of_playbook(evidence.failed)
+    findings += evidence.gaps
+    findings += _of_hosts(evidence.hosts)
+    if evidence.capacity:
+        findings += _of_unavailable_nodes(evidence.capacity)
+        findings += _of_nodes_without_gpus(evidence.capacity)
+        findings += _of_missing_nodes(evidence.capacity, evidence.hosts)
+        findings += _of_demand(evidence.capacity)
+    findings += _of_nccl(evidence.nccl)
+    findings += _of_datasets(datasets)
+    for run in evidence.runs:
+        findings += from_dicts(run["findings"])
+    return worst_first(dict.fromkeys(findings))
+
+
+def pods_in_no_gang(capacity: Capacity) -> list[PendingPod]:
+    """The waiting pods that no waiting gang stands for."""
+    gangs = {gang["name"] for gang in capacity["pending_gangs"]}
+    return [pod for pod in capacity["pending"] if pod["gang"] not in gangs]
+
+
+def _of_playbook(failed: list[str]) -> Iterator[Finding]:
+    """Without this, the report after a failed step could look like that of a good day."""
+    if failed:
+        message = f"The playbook stopped early for {some(failed)}."
+        yield Finding("playbook_failed", message, "Mend what its output names, and run it again.")
+
+
+def _of_hosts(hosts: list[HostEvidence]) -> Iterator[Finding]:
+    variables = {}
+    for host in hosts:
+        if host.checked:
+            variables[host.name] = {"checked": host.checked, "gpu_pool": host.pool}
+    yield from from_dicts(health_of_fleet(variables, "checked")["findings"])
+    for host in hosts:
+        yield from host.why_unchecked
+
+
+def _of_unavailable_nodes(capacity: Capacity) -> Iterator[Finding]:
+    consequence = "so no job can have its GPUs"
+    for node in capacity["unavailable"]["not_ready"]:
+        message = f"{node} is not Ready, {consequence}."
+        fix = "See `kubectl describe node` and the kubelet's log."
+        yield Finding("node_not_ready", message, fix, "error", node)
+    for node in capacity["unavailable"]["cordoned"]:
+        message = f"{node} is cordoned, {consequence}."
+        fix = "Uncordon it when its maintenance is over."
+        yield Finding("node_cordoned", message, fix, "warning", node)
+    for node in capacity["unavailable"]["tainted"]:
+        message = f"{node} has a taint that jobs do not tolerate, {consequence}."
+        fix = "Remove it, or add it to gpufleet_pod's tolerations."
+        yield Finding("node_tainted", message, fix, "warning", node)
+
+
+def _of_nodes_without_gpus(capacity: Capacity) -> Iterator[Finding]:
+    for node in capacity["nodes"]:
+        if node["state"] == "available" and not any(node["allocatable"].values()):
+            message = f"{node['name']} offers Kubernetes no GPU."
+            fix = "Check the NVIDIA device plugin's pod on it."
+            yield Finding("no_gpus_advertised", message, fix, host=node["name"])
+
+
+def _of_missing_nodes(capacity: Capacity, hosts: list[HostEvidence]) -> Iterator[Finding]:
+    gpu_nodes = {node["name"] for node in capacity["nodes"]}
+    for host in hosts:
+        if host.node not in gpu_nodes:
+            message = f"The cluster has no Node with GPUs that is named {host.node}."
+            fix = (
+                "Set k8s_node_name for this host, or join it to the cluster. "
+                "If it has joined, check the NVIDIA device plugin's pod on it."
+            )
+            yield Finding("node_not_found", message, fix, host=host.name)
+
+
+def _of_demand(capacity: Capacity) -> Iterator[Finding]:
+    """Stranded GPUs are only a note until something waits for GPUs."""
+    waiting = sorted(gang["name"] for gang in capacity["pending_gangs"])
+    for pod in pods_in_no_gang(capacity):
+        waiting.append(f"{pod['namespace']}/{pod['name']}")
+    if waiting:
+        message = f"Waiting for GPUs: {some(waiting, 4)}."
+        fix = "Ask job_status_info why, or test the shape with fit."
+        yield Finding("jobs_waiting", message, fix, "warning")
+
+    stranded = capacity["fragmentation"]["stranded_gpus"]
+    if stranded:
+        free = count(capacity["fragmentation"]["free_gpus"], "free GPU")
+        message = f"{stranded:,} of the {free} lie on partly used nodes."
+        fix = "Turn on gpu_packing in gpufleet_volcano; fit names the pods to move."
+        yield Finding("gpus_stranded", message, fix, "warning" if waiting else "info")
+
+
+def _of_nccl(check: nccl_results.Report | None) -> Iterator[Finding]:
+    if not check:
+        message = "No NCCL check has run from here."
+        yield Finding("nccl_not_checked", message, "Run the validate playbook.", "info")
+        return
+    for host, result in check["hosts"].items():
+        for finding in from_dicts(result["findings"]):
+            if finding.severity != "info":
+                yield finding.on(host)
+
+
+def _of_datasets(datasets: list[DatasetRow]) -> Iterator[Finding]:
+    for dataset in datasets:
+        versions = len(dataset["versions"])
+        if versions > 1:
+            message = f"The nodes have {versions} versions of the dataset {dataset['name']}."
+            fix = "Run the stage playbook on all of them."
+            yield Finding("datasets_differ", message, fix, "warning")
