@@ -31,21 +31,12 @@ def minio(tmp_path_factory):
     settings = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": keys["AWS_SECRET_ACCESS_KEY"]}
     settings |= dict.fromkeys(("MINIO_BROWSER", "MINIO_CALLHOME_ENABLE", "MINIO_UPDATE"), "off")
     folder = tmp_path_factory.mktemp("minio")
-    command = [
-        Path(sys.executable).with_name("minio"),
-        "server",
-        "--quiet",
-        "--address",
-        f"127.0.0.1:{port}",
-        folder,
-    ]
+    program = Path(sys.executable).with_name("minio")
+    command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", folder]
     with subprocess.Popen(command, env={**settings, "HOME": str(folder.parent)}) as server:
-        for name in [
-            name
-            for name in os.environ
-            if name.startswith("AWS_") or name.upper().endswith("_PROXY")
-        ]:
-            del os.environ[name]
+        for name in list(os.environ):
+            if name.startswith("AWS_") or name.upper().endswith("_PROXY"):
+                del os.environ[name]
         os.environ.update(
             keys, AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}", AWS_EC2_METADATA_DISABLED="true"
         )

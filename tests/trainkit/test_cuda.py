@@ -23,15 +23,12 @@ def trained(folder, until, **options):
     """Leaves its checkpointer open, as a crash would."""
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 512), nn.Dropout(), nn.Linear(512, 1)).cuda()
-    optimizer, loader = (
-        torch.optim.Adam(model.parameters(), fused=True),
-        Loader(torch.rand(64, 8), 4, workers=1),
-    )
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    loader = Loader(torch.rand(64, 8), 4, workers=1)
     state = {"model": model, "optimizer": optimizer, "loader": loader}
     checkpoints = Checkpointer(state, folder, every=5, stop_signal=None, **options)
-    for step, batch in zip(
-        range(checkpoints.restore() + 1, until + 1), loader.forever(), strict=False
-    ):
+    steps = range(checkpoints.restore() + 1, until + 1)
+    for step, batch in zip(steps, loader.forever(), strict=False):
         optimizer.zero_grad()
         model(batch.cuda()).square().mean().backward()
         optimizer.step()
@@ -70,8 +67,9 @@ def test_a_crash_leaves_no_loader_worker_for_pytorch_to_wait_for():
     script = """if True:
         import multiprocessing, torch
         from trainkit.data import Loader
-        terminate = multiprocessing.process.BaseProcess.terminate
-        multiprocessing.process.BaseProcess.terminate = lambda worker: (print(worker), terminate(worker))
+        Process = multiprocessing.process.BaseProcess
+        terminate = Process.terminate
+        Process.terminate = lambda worker: (print(worker), terminate(worker))
         batches = Loader(torch.rand(64), 4, workers=2).forever()
         raise ValueError(next(batches).is_pinned())
     """

@@ -1,4 +1,7 @@
-"""A small job whose every step depends on all that a checkpoint covers. Each rank is a node with a disk of its own."""
+"""A small job whose every step depends on all that a checkpoint covers.
+
+Each rank is a node with a disk of its own.
+"""
 
 import hashlib
 import itertools
@@ -51,9 +54,8 @@ class Job:
             name: getattr(self, name) for name in ("model", "optimizer", "scheduler", "loader")
         }
         state.update(also or {})
-        self.checkpoints = Checkpointer(
-            state, folder, **{"every": 5, "max_overhead": 0, "stop_signal": None} | options
-        )
+        options = {"every": 5, "max_overhead": 0, "stop_signal": None} | options
+        self.checkpoints = Checkpointer(state, folder, **options)
         self.step = 0
 
     def restore(self, step=None):
@@ -72,18 +74,19 @@ class Job:
         return self
 
     def weights(self):
-        tensors = [
-            each.to_local() if hasattr(each, "to_local") else each
-            for each in self.model.state_dict().values()
-        ]
-        return hashlib.sha256(
-            b"".join(each.detach().numpy().tobytes() for each in tensors)
-        ).hexdigest()
+        digest = hashlib.sha256()
+        for tensor in self.model.state_dict().values():
+            if hasattr(tensor, "to_local"):
+                tensor = tensor.to_local()
+            digest.update(tensor.detach().numpy().tobytes())
+        return digest.hexdigest()
 
 
 class Cluster:
     def __init__(self, root, memory, ranks):
-        self._root, self._memory, self._ranks = root, memory, ranks
+        self._root = root
+        self._memory = memory
+        self._ranks = ranks
 
     def run(self, work, nodes=None):
         """Each rank's result of `work(folder)`, or the exception that it raised.
@@ -98,9 +101,8 @@ class Cluster:
             ranks.append(context.Process(target=self._rank, args=(rank, nodes, pipe, work)))
         for process in ranks:
             process.start()
-        store = dist.TCPStore(
-            "127.0.0.1", 0, is_master=True, wait_for_workers=False
-        )  # after the fork
+        # Only after the fork.
+        store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
         try:
             for pipe, _ in pipes:
                 pipe.send(store.port)

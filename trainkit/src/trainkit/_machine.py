@@ -9,24 +9,27 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def cpus(cgroups: Path = _CGROUPS) -> float:
-    quota = _words(cgroups / "cpu.max") or [
-        *_words(cgroups / "cpu/cpu.cfs_quota_us"),
-        *_words(cgroups / "cpu/cpu.cfs_period_us"),
-    ]
-    allowed = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    return (
-        min(allowed, int(quota[0]) / int(quota[1]))
-        if len(quota) == 2 and quota[0].isdecimal()
-        else allowed
-    )
+    """How many processors it may keep busy, which a quota can make a fraction."""
+    if hasattr(os, "sched_getaffinity"):
+        allowed = len(os.sched_getaffinity(0))
+    else:
+        allowed = os.cpu_count() or 1
+    limit = _words(cgroups / "cpu.max")
+    if not limit:  # cgroup v1
+        limit = _words(cgroups / "cpu/cpu.cfs_quota_us") + _words(cgroups / "cpu/cpu.cfs_period_us")
+    if len(limit) != 2 or not limit[0].isdecimal():
+        return allowed
+    quota, period = limit
+    return min(allowed, int(quota) / int(period))
 
 
 def memory_bytes(cgroups: Path = _CGROUPS) -> int:
-    limits = [*_words(cgroups / "memory.max"), *_words(cgroups / "memory/memory.limit_in_bytes")]
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([installed, *(int(limit) for limit in limits if limit.isdecimal())])
+    allowed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        for limit in _words(cgroups / name):
+            if limit.isdecimal():
+                allowed = min(allowed, int(limit))
+    return allowed
 
 
 def _words(path: Path) -> list[str]:

@@ -27,11 +27,16 @@ class _ArraysOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def load(folder: str | Path, *, train: bool) -> tuple[Any, Any]:
+def load(folder: str | Path, *, train: bool) -> tuple[np.ndarray, np.ndarray]:
     """Images as uint8 of shape (N, 3, 32, 32), and their labels."""
-    batches = []
-    for name in [f"data_batch_{number}" for number in range(1, 6)] if train else ["test_batch"]:
+    names = ["test_batch"]
+    if train:
+        names = [f"data_batch_{number}" for number in range(1, 6)]
+    images = []
+    labels = []
+    for name in names:
         with open(Path(folder) / name, "rb") as file:
-            batches.append(_ArraysOnly(file, encoding="bytes").load())
-    images = np.concatenate([batch[b"data"] for batch in batches]).reshape(-1, 3, 32, 32)
-    return images, np.concatenate([batch[b"labels"] for batch in batches]).astype(np.int64)
+            batch = _ArraysOnly(file, encoding="bytes").load()
+        images.append(batch[b"data"])
+        labels.append(batch[b"labels"])
+    return np.concatenate(images).reshape(-1, 3, 32, 32), np.concatenate(labels).astype(np.int64)

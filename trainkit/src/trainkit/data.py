@@ -8,8 +8,8 @@ import random
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -20,11 +20,17 @@ from trainkit._machine import cpus
 _MOST_WORKERS = 4
 
 
-class Loader:
-    """This rank's batches of a dataset that has a length and is indexed. Give it to a Checkpointer with the model.
+class _PlannedBatch(NamedTuple):
+    seed: int  # for its random augmentation
+    samples: list[int]  # indices into the dataset
 
-    Iterating gives the rest of the current epoch. Random augmentation is seeded for each batch, so it is the same
-    after a resume and with any number of workers.
+
+class Loader:
+    """This rank's batches of a dataset that has a length and is indexed.
+
+    Give it to a Checkpointer with the model. Iterating gives the rest of the current epoch.
+    Random augmentation is seeded for each batch, so it is the same after a resume and with any
+    number of workers.
     """
 
     def __init__(
@@ -39,11 +45,16 @@ class Loader:
         prefetch: int = 4,
         collate_fn: Callable[[list[Any]], Any] = data.default_collate,
     ) -> None:
-        joined = dist.is_available() and dist.is_initialized()
-        self._rank: int = dist.get_rank() if joined else 0
-        ranks = dist.get_world_size() if joined else 1
+        self._rank = 0
+        ranks = 1
+        if dist.is_available() and dist.is_initialized():
+            self._rank = dist.get_rank()
+            ranks = dist.get_world_size()
         self._order = data.DistributedSampler(dataset, ranks, self._rank, shuffle, seed, drop_last)
-        self._batch_size, self._drop_last, self._seed = batch_size, drop_last, seed
+        self._batch_size = batch_size
+        self._drop_last = drop_last
+        self._seed = seed
+        # A position in the data means nothing if any of these differs.
         self._shape = {
             "samples": len(dataset),
             "batch_size": batch_size,
@@ -56,9 +67,11 @@ class Loader:
             )
         self.epoch = 0
         self._position = 0  # batches handed out, whatever the workers have fetched ahead
-        self._plan: list[tuple[int, list[int]]] = []
+        self._plan: list[_PlannedBatch] = []  # the rest of the epoch, refilled in place
         self._ends_at_exit = False
-        self.workers = workers_for_this_rank() if workers is None else workers
+        if workers is None:
+            workers = workers_for_this_rank()
+        self.workers: int = workers
         self._loader = data.DataLoader(
             _Batches(dataset, collate_fn),
             batch_size=None,
@@ -68,21 +81,18 @@ class Loader:
             prefetch_factor=prefetch if self.workers else None,
             persistent_workers=self.workers > 0,
             pin_memory=torch.cuda.is_available(),
-            generator=torch.Generator(),  # or starting the workers would draw from the model's generator
+            # Without its own, starting the workers would draw from the model's generator.
+            generator=torch.Generator(),
         )
 
     def __len__(self) -> int:
         batches, rest = divmod(len(self._order), self._batch_size)
-        return int(batches + (rest > 0 and not self._drop_last))
+        if rest > 0 and not self._drop_last:
+            batches += 1
+        return int(batches)
 
     def __iter__(self) -> Iterator[Any]:
-        self._order.set_epoch(self.epoch)
-        samples, size = list(self._order), self._batch_size
-        seeds = random.Random(f"{self._seed} {self.epoch} {self._rank}")
-        batches = [
-            (seeds.getrandbits(32), samples[at * size : (at + 1) * size]) for at in range(len(self))
-        ]
-        self._plan[:] = batches[self._position :]
+        self._plan[:] = self._plan_epoch()[self._position :]
         fetching = iter(self._loader)
         if self.workers and not self._ends_at_exit:
             self._ends_at_exit = True
@@ -90,9 +100,11 @@ class Loader:
         for batch in fetching:
             self._position += 1
             yield batch
-        self.epoch, self._position = self.epoch + 1, 0
+        self.epoch += 1
+        self._position = 0
 
     def forever(self) -> Iterator[Any]:
+        """The batches of one epoch after another."""
         while True:
             yield from self
 
@@ -100,12 +112,24 @@ class Loader:
         return {"epoch": self.epoch, "position": self._position, **self._shape}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
+        """Raises ValueError if it was saved with other data, batch size, ranks or seed."""
         for name, value in self._shape.items():
             if state[name] != value:
-                raise ValueError(
-                    f"The loader was saved with {name} {state[name]}, so it cannot resume with {value}"
-                )
-        self.epoch, self._position = state["epoch"], state["position"]
+                saved = f"The loader was saved with {name} {state[name]}"
+                raise ValueError(f"{saved}, so it cannot resume with {value}")
+        self.epoch = state["epoch"]
+        self._position = state["position"]
+
+    def _plan_epoch(self) -> list[_PlannedBatch]:
+        self._order.set_epoch(self.epoch)
+        samples = list(self._order)
+        seeds = random.Random(f"{self._seed} {self.epoch} {self._rank}")
+        batches = []
+        for number in range(len(self)):
+            start = number * self._batch_size
+            end = start + self._batch_size
+            batches.append(_PlannedBatch(seeds.getrandbits(32), samples[start:end]))
+        return batches
 
 
 def workers_for_this_rank() -> int:
@@ -115,37 +139,49 @@ def workers_for_this_rank() -> int:
 
 
 class _Batches:
-    def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any]) -> None:
-        self._dataset, self._collate = dataset, collate
+    """A dataset whose items are whole batches."""
 
-    def __getitem__(self, planned: tuple[int, list[int]]) -> Any:
-        seed, samples = planned
-        with nullcontext() if data.get_worker_info() else _generators_put_back():
-            random.seed(seed)
-            torch.default_generator.manual_seed(seed)
-            if numpy := sys.modules.get("numpy"):
-                numpy.random.seed(seed)
-            fetch_all = getattr(self._dataset, "__getitems__", None)
-            return self._collate(
-                fetch_all(samples) if fetch_all else [self._dataset[each] for each in samples]
-            )
+    def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any]) -> None:
+        self._dataset = dataset
+        self._collate = collate
+
+    def __getitem__(self, planned: _PlannedBatch) -> Any:
+        if data.get_worker_info():
+            return self._fetch(planned)
+        with _random_state_preserved():  # this process also trains
+            return self._fetch(planned)
+
+    def _fetch(self, planned: _PlannedBatch) -> Any:
+        random.seed(planned.seed)
+        torch.default_generator.manual_seed(planned.seed)
+        if numpy := sys.modules.get("numpy"):
+            numpy.random.seed(planned.seed)
+        if fetch_all := getattr(self._dataset, "__getitems__", None):
+            return self._collate(fetch_all(planned.samples))
+        return self._collate([self._dataset[index] for index in planned.samples])
 
 
 @contextmanager
-def _generators_put_back() -> Iterator[None]:
+def _random_state_preserved() -> Iterator[None]:
+    python_state = random.getstate()
+    torch_state = torch.get_rng_state()
     numpy = sys.modules.get("numpy")
-    before = random.getstate(), torch.get_rng_state(), numpy and numpy.random.get_state()
+    if numpy:
+        numpy_state = numpy.random.get_state()
     try:
         yield
     finally:
-        random.setstate(before[0])
-        torch.set_rng_state(before[1])
+        random.setstate(python_state)
+        torch.set_rng_state(torch_state)
         if numpy:
-            numpy.random.set_state(before[2])
+            numpy.random.set_state(numpy_state)
 
 
 def _end_workers(fetching: weakref.ref[Any]) -> None:
-    """With pinned memory, PyTorch 2.11 waits 5 s for each worker of a rank that has crashed, and so does the resume."""
+    """With pinned memory, PyTorch 2.11 waits 5 s for each worker of a rank that has crashed.
+
+    That would delay the resume.
+    """
     if shut_down := getattr(fetching(), "_shutdown_workers", None):
         shut_down()
 

@@ -1,11 +1,14 @@
-"""Work beside the training. Its threads are daemons: a crashed rank must exit at once, whatever they wait for."""
+"""Work beside the training.
+
+Its threads are daemons: a crashed rank must exit at once, whatever they wait for.
+"""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Result = TypeVar("Result")
 
@@ -25,7 +28,7 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def ends_soon(future: Future[Any] | None) -> bool:
+def ends_soon(future: Future[Result] | None) -> bool:
     """Waits only for a moment, since the other ranks may be in a collective meanwhile."""
     if future is None or future.done():
         return True

@@ -1,7 +1,8 @@
 """Lets a rank on the next node rebuild this rank's checkpoint, should this node be lost.
 
-Under DDP two ranks differ in little: random state, data position, some buffers. So the buddy keeps only that patch.
-Patches travel through the job's rendezvous store, as a background thread must not use the process group.
+Under DDP two ranks differ in little: random state, data position, some buffers. So the buddy keeps
+only that patch. Patches travel through the job's rendezvous store, as a background thread must not
+use the process group.
 """
 
 from __future__ import annotations
@@ -10,17 +11,40 @@ import json
 import os
 import zlib
 from datetime import timedelta
-from typing import Any
+from typing import NamedTuple, TypedDict
 
+import torch
 import torch.distributed as dist
 
 from trainkit.checkpoint._memory import Snapshot
 from trainkit.checkpoint._ranks import Ranks
 from trainkit.checkpoint._records import Key
-from trainkit.checkpoint._tree import filled, flatten, packed, unpacked
+from trainkit.checkpoint._state import SavedState
+from trainkit.checkpoint._tree import Tree, filled, flatten, packed, unpacked
 
 _LARGEST_PATCH = 4 << 20
 _PATIENCE = timedelta(minutes=5)
+_NO_PATCH = b"-"
+
+
+class _Fingerprint(NamedTuple):
+    """Tells whether two ranks have the same tensor."""
+
+    dtype: str
+    shape: list[int]
+    crc32: int
+
+
+class _PatchCore(TypedDict):
+    key: list[int]
+    skeleton: Tree
+    tensors: dict[int, torch.Tensor]  # those that differ from the holder's, by index
+
+
+class _Patch(_PatchCore, total=False):
+    """The content of `rank-R.patch`: a torch.save, compressed with zlib."""
+
+    rank: int  # whose part it rebuilds; absent in the patches of trainkit 0.1
 
 
 class Buddy:
@@ -30,7 +54,7 @@ class Buddy:
         self.exists = ranks.count > self.distance and "MASTER_ADDR" in os.environ
         self._holder = (ranks.me + self.distance) % ranks.count
         self._protected = (ranks.me - self.distance) % ranks.count
-        self._store: Any = None
+        self._store: dist.TCPStore | None = None  # until the first exchange
 
     def exchange(
         self, key: Key, topic: str, snapshot: Snapshot | None, checksums: list[int]
@@ -39,42 +63,64 @@ class Buddy:
 
         A rank without a snapshot still answers.
         """
-        if self._store is None:
-            self._store = dist.TCPStore(
-                os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=_PATIENCE
-            )
-        mine = (
-            [[*entry[:2], checksum] for entry, checksum in zip(snapshot.layout, checksums)]
-            if snapshot
-            else []
-        )
-        self._store.set(f"{topic}/sums/{self._me}", zlib.compress(json.dumps(mine).encode()))
-        holders = json.loads(zlib.decompress(self._take(f"{topic}/sums/{self._holder}")))
-        own_patch = _patch(key, self._me, snapshot, mine, holders) if snapshot else b"-"
-        self._store.set(f"{topic}/patch/{self._me}", own_patch)
+        store = self._connected_store()
+        mine = []
+        if snapshot:
+            for placement, checksum in zip(snapshot.layout, checksums):
+                mine.append(_Fingerprint(placement.dtype, placement.shape, checksum))
+        store.set(f"{topic}/sums/{self._me}", zlib.compress(json.dumps(mine).encode()))
+        listed = json.loads(zlib.decompress(self._take(f"{topic}/sums/{self._holder}")))
+        holders = [_Fingerprint(*entry) for entry in listed]
+
+        own_patch = _NO_PATCH
+        if snapshot:
+            own_patch = _patch(key, self._me, snapshot, _differing(mine, holders))
+        store.set(f"{topic}/patch/{self._me}", own_patch)
         patch = self._take(f"{topic}/patch/{self._protected}")
-        return None if patch == b"-" else patch
+        if patch == _NO_PATCH:
+            return None
+        return patch
+
+    def _connected_store(self) -> dist.TCPStore:
+        if self._store is None:
+            address = os.environ["MASTER_ADDR"]
+            port = int(os.environ["MASTER_PORT"])
+            self._store = dist.TCPStore(address, port, timeout=_PATIENCE)
+        return self._store
 
     def _take(self, name: str) -> bytes:
-        content = bytes(self._store.get(name))
-        self._store.delete_key(name)
+        store = self._connected_store()
+        content = bytes(store.get(name))
+        store.delete_key(name)
         return content
 
 
-def rebuilt(key: Key, rank: int, holders_tree: Any, patch: bytes) -> Any:
+def rebuilt(key: Key, rank: int, holders_part: SavedState, patch: bytes) -> SavedState:
     """The part of `rank`. zlib's own checksum guards the patch."""
-    stored, flat = unpacked(zlib.decompress(patch)), flatten(holders_tree)
+    stored: _Patch = unpacked(zlib.decompress(patch))
     if stored["key"] != list(key):
         raise ValueError("it is of another attempt")
     if stored.get("rank", rank) != rank:
         raise ValueError("it is of another rank")
-    return filled(stored["skeleton"], {**dict(enumerate(flat.tensors)), **stored["tensors"]})
+    tensors = dict(enumerate(flatten(holders_part).tensors))
+    tensors.update(stored["tensors"])
+    saved: SavedState = filled(stored["skeleton"], tensors)
+    return saved
 
 
-def _patch(key: Key, rank: int, snapshot: Snapshot, mine: list[Any], holders: list[Any]) -> bytes:
-    differing = [index for index, entry in enumerate(mine) if holders[index : index + 1] != [entry]]
-    if sum(snapshot.layout[index][3] for index in differing) > _LARGEST_PATCH:
-        return b"-"  # a sharded state; only S3 or a shared folder can replace it
+def _differing(mine: list[_Fingerprint], holders: list[_Fingerprint]) -> list[int]:
+    """The indices of the tensors that the holder does not have."""
+    indices = []
+    for index, fingerprint in enumerate(mine):
+        if index >= len(holders) or holders[index] != fingerprint:
+            indices.append(index)
+    return indices
+
+
+def _patch(key: Key, rank: int, snapshot: Snapshot, differing: list[int]) -> bytes:
+    size = sum(snapshot.layout[index].size for index in differing)
+    if size > _LARGEST_PATCH:
+        return _NO_PATCH  # a sharded state; only S3 or a shared folder can replace it
     tensors = {index: snapshot.flat.tensors[index] for index in differing}
-    patch = {"key": list(key), "rank": rank, "skeleton": snapshot.flat.skeleton, "tensors": tensors}
+    patch = _Patch(key=list(key), rank=rank, skeleton=snapshot.flat.skeleton, tensors=tensors)
     return zlib.compress(packed(patch), 1)

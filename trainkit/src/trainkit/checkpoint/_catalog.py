@@ -36,8 +36,11 @@ class Offer(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> Offer:
+        """JSON has turned each NamedTuple into a list."""
         host, listed, *rest = fields
-        holdings = [Holding(tier, Key(*key), *others) for tier, key, *others in listed]
+        holdings = []
+        for tier, key, *others in listed:
+            holdings.append(Holding(tier, Key(*key), *others))
         return cls(host, holdings, *rest)
 
 

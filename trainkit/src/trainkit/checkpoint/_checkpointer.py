@@ -35,16 +35,25 @@ class _Vote(NamedTuple):
     upload_failed: bool
 
 
+class _Write(NamedTuple):
+    order: Order
+    outcome: Future[Outcome]
+
+
 class Checkpointer:
     """Saves `state`, whose values have state_dict and load_state_dict, and the random generators.
 
     Make it, and call each method, on every rank. Training waits only for a copy to memory.
 
     Args:
-        folder: The disk tier, local to each node or shared. A step goes there `every` steps, and the last `keep` stay.
-        s3: An s3://bucket/prefix that gets a step every `s3_every` steps, and keeps the last `keep` too.
-        max_overhead: The share of the time that copies for the memory tier may take. 0 turns that tier off.
-        max_memory: The share of a node's memory that the memory tier may fill; it needs twice the state's size.
+        folder: The disk tier, local to each node or shared. A step goes there `every` steps, and
+            the last `keep` stay.
+        s3: An s3://bucket/prefix that gets a step every `s3_every` steps, and keeps the last
+            `keep` too.
+        max_overhead: The share of the time that copies for the memory tier may take. 0 turns that
+            tier off.
+        max_memory: The share of a node's memory that the memory tier may fill; it needs twice the
+            state's size.
         stop_signal: On this, the next `step` saves and exits. None leaves signals alone.
     """
 
@@ -66,7 +75,10 @@ class Checkpointer:
                 "every, keep and s3_every must be 1 or more, and max_overhead and max_memory 0 to 1"
             )
         self.restored_from: str | None = None  # memory, disk, s3 or another rank
-        self._state, self._every, self._keep, self._s3_every = state, every, keep, s3_every
+        self._state = state
+        self._every = every
+        self._keep = keep
+        self._s3_every = s3_every
         self._max_overhead = max_overhead
         self._may_be_infinite = _state.with_infinity(_state.capture(state, 0))
         self._ranks = Ranks()
@@ -81,16 +93,15 @@ class Checkpointer:
         self._tiers.claim()
         self._uploads = Uploads(self._tiers.bucket, self._tiers.disk, keep)
         self._has_surveyed = False
-        self._branch, self._saves = 0, 0
+        self._branch = 0
+        self._saves = 0
         self._on_disk: list[Key] = []  # known to be whole
-        self._writing: tuple[Order, Future[Outcome]] | None = None
+        self._writing: _Write | None = None
         self._pruning: Future[None] | None = None
-        self._last_step, self._last_step_at, self._next_copy_at, self._write_seconds = (
-            0,
-            0.0,
-            0.0,
-            0.0,
-        )
+        self._last_step = 0
+        self._last_step_at = 0.0  # by time.monotonic
+        self._next_copy_at = 0.0  # an earlier one would exceed max_overhead
+        self._write_seconds = 0.0  # that the last save to memory alone took, with its checks
         self._asked_to_stop = False
         self._stop_signal = self._catch(stop_signal)
 
@@ -121,22 +132,26 @@ class Checkpointer:
         On the ranks that were not at fault, the CheckpointError is an AnotherRankFailed.
         """
         if step <= self._last_step:
-            raise ValueError(
-                f"Step {step} follows step {self._last_step}: count across epochs, from restore() + 1"
-            )
+            problem = f"Step {step} follows step {self._last_step}"
+            raise ValueError(f"{problem}: count across epochs, from restore() + 1")
         self._survey_once()
         now = time.monotonic()
-        until_disk = -step % self._every * (now - self._last_step_at)
-        self._last_step, self._last_step_at = step, now
+        steps_until_disk = -step % self._every
+        seconds_until_disk = steps_until_disk * (now - self._last_step_at)
+        self._last_step = step
+        self._last_step_at = now
         to_s3 = bool(self._tiers.bucket) and step % self._s3_every == 0
         durable = to_s3 or step % self._every == 0
         # A copy that is still being checked when the disk's turn comes would hold up training.
         too_soon = (
             not self._tiers.memory.is_on
             or now < self._next_copy_at
-            or until_disk < self._write_seconds
+            or seconds_until_disk < self._write_seconds
         )
-        vote = self._finish_writing() if durable else self._vote(too_soon=too_soon)
+        if durable:
+            vote = self._finish_writing()
+        else:
+            vote = self._vote(too_soon=too_soon)
         if vote.stop:
             self.save(step)
             self.close()
@@ -158,9 +173,9 @@ class Checkpointer:
     def wait(self) -> None:
         """Return when all that was begun has ended."""
         self._finish_writing()
-        before = self._uploads.is_owed
+        was_owed = self._uploads.is_owed
         self._finish_uploading()
-        if before and self._on_disk:  # an earlier upload was in the way
+        if was_owed and self._on_disk:  # an earlier upload was in the way
             self._uploads.offer(self._on_disk[-1])
             self._finish_uploading()
         self._ranks.wait_for(self._pruning)
@@ -251,18 +266,20 @@ class Checkpointer:
 
         def write_timed() -> Outcome:
             outcome = write(self._tiers, snapshot, order, self._may_be_infinite)
-            self._write_seconds = self._write_seconds if durable else time.monotonic() - began
+            if not durable:
+                self._write_seconds = time.monotonic() - began
             return outcome
 
         if self._max_overhead:
-            self._next_copy_at = began + (time.monotonic() - began) / self._max_overhead
-        self._writing = order, in_background(write_timed)
+            copy_seconds = time.monotonic() - began
+            self._next_copy_at = began + copy_seconds / self._max_overhead
+        self._writing = _Write(order, in_background(write_timed))
 
     def _finish_writing(self) -> _Vote:
         """Votes again and again, so that no rank waits for a slow disk inside a collective."""
         while True:
             if self._writing:
-                ends_soon(self._writing[1])
+                ends_soon(self._writing.outcome)
             vote = self._vote()
             if not vote.busy:
                 return vote
@@ -275,22 +292,27 @@ class Checkpointer:
 
     def _vote(self, *, too_soon: bool = False) -> _Vote:
         """The one exchange of each step. Once no rank is busy, what they last wrote is whole."""
-        busy = bool(self._writing and not self._writing[1].done())
-        outcome = self._writing[1].result() if self._writing and not busy else Outcome()
+        busy = False
+        outcome = Outcome()
+        if self._writing:
+            busy = not self._writing.outcome.done()
+            if not busy:
+                outcome = self._writing.outcome.result()
         uploads = self._uploads
         mine = _Vote(
-            self._asked_to_stop,
-            busy,
-            too_soon,
-            outcome != Outcome(),
-            uploads.is_busy,
-            uploads.has_failed,
+            stop=self._asked_to_stop,
+            busy=busy,
+            too_soon=too_soon,
+            failed=outcome.failed,
+            uploading=uploads.is_busy,
+            upload_failed=uploads.has_failed,
         )
         vote = _Vote(*self._ranks.any(list(mine)))
         if not vote.uploading:
             uploads.settle(failed=vote.upload_failed)
         if self._writing and not vote.busy:
-            order, self._writing = self._writing[0], None
+            order = self._writing.order
+            self._writing = None
             if vote.failed:
                 self._fail(order, outcome)
             if order.topic:
@@ -298,9 +320,10 @@ class Checkpointer:
         return vote
 
     def _confirm(self, key: Key) -> None:
-        whole = self._on_disk = [*(each for each in self._on_disk if each[:2] != key[:2]), key][
-            -self._keep :
-        ]
+        """Every rank has `key` on its disk, in place of any other attempt at that step."""
+        others = [each for each in self._on_disk if each.branch_and_step != key.branch_and_step]
+        whole = [*others, key][-self._keep :]
+        self._on_disk = whole
         self._uploads.offer(key)
 
         def prune() -> None:

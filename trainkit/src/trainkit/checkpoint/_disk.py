@@ -1,4 +1,7 @@
-"""The disk tier. `step-N/rank-R.pt` is a plain torch.save, and `rank-R.json`, written last, has its checksum."""
+"""The disk tier.
+
+`step-N/rank-R.pt` is a plain torch.save, and `rank-R.json`, written last, has its checksum.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +11,15 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import torch
 
 from trainkit.checkpoint import _records
 from trainkit.checkpoint._records import CheckpointError, Key, Part, Record, file_name, warn
 from trainkit.checkpoint._run import Run
-from trainkit.checkpoint._tree import unpacked
+from trainkit.checkpoint._state import SavedState
+from trainkit.checkpoint._tree import loaded
 
 _SUFFIXES = ("json", "pt", "patch")
 _MARK = "trainkit.run-"  # and the name of a run that has saved here, for a teardown to read
@@ -54,13 +58,13 @@ class Disk:
         if record and not self._run.wrote(record):
             raise CheckpointError("another run's checkpoint is there")
 
-    def write(self, record: Record, tree: Any) -> None:
+    def write(self, record: Record, saved: SavedState) -> None:
         self._mark()
         self.path(record.key, "json").unlink(missing_ok=True)
         digest = hashlib.sha256()
 
         def save(file: IO[bytes]) -> None:
-            torch.save(tree, _Hashing(file, digest))
+            torch.save(saved, _Hashing(file, digest.update))
 
         _write_atomically(self.path(record.key, "pt"), save)
         content = record._replace(checks={"sha256": digest.hexdigest()}).packed()
@@ -105,7 +109,8 @@ class Disk:
         record = self._record(key.folder, self._rank)
         return record is not None and record.key == key
 
-    def load(self, key: Key, rank: int) -> Any:
+    def load(self, key: Key, rank: int) -> SavedState | None:
+        """None if it is not here. Raises if it is damaged."""
         record = self._record(key.folder, rank)
         if record is None or record.key != key:
             return None
@@ -163,7 +168,7 @@ class Disk:
             raise
 
 
-def verified(file: IO[bytes], record: Record) -> Any:
+def verified(file: IO[bytes], record: Record) -> SavedState:
     digest = hashlib.sha256()
     file.seek(0)
     while block := file.read(1 << 20):
@@ -171,15 +176,20 @@ def verified(file: IO[bytes], record: Record) -> Any:
     if digest.hexdigest() != record.checks["sha256"]:
         raise ValueError("its checksum is wrong")
     file.seek(0)
-    return unpacked(file)
+    saved: SavedState = loaded(file)
+    return saved
 
 
 class _Hashing:
-    def __init__(self, file: IO[bytes], digest: Any) -> None:
-        self._file, self._digest, self.flush = file, digest, file.flush
+    """As much of a file as torch.save needs. What is written also goes to `update_hash`."""
+
+    def __init__(self, file: IO[bytes], update_hash: Callable[[bytes], None]) -> None:
+        self._file = file
+        self._update_hash = update_hash
+        self.flush = file.flush
 
     def write(self, content: bytes) -> int:
-        self._digest.update(content)
+        self._update_hash(content)
         return self._file.write(content)
 
 

@@ -1,4 +1,8 @@
-"""The memory tier: two files in /dev/shm, written in turn, so that a crash during one copy leaves the other."""
+"""The memory tier: two files in /dev/shm, called slots.
+
+They are written in turn, so that a crash during one copy leaves the other. A slot holds the
+tensors, SLOT.skeleton the rest of the state, and SLOT.json, written last, the record.
+"""
 
 from __future__ import annotations
 
@@ -8,26 +12,39 @@ import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
 from trainkit._machine import memory_bytes
 from trainkit.checkpoint._page_lock import PageLock
-from trainkit.checkpoint._records import Key, Part, Record, file_name, ranks_in, warn
+from trainkit.checkpoint._records import Checks, Key, Part, Record, file_name, ranks_in, warn
 from trainkit.checkpoint._run import Run
+from trainkit.checkpoint._state import SavedState
 from trainkit.checkpoint._tree import Flat, filled, unpacked
 
 _ALIGNMENT = 64
 
-Layout = list[tuple[str, list[int], int, int]]  # each tensor's type, shape, offset and size
+
+class Placement(NamedTuple):
+    """Where one tensor lies in a buffer."""
+
+    dtype: str  # such as float32
+    shape: list[int]
+    offset: int  # bytes
+    size: int  # bytes
+
+
+Layout = list[Placement]
 
 
 class Snapshot:
     """A copy of the state that no later step can change."""
 
     def __init__(self, live: Flat, layout: Layout, buffer: mmap.mmap, slot: Path | None) -> None:
-        self.layout, self.slot, self._buffer = layout, slot, buffer
+        self.layout = layout
+        self.slot = slot  # None if the buffer is private
+        self._buffer = buffer
         self.flat = live._replace(tensors=_views(buffer, layout))
         for copy, tensor in zip(self.flat.tensors, live.tensors):
             copy.copy_(tensor, non_blocking=tensor.is_cuda)
@@ -45,7 +62,7 @@ class Memory:
         self._rank = rank
         self._budget = budget * memory_bytes()
         self._slots = _slots_of(folder, rank) if folder else []
-        self._buffers: dict[Path | None, mmap.mmap] = {}
+        self._buffers: dict[Path | None, mmap.mmap] = {}  # by slot; None is the private one
         self._locks: dict[Path | None, PageLock] = {}
 
     @property
@@ -56,25 +73,28 @@ class Memory:
         """With the tier off, the copy is private, and only serves the write to disk."""
         layout, size = _layout_of(live.tensors)
         slot = self._next_slot(size)
-        if slot is None and len(self._buffers.get(None, b"")) < size:
+        if slot is None and self._capacity(None) < size:
             self._release(None)
             self._buffers[None] = mmap.mmap(-1, size)
-        if slot not in self._locks and (gpus := _gpus_of(live)):
-            self._locks[slot] = PageLock(self._buffers[slot], gpus[0])
+        if slot not in self._locks:
+            gpus = _gpus_of(live)
+            if gpus:
+                self._locks[slot] = PageLock(self._buffers[slot], gpus[0])
         return Snapshot(live, layout, self._buffers[slot], slot)
 
     def commit(
         self, snapshot: Snapshot, record: Record, skeleton: bytes, checksums: list[int]
     ) -> None:
-        if slot := snapshot.slot:
-            checks = {
-                "layout": snapshot.layout,
-                "crc32": checksums,
-                "skeleton_crc32": zlib.crc32(skeleton),
-            }
-            Path(f"{slot}.skeleton").write_bytes(skeleton)
-            Path(f"{slot}.partial").write_bytes(record._replace(checks=checks).packed())
-            os.replace(f"{slot}.partial", f"{slot}.json")
+        """From now on a restore finds the snapshot, unless it is private."""
+        slot = snapshot.slot
+        if slot is None:
+            return
+        checks = Checks(
+            layout=snapshot.layout, crc32=checksums, skeleton_crc32=zlib.crc32(skeleton)
+        )
+        Path(f"{slot}.skeleton").write_bytes(skeleton)
+        Path(f"{slot}.partial").write_bytes(record._replace(checks=checks).packed())
+        os.replace(f"{slot}.partial", f"{slot}.json")
 
     def parts(self, ranks: Iterable[int]) -> list[Part]:
         parts = []
@@ -85,18 +105,15 @@ class Memory:
 
     def ranks_found(self) -> set[int]:
         """A host may have been another rank before."""
-        return ranks_in(self.folder) if self.folder else set()
+        if self.folder is None:
+            return set()
+        return ranks_in(self.folder)
 
-    def load(self, key: Key, rank: int) -> Any:
+    def load(self, key: Key, rank: int) -> SavedState | None:
+        """None if no slot has it. Raises if the slot is damaged."""
         for slot, record in self._records(rank).items():
             if record.key == key:
-                with open(slot, "rb") as file:
-                    buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-                layout, skeleton = record.checks["layout"], Path(f"{slot}.skeleton").read_bytes()
-                found = [_checksums(buffer, layout), zlib.crc32(skeleton)]
-                if found != [record.checks["crc32"], record.checks["skeleton_crc32"]]:
-                    raise ValueError("its checksum is wrong")
-                return filled(unpacked(skeleton), [view.clone() for view in _views(buffer, layout)])
+                return _verified(slot, record.checks)
         return None
 
     def keep_only(self, key: Key | None) -> None:
@@ -128,24 +145,32 @@ class Memory:
         self._slots = []
 
     def _records(self, rank: int) -> dict[Path, Record]:
-        return _records_of(self.folder, rank) if self.folder else {}
+        if self.folder is None:
+            return {}
+        return _records_of(self.folder, rank)
+
+    def _capacity(self, slot: Path | None) -> int:
+        return len(self._buffers.get(slot, b""))
 
     def _release(self, slot: Path | None) -> None:
         self._locks.pop(slot, None)
         self._buffers.pop(slot, None)
 
     def _next_slot(self, size: int) -> Path | None:
+        """The older slot, mapped and without its record. None if the tier is off or full."""
         if not self._slots:
             return None
         self._slots.reverse()
         slot = self._slots[-1]
         try:
             if 2 * size > self._budget:
+                needed_mib = (2 * size) >> 20
+                allowed_mib = int(self._budget) >> 20
                 raise OSError(
-                    f"two copies need {2 * size >> 20} MiB, and max_memory allows {int(self._budget) >> 20}"
+                    f"two copies need {needed_mib} MiB, and max_memory allows {allowed_mib}"
                 )
             Path(f"{slot}.json").unlink(missing_ok=True)
-            if len(self._buffers.get(slot, b"")) < size or not slot.exists():
+            if self._capacity(slot) < size or not slot.exists():
                 self._release(slot)
                 self._buffers[slot] = _mapped_file(slot, size)
         except OSError as error:
@@ -182,13 +207,28 @@ def _records_of(folder: Path, rank: int) -> dict[Path, Record]:
     return found
 
 
+def _verified(slot: Path, checks: Checks) -> SavedState:
+    with open(slot, "rb") as file:
+        buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    layout = [Placement(*entry) for entry in checks["layout"]]
+    skeleton = Path(f"{slot}.skeleton").read_bytes()
+    tensors_match = _checksums(buffer, layout) == checks["crc32"]
+    skeleton_matches = zlib.crc32(skeleton) == checks["skeleton_crc32"]
+    if not (tensors_match and skeleton_matches):
+        raise ValueError("its checksum is wrong")
+    tensors = [view.clone() for view in _views(buffer, layout)]
+    saved: SavedState = filled(unpacked(skeleton), tensors)
+    return saved
+
+
 def _remove(slot: Path) -> None:
     for suffix in (".json", ".partial", ".skeleton", ""):
         Path(f"{slot}{suffix}").unlink(missing_ok=True)
 
 
-def _gpus_of(flat: Flat) -> list[Any]:
-    return list(dict.fromkeys(tensor.device for tensor in flat.tensors if tensor.is_cuda))
+def _gpus_of(flat: Flat) -> list[torch.device]:
+    devices = [tensor.device for tensor in flat.tensors if tensor.is_cuda]
+    return list(dict.fromkeys(devices))
 
 
 def _mapped_file(path: Path, size: int) -> mmap.mmap:
@@ -201,29 +241,36 @@ def _mapped_file(path: Path, size: int) -> mmap.mmap:
         os.close(descriptor)
 
 
-def _layout_of(tensors: list[Any]) -> tuple[Layout, int]:
-    layout, offset = [], 0
+def _layout_of(tensors: list[torch.Tensor]) -> tuple[Layout, int]:
+    """Also the bytes that they need together."""
+    layout = []
+    offset = 0
     for tensor in tensors:
+        dtype = str(tensor.dtype).removeprefix("torch.")
         size = tensor.numel() * tensor.element_size()
-        layout.append((str(tensor.dtype).removeprefix("torch."), list(tensor.shape), offset, size))
-        offset += size + -size % _ALIGNMENT
+        layout.append(Placement(dtype, list(tensor.shape), offset, size))
+        padding = -size % _ALIGNMENT
+        offset += size + padding
     return layout, offset
 
 
-def _views(buffer: mmap.mmap, layout: Layout) -> list[Any]:
+def _views(buffer: mmap.mmap, layout: Layout) -> list[torch.Tensor]:
+    """Tensors that share the buffer's memory."""
+    content = memoryview(buffer)
     views = []
     for name, shape, offset, size in layout:
-        dtype, content = getattr(torch, name), memoryview(buffer)[offset : offset + size]
-        views.append(
-            (torch.frombuffer(content, dtype=dtype) if size else torch.empty(0, dtype=dtype)).view(
-                shape
-            )
-        )
+        dtype = getattr(torch, name)
+        if size:
+            elements = torch.frombuffer(content[offset : offset + size], dtype=dtype)
+        else:  # frombuffer refuses an empty buffer
+            elements = torch.empty(0, dtype=dtype)
+        views.append(elements.view(shape))
     return views
 
 
 def _checksums(buffer: mmap.mmap, layout: Layout) -> list[int]:
-    return [
-        zlib.crc32(memoryview(buffer)[offset : offset + size])
-        for _type, _shape, offset, size in layout
-    ]
+    content = memoryview(buffer)
+    checksums = []
+    for _dtype, _shape, offset, size in layout:
+        checksums.append(zlib.crc32(content[offset : offset + size]))
+    return checksums

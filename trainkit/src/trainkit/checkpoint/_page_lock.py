@@ -1,4 +1,4 @@
-"""Page-locked memory, which a GPU writes to several times as fast, as the driver needs no copy in between."""
+"""Page-locked memory. A GPU writes to it several times as fast, with no copy in between."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import mmap
 import os
 import weakref
 from contextlib import suppress
-from typing import Any
 
 import torch
 
@@ -16,25 +15,27 @@ _PORTABLE = 1  # cudaHostRegisterPortable: for every GPU of this process
 
 
 class PageLock:
-    """Holds while this object lives. It keeps the buffer mapped, or CUDA would take its successor to be locked."""
+    """Holds while this object lives.
 
-    def __init__(self, buffer: mmap.mmap, device: Any) -> None:
+    It keeps the buffer mapped, or CUDA would take its successor to be locked.
+    """
+
+    def __init__(self, buffer: mmap.mmap, device: torch.device) -> None:
         with torch.cuda.device(device):
-            if error := int(
-                torch.cuda.cudart().cudaHostRegister(_address(buffer), len(buffer), _PORTABLE)
-            ):
-                warn(
-                    f"Copies from the GPU are slower, as their memory cannot be page-locked (CUDA error {error})"
-                )
-                with suppress(
-                    RuntimeError
-                ):  # the next kernel takes the blame, and it must not be the training's
+            runtime = torch.cuda.cudart()
+            error = int(runtime.cudaHostRegister(_address(buffer), len(buffer), _PORTABLE))
+            if error:
+                reason = f"their memory cannot be page-locked (CUDA error {error})"
+                warn(f"Copies from the GPU are slower, as {reason}")
+                # The next kernel takes the blame, and it must not be the training's.
+                with suppress(RuntimeError):
                     torch.ones(1, device=device)
-            else:
-                weakref.finalize(self, _unlock, buffer, device, os.getpid()).atexit = False
+                return
+            unlocking = weakref.finalize(self, _unlock, buffer, device, os.getpid())
+            unlocking.atexit = False
 
 
-def _unlock(buffer: mmap.mmap, device: Any, owner: int) -> None:
+def _unlock(buffer: mmap.mmap, device: torch.device, owner: int) -> None:
     if os.getpid() == owner:  # a forked loader must not call CUDA
         with torch.cuda.device(device):
             torch.cuda.cudart().cudaHostUnregister(_address(buffer))

@@ -15,13 +15,15 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from trainkit.checkpoint._background import Result, ends_soon, in_background
 from trainkit.checkpoint._records import AnotherRankFailed
+
+Value = TypeVar("Value")
 
 _CHUNK = 16 << 20
 _MEETING_SECONDS = 3600.0  # after which the group's own timeout takes over
@@ -36,20 +38,24 @@ class Transfer(NamedTuple):
 
 class _Greeting(NamedTuple):
     host: str
-    on_node: int
-    random: int
+    on_node: int  # how many ranks its node has
+    random: int  # rank 0's names the attempt
 
 
 class Ranks:
     def __init__(self) -> None:
-        joined = dist.is_available() and dist.is_initialized()
-        self.me: int = dist.get_rank() if joined else 0
-        self.count: int = dist.get_world_size() if joined else 1
+        self.me = 0
+        self.count = 1
+        self._device = "cpu"
+        if dist.is_available() and dist.is_initialized():
+            self.me = dist.get_rank()
+            self.count = dist.get_world_size()
+            if "gloo" not in dist.get_backend():
+                self._device = "cuda"
         self.on_node = int(os.environ.get("LOCAL_WORLD_SIZE", self.count))
-        self._device = "cuda" if joined and "gloo" not in dist.get_backend() else "cpu"
         self._meetings = 0
         mine = _Greeting(socket.gethostname(), self.on_node, secrets.randbits(48))
-        greetings = [_Greeting(*each) for each in self.gather(mine)]
+        greetings = self.gather_tuples(mine, _Greeting._make)
         self.hosts = [each.host for each in greetings]
         self.most_on_a_node = max(each.on_node for each in greetings)
         self.attempt = greetings[0].random
@@ -62,7 +68,15 @@ class Ranks:
         dist.all_reduce(votes, dist.ReduceOp.MAX)
         return [bool(vote) for vote in votes.tolist()]
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's `value`, which must come out of JSON as it went in."""
+        return self._gather_json(value)
+
+    def gather_tuples(self, value: Value, from_json: Callable[[list[Any]], Value]) -> list[Value]:
+        """As `gather`, for a NamedTuple, which JSON turns into a list."""
+        return [from_json(fields) for fields in self._gather_json(value)]
+
+    def _gather_json(self, value: object) -> list[Any]:
         text = json.dumps(value).encode()
         if self.count == 1:
             return [json.loads(text)]
@@ -73,7 +87,7 @@ class Ranks:
         dist.all_gather(everyones, mine)
         return [json.loads(_bytes(each)) for each in everyones]
 
-    def wait_for(self, future: Future[Any] | None) -> None:
+    def wait_for(self, future: Future[Result] | None) -> None:
         """Returns when every rank's has ended, however long that takes. A dead rank is noticed."""
         is_busy = True
         while is_busy:
@@ -159,7 +173,7 @@ class Ranks:
             arrived = store.add(counter, 0)
         return bool(arrived >= self.count)
 
-    def _tensor(self, content: bytes | memoryview) -> Any:
+    def _tensor(self, content: bytes | memoryview) -> torch.Tensor:
         return torch.frombuffer(bytearray(content), dtype=torch.uint8).to(self._device)
 
 
@@ -169,7 +183,7 @@ def _log(error: Exception) -> None:
     sys.stderr.flush()
 
 
-def _bytes(tensor: Any) -> bytearray:
+def _bytes(tensor: torch.Tensor) -> bytearray:
     content = bytearray(tensor.numel())
     torch.frombuffer(content, dtype=torch.uint8).copy_(tensor)
     return content

@@ -6,9 +6,9 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 FORMAT = 1
 
@@ -37,16 +37,35 @@ class Key(NamedTuple):
 
     @property
     def folder(self) -> str:
-        return f"step-{self.step:09d}" + (f"-branch-{self.branch}" if self.branch else "")
+        name = f"step-{self.step:09d}"
+        if self.branch:
+            name += f"-branch-{self.branch}"
+        return name
+
+    @property
+    def branch_and_step(self) -> tuple[int, int]:
+        """What its folder's name holds. All attempts at one step share that folder."""
+        return self.branch, self.step
+
+
+class Checks(TypedDict, total=False):
+    """What proves a part whole. Each tier writes its own keys."""
+
+    sha256: str  # on disk and in S3: of the .pt file
+    layout: Sequence[tuple[str, list[int], int, int]]  # in memory: each tensor's Placement
+    crc32: list[int]  # in memory: of each tensor
+    skeleton_crc32: int  # in memory: of all but the tensors
 
 
 class Record(NamedTuple):
+    """Stored as one flat JSON object, with the fields of `key` and `checks` beside the others."""
+
     key: Key
-    ranks: int
-    launch: (
-        str | None
-    )  # the same for all attempts since a supervised run was last started by request
-    checks: dict[str, Any]
+    ranks: int  # the world size
+    # The same for all attempts since a supervised run was last started by request.
+    # None without a supervisor.
+    launch: str | None
+    checks: Checks
     run: str | None = None  # None in the records of trainkit 0.1
     buddy_distance: int | None = None  # the patch beside it is that of the rank so far before
 
@@ -101,7 +120,11 @@ def ranks_in(folder: Path) -> set[int]:
         names = os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return set()
-    return {int(found[1]) for found in map(_FILE.fullmatch, names) if found}
+    ranks = set()
+    for name in names:
+        if found := _FILE.fullmatch(name):
+            ranks.add(int(found[1]))
+    return ranks
 
 
 def branch_and_step(folder: str) -> tuple[int, int]:
@@ -116,16 +139,23 @@ def is_checkpoint(folder: str) -> bool:
 
 
 def obsolete(folders: Iterable[str], whole: Iterable[Key], keep: int) -> list[str]:
-    """The folders that `keep` whole ones have overtaken. A branch overtakes only the steps that it has reached."""
-    kept = sorted({key[:2] for key in whole})[-keep:]
-    places = {name: branch_and_step(name) for name in folders if is_checkpoint(name)}
+    """The folders that `keep` whole ones have overtaken.
+
+    A branch overtakes only the steps that it has reached.
+    """
+    kept = sorted({key.branch_and_step for key in whole})[-keep:]
     if len(kept) < keep:
         return []
-    return [
-        name
-        for name, at in places.items()
-        if at < kept[-1] and at[1] <= kept[-1][1] and at not in kept
-    ]
+    newest = kept[-1]
+    _newest_branch, newest_step = newest
+    overtaken = []
+    for name in filter(is_checkpoint, folders):
+        branch, step = branch_and_step(name)
+        if (branch, step) in kept:
+            continue
+        if (branch, step) < newest and step <= newest_step:
+            overtaken.append(name)
+    return overtaken
 
 
 def warn(message: str) -> None:

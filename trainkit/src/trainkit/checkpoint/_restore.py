@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trainkit.checkpoint._buddy import rebuilt
 from trainkit.checkpoint._catalog import Source
 from trainkit.checkpoint._ranks import Ranks, Transfer
 from trainkit.checkpoint._records import CheckpointError, Key, warn
+from trainkit.checkpoint._state import SavedState
 from trainkit.checkpoint._survey import Survey
 from trainkit.checkpoint._tiers import Tiers
 from trainkit.checkpoint._tree import packed, unpacked
@@ -18,8 +19,8 @@ _NOTHING = memoryview(b"")
 
 
 class Found(NamedTuple):
-    tree: Any
-    source: str
+    tree: SavedState
+    source: str  # memory, disk, s3, or the rank that sent it
     from_afar: bool  # some rank had no copy of its own
 
 
@@ -32,21 +33,21 @@ class Fetch:
         self._ranks = ranks
         self._survey = survey
         self._task = f"load {key.folder}"
-        self._tree: Any = None
+        self._tree: SavedState | None = None
         self._source = ""
 
     def run(self) -> Found | None:
         """None, on every rank, if any part is damaged wherever it is kept."""
         self._ranks.each(self._task, self._load_own)
         lacking = self._lacking()
-        if not lacking:
+        if not lacking and self._tree is not None:
             return Found(self._tree, self._source, from_afar=False)
         untried = self._survey.catalog.sources(self._key)
         while chosen := _next_sources(lacking, untried):
             self._move(chosen)
             lacking = self._lacking()
         self._ranks.each(self._task, self._download)
-        if self._lacking():
+        if self._lacking() or self._tree is None:
             return None
         return Found(self._tree, self._source, from_afar=True)
 
@@ -86,14 +87,14 @@ class Fetch:
             self._source = "s3"
             self._tree = self._tried(lambda: bucket.load(record, scratch), bucket.url)
 
-    def _from_memory(self, rank: int) -> Any:
+    def _from_memory(self, rank: int) -> SavedState | None:
         return self._tried(lambda: self._tiers.memory.load(self._key, rank), "memory")
 
-    def _from_disk(self, rank: int) -> Any:
+    def _from_disk(self, rank: int) -> SavedState | None:
         disk = self._tiers.disk
         return self._tried(lambda: disk.load(self._key, rank), disk.folder)
 
-    def _from_patch(self, rank: int) -> Any:
+    def _from_patch(self, rank: int) -> SavedState | None:
         holder = self._survey.patch_holders[self._key, rank]
         base = self._tree
         if holder != self._ranks.me:
@@ -103,7 +104,7 @@ class Fetch:
         path = self._tiers.disk.path(self._key, "patch", holder)
         return self._tried(lambda: rebuilt(self._key, rank, base, path.read_bytes()), path)
 
-    def _tried(self, load: Callable[[], Any], where: object) -> Any:
+    def _tried(self, load: Callable[[], SavedState | None], where: object) -> SavedState | None:
         """None if that copy is damaged. A lack of room is no reason to go back to an older one."""
         try:
             return load()

@@ -1,4 +1,7 @@
-"""The S3 tier: the disk tier's files under the same names. boto3 finds the keys and AWS_ENDPOINT_URL."""
+"""The S3 tier: the disk tier's files under the same names.
+
+boto3 finds the keys and AWS_ENDPOINT_URL.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from trainkit.checkpoint._disk import verified
 from trainkit.checkpoint._records import (
@@ -20,8 +23,9 @@ from trainkit.checkpoint._records import (
     warn,
 )
 from trainkit.checkpoint._run import Run
+from trainkit.checkpoint._state import SavedState
 
-_PAUSES = (0, 1, 4, 15)
+_PAUSES = (0, 1, 4, 15)  # seconds before each try at an upload
 
 
 class Bucket:
@@ -34,7 +38,11 @@ class Bucket:
             from botocore.config import Config
         except ImportError:
             raise CheckpointError("Checkpoints in S3 need boto3: pip install boto3") from None
-        self.url, self._prefix, self._rank = url, f"{prefix.strip('/')}/".lstrip("/"), rank
+        self.url = url
+        self._prefix = prefix.strip("/")
+        if self._prefix:
+            self._prefix += "/"
+        self._rank = rank
         self._run = run
         config = Config(
             connect_timeout=10,
@@ -44,7 +52,10 @@ class Bucket:
         self._client = boto3.client("s3", config=config)
 
     def upload(self, key: Key, file: IO[bytes], record: bytes) -> bool:
-        """`file` is open already, so that pruning the disk cannot take it away."""
+        """Returns whether it arrived, and closes `file`.
+
+        That is open already, so that pruning the disk cannot take it away.
+        """
         with file:
             for number, pause in enumerate(_PAUSES, 1):
                 time.sleep(pause)
@@ -54,9 +65,8 @@ class Bucket:
                         return False
                     self._upload(key, file, record)
                 except Exception as error:  # boto3's and the network's errors share no base
-                    warn(
-                        f"Try {number} of {len(_PAUSES)} to upload {key.folder} to {self.url} failed: {error}"
-                    )
+                    which = f"Try {number} of {len(_PAUSES)}"
+                    warn(f"{which} to upload {key.folder} to {self.url} failed: {error}")
                 else:
                     return True
         return False
@@ -72,7 +82,7 @@ class Bucket:
                 found.append(record)
         return found
 
-    def load(self, record: Record, scratch: Path) -> Any:
+    def load(self, record: Record, scratch: Path) -> SavedState:
         with tempfile.TemporaryFile(dir=scratch) as file:
             self._client.download_fileobj(self._name, self._object(record.key.folder, "pt"), file)
             return verified(file, record)
@@ -106,7 +116,10 @@ class Bucket:
         return record is not None and not self._run.wrote(record)
 
     def _record(self, folder: str) -> Record | None:
-        return Record.parsed(self._read_record(folder) or b"", f"{folder} in {self.url}")
+        content = self._read_record(folder)
+        if content is None:
+            return None
+        return Record.parsed(content, f"{folder} in {self.url}")
 
     def _read_record(self, folder: str) -> bytes | None:
         try:
@@ -123,20 +136,18 @@ class Bucket:
         stored = self._client.head_object(Bucket=self._name, Key=name)["ContentLength"]
         if stored != os.fstat(file.fileno()).st_size:
             raise OSError(f"only {stored} bytes arrived")
-        self._client.put_object(
-            Bucket=self._name, Key=self._object(key.folder, "json"), Body=record
-        )
+        record_name = self._object(key.folder, "json")
+        self._client.put_object(Bucket=self._name, Key=record_name, Body=record)
 
     def _folders(self) -> list[str]:
-        pages = self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._name, Prefix=self._prefix, Delimiter="/"
-        )
-        names = [
-            each["Prefix"][len(self._prefix) : -1]
-            for page in pages
-            for each in page.get("CommonPrefixes", [])
-        ]
-        return list(filter(is_checkpoint, names))
+        paginator = self._client.get_paginator("list_objects_v2")
+        names = []
+        for page in paginator.paginate(Bucket=self._name, Prefix=self._prefix, Delimiter="/"):
+            for entry in page.get("CommonPrefixes", []):
+                name = entry["Prefix"].removeprefix(self._prefix).removesuffix("/")
+                if is_checkpoint(name):
+                    names.append(name)
+        return names
 
     def _object(self, folder: str, suffix: str) -> str:
         return f"{self._prefix}{folder}/{file_name(self._rank, suffix)}"

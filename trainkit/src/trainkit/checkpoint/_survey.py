@@ -21,7 +21,7 @@ class Survey:
         self.in_s3: dict[Key, Record] = {}
         self.patch_holders: dict[tuple[Key, int], int] = {}  # whose patch here rebuilds a part
         offer = ranks.each("list its checkpoints", self._offer)
-        offers = [Offer.from_json(each) for each in ranks.gather(offer)]
+        offers = ranks.gather_tuples(offer, Offer.from_json)
         self.catalog = Catalog(offers, run.name, run.launch)
         run.attempts = self.catalog.own_attempts()
         run.branches_of_others = {key.branch for key in self.catalog.stored(own=False)}

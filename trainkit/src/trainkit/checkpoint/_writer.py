@@ -1,4 +1,7 @@
-"""What happens to a snapshot once training has moved on: it is checked, committed in memory, and written to disk."""
+"""What happens to a snapshot once training has moved on.
+
+It is checked, committed in memory, and written to disk.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,11 @@ from trainkit.checkpoint._tree import filled, require_loadable
 
 class Outcome(NamedTuple):
     non_finite: str | None = None  # the path of the first such tensor
-    problem: str | None = None
+    problem: str | None = None  # any other reason why it was not saved
+
+    @property
+    def failed(self) -> bool:
+        return self.non_finite is not None or self.problem is not None
 
 
 class Order(NamedTuple):
@@ -26,18 +33,19 @@ class Order(NamedTuple):
 def write(
     tiers: Tiers, snapshot: Snapshot, order: Order, may_be_infinite: Collection[str]
 ) -> Outcome:
-    key, skeleton, outcome = (
-        order.record.key,
-        b"",
-        Outcome(first_non_finite(snapshot.flat, may_be_infinite)),
-    )
+    """Runs in the background. A snapshot that is unfit to resume from is stored nowhere."""
+    key = order.record.key
+    outcome = Outcome(non_finite=first_non_finite(snapshot.flat, may_be_infinite))
+    skeleton = b""
     try:
         skeleton = require_loadable(snapshot.flat.skeleton)
     except CheckpointError as error:
         outcome = outcome._replace(problem=str(error))
-    sound = outcome == Outcome()
-    checksums = snapshot.checksums() if sound and (snapshot.slot or tiers.buddy.exists) else []
+    sound = not outcome.failed
+    checksums = []
     if sound:
+        if snapshot.slot or tiers.buddy.exists:
+            checksums = snapshot.checksums()
         try:
             tiers.memory.commit(snapshot, order.record, skeleton, checksums)
         except OSError as error:
@@ -45,7 +53,7 @@ def write(
     if order.topic is None:
         return outcome
     patch = None
-    if tiers.buddy.exists:
+    if tiers.buddy.exists:  # the other ranks wait for an answer even if this one has failed
         try:
             patch = tiers.buddy.exchange(key, order.topic, snapshot if sound else None, checksums)
         except RuntimeError as error:
@@ -57,11 +65,12 @@ def write(
         if sound and not order.is_on_disk:
             tiers.disk.write(order.record, filled(snapshot.flat.skeleton, snapshot.flat.tensors))
     except (OSError, RuntimeError) as error:  # torch.save buries the first under the second
-        return Outcome(
-            problem=f"{key.folder} cannot be written to {tiers.disk.folder}: {_first_cause(error)}"
-        )
+        problem = f"{key.folder} cannot be written to {tiers.disk.folder}"
+        return Outcome(problem=f"{problem}: {_first_cause(error)}")
     return outcome
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    return _first_cause(error.__context__) if error.__context__ else error
+    while error.__context__:
+        error = error.__context__
+    return error

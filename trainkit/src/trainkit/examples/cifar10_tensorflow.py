@@ -20,7 +20,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    arguments, task = parse_arguments(), tf_config.configure()
+    arguments = parse_arguments()
+    task = tf_config.configure()
     strategy = tf_config.strategy()
     import tensorflow as tf
 
@@ -33,16 +34,17 @@ def main() -> None:
 
     with strategy.scope():
         model = small_cnn((32, 32, 3))
-    callbacks = [tf.keras.callbacks.BackupAndRestore(arguments.backup)] if arguments.backup else []
+    callbacks = []
+    if arguments.backup:
+        callbacks.append(tf.keras.callbacks.BackupAndRestore(arguments.backup))
     model.fit(
         dataset(train=True),
         epochs=arguments.epochs,
         callbacks=callbacks,
         verbose=2 if task.is_chief else 0,
     )
-    _loss, accuracy = model.evaluate(
-        dataset(train=False), verbose=0
-    )  # a collective, so every worker takes part
+    # This is a collective, so every worker takes part.
+    _loss, accuracy = model.evaluate(dataset(train=False), verbose=0)
     if task.is_chief:
         print(f"test accuracy {accuracy:.3f} on {task.workers} workers", flush=True)
 

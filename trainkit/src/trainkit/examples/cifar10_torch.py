@@ -1,4 +1,4 @@
-"""Trains a small CNN on CIFAR-10 with DistributedDataParallel, and resumes from its last checkpoint.
+"""Trains a small CNN on CIFAR-10 with DDP, and resumes from its last checkpoint.
 
 torchrun --nproc_per_node=gpu -m trainkit.examples.cifar10_torch --data FOLDER --output FOLDER
 """
@@ -38,9 +38,16 @@ def parse_arguments() -> argparse.Namespace:
 
 def small_cnn() -> nn.Module:
     return nn.Sequential(
-        *(nn.Conv2d(3, 16, 4, stride=2, padding=1), nn.GroupNorm(4, 16), nn.ReLU()),
-        *(nn.Conv2d(16, 32, 4, stride=2, padding=1), nn.GroupNorm(4, 32), nn.ReLU()),
-        *(nn.MaxPool2d(2), nn.Flatten(), nn.Dropout(0.1), nn.Linear(32 * 4 * 4, 10)),
+        nn.Conv2d(3, 16, 4, stride=2, padding=1),
+        nn.GroupNorm(4, 16),
+        nn.ReLU(),
+        nn.Conv2d(16, 32, 4, stride=2, padding=1),
+        nn.GroupNorm(4, 32),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Dropout(0.1),
+        nn.Linear(32 * 4 * 4, 10),
     )
 
 
@@ -52,6 +59,11 @@ def join_ranks() -> torch.device:
     torch.cuda.set_device(device)
     dist.init_process_group("nccl")
     return device
+
+
+def load_tensors(folder: Path, *, train: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    images, labels = cifar10.load(folder, train=train)
+    return torch.from_numpy(images), torch.from_numpy(labels)
 
 
 def scaled(images: torch.Tensor, device: torch.device) -> torch.Tensor:
@@ -66,7 +78,7 @@ def say(message: str) -> None:
 def main() -> None:
     arguments = parse_arguments()
     device = join_ranks()
-    dataset = TensorDataset(*map(torch.from_numpy, cifar10.load(arguments.data, train=True)))
+    dataset = TensorDataset(*load_tensors(arguments.data, train=True))
     loader = Loader(dataset, arguments.batch_size)
     torch.manual_seed(0)
     model = small_cnn().to(device)
@@ -81,16 +93,15 @@ def main() -> None:
         s3_every=arguments.s3_every,
     )
     resumed = checkpoints.restore(arguments.resume_from)
-    say(
-        f"resumed from step {resumed}"
-        if resumed
-        else f"training on {dist.get_world_size()} ranks ({device.type})"
-    )
+    if resumed:
+        say(f"resumed from step {resumed}")
+    else:
+        say(f"training on {dist.get_world_size()} ranks ({device.type})")
 
-    # Otherwise DDP regroups the gradients after its first step, and a resumed run would round its sums differently.
-    parallel = nn.parallel.DistributedDataParallel(
-        model, find_unused_parameters=dist.get_world_size() > 2
-    )
+    # Without find_unused_parameters, DDP regroups the gradients after its first step. On more
+    # than two ranks, a resumed run would then round its sums differently.
+    keep_grouping = dist.get_world_size() > 2
+    parallel = nn.parallel.DistributedDataParallel(model, find_unused_parameters=keep_grouping)
     losses = []
     for step, (images, labels) in zip(range(resumed + 1, arguments.steps + 1), loader.forever()):
         loss = nn.functional.cross_entropy(parallel(scaled(images, device)), labels.to(device))
@@ -113,12 +124,13 @@ def main() -> None:
 
 
 def finish(model: nn.Module, arguments: argparse.Namespace, device: torch.device) -> None:
-    images, labels = map(torch.from_numpy, cifar10.load(arguments.data, train=False))
+    images, labels = load_tensors(arguments.data, train=False)
+    guesses = []
     with torch.no_grad():
-        guesses = torch.cat(
-            [model(scaled(part, device)).argmax(1).cpu() for part in images.split(500)]
-        )
-    say(f"test accuracy {(guesses == labels).float().mean():.3f}")
+        for batch in images.split(500):
+            guesses.append(model(scaled(batch, device)).argmax(1).cpu())
+    accuracy = (torch.cat(guesses) == labels).float().mean()
+    say(f"test accuracy {accuracy:.3f}")
     arguments.output.mkdir(parents=True, exist_ok=True)
     torch.save(model.state_dict(), arguments.output / "model.pt")
     os.sync()  # DONE must not reach the disk before the model does

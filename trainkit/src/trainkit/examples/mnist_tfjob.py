@@ -1,4 +1,7 @@
-"""Trains a small CNN on MNIST in the pods of a TFJob. The Chief saves the weights, and then writes DONE."""
+"""Trains a small CNN on MNIST in the pods of a TFJob.
+
+The Chief saves the weights, and then writes DONE.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    arguments, task = parse_arguments(), tf_config.configure()
+    arguments = parse_arguments()
+    task = tf_config.configure()
     strategy = tf_config.strategy()
     import tensorflow as tf
 
@@ -30,17 +34,14 @@ def main() -> None:
 
     if arguments.data:
         with np.load(arguments.data) as stored:
-            images, labels = stored["x_train"], stored["y_train"]
+            images = stored["x_train"]
+            labels = stored["y_train"]
     else:
         images, labels = tf.keras.datasets.mnist.load_data()[0]
     with strategy.scope():
         model = small_cnn((28, 28, 1))
-    dataset = batches(
-        images[..., None],
-        labels,
-        arguments.batch_size * strategy.num_replicas_in_sync,
-        shuffle=True,
-    )
+    global_batch = arguments.batch_size * strategy.num_replicas_in_sync
+    dataset = batches(images[..., None], labels, global_batch, shuffle=True)
     history = model.fit(dataset, epochs=arguments.epochs, verbose=2 if task.is_chief else 0).history
     if not np.isfinite(history["loss"]).all():
         raise SystemExit("NaN detected")
