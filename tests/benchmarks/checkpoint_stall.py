@@ -1,4 +1,7 @@
-"""Prints for how long each way of saving 1 GiB holds up the caller, from a GPU if this PyTorch has one."""
+"""Prints for how long each way of saving 1 GiB holds up the caller.
+
+It saves from a GPU if this PyTorch has one.
+"""
 
 import json
 import os
@@ -15,7 +18,8 @@ import torch.distributed.checkpoint as dcp
 
 from trainkit.checkpoint import Checkpointer
 
-_WARM_UP, _ROUNDS = 2, 7
+_WARM_UP = 2
+_ROUNDS = 7
 
 
 def stall(save: Callable[[int], object], settle: Callable[[], object]) -> float:
@@ -31,9 +35,8 @@ def stall(save: Callable[[int], object], settle: Callable[[], object]) -> float:
 
 def main(folder: Path, width: int) -> None:
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        model = torch.nn.Sequential(
-            *(torch.nn.Linear(width, width, bias=False) for _ in range(2**28 // width**2))
-        )
+        layers = [torch.nn.Linear(width, width, bias=False) for _ in range(2**28 // width**2)]
+        model = torch.nn.Sequential(*layers)
     checkpoints = Checkpointer({"model": model}, folder / "ours", every=1, keep=1)
     seconds = {"ours": stall(checkpoints.step, checkpoints.wait)}
     checkpoints.close()

@@ -1,4 +1,7 @@
-"""Staging from MinIO: one node against rclone and the AWS CLI, six behind a slow origin, and very many files."""
+"""Staging from MinIO.
+
+One node against rclone and the AWS CLI, six behind a slow origin, and very many files.
+"""
 
 import json
 import os
@@ -34,11 +37,8 @@ def measure_one_node() -> Iterator[Ratio]:
                 title = f"{name} files, proved by {proof}, times as long as rclone"
                 yield Ratio(title, (seconds - start_up) / bare, figures, at_most=1.3)
         shutil.copytree(PEERS / "node", lab.folder / "state/nodes/node1/nvme/peers")
-        aws = _on_nodes(
-            lab,
-            ["node1"],
-            "PYTHONPATH=/mnt/nvme/peers python3 -m awscli s3 sync --quiet s3://datasets/small /mnt/nvme/aws",
-        )
+        sync = "python3 -m awscli s3 sync --quiet s3://datasets/small /mnt/nvme/aws"
+        aws = _on_nodes(lab, ["node1"], f"PYTHONPATH=/mnt/nvme/peers {sync}")
         yield Ratio(
             "small files, times faster than aws s3 sync",
             aws / ours["small"],
@@ -48,18 +48,16 @@ def measure_one_node() -> Iterator[Ratio]:
 
 
 def measure_six_nodes() -> Iterator[Ratio]:
-    nodes, files, size = [f"node{number}" for number in range(1, 7)], 240, 250_000
+    nodes = [f"node{number}" for number in range(1, 7)]
+    files = 240
+    size = 250_000
     with fresh_lab("--nodes", "6", "--ssh-only") as lab:
         _prepare(lab, "gpu_nodes")
         _publish(lab, "shared", files, size)
-        counter, endpoint = lab.folder / "sent", f"http://{HUB_IP}:{throttle.PORT}"
-        lab(
-            "exec",
-            "--",
-            "sh",
-            "-c",
-            f"setsid python3 -m {throttle.__name__} {_SLOW_ORIGIN} {counter} >/dev/null 2>&1 &",
-        )
+        counter = lab.folder / "sent"
+        endpoint = f"http://{HUB_IP}:{throttle.PORT}"
+        slow_origin = f"python3 -m {throttle.__name__} {_SLOW_ORIGIN} {counter}"
+        lab("exec", "--", "sh", "-c", f"setsid {slow_origin} >/dev/null 2>&1 &")
         ours = _stage(lab, "gpu_nodes", "shared", endpoint)
         sent = int(counter.read_text())
         yield Ratio(
@@ -83,7 +81,8 @@ def measure_many_files() -> Iterator[Ratio]:
     with fresh_lab("--nodes", "1", "--ssh-only") as lab:
         _prepare(lab, "node1")
         _publish(lab, "many", 100_000, 100)
-        peaks, done = [0.0], threading.Event()
+        peaks = [0.0]
+        done = threading.Event()
 
         def watch() -> None:
             while not done.wait(0.5):
@@ -114,15 +113,17 @@ def measure_many_files() -> Iterator[Ratio]:
 
 
 def _round(lab: Lab, name: str, number: int) -> tuple[float, float, float]:
-    """Seconds for rclone, for us, and for us with a checksum. Each gets a new folder and a disk at rest."""
+    """Seconds for rclone, for us, and for us with a checksum.
+
+    Each gets a new folder and a disk at rest.
+    """
     bare = _on_nodes(lab, ["node1"], f"{_BARE} :s3:datasets/{name} /mnt/nvme/{name}-bare{number}")
     os.sync()
     plain = _stage(lab, "node1", name, dest=f"/mnt/nvme/{name}-plain{number}")
     checksum = _digest(lab, f"{name}-plain{number}")
     pinned = _stage(lab, "node1", name, dest=f"/mnt/nvme/{name}-pinned{number}", checksum=checksum)
-    lab(
-        "ssh", "node1", "rm -rf /mnt/nvme/large-* /mnt/nvme/.large-*"
-    )  # ext4 is slow to reuse many inodes
+    # The small files stay, as ext4 is slow to reuse many inodes.
+    lab("ssh", "node1", "rm -rf /mnt/nvme/large-* /mnt/nvme/.large-*")
     os.sync()
     return bare, plain, pinned
 
@@ -139,11 +140,13 @@ def _prepare(lab: Lab, hosts: str) -> float:
 
 
 def _publish(lab: Lab, name: str, files: int, size: int) -> None:
-    """Uploads one object and links MinIO's files for it under the other names, which takes seconds, not minutes."""
+    """Uploads one object and links MinIO's files for it under the other names.
+
+    That takes seconds, not minutes.
+    """
     with (lab.folder / "object").open("wb") as file:
-        file.writelines(
-            random.randbytes(min(size - start, 1 << 20)) for start in range(0, size, 1 << 20)
-        )
+        for start in range(0, size, 1 << 20):
+            file.write(random.randbytes(min(size - start, 1 << 20)))
     lab("exec", "--", "sh", "-c", f"{_RCLONE} copyto {lab.folder}/object :s3:datasets/model/{name}")
     bucket = lab.folder / "state/minio/datasets"
     for number in range(files):
@@ -168,17 +171,14 @@ def _stage(lab: Lab, hosts: str, name: str, endpoint: str | None = None, **more:
 
 def _on_nodes(lab: Lab, nodes: list[str], script: str) -> float:
     """Seconds from the first start to the last end, by the nodes' own clock."""
-    keys = json.loads((lab.folder / "state/s3.json").read_text()) | {
-        "AWS_EC2_METADATA_DISABLED": "true"
-    }
+    keys = json.loads((lab.folder / "state/s3.json").read_text())
+    keys["AWS_EC2_METADATA_DISABLED"] = "true"
     exports = " ".join(f"{name}={value}" for name, value in keys.items())
     timed = f"set -e; export {exports}; date +%s.%N; {script}; date +%s.%N"
+    times = []
     with ThreadPoolExecutor(len(nodes)) as threads:
-        times = [
-            float(word)
-            for said in threads.map(lambda node: lab("ssh", node, timed), nodes)
-            for word in said.split()
-        ]
+        for output in threads.map(lambda node: lab("ssh", node, timed), nodes):
+            times += [float(word) for word in output.split()]
     return max(times) - min(times)
 
 
@@ -188,7 +188,6 @@ def _staging_mb() -> float:
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if b"SSH_CONNECTION=10.200." in (process / "environ").read_bytes():
-                total += int((process / "statm").read_text().split()[1]) * os.sysconf(
-                    "SC_PAGE_SIZE"
-                )
+                pages = int((process / "statm").read_text().split()[1])
+                total += pages * os.sysconf("SC_PAGE_SIZE")
     return total / 1e6

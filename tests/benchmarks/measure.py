@@ -1,4 +1,4 @@
-"""What the benchmarks share. A target is a ratio between two figures of the same run, never a time."""
+"""What the benchmarks share. A target is a ratio between two figures of one run, never a time."""
 
 import subprocess
 import tempfile
@@ -27,7 +27,8 @@ class Ratio:
 
     def __str__(self) -> str:
         target = f"at least {self.at_least:g}" if self.at_least else f"at most {self.at_most:g}"
-        return f"{'met   ' if self.met else 'MISSED'} {self.name}: {self.value:.3g} ({target}); {self.figures}"
+        verdict = "met   " if self.met else "MISSED"
+        return f"{verdict} {self.name}: {self.value:.3g} ({target}); {self.figures}"
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,8 @@ class Lab:
         """The wall time of a command in the lab, without that of entering the lab."""
         settings = [f"{name}={value}" for name, value in (variables or {}).items()]
         started = time.time()
-        entered = self(
-            "exec", "--", "sh", "-c", 'date +%s.%N; exec "$@"', "-", "env", *settings, *command
-        )
+        script = 'date +%s.%N; exec "$@"'
+        entered = self("exec", "--", "sh", "-c", script, "-", "env", *settings, *command)
         return time.time() - max(started, float(entered.partition("\n")[0]))
 
 

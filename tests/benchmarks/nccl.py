@@ -12,21 +12,24 @@ from tests.benchmarks.measure import Ratio, fresh_lab
 from tests.lab.paths import CHECKOUT
 
 _HEALTHY_RUNS = 10
-_LINES = (
-    "gpu1:41:45 [0] NCCL INFO Channel 00/0 : 7[7] -> 8[0] [send] via NET/IB/0/GDRDMA\n"
-    + "gpu1:41:45 [0] NCCL INFO AllReduce: opCount 0 sendbuff 0x720000000 recvbuff 0x920000000 count 4194304\n"
-    * 9
+_CHANNEL = "gpu1:41:45 [0] NCCL INFO Channel 00/0 : 7[7] -> 8[0] [send] via NET/IB/0/GDRDMA\n"
+_COLLECTIVE = (
+    "gpu1:41:45 [0] NCCL INFO AllReduce: opCount 0 "
+    "sendbuff 0x720000000 recvbuff 0x920000000 count 4194304\n"
 )
+_LINES = _CHANNEL + 9 * _COLLECTIVE
 
 
 def measure_logs() -> Iterator[Ratio]:
     with tempfile.TemporaryDirectory() as folder:
-        small, huge = Path(folder, "small.log"), Path(folder, "huge.log")
+        small = Path(folder, "small.log")
+        huge = Path(folder, "huge.log")
         small.write_text(_LINES)
         with huge.open("w") as file:
             while file.tell() < 500e6:
                 file.write(_LINES * 1000)
-        base, peak = _peak_mb(small), _peak_mb(huge)
+        base = _peak_mb(small)
+        peak = _peak_mb(huge)
     yield Ratio(
         "judging a 500 MB log, extra MB",
         peak - base,
@@ -45,20 +48,15 @@ def measure_noise() -> Iterator[Ratio]:
             (lab.folder / "latest").unlink()
             accused += report["overall"] != "pass"
             further_rounds += report["rounds"] - 1
-    figures = f"{_HEALTHY_RUNS} runs on 6 nodes, the launchers in turn; {further_rounds} rounds beyond the first"
+    runs = f"{_HEALTHY_RUNS} runs on 6 nodes, the launchers in turn"
+    figures = f"{runs}; {further_rounds} rounds beyond the first"
     yield Ratio("healthy runs that did not pass", accused, figures, at_most=0)
 
 
 def _peak_mb(log: Path) -> float:
     """That of Ansible's largest process."""
-    command = [
-        str(Path(sys.executable).with_name("ansible")),
-        "localhost",
-        "-m",
-        "nccl_check",
-        "-a",
-        f"logs={log}",
-    ]
+    program = str(Path(sys.executable).with_name("ansible"))
+    command = [program, "localhost", "-m", "nccl_check", "-a", f"logs={log}"]
     ansible = subprocess.Popen(
         command, cwd=CHECKOUT, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL
     )

@@ -8,15 +8,21 @@ import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from tests.lab.paths import CHECKOUT
 from tests.lab.processes import PATIENCE_SECONDS
 
-HOSTS, SPARES = ["node1", "node2"], ["node3"]
+HOSTS = ["node1", "node2"]
+SPARES = ["node3"]
 FAULTS = ("kill_rank", "freeze_rank", "tear_checkpoint", "kill_supervisor", "cut_link", "power_off")
 
 _EVERY = 20
+_PATIENCE = {"node_timeout": 8, "stall_timeout": 10, "max_restarts": 1000}
+_PRINT_WEIGHTS = """
+import sys, torch
+print([each.numpy().tobytes() for each in torch.load(sys.argv[1]).values()])
+"""
 # Kills a process as soon as the first file of a save appears or changes in a folder.
 _KILL_IN_A_SAVE = """
 import os, sys, time
@@ -38,17 +44,48 @@ os.kill(int(sys.argv[2]), 9)
 """
 
 
+class _Attempt(TypedDict):
+    number: int
+    hosts: list[str]
+    started: float
+    logs: dict[str, str]
+    first_step: int | None
+    last_step: int | None
+
+
+class _Save(TypedDict):
+    step: int | None
+    saved_at: float
+    safe: bool
+    confirmed: bool
+
+
+class _Checkpoints(TypedDict):
+    saves: list[_Save]
+
+
+class _Journal(TypedDict):
+    """What the benchmarks read of journal.json. The supervisor's Journal says what each means."""
+
+    id: str
+    status: str
+    attempts: list[_Attempt]
+    checkpoints: _Checkpoints  # null unless the run has a checkpoint_dir, as OwnCode's do
+
+
 def kill_supervisor(folder: Path) -> None:
     inode = (folder / "supervisor.lock").stat().st_ino
-    locks = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
-    (pid,) = [
-        int(lock[4]) for lock in locks if lock[3] == "WRITE" and lock[5].endswith(f":{inode}")
-    ]
+    holders = []
+    for line in Path("/proc/locks").read_text().splitlines():
+        lock = line.split()
+        if lock[3] == "WRITE" and lock[5].endswith(f":{inode}"):
+            holders.append(int(lock[4]))
+    (pid,) = holders
     os.kill(pid, signal.SIGKILL)
 
 
 def processes_with(*variables: str) -> str:
-    """Shell words for the ids of the processes that have all of these in their environment, the oldest first."""
+    """Shell words for the ids of the processes with all these variables, the oldest first."""
     files = "/proc/[0-9]*/environ"
     for variable in variables:
         files = f"$(grep -lszx {variable} {files} /dev/null)"
@@ -59,7 +96,9 @@ class Ordeal:
     """Each fault takes the node rank that it is to hit."""
 
     def __init__(self, lab: Callable[..., str], state: Path, name: str) -> None:
-        self._lab, self._state, self.name = lab, state, name
+        self._lab = lab
+        self._state = state
+        self.name = name
         self.folder = state / "home/.local/state/gpufleet/runs" / name
         self._output = f"/mnt/nvme/checkpoints/{name}"
 
@@ -68,58 +107,51 @@ class Ordeal:
             "-m",
             "trainkit.examples.cifar10_torch",
             "--data=/home/ubuntu/cifar-10-batches-py",
+            f"--output={self._output}",
+            f"--steps={steps}",
+            f"--checkpoint-every={_EVERY}",
+            "--batch-size=8",
+            "--log-every=1",
         ]
-        command += [f"--output={self._output}", f"--steps={steps}", f"--checkpoint-every={_EVERY}"]
-        patience = {"node_timeout": 8, "stall_timeout": 10, "max_restarts": 1000}
         launch = {
             "hosts": HOSTS,
             "spares": SPARES,
             "nproc_per_node": 1,
             "env": {"OMP_NUM_THREADS": 1},
+            "command": command,
         }
-        self._module(
-            **{
-                **launch,
-                **patience,
-                "command": [*command, "--batch-size=8", "--log-every=1"],
-                **options,
-            }
-        )
+        self._module(**{**launch, **_PATIENCE, **options})
+
+    def stop(self) -> None:
+        self._module(state="stopped")
 
     def finish(self) -> tuple[int, str]:
-        """Stops the run, trains a little further, and returns that step and a hash of the weights."""
-        self._module(state="stopped")
-        steps, hosts = self.attempt()["last_step"] + _EVERY, self.attempt()["hosts"]
-        self.start(steps, hosts=hosts, spares=[], restart=True, wait=True)
+        """Stops the run and trains a little further. Returns that step and the weights' hash."""
+        self.stop()
+        steps = self._last_step() + _EVERY
+        self.start(steps, hosts=self.attempt()["hosts"], spares=[], restart=True, wait=True)
         return steps, self.weights()
 
     def weights(self) -> str:
-        model = (
-            self._state
-            / "nodes"
-            / self.attempt()["hosts"][0]
-            / "nvme/checkpoints"
-            / self.name
-            / "model.pt"
-        )
-        dump = "import sys, torch; print([each.numpy().tobytes() for each in torch.load(sys.argv[1]).values()])"
-        return hashlib.sha256(self._lab("python", "-c", dump, model).encode()).hexdigest()
+        host = self.attempt()["hosts"][0]
+        model = self._state / "nodes" / host / "nvme/checkpoints" / self.name / "model.pt"
+        printed = self._lab("python", "-c", _PRINT_WEIGHTS, model)
+        return hashlib.sha256(printed.encode()).hexdigest()
 
-    def journal(self) -> dict[str, Any]:
-        return dict(json.loads((self.folder / "journal.json").read_text()))
+    def journal(self) -> _Journal:
+        journal: _Journal = json.loads((self.folder / "journal.json").read_text())
+        return journal
 
-    def attempt(self) -> dict[str, Any]:
-        return dict(self.journal()["attempts"][-1])
+    def attempt(self) -> _Attempt:
+        return self.journal()["attempts"][-1]
 
     def await_training(self, attempt: int = 1) -> None:
         """Until that attempt, or a later one, has written a few checkpoints."""
 
         def has_trained() -> bool:
             last = self.attempt()
-            return bool(
-                last["number"] >= attempt
-                and (last["last_step"] or 0) - (last["first_step"] or 0) > 3 * _EVERY
-            )
+            steps = (last["last_step"] or 0) - (last["first_step"] or 0)
+            return last["number"] >= attempt and steps > 3 * _EVERY
 
         self.until(has_trained, f"attempt {attempt} does not train")
 
@@ -143,23 +175,23 @@ class Ordeal:
             self.freeze_rank(each)
         for each in self.attempt()["hosts"]:
             newest = f"$(dirname $(ls {self._output}/*/*.json | tail -1))"
-            torn = (
-                f"{newest}/*.pt /dev/shm/gpufleet-{self.journal()['id']}/*/*.[ab]"
-                if each == host
-                else ""
-            )
+            torn = ""
+            if each == host:
+                torn = f"{newest}/*.pt /dev/shm/gpufleet-{self.journal()['id']}/*/*.[ab]"
             self._lab("ssh", each, f"truncate -c -s 999 {torn} {newest}/*.patch")
         self.kill_rank(host)
 
     def kill_supervisor(self, host: str) -> None:
         """Training must go on without it, and a new one must find the crash that it missed."""
         kill_supervisor(self.folder)
-        log = self.attempt()["logs"][first := self.attempt()["hosts"][0]]
-        length = self._lab("ssh", first, f"wc -l < {log}")
-        self.until(
-            lambda: int(self._lab("ssh", first, f"wc -l < {log}")) > int(length) + 5,
-            "training stopped",
-        )
+        first = self.attempt()["hosts"][0]
+        log = self.attempt()["logs"][first]
+
+        def lines() -> int:
+            return int(self._lab("ssh", first, f"wc -l < {log}"))
+
+        before = lines()
+        self.until(lambda: lines() > before + 5, "training stopped")
         self.kill_rank(host)
         self.start()
 
@@ -172,6 +204,11 @@ class Ordeal:
     @property
     def ranks(self) -> str:
         return processes_with(f"GPUFLEET_RUN={self.name}", "LOCAL_RANK=0")
+
+    def _last_step(self) -> int:
+        step = self.attempt()["last_step"]
+        assert step is not None, "the last attempt has made no step"
+        return step
 
     def _take_away(self, host: str, fault: str, remedy: str) -> None:
         self._lab("fault", host, fault)
@@ -191,12 +228,10 @@ class Ordeal:
     def until(self, condition: Callable[[], bool], complaint: str) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not condition():
-            if (
-                time.monotonic() > deadline or self.journal()["status"] != "running"
-            ) and not condition():
-                raise AssertionError(
-                    f"{complaint}:\n{(self.folder / 'supervisor.log').read_text()[-3000:]}"
-                )
+            is_over = time.monotonic() > deadline or self.journal()["status"] != "running"
+            if is_over and not condition():  # it may have come true just then
+                log = (self.folder / "supervisor.log").read_text()
+                raise AssertionError(f"{complaint}:\n{log[-3000:]}")
             time.sleep(0.1)
 
 
@@ -207,7 +242,8 @@ class OwnCode(Ordeal):
         self, lab: Callable[..., str], state: Path, name: str, example: str, *arguments: str
     ) -> None:
         super().__init__(lab, state, name)
-        self._example, self._arguments = example, arguments
+        self._example = example
+        self._arguments = arguments
 
     def declared(self, steps: int) -> dict[str, object]:
         return {
@@ -224,13 +260,12 @@ class OwnCode(Ordeal):
         }
 
     def start(self, steps: int = 10**9, **options: object) -> None:
-        patience = {"node_timeout": 8, "stall_timeout": 10, "max_restarts": 1000}
-        self._module(**{**self.declared(steps), "spares": SPARES, **patience, **options})
+        self._module(**{**self.declared(steps), "spares": SPARES, **_PATIENCE, **options})
 
     def finish(self) -> tuple[int, str]:
         """On the declared hosts, wherever the newest save is by now."""
-        self._module(state="stopped")
-        steps = self.attempt()["last_step"] + _EVERY
+        self.stop()
+        steps = self._last_step() + _EVERY
         self.start(steps, restart=True, wait=True)
         return steps, self.weights()
 
@@ -241,21 +276,20 @@ class OwnCode(Ordeal):
         return str(weights)
 
     def safe_step(self) -> int:
-        saves = self.journal()["checkpoints"]["saves"]
-        return max(
-            (save["step"] or 0 for save in saves if save["safe"] and save["confirmed"]), default=0
-        )
+        newest = 0
+        for save in self.journal()["checkpoints"]["saves"]:
+            if save["safe"] and save["confirmed"]:
+                newest = max(newest, save["step"] or 0)
+        return newest
 
     def await_training(self, attempt: int = 1) -> None:
         """Until a save of that attempt, or of a later one, is safe."""
 
         def has_saved() -> bool:
             last = self.attempt()
-            return bool(
-                last["number"] >= attempt
-                and last["first_step"]
-                and self.safe_step() > last["first_step"]
-            )
+            if last["number"] < attempt or not last["first_step"]:
+                return False
+            return self.safe_step() > last["first_step"]
 
         self.until(has_saved, f"attempt {attempt} makes no safe save")
 

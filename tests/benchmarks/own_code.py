@@ -1,6 +1,5 @@
 """How soon an unmodified script's save is safe, and what it costs to watch its ranks."""
 
-import json
 import os
 import subprocess
 import tempfile
@@ -39,7 +38,8 @@ while True:
         if then == "pause":
             time.sleep(600)
 """
-# Steps that do nothing, so that all of the difference is the observer's. Its thread's time counts too.
+# Steps that do nothing, so that all of the difference is the observer's.
+# Its thread's time counts too.
 _STEPPER = """
 import time, torch, torch.distributed as dist
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
@@ -83,11 +83,13 @@ def measure_safe_copy() -> Iterator[Ratio]:
             "cat > receive.py; setsid python3 receive.py > /dev/null 2>&1 < /dev/null &",
             stdin=_RECEIVE,
         )
-        model, login = "/mnt/nvme/checkpoints/saver/model.pt", "-i key -o StrictHostKeyChecking=no"
-        scp = (
-            f"scp -q {login} {model} node2:/mnt/nvme/copy && ssh {login} node2 sync /mnt/nvme/copy"
-        )
-        ours, by_scp, by_tcp = [], [], []
+        model = "/mnt/nvme/checkpoints/saver/model.pt"
+        login = "-i key -o StrictHostKeyChecking=no"
+        copy = "/mnt/nvme/copy"
+        scp = f"scp -q {login} {model} node2:{copy} && ssh {login} node2 sync {copy}"
+        ours = []
+        by_scp = []
+        by_tcp = []
         for number in range(_ROUNDS):
             saved_at = _save(lab, number, f"1024 {number} train")
             while _newest_safe(run) < saved_at - 1:
@@ -132,12 +134,10 @@ def measure_observer() -> Iterator[Ratio]:
         observed = {**rank, "PYTHONPATH": str(_OBSERVER), "GPUFLEET_COUNTERS": f"{folder}/rank-"}
         costs = [_cpu_seconds_a_step(observed) - _cpu_seconds_a_step(rank) for _ in range(_ROUNDS)]
         with open(f"{folder}/rank-0", "rb") as counters:
-            assert int.from_bytes(counters.read(8), "little") == 201 * _ROUNDS, (
-                "the ranks were not observed"
-            )
-    figures = (
-        f"{median(costs) * 1e6:.0f} µs a step ({min(costs) * 1e6:.0f} to {max(costs) * 1e6:.0f})"
-    )
+            steps = int.from_bytes(counters.read(8), "little")
+    assert steps == 201 * _ROUNDS, "the ranks were not observed"
+    spread = f"{min(costs) * 1e6:.0f} to {max(costs) * 1e6:.0f}"
+    figures = f"{median(costs) * 1e6:.0f} µs a step ({spread})"
     yield Ratio(
         "observer, percent of a 50 ms step",
         100 * max(median(costs), 0) / _STEP_SECONDS,
@@ -168,7 +168,7 @@ def _save(lab: Lab, number: int, order: str) -> float:
 
 
 def _newest_safe(run: OwnCode) -> float:
-    saves = json.loads((run.folder / "journal.json").read_text())["checkpoints"]["saves"]
+    saves = run.journal()["checkpoints"]["saves"]
     return float(max((save["saved_at"] for save in saves if save["safe"]), default=0))
 
 

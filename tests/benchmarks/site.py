@@ -19,7 +19,8 @@ _SITE = (
 def measure() -> Iterator[Ratio]:
     with fresh_lab("--nodes", "16") as lab:
         lab(*_SITE)
-        began, output = time.monotonic(), lab(*_SITE)
+        began = time.monotonic()
+        output = lab(*_SITE)
         seconds = time.monotonic() - began
         few = lab(*_SITE, "--limit=localhost,node1,node2").count("\nTASK [")
     if output.count(" changed=0 ") < 16:

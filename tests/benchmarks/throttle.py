@@ -1,4 +1,7 @@
-"""A slow origin: passes connections on to MinIO at a shared rate, and counts what it sends. Runs in the lab."""
+"""A slow origin: passes connections on to MinIO at a shared rate, and counts what it sends.
+
+It runs in the lab.
+"""
 
 import asyncio
 import sys
@@ -10,7 +13,8 @@ PORT = 9100
 
 
 async def serve(bytes_a_second: float, counter: Path) -> None:
-    sent, free_at = 0, 0.0
+    sent = 0
+    free_at = 0.0
 
     async def pipe(
         reader: asyncio.StreamReader, writer: asyncio.StreamWriter, *, slow: bool

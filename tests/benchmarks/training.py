@@ -13,7 +13,8 @@ from tests.lab.paths import CHECKOUT
 from tests.lab.processes import wait_until
 
 _KILLS = 5
-# Needs no checkpoint, so that only the launchers differ. gloo's keys must be new after a restart under one agent.
+# Needs no checkpoint, so that only the launchers differ.
+# gloo's keys must be new after a restart under one agent.
 _STEPPER = """
 import os, time, torch, torch.distributed as dist
 store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
@@ -37,24 +38,15 @@ def measure_relaunch() -> Iterator[Ratio]:
         run.start(command=["stepper.py"], spares=[], stall_timeout=0)
         deaths, ours = _kill_repeatedly(lab, "GPUFLEET_RUN=relaunch")
         starts = [attempt["started"] for attempt in run.journal()["attempts"][1:]]
-        lab(
-            "exec",
-            "--",
-            "ansible",
-            "localhost",
-            "-m",
-            "supervised_run",
-            "-a",
-            "name=relaunch state=stopped",
+        run.stop()
+        peer = (
+            "torchrun --nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=node1:29400 "
+            "--rdzv-id=peer --max-restarts=99"
         )
-        peer = "torchrun --nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=node1:29400 --rdzv-id=peer --max-restarts=99"
+        launch = f"PEER=1 OMP_NUM_THREADS=1 setsid {peer} stepper.py > peer.log 2>&1 < /dev/null &"
         lab("ssh", "node2", "rm /mnt/nvme/first-steps")
         for host in HOSTS:
-            lab(
-                "ssh",
-                host,
-                f"PEER=1 OMP_NUM_THREADS=1 setsid {peer} stepper.py > peer.log 2>&1 < /dev/null &",
-            )
+            lab("ssh", host, launch)
         _, theirs = _kill_repeatedly(lab, "PEER=1")
     relaunches = [start - death for death, start in zip(deaths, starts, strict=True)]
     yield Ratio(
@@ -75,16 +67,15 @@ def measure_relaunch() -> Iterator[Ratio]:
 def measure_survival() -> Iterator[Ratio]:
     with fresh_lab("--nodes", "3", "--ssh-only") as lab:
         lab("exec", "--", "ansible-playbook", "site.yml", "--tags", "stage")
-        run, calm = (Ordeal(lab, lab.folder / "state", name) for name in ("hit", "calm"))
+        run = Ordeal(lab, lab.folder / "state", "hit")
+        calm = Ordeal(lab, lab.folder / "state", "calm")
         yield _survival("trainkit", run, calm)
 
 
 def measure_survival_of_own_code() -> Iterator[Ratio]:
     with fresh_lab("--nodes", "3", "--ssh-only") as lab:
-        run, calm = (
-            OwnCode(lab, lab.folder / "state", name, "plain", "--save-every=100")
-            for name in ("hit", "calm")
-        )
+        run = OwnCode(lab, lab.folder / "state", "hit", "plain", "--save-every=100")
+        calm = OwnCode(lab, lab.folder / "state", "calm", "plain", "--save-every=100")
         yield _survival("the plain script", run, calm)
 
 
@@ -114,13 +105,11 @@ def measure_checkpoint() -> Iterator[Ratio]:
         "python",
         "tests/benchmarks/checkpoint_stall.py",
     ]
-    # The allocator hands async_save small tensors' memory back warm, and it then costs no more than a bare copy.
+    # The allocator hands async_save small tensors' memory back warm, and it then costs no more
+    # than a bare copy.
     for width, tensors in (("4096", "64 MiB"), ("2048", "16 MiB")):
-        seconds = json.loads(
-            subprocess.run(
-                [*command, width], stdout=subprocess.PIPE, check=True, cwd=CHECKOUT
-            ).stdout
-        )
+        done = subprocess.run([*command, width], stdout=subprocess.PIPE, check=True, cwd=CHECKOUT)
+        seconds = json.loads(done.stdout)
         figures = "; ".join(f"{name} {value:.2f} s" for name, value in seconds.items())
         title = f"1 GiB in tensors of {tensors}, times async_save's stall"
         yield Ratio(title, seconds["ours"] / seconds["async_save"], figures, at_most=0.5)
@@ -138,15 +127,8 @@ def _kill_repeatedly(lab: Lab, mark: str) -> tuple[list[float], list[float]]:
     for number in range(_KILLS):
         first_step(number)
         time.sleep(10)
-        deaths.append(
-            float(
-                lab(
-                    "ssh",
-                    "node2",
-                    f"p={processes_with(mark, 'LOCAL_RANK=0')}; date +%s.%N; kill -9 $p",
-                )
-            )
-        )
+        kill = f"p={processes_with(mark, 'LOCAL_RANK=0')}; date +%s.%N; kill -9 $p"
+        deaths.append(float(lab("ssh", "node2", kill)))
     return deaths, [first_step(number + 1) - death for number, death in enumerate(deaths)]
 
 

@@ -25,10 +25,8 @@ class Cgroup:
     folders: dict[Path, Path]
 
     def save(self, state: Path) -> None:
-        write(
-            state / "cgroup.json",
-            json.dumps({str(mount): str(folder) for mount, folder in self.folders.items()}),
-        )
+        folders = {str(mount): str(folder) for mount, folder in self.folders.items()}
+        write(state / "cgroup.json", json.dumps(folders))
 
     @classmethod
     def load(cls, state: Path) -> "Cgroup":
@@ -42,26 +40,24 @@ class Cgroup:
     def create(self) -> None:
         for mount, folder in self.folders.items():
             folder.mkdir()
-            if (
-                mount != ROOT and (folder / "cpuset.mems").exists()
-            ):  # in v1 a new cpuset is empty and admits nobody
+            # In v1 a new cpuset is empty and admits nobody.
+            if mount != ROOT and (folder / "cpuset.mems").exists():
                 for name in ("cpuset.cpus", "cpuset.mems"):
                     (folder / name).write_text((folder.parent / name).read_text())
 
     def delegate(self) -> None:
-        """In v2, hand the controllers down to the children. The cgroup itself must hold no process."""
+        """In v2, hand the controllers down to the children. The cgroup must hold no process."""
         if folder := self.folders.get(ROOT):
             controllers = (folder / "cgroup.controllers").read_text().split()
-            (folder / "cgroup.subtree_control").write_text(
-                " ".join(f"+{name}" for name in controllers)
-            )
+            enabled = " ".join(f"+{name}" for name in controllers)
+            (folder / "cgroup.subtree_control").write_text(enabled)
 
     def join(self) -> None:
         for folder in self.folders.values():
             (folder / "cgroup.procs").write_text("0")
 
     def become_root(self, new_root: Path) -> None:
-        """Make this cgroup, which the caller is in, the top of /sys/fs/cgroup under a node's root."""
+        """Make this cgroup, which the caller is in, the top of a node's /sys/fs/cgroup."""
         linux.unshare(linux.CLONE_NEWCGROUP)
         top = new_root / ROOT.relative_to("/")
         if ROOT in self.folders:
@@ -79,24 +75,27 @@ class Cgroup:
     def destroy(self) -> None:
         """Kill every process in the cgroup and below it, and remove them all."""
         deadline = time.monotonic() + REMOVAL_SECONDS
-        while busy := [
-            folder
-            for top in self.folders.values()
-            for folder in _subtree(top)
-            if not _remove(folder)
-        ]:
+        while busy := self._try_to_remove():
             if time.monotonic() > deadline:
-                raise LabError(
-                    f"the processes in {busy[0]} have not ended after {REMOVAL_SECONDS} s; try again"
-                )
+                problem = f"the processes in {busy[0]} have not ended after {REMOVAL_SECONDS} s"
+                raise LabError(f"{problem}; try again")
             time.sleep(0.02)
+
+    def _try_to_remove(self) -> list[Path]:
+        """Returns the folders that are still busy."""
+        busy = []
+        for top in self.folders.values():
+            for folder in _subtree(top):
+                if not _remove(folder):
+                    busy.append(folder)
+        return busy
 
 
 def plan(name: str, *, for_kubelets: bool) -> Cgroup:
     """Choose a place for a new cgroup, under the caller's own where that can work."""
-    own = own_folders(
-        Path("/proc/self/cgroup").read_text(), Path("/proc/self/mountinfo").read_text()
-    )
+    memberships = Path("/proc/self/cgroup").read_text()
+    mountinfo = Path("/proc/self/mountinfo").read_text()
+    own = own_folders(memberships, mountinfo)
     if not own:
         raise LabError(f"no cgroup hierarchy is mounted under {ROOT}")
     if ROOT in own and for_kubelets:
@@ -105,28 +104,29 @@ def plan(name: str, *, for_kubelets: bool) -> Cgroup:
 
 
 def own_folders(memberships: str, mountinfo: str) -> dict[Path, Path]:
-    """A process's cgroup folder in each mounted hierarchy, from its `cgroup` and `mountinfo` files."""
+    """A process's folder in each mounted hierarchy, from its `cgroup` and `mountinfo` files."""
     folders = {}
     for line in mountinfo.splitlines():
         fields = line.split()
-        mounted_part, mount, kind, options = (
-            fields[3],
-            Path(fields[4]),
-            fields[-3],
-            set(fields[-1].split(",")),
-        )
+        mounted_part = fields[3]
+        mount = Path(fields[4])
+        kind = fields[-3]
+        options = set(fields[-1].split(","))
         if kind not in ("cgroup", "cgroup2") or not mount.is_relative_to(ROOT):
             continue
         for membership in memberships.splitlines():
             _, controllers, path = membership.split(":", 2)
-            matches = set(controllers.split(",")) <= options if controllers else kind == "cgroup2"
+            if controllers:
+                matches = set(controllers.split(",")) <= options
+            else:
+                matches = kind == "cgroup2"
             if matches and Path(path).is_relative_to(mounted_part):
                 folders[mount] = mount / Path(path).relative_to(mounted_part)
     return folders
 
 
 def delegating_ancestor(folder: Path, top: Path) -> Path:
-    """In v2 a cgroup with processes cannot pass controllers on, so find the nearest one that does."""
+    """In v2 a cgroup with processes cannot pass controllers on, so find the nearest that does."""
     for candidate in (folder, *folder.parents):
         if candidate.is_relative_to(top):
             enabled = (candidate / "cgroup.subtree_control").read_text().split()

@@ -51,7 +51,8 @@ def archive(images_per_batch: int = 1000) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         entry = tarfile.TarInfo(FOLDER)
-        entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+        entry.type = tarfile.DIRTYPE
+        entry.mode = 0o755
         tar.addfile(entry)
         for name, content in contents.items():
             pickled = pickle.PROTO + b"\x02" + _python2_pickle(content) + pickle.STOP
@@ -65,20 +66,25 @@ def _batch(name: str, size: int, chance: random.Random) -> dict[bytes, object]:
     drawn = [chance.randrange(len(CLASSES)) for _ in range(size)]
     return {
         b"batch_label": name.encode(),
-        b"labels": [
-            chance.randrange(len(CLASSES)) if chance.random() < _WRONG_LABELS else label
-            for label in drawn
-        ],
+        b"labels": [_sometimes_wrong(label, chance) for label in drawn],
         b"data": _Images([_image(label, chance) for label in drawn]),
         b"filenames": [b"%s_%06d.png" % (name.encode(), index) for index in range(size)],
     }
 
 
+def _sometimes_wrong(label: int, chance: random.Random) -> int:
+    if chance.random() < _WRONG_LABELS:
+        return chance.randrange(len(CLASSES))
+    return label
+
+
 def _image(label: int, chance: random.Random) -> bytes:
-    # Images are added as huge integers, all pixels at once. No pixel's sum exceeds 255, so nothing carries.
+    # Images are added as huge integers, all pixels at once. No pixel's sum exceeds 255, so
+    # nothing carries.
     pixels = int.from_bytes(chance.randbytes(IMAGE_BYTES).translate(_NOISE))
     pixels += _stripes(label, chance.randrange(_PHASES), chance.choice(_OWN_CONTRAST))
-    for other in chance.sample([other for other in range(len(CLASSES)) if other != label], _OTHERS):
+    other_labels = [other for other in range(len(CLASSES)) if other != label]
+    for other in chance.sample(other_labels, _OTHERS):
         pixels += _stripes(other, chance.randrange(_PHASES), chance.choice(_OTHER_CONTRAST))
     return pixels.to_bytes(IMAGE_BYTES)
 
@@ -88,17 +94,18 @@ def _stripes(label: int, phase: int, contrast: int) -> int:
     """Each class has its own direction and width."""
     angle = math.pi * (label % 5) / 5
     frequency = 0.5 if label < 5 else 1.0
-    across, down = frequency * math.cos(angle), frequency * math.sin(angle)
-    waves = (
-        math.sin(across * x + down * y + math.tau * phase / _PHASES)
-        for y in range(32)
-        for x in range(32)
-    )
-    return int.from_bytes(bytes(round(contrast * (1 + wave) / 2) for wave in waves) * 3)
+    across = frequency * math.cos(angle)
+    down = frequency * math.sin(angle)
+    channel = bytearray()
+    for y in range(32):
+        for x in range(32):
+            wave = math.sin(across * x + down * y + math.tau * phase / _PHASES)
+            channel.append(round(contrast * (1 + wave) / 2))
+    return int.from_bytes(channel * 3)
 
 
 def _python2_pickle(value: object) -> bytes:
-    """Pickle as Python 2 and NumPy 1 did, so that a loader needs exactly what the real files need."""
+    """Pickle as Python 2 and NumPy 1 did, so that a loader needs just what the real files need."""
 
     def each(*items: object) -> bytes:
         return b"".join(map(_python2_pickle, items))
@@ -115,25 +122,15 @@ def _python2_pickle(value: object) -> bytes:
         case list():
             return pickle.EMPTY_LIST + pickle.MARK + each(*value) + pickle.APPENDS
         case dict():
-            return (
-                pickle.EMPTY_DICT
-                + pickle.MARK
-                + b"".join(each(*pair) for pair in value.items())
-                + pickle.SETITEMS
-            )
+            pairs = b"".join(each(*pair) for pair in value.items())
+            return pickle.EMPTY_DICT + pickle.MARK + pairs + pickle.SETITEMS
         case _Images(rows):
             uint8 = pickle.GLOBAL + b"numpy\ndtype\n" + each((b"u1", 0, 1)) + pickle.REDUCE
             uint8 += each((3, b"|", None, None, None, -1, -1, 0)) + pickle.BUILD
             empty = pickle.GLOBAL + b"numpy.core.multiarray\n_reconstruct\n"
-            empty += (
-                pickle.GLOBAL
-                + b"numpy\nndarray\n"
-                + each((0,), b"b")
-                + pickle.TUPLE3
-                + pickle.REDUCE
-            )
-            state = (
-                each(1, (len(rows), IMAGE_BYTES)) + uint8 + pickle.NEWFALSE + each(b"".join(rows))
-            )
+            empty += pickle.GLOBAL + b"numpy\nndarray\n"
+            empty += each((0,), b"b") + pickle.TUPLE3 + pickle.REDUCE
+            state = each(1, (len(rows), IMAGE_BYTES)) + uint8
+            state += pickle.NEWFALSE + each(b"".join(rows))
             return empty + pickle.MARK + state + pickle.TUPLE + pickle.BUILD
     raise TypeError(f"cannot pickle {type(value)}")

@@ -75,9 +75,8 @@ def _action_in_hub(options: argparse.Namespace, state: Path) -> Callable[[], int
         return lambda: power.apply(node, options.fault)
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if options.action == "ssh":
-        command = ssh.login_command(
-            Shape.load(state).node(options.node), command, terminal=os.isatty(0) and os.isatty(1)
-        )
+        node = Shape.load(state).node(options.node)
+        command = ssh.login_command(node, command, terminal=os.isatty(0) and os.isatty(1))
     elif not command:
         raise LabError("name a command, as in 'bin/lab exec -- kubectl get nodes'")
     return lambda: _become(command, environment.for_commands(os.environ))

@@ -42,10 +42,12 @@ def start(shape: Shape, crd_manifests: dict[str, bytes], operators: Operators | 
         (TOOLS / name).symlink_to(OPT / "bin" / name)
     ssh.create_client_key()
 
+    if shape.kubernetes:
+        start_nodes = partial(_start_kubernetes, shape, crd_manifests, operators)
+    else:
+        start_nodes = partial(_start_bare_nodes, shape)
     in_parallel(
-        partial(_start_kubernetes, shape, crd_manifests, operators)
-        if shape.kubernetes
-        else partial(_start_bare_nodes, shape),
+        start_nodes,
         object_store.start,
         lambda: inventory.create(shape, object_store.inventory_variables()),
     )
@@ -119,7 +121,8 @@ def _join(api: Api, node: Node) -> None:
 
 def _register(api: Api, node: Node) -> None:
     """What a kubelet would have said, once."""
-    path, resources = f"/api/v1/nodes/{node.name}", hardware.resources(hardware.gpus_of(node))
+    path = f"/api/v1/nodes/{node.name}"
+    resources = hardware.resources(hardware.gpus_of(node))
     power.on(node)
     metadata = {
         "name": node.name,
@@ -128,9 +131,10 @@ def _register(api: Api, node: Node) -> None:
     api.apply(path, json.dumps({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).encode())
     api.merge(path, {"spec": {"taints": [kubelet.GPU_TAINT]}})
     resources |= {"cpu": "128", "memory": "1Ti", "pods": "110"}
-    addresses = [{"type": "InternalIP", "address": node.ip}]
-    status = {"capacity": resources, "allocatable": resources, "addresses": addresses}
-    api.merge(
-        f"{path}/status",
-        {"status": {**status, "conditions": [{"type": "Ready", "status": "True"}]}},
-    )
+    status = {
+        "capacity": resources,
+        "allocatable": resources,
+        "addresses": [{"type": "InternalIP", "address": node.ip}],
+        "conditions": [{"type": "Ready", "status": "True"}],
+    }
+    api.merge(f"{path}/status", {"status": status})

@@ -93,7 +93,7 @@ def _add_wheels() -> None:
 
 
 def _precompile() -> None:
-    """Nodes mount the parts read-only, so Python would otherwise compile PyTorch at every import."""
+    """Nodes mount the parts read-only, so Python would else compile PyTorch at every import."""
     say("precompiling PyTorch and TensorFlow")
     for prefix in (PARTS, PARTS / "oldest"):
         libraries = {folder.resolve() for folder in prefix.glob("lib/python3.*")}

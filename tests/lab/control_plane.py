@@ -1,17 +1,22 @@
 """etcd, the Kubernetes control plane and CoreDNS, in the hub."""
 
+from __future__ import annotations
+
 import http.client
 import json
 import ssl
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tests.lab import hub, pki
 from tests.lab.errors import LabError
 from tests.lab.paths import KUBECONFIG, RUN, write
 from tests.lab.processes import accepts_connections
 from tests.lab.shape import HUB_IP
+
+if TYPE_CHECKING:  # the lab runs without the collection
+    from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import KubeObject
 
 AUDIT_LOG = RUN / "audit.log"
 
@@ -37,7 +42,8 @@ _AUDIT_POLICY = {
         {"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]},
     ],
 }
-# No cache, and the TTL bounds negative answers too: ranks look each other up before their pods exist.
+# No cache, and the TTL bounds negative answers too: ranks look each other up before their pods
+# exist.
 _COREFILE = f"""\
 cluster.local in-addr.arpa {{
     bind {HUB_IP}
@@ -55,9 +61,8 @@ class Api:
 
     def __init__(self, authority: pki.Authority) -> None:
         self._tls = ssl.create_default_context(cadata=authority.certificate)
-        self._tls.load_cert_chain(
-            authority.issue(LAB_USER, pki.ADMINISTRATORS).save(_FOLDER / "lab.pem")
-        )
+        identity = authority.issue(LAB_USER, pki.ADMINISTRATORS)
+        self._tls.load_cert_chain(identity.save(_FOLDER / "lab.pem"))
 
     def answers(self, path: str) -> bool:
         try:
@@ -66,8 +71,9 @@ class Api:
             return False
         return True
 
-    def get(self, path: str) -> Any:
-        return json.loads(self._request("GET", path))
+    def get(self, path: str) -> KubeObject:
+        found: KubeObject = json.loads(self._request("GET", path))
+        return found
 
     def merge(self, path: str, patch: object) -> None:
         self._request("PATCH", path, json.dumps(patch).encode(), "application/merge-patch+json")
@@ -78,9 +84,10 @@ class Api:
     def _request(
         self, method: str, path: str, body: bytes | None = None, kind: str = "application/json"
     ) -> bytes:
-        with closing(
-            http.client.HTTPSConnection(HUB_IP, pki.API_PORT, context=self._tls, timeout=60)
-        ) as connection:
+        connection = http.client.HTTPSConnection(
+            HUB_IP, pki.API_PORT, context=self._tls, timeout=60
+        )
+        with closing(connection):
             connection.request(method, path, body, {"Content-Type": kind})
             response = connection.getresponse()
             answer = response.read()
@@ -89,23 +96,20 @@ class Api:
         return answer
 
 
-def has_condition(resource: Any, kind: str) -> bool:
+def has_condition(resource: KubeObject, kind: str) -> bool:
     conditions = resource.get("status", {}).get("conditions") or []
-    return any(
-        condition["type"] == kind and condition["status"] == "True" for condition in conditions
-    )
+    return any(each["type"] == kind and each["status"] == "True" for each in conditions)
 
 
 def start_api(authority: pki.Authority, api: Api) -> None:
     write(_CA, authority.certificate)
     write(_TOKEN_KEY, pki.key_text(pki.new_key()), 0o600)
     authority.write_kubeconfig(KUBECONFIG, "admin")
-    serving = authority.issue("kube-apiserver", addresses=[HUB_IP, "hub"]).save(
-        _FOLDER / "serving.pem"
-    )
-    kubelet_client = authority.issue("system:apiserver", pki.ADMINISTRATORS).save(
-        _FOLDER / "kubelet-client.pem"
-    )
+    as_server = authority.issue("kube-apiserver", addresses=[HUB_IP, "hub"])
+    serving = as_server.save(_FOLDER / "serving.pem")
+    as_client = authority.issue("system:apiserver", pki.ADMINISTRATORS)
+    kubelet_client = as_client.save(_FOLDER / "kubelet-client.pem")
+    audit_policy = write(_FOLDER / "audit-policy.json", json.dumps(_AUDIT_POLICY))
 
     etcd_url = f"http://127.0.0.1:{_ETCD_PORT}"
     etcd = hub.start_server(
@@ -142,7 +146,7 @@ def start_api(authority: pki.Authority, api: Api) -> None:
             f"--kubelet-client-certificate={kubelet_client}",
             f"--kubelet-client-key={kubelet_client}",
             "--kubelet-preferred-address-types=InternalIP",
-            f"--audit-policy-file={write(_FOLDER / 'audit-policy.json', json.dumps(_AUDIT_POLICY))}",
+            f"--audit-policy-file={audit_policy}",
             f"--audit-log-path={AUDIT_LOG}",
         ],
         {"GOGC": "300"},  # loading the large CRDs is mostly garbage collection
@@ -156,11 +160,12 @@ def start_controllers(authority: pki.Authority, api: Api, *, watches_nodes: bool
         return [f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0"]
 
     hub.start_server("kube-scheduler", arguments("kube-scheduler"))
+    controllers = "*" if watches_nodes else "*,-node-lifecycle-controller"
     manager = hub.start_server(
         "kube-controller-manager",
         [
             *arguments("kube-controller-manager"),
-            f"--controllers=*{'' if watches_nodes else ',-node-lifecycle-controller'}",
+            f"--controllers={controllers}",
             f"--flex-volume-plugin-dir={_FOLDER}/volume-plugins",
             f"--root-ca-file={_CA}",
             f"--service-account-private-key-file={_TOKEN_KEY}",

@@ -70,9 +70,8 @@ def download_missing(crds: list[Crd], upstream: str = _UPSTREAM) -> None:
             with urllib.request.urlopen(url, timeout=10) as response:
                 content = response.read()
         except OSError as error:
-            say(
-                f"warning: cannot download {url} ({error}); the lab will use schemaless stand-ins for missing CRDs"
-            )
+            problem = f"cannot download {url} ({error})"
+            say(f"warning: {problem}; the lab will use schemaless stand-ins for missing CRDs")
             return
         if hashlib.sha256(content).hexdigest() != crd.sha256:
             raise LabError(f"{url} does not have the SHA-256 that tests/lab/crds.json pins")
@@ -80,17 +79,26 @@ def download_missing(crds: list[Crd], upstream: str = _UPSTREAM) -> None:
 
 
 def manifests(crds: list[Crd]) -> dict[str, bytes]:
-    files = {crd: _find(crd) for crd in crds}
-    if missing := [crd.kind for crd, file in files.items() if file is None]:
-        say(
-            f"warning: nothing validates {', '.join(missing)}: their CRDs are schemaless stand-ins; set LAB_CRDS"
-        )
-    return {crd.name: file.read_bytes() if file else crd.stand_in() for crd, file in files.items()}
+    found = {}
+    missing = []
+    for crd in crds:
+        if file := _find(crd):
+            found[crd.name] = file.read_bytes()
+        else:
+            found[crd.name] = crd.stand_in()
+            missing.append(crd.kind)
+    if missing:
+        problem = f"nothing validates {', '.join(missing)}"
+        say(f"warning: {problem}: their CRDs are schemaless stand-ins; set LAB_CRDS")
+    return found
 
 
 def _find(crd: Crd) -> Path | None:
     given = os.environ.get("LAB_CRDS")
     if given and not Path(given).is_dir():
         raise LabError(f"LAB_CRDS names {given}, which is not a folder")
-    folders = (Path(given) if given else CHECKOUT.parent / "shared/upstream/crds", DOWNLOADED_CRDS)
-    return next((file for folder in folders for file in folder.rglob(crd.file_name)), None)
+    preferred = Path(given) if given else CHECKOUT.parent / "shared/upstream/crds"
+    for folder in (preferred, DOWNLOADED_CRDS):
+        for file in folder.rglob(crd.file_name):
+            return file
+    return None

@@ -12,7 +12,8 @@ from tests.lab.paths import SYSTEM_PATH
 
 CNI_PLUGINS = "/usr/lib/cni"
 
-# Judged by program, since Docker's own packages provide containerd and runc too and conflict with Debian's.
+# Judged by program, since Docker's own packages provide containerd and runc too, and conflict with
+# Debian's.
 PROGRAM_OF_PACKAGE = {
     "chromium": "chromium",  # for the tests of the report
     "containerd": "containerd",
@@ -36,11 +37,11 @@ DENY_ALL = "#!/bin/sh\n# Present only while `bin/lab setup` installs packages.\n
 
 def missing_packages() -> list[str]:
     wanted = PROGRAM_OF_PACKAGE if os.geteuid() == 0 else _WITHOUT_ROOT
-    return [
-        package
-        for package in wanted
-        if not shutil.which(PROGRAM_OF_PACKAGE[package], path=SYSTEM_PATH)
-    ]
+    missing = []
+    for package in wanted:
+        if not shutil.which(PROGRAM_OF_PACKAGE[package], path=SYSTEM_PATH):
+            missing.append(package)
+    return missing
 
 
 def install() -> None:
@@ -49,18 +50,17 @@ def install() -> None:
         return
     names = " ".join(packages)
     if os.geteuid() != 0 or not shutil.which("apt-get"):
-        raise LabError(
-            f"these Debian packages are missing: {names}; install them, or run the set-up as root with apt"
-        )
+        problem = f"these Debian packages are missing: {names}"
+        raise LabError(f"{problem}; install them, or run the set-up as root with apt")
     say(f"installing Debian packages, with their services off: {names}")
     _apt_get("update")
     with _services_held_back():
         _apt_get("install", "--yes", "--no-install-recommends", "--no-remove", *packages)
     if shutil.which("systemctl"):
-        for unit in (unit for package in packages for unit in UNITS_OF_PACKAGE.get(package, [])):
-            subprocess.run(
-                ["systemctl", "disable", "--no-reload", unit], capture_output=True, check=False
-            )
+        for package in packages:
+            for unit in UNITS_OF_PACKAGE.get(package, []):
+                command = ["systemctl", "disable", "--no-reload", unit]
+                subprocess.run(command, capture_output=True, check=False)
 
 
 def _apt_get(*arguments: str) -> None:
@@ -78,7 +78,10 @@ def _apt_get(*arguments: str) -> None:
 
 @contextmanager
 def _services_held_back() -> Iterator[None]:
-    """Debian's packages ask policy-rc.d before they start a service. A policy of the machine's own is left alone."""
+    """Debian's packages ask policy-rc.d before they start a service.
+
+    A policy of the machine's own is left alone.
+    """
     if POLICY.exists() and POLICY.read_bytes() != DENY_ALL.encode():
         yield
         return

@@ -1,4 +1,7 @@
-"""`make demo`, inside the lab: runs site.yml and then a stock Trainer, and kills a rank of each on the way."""
+"""`make demo`, inside the lab.
+
+It runs site.yml and then a stock Trainer, and kills a rank of each on the way.
+"""
 
 import re
 import subprocess
@@ -10,11 +13,16 @@ from tests.lab.paths import CHECKOUT
 VICTIM = "node2"
 KILL_AFTER_STEP = 75
 
-_RANK_LOGS = "cat $(ls -tr .local/state/gpufleet/ranks/cifar10/*.log)"
+_LOG_FILES = ".local/state/gpufleet/ranks/cifar10/*.log"
+_RANK_LOGS = f"cat $(ls -tr {_LOG_FILES})"
 _OWN_CODE = ["site.yml", "--tags", "train", "--extra-vars", "@inventories/lab/own_code.yml"]
-_AWAIT_SAVE = "until [ -e /mnt/nvme/checkpoints/gpt/checkpoint-100/trainer_state.json ]; do sleep .2; done; sleep .3"
-_AWAIT_STEP = f"until grep -qs '^step {KILL_AFTER_STEP} ' .local/state/gpufleet/ranks/cifar10/*.log; do sleep .2; done"
-_KILL_RANK = "kill -9 $(grep -lsz ^LOCAL_RANK=0 $(grep -lsz ^GPUFLEET_RUN={run} /proc/[0-9]*/environ) | cut -d/ -f3)"
+_FIRST_SAVE = "/mnt/nvme/checkpoints/gpt/checkpoint-100/trainer_state.json"
+_AWAIT_SAVE = f"until [ -e {_FIRST_SAVE} ]; do sleep .2; done; sleep .3"
+_AWAIT_STEP = f"until grep -qs '^step {KILL_AFTER_STEP} ' {_LOG_FILES}; do sleep .2; done"
+_KILL_RANK = (
+    "kill -9 $(grep -lsz ^LOCAL_RANK=0 "
+    "$(grep -lsz ^GPUFLEET_RUN={run} /proc/[0-9]*/environ) | cut -d/ -f3)"
+)
 
 _LOOK_AROUND = """
 The lab is still up. Look around:
@@ -31,9 +39,8 @@ Stop it, and delete its state, with: bin/lab down"""
 
 
 def main() -> int:
-    trained_before = subprocess.run(
-        _on("node1", _RANK_LOGS + " </dev/null"), capture_output=True
-    ).stdout
+    read_logs = _on("node1", _RANK_LOGS + " </dev/null")
+    trained_before = subprocess.run(read_logs, capture_output=True).stdout
     site = subprocess.Popen(["ansible-playbook", "site.yml"], cwd=CHECKOUT)
     if not trained_before:
         _kill_a_rank(site, "cifar10", _AWAIT_STEP, f"after step {KILL_AFTER_STEP}")
@@ -41,11 +48,8 @@ def main() -> int:
         return site.returncode
     log = subprocess.run(_on("node1", _RANK_LOGS), capture_output=True, text=True).stdout
     print("Rank 0's log:\n")
-    print(
-        "\n".join(
-            f"  {line}" for line in log.splitlines() if re.match("training|step|resumed|test", line)
-        )
-    )
+    milestones = [line for line in log.splitlines() if re.match("training|step|resumed|test", line)]
+    print("\n".join(f"  {line}" for line in milestones))
     if trained_before:
         print("\nThis lab had trained already. To see it all again: bin/lab down && make demo")
     elif problem := shortfall(log):
@@ -58,31 +62,30 @@ def main() -> int:
 
 
 def _train_own_code(*, is_first_time: bool) -> int:
-    print(
-        "\n>>> demo: now a Hugging Face Trainer that imports nothing of ours, and saves on rank 0's disk\n",
-        flush=True,
-    )
+    trainer = "a Hugging Face Trainer that imports nothing of ours, and saves on rank 0's disk"
+    print(f"\n>>> demo: now {trainer}\n", flush=True)
     site = subprocess.Popen(["ansible-playbook", *_OWN_CODE], cwd=CHECKOUT)
     if is_first_time:
         _kill_a_rank(site, "gpt", _AWAIT_SAVE, "after the first save")
-    return (
-        site.wait()
-        or subprocess.run(["ansible-playbook", "gpufleet.ops.status"], cwd=CHECKOUT).returncode
-    )
+    if site.wait():
+        return site.returncode
+    return subprocess.run(["ansible-playbook", "gpufleet.ops.status"], cwd=CHECKOUT).returncode
 
 
 def shortfall(log: str) -> str | None:
     """What rank 0's log lacks to show a run that learned across a resume."""
     parts = re.split(r"(?m)^resumed from step \d+$", log)
-    losses = [
-        [float(loss) for loss in re.findall(r"(?m)^step \d+ loss (\S+)$", part)] for part in parts
-    ]
-    if len(parts) < 2 or not losses[0] or not losses[-1]:
+    before = _losses(parts[0])
+    after = _losses(parts[-1])
+    if len(parts) < 2 or not before or not after:
         return "the run did not train on both sides of a resume"
-    before, after = losses[0], losses[-1]
     if not (after[0] < before[0] and after[-1] < before[-1]):
         return f"the loss did not fall across the resume: {before}, then {after}"
     return None
+
+
+def _losses(log: str) -> list[float]:
+    return [float(loss) for loss in re.findall(r"(?m)^step \d+ loss (\S+)$", log)]
 
 
 def _kill_a_rank(site: subprocess.Popen[bytes], run: str, await_moment: str, moment: str) -> None:
@@ -91,10 +94,9 @@ def _kill_a_rank(site: subprocess.Popen[bytes], run: str, await_moment: str, mom
         time.sleep(0.1)
     if watcher.returncode is None:
         watcher.terminate()
-    elif (
-        subprocess.run(_on(VICTIM, _KILL_RANK.format(run=run)), stdin=subprocess.DEVNULL).returncode
-        == 0
-    ):
+        return
+    kill = subprocess.run(_on(VICTIM, _KILL_RANK.format(run=run)), stdin=subprocess.DEVNULL)
+    if kill.returncode == 0:
         print(f"\n>>> demo: killed the rank on {VICTIM} {moment}\n", flush=True)
 
 

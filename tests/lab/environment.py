@@ -39,6 +39,7 @@ def for_daemons() -> dict[str, str]:
 
 def for_commands(inherited: Mapping[str, str]) -> dict[str, str]:
     s3_variables: dict[str, str] = json.loads(S3_VARIABLES.read_text())
+    users_path = inherited.get("PATH") or SYSTEM_PATH
     return {
         **without_foreign(inherited),
         **s3_variables,
@@ -49,7 +50,7 @@ def for_commands(inherited: Mapping[str, str]) -> dict[str, str]:
         "HOME": str(HOME),
         "KUBECONFIG": str(KUBECONFIG),
         "LAB_DIR": str(state_folder()),
-        "PATH": f"{CHECKOUT}/.venv/bin:{TOOLS}:{inherited.get('PATH') or SYSTEM_PATH}:/usr/sbin:/sbin",
+        "PATH": f"{CHECKOUT}/.venv/bin:{TOOLS}:{users_path}:/usr/sbin:/sbin",
         "XDG_STATE_HOME": str(HOME / ".local/state"),
     }
 

@@ -88,14 +88,12 @@ def partition(gpu: Gpu, profiles: Sequence[str]) -> None:
 
 
 def resources(host: Host) -> dict[str, str]:
-    counts = Counter(
-        f"mig-{device['profile']}" for gpu in host["gpus"] for device in gpu["mig_devices"]
-    )
+    counts: Counter[str] = Counter()
+    for gpu in host["gpus"]:
+        counts.update(f"mig-{device['profile']}" for device in gpu["mig_devices"])
     counts.update("gpu" for gpu in host["gpus"] if gpu["mig_current"] != "Enabled")
-    return {
-        f"nvidia.com/{name}": str(count)
-        for name, count in {**counts, "hostdev": FABRIC_PORTS}.items()
-    }
+    counts["hostdev"] = FABRIC_PORTS
+    return {f"nvidia.com/{name}": str(count) for name, count in counts.items()}
 
 
 def operator_labels(node: Node) -> dict[str, str]:
@@ -114,9 +112,8 @@ def sysfs_classes() -> dict[str, str]:
     ports = [("InfiniBand", "200 Gb/sec (4X HDR)", True)] * FABRIC_PORTS
     ports += [("Ethernet", "100 Gb/sec (4X EDR)", True), ("Ethernet", "40 Gb/sec (4X QDR)", False)]
     files = {
-        "nvme/nvme0/model": "SAMSUNG MZQL23T8HCLS-00A07".ljust(
-            40
-        ),  # the kernel keeps the drive's padding
+        # The kernel keeps the drive's padding.
+        "nvme/nvme0/model": "SAMSUNG MZQL23T8HCLS-00A07".ljust(40),
         "nvme/nvme0/serial": f"S64HNE0T{random.randrange(10**6):06}".ljust(20),
         "nvme/nvme0/firmware_rev": "GDC5602Q",
         "nvme/nvme0/nvme0n1/size": "7501476528",  # in sectors of 512 bytes

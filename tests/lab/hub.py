@@ -98,9 +98,8 @@ def _wait_forwarding_signals(child: int) -> int:
                 code = os.waitstatus_to_exitcode(status)
                 return code if code >= 0 else 128 - code
         elif received.si_code != _SI_KERNEL or received.si_signo == signal.SIGHUP:
-            os.kill(
-                child, received.si_signo
-            )  # a key press has reached the child already, through the terminal
+            # Not for a key press, which has reached the child already, through the terminal.
+            os.kill(child, received.si_signo)
 
 
 def start_server(
@@ -110,9 +109,8 @@ def start_server(
     program: str | None = None,
 ) -> Daemon:
     log = f"logs/{name}.log"
-    server = Daemon(
-        [program or OPT / "bin" / name, *arguments], RUN / log, state_folder() / log, variables
-    )
+    command = [program or OPT / "bin" / name, *arguments]
+    server = Daemon(command, RUN / log, state_folder() / log, variables)
     PidFile(_SERVERS / name).record(server.process.pid)
     return server
 

@@ -25,10 +25,8 @@ def boot(state: Path) -> None:
     linux.bind(state, RUN)
 
     shape = Shape.load(RUN)
-    linux.bind(
-        write(RUN / "hosts", f"{shape.hosts_file()}127.0.1.1 {socket.gethostname()}\n"),
-        Path("/etc/hosts"),
-    )
+    hosts = write(RUN / "hosts", f"{shape.hosts_file()}127.0.1.1 {socket.gethostname()}\n")
+    linux.bind(hosts, Path("/etc/hosts"))
     network.configure_hub(shape)
 
 

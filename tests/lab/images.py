@@ -19,8 +19,9 @@ PYTORCH = "localhost/lab/pytorch:1"
 PYTORCH_MOUNTS = [{"host_path": str(OPT), "mount_path": str(OPT)}]
 
 _SHELL_TOOLS = """
-    bash basename cat chmod cp cut date dirname echo env false find getent grep head hostname id ln ls mkdir mktemp mv
-    printenv rm sed seq sh sha256sum sleep sort tail tee test timeout touch tr true uname wc
+    bash basename cat chmod cp cut date dirname echo env false find getent grep head hostname id ln
+    ls mkdir mktemp mv printenv rm sed seq sh sha256sum sleep sort tail tee test timeout touch tr
+    true uname wc
 """
 # The parts link against these pieces of the C library and bring the rest themselves.
 _C_LIBRARY = (
@@ -45,22 +46,22 @@ def build() -> None:
 
     files = _programs(_SHELL_TOOLS.split())
     libraries = next(Path("/", name).parent for name in files if name.endswith("/libc.so.6"))
-    files |= _contents(path for name in _C_LIBRARY if (path := libraries / f"lib{name}").exists())
+    c_library = [libraries / f"lib{name}" for name in _C_LIBRARY]
+    files |= _contents(filter(Path.exists, c_library))
     links = {
         f"usr/local/bin/{name}": f"{OPT}/bin/{name}"
         for name in ("aws", "python", "python3", "torchrun")
     }
-    _write_image(
-        "pytorch.tar",
-        PYTORCH,
-        _tar(files | _SETTINGS, links | {"bin": "usr/bin"}, ["root", "tmp"]),
-        ["sh"],
-    )
+    layer = _tar(files | _SETTINGS, links | {"bin": "usr/bin"}, ["root", "tmp"])
+    _write_image("pytorch.tar", PYTORCH, layer, ["sh"])
 
 
 def _programs(names: Iterable[str]) -> dict[str, bytes]:
     """The programs that the machine has of those named, and their shared libraries."""
-    found = {name: path for name in names if (path := shutil.which(name, path=SYSTEM_PATH))}
+    found = {}
+    for name in names:
+        if path := shutil.which(name, path=SYSTEM_PATH):
+            found[name] = path
     libraries = set(re.findall(r"(/\S+) \(0x", run("ldd", *found.values())))
     programs = {f"usr/bin/{name}": Path(path).read_bytes() for name, path in found.items()}
     return programs | _contents(map(Path, sorted(libraries)))
@@ -72,10 +73,9 @@ def _contents(paths: Iterable[Path]) -> dict[str, bytes]:
 
 def _write_image(file_name: str, tag: str, layer: bytes, command: list[str]) -> None:
     """Write the archive that `docker save` would."""
+    machine = platform.machine()
     config = {
-        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(
-            platform.machine(), platform.machine()
-        ),
+        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine),
         "os": "linux",
         "config": {"Cmd": command, "Env": [f"PATH={SYSTEM_PATH}"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
@@ -95,14 +95,17 @@ def _tar(
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in files.items():
             entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(content), 0o755
+            entry.size = len(content)
+            entry.mode = 0o755
             archive.addfile(entry, io.BytesIO(content))
         for name, target in (links or {}).items():
             entry = tarfile.TarInfo(name)
-            entry.type, entry.linkname = tarfile.SYMTYPE, target
+            entry.type = tarfile.SYMTYPE
+            entry.linkname = target
             archive.addfile(entry)
         for name in scratch:
             entry = tarfile.TarInfo(name)
-            entry.type, entry.mode = tarfile.DIRTYPE, 0o1777
+            entry.type = tarfile.DIRTYPE
+            entry.mode = 0o1777
             archive.addfile(entry)
     return buffer.getvalue()

@@ -1,7 +1,7 @@
 """The Ansible inventory of a lab."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
 import yaml
 
@@ -10,7 +10,15 @@ from tests.lab.paths import CHECKOUT, INVENTORY, OPT, SSH_KEY, write
 from tests.lab.shape import Node, Shape
 
 
-def describe(shape: Shape, datasets: Mapping[str, str]) -> dict[str, Any]:
+class Group(TypedDict, total=False):
+    """As in Ansible's YAML inventory."""
+
+    vars: Mapping[str, object]
+    hosts: dict[str, dict[str, str]]  # each with its variables
+    children: dict[str, "Group"]
+
+
+def describe(shape: Shape, datasets: Mapping[str, str]) -> dict[str, Group]:
     connection = {
         "ansible_user": "root",
         "ansible_ssh_private_key_file": str(SSH_KEY),
@@ -18,9 +26,8 @@ def describe(shape: Shape, datasets: Mapping[str, str]) -> dict[str, Any]:
         "ansible_python_interpreter": f"{OPT}/oldest/bin/python3",
     }
     if shape.rootless:
-        connection["ansible_ssh_use_tty"] = (
-            "false"  # an sshd that is not root cannot hand over a terminal
-        )
+        # An sshd that is not root cannot hand over a terminal.
+        connection["ansible_ssh_use_tty"] = "false"
     variables = {
         "lab_kubelets": shape.kubelets,
         "lab_kubernetes": shape.kubernetes,
@@ -28,7 +35,7 @@ def describe(shape: Shape, datasets: Mapping[str, str]) -> dict[str, Any]:
         "lab_image_mounts": images.PYTORCH_MOUNTS,
         **datasets,
     }
-    groups = {
+    groups: dict[str, Group] = {
         "gpu_nodes": {
             "vars": connection,
             "hosts": {node.name: _host(node) for node in shape.nodes},

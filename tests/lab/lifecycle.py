@@ -38,7 +38,8 @@ def up(state: Path, shape: Shape) -> int:
             code = _try_to_start(state, shape)
         if shape.kubernetes and not shape.kubelets and not code:
             say(
-                "there are no kubelets, so no pod runs: the Nodes are only records, and the NCCL check goes over SSH"
+                "there are no kubelets, so no pod runs: the Nodes are only records, "
+                "and the NCCL check goes over SSH"
             )
         if not code:
             say(f"up in {time.monotonic() - started:.0f} s ({shape})")
@@ -90,9 +91,10 @@ def _start(state: Path, shape: Shape) -> int:
     (state / _MARK).touch()
     shape.save(state)
     name = f"gpufleet-lab-{secrets.token_hex(4)}"
-    cgroup = (
-        cgroups.Cgroup({}) if shape.rootless else cgroups.plan(name, for_kubelets=shape.kubelets)
-    )
+    if shape.rootless:
+        cgroup = cgroups.Cgroup({})
+    else:
+        cgroup = cgroups.plan(name, for_kubelets=shape.kubelets)
     cgroup.save(state)  # before it exists, so that `down` finds it after a crash at any point
     cgroup.create()
     cgroup.delegate()
@@ -112,7 +114,7 @@ def _start(state: Path, shape: Shape) -> int:
 
 
 def _clear(state: Path, *, keep_logs: bool = False) -> None:
-    # The hub's init is in the cgroup, and its end takes every process, mount and link of the lab with it.
+    # The hub's init is in the cgroup, and its end takes all the lab's processes, mounts and links.
     cgroups.Cgroup.load(state).destroy()
     hub.pid_file(state).kill()  # without root there is no cgroup
     wait_until(

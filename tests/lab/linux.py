@@ -105,7 +105,10 @@ def hold(folder: Path) -> Path:
 
 
 def shadow(folder: Path, keep: Callable[[str], bool]) -> None:
-    """Cover a folder with a tmpfs that shows the entries to keep, so that others can be added without touching it."""
+    """Cover a folder with a tmpfs that shows the entries to keep.
+
+    Others can then be added without touching the folder.
+    """
     covered = hold(folder)
     mount("tmpfs", folder, "mode=755")
     for entry in covered.iterdir():

@@ -1,4 +1,7 @@
-"""A simulated MIG manager for the lab's A100s. Like the real one, it is slow to withdraw its last `success`."""
+"""A simulated MIG manager for the lab's A100s.
+
+Like the real one, it is slow to withdraw its last `success`.
+"""
 
 import json
 import subprocess
@@ -65,22 +68,13 @@ def _reconfigure(node: Node, layout: str) -> None:
     time.sleep(_STEP_SECONDS)  # the device plugin restarts
     resources = dict.fromkeys(before, "0") | hardware.resources(host)
     patch = json.dumps({"status": {"capacity": resources, "allocatable": resources}})
-    run(
-        *_KUBECTL,
-        "patch",
-        "node",
-        node.name,
-        "--subresource=status",
-        "--type=merge",
-        "--patch",
-        patch,
-    )
+    flags = ["--subresource=status", "--type=merge", "--patch", patch]
+    run(*_KUBECTL, "patch", "node", node.name, *flags)
 
 
 def _set_state(node: Node, state: str) -> None:
-    run(
-        *_KUBECTL, "label", "node", node.name, "--overwrite", f"nvidia.com/mig.config.state={state}"
-    )
+    label = f"nvidia.com/mig.config.state={state}"
+    run(*_KUBECTL, "label", "node", node.name, "--overwrite", label)
 
 
 if __name__ == "__main__":

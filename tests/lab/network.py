@@ -18,7 +18,8 @@ def configure_hub(shape: Shape) -> None:
         "link set br0 up",
         *(f"route add {node.pod_network} via {node.ip}" for node in shape.nodes),
     )
-    # As a router with no way out, the hub refuses packets for the world instead of leaving their senders waiting.
+    # As a router with no way out, the hub refuses packets for the world instead of leaving their
+    # senders waiting.
     _enable_forwarding()
 
 

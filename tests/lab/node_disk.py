@@ -67,14 +67,12 @@ def _install_programs(root: Path, node: Node, shape: Shape) -> None:
         (programs / name).symlink_to(OPT / "bin" / name)
     driver = folder(node) / "driver" if node.has_driver_container else root
     place = "usr/local/bin" if shape.rootless and driver == root else "usr/bin"
-    write(
-        driver / place / "nvidia-smi",
-        f"#!{OPT}/bin/python3 -IS\n{Path(nvidia_smi.__file__).read_text()}",
-        0o755,
-    )
-    for name in () if shape.rootless else HIDDEN_PROGRAMS:
+    script = f"#!{OPT}/bin/python3 -IS\n{Path(nvidia_smi.__file__).read_text()}"
+    write(driver / place / "nvidia-smi", script, 0o755)
+    if shape.rootless:
+        return
+    for name in HIDDEN_PROGRAMS:
         if Path("/", name).exists() and not (root / name).exists():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
-            os.mknod(
-                root / name, stat.S_IFCHR, os.makedev(0, 0)
-            )  # overlayfs's mark for a deleted file
+            # This device is overlayfs's mark for a deleted file.
+            os.mknod(root / name, stat.S_IFCHR, os.makedev(0, 0))

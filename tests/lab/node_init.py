@@ -15,7 +15,8 @@ from tests.lab.shape import Node, Shape
 
 _LOGS = Path("/var/log/lab")
 _IMAGES = Path("/run/images")
-# Overlayfs cannot hold containerd's own overlays, and the NVMe drive is a mount point on real nodes too.
+# Overlayfs cannot hold containerd's own overlays, and the NVMe drive is a mount point on real
+# nodes too.
 _VOLUMES = ("mnt/nvme", "var/lib/containerd", "var/lib/kubelet")
 _DEVICES = {
     "null": (1, 3),
@@ -33,7 +34,7 @@ _DEVICE_LINKS = {
     "ptmx": "pts/ptmx",
     "kmsg": "null",
 }
-# The kubelet sets these unless they already have these values, and they belong to the whole machine.
+# The kubelet sets these unless they have these values already. They belong to the whole machine.
 _KUBELET_SYSCTLS = {
     "vm/overcommit_memory": "1",
     "vm/panic_on_oom": "0",
@@ -77,24 +78,24 @@ def boot(node: Node, shape: Shape) -> None:
         start("containerd").wait_until(lambda: accepts_connections(kubelet.CONTAINERD_SOCKET))
         for image in sorted(_IMAGES.iterdir()):
             run("ctr", "--namespace", "k8s.io", "images", "import", image)
-        start("kubelet", *kubelet.arguments(node)).wait_until(
-            lambda: accepts_connections((node.ip, kubelet.PORT))
-        )
+        server = start("kubelet", *kubelet.arguments(node))
+        server.wait_until(lambda: accepts_connections((node.ip, kubelet.PORT)))
     sshd.wait_until(lambda: accepts_connections((node.ip, 22)))
 
 
 def _mount_root(node: Node, shape: Shape) -> Path:
     disk = node_disk.folder(node)
-    root, work = disk / "root", disk / "work"
+    root = disk / "root"
+    work = disk / "work"
     if shape.rootless:
         rootless.mount_root(disk / "upper", root)
     else:
-        # Without `volatile`, every power-off would sync the machine's whole disk. It wants a new work folder each time.
+        # Without `volatile`, every power-off would sync the machine's whole disk.
+        # It wants a new work folder each time.
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir()
-        linux.mount(
-            "overlay", root, f"lowerdir=/,upperdir={disk}/upper,workdir={work},index=off,volatile"
-        )
+        options = f"lowerdir=/,upperdir={disk}/upper,workdir={work},index=off,volatile"
+        linux.mount("overlay", root, options)
     for volume in _VOLUMES:
         source = disk / Path(volume).name
         source.mkdir(exist_ok=True)
@@ -108,11 +109,10 @@ def _mount_root(node: Node, shape: Shape) -> Path:
 def _mount_dev(dev: Path, shape: Shape) -> None:
     linux.mount("tmpfs", dev, "mode=755")
     linux.mount("tmpfs", dev / "shm", "mode=1777")
-    linux.mount(
-        "devpts",
-        dev / "pts",
-        "newinstance,ptmxmode=666,mode=620" + ("" if shape.rootless else ",gid=5"),
-    )
+    options = "newinstance,ptmxmode=666,mode=620"
+    if not shape.rootless:
+        options += ",gid=5"
+    linux.mount("devpts", dev / "pts", options)
     for name, numbers in _DEVICES.items():
         if shape.rootless:
             linux.bind(Path("/dev", name), dev / name)
@@ -140,10 +140,8 @@ def _mount_sys(sysfs: Path, node: Node) -> None:
     linux.shadow(sysfs / "class", keep=lambda name: name not in simulated)
     for name, folder in simulated.items():
         linux.bind(folder, sysfs / "class" / name)
-    for name in (
-        "module",
-        "bus/pci/devices",
-    ):  # the machine's own GPUs and drivers are not the node's
+    # The machine's own GPUs and drivers are not the node's.
+    for name in ("module", "bus/pci/devices"):
         if (sysfs / name).exists():
             linux.bind(node_disk.folder(node) / "sys" / name, sysfs / name)
 

@@ -1,9 +1,13 @@
-"""A simulated nvidia-smi. Nodes run a copy of this file, so it imports nothing of the lab and little else."""
+"""A simulated nvidia-smi.
+
+Nodes run a copy of this file, so it imports nothing of the lab and little else.
+"""
 
 import json
 import sys
 import time
-from typing import Any, NotRequired, TypedDict
+from collections.abc import Mapping
+from typing import NotRequired, TypedDict
 
 DESCRIPTION = "/etc/lab/gpus.json"
 
@@ -19,6 +23,10 @@ CLOCK_EVENTS = (
     "display_clocks_setting",
 )
 _MULTIPROCESSORS_PER_SLICE = 14
+_SHORT_OPTIONS = {"--query": "-q", "--xml-format": "-x", "--list-gpus": "-L"}
+
+# XML elements by their tag. A mapping holds child elements, and a list repeats the element.
+_Elements = Mapping[str, "str | int | _Elements | list[_Elements]"]
 
 
 class MigDevice(TypedDict):
@@ -97,10 +105,9 @@ def render_nvlinks(host: Host) -> str:
         lines.append(f"GPU {index}: {gpu['name']} (UUID: {gpu['uuid']})\n")
         active = 0 if gpu["mig_current"] == "Enabled" else gpu["nvlinks_active"]
         if active:
-            lines += [
-                f"\t Link {n}: {'25 GB/s' if n < active else '<inactive>'}\n"
-                for n in range(gpu["nvlinks"])
-            ]
+            for link in range(gpu["nvlinks"]):
+                speed = "25 GB/s" if link < active else "<inactive>"
+                lines.append(f"\t Link {link}: {speed}\n")
         elif gpu["nvlinks"]:
             lines.append("NVML: Unable to retrieve NVLink information as all links are inActive\n")
     return "".join(lines)
@@ -125,10 +132,7 @@ def respond(host: Host, arguments: list[str]) -> tuple[str, int]:
         return host["failure"]["text"].rstrip("\n") + "\n", host["failure"]["exit_code"]
     if not host["gpus"]:
         return "No devices were found\n", 6
-    short = sorted(
-        {"--query": "-q", "--xml-format": "-x", "--list-gpus": "-L"}.get(word, word)
-        for word in arguments
-    )
+    short = sorted(_SHORT_OPTIONS.get(word, word) for word in arguments)
     if short == ["-q", "-x"]:
         return render_xml(host, time.ctime()), 0
     if short == ["-L"]:
@@ -143,17 +147,15 @@ def _element(tag: str, content: object, indent: str = "") -> str:
     if isinstance(content, list):
         return "".join(_element(tag, item, indent) for item in content)
     if isinstance(content, dict):
-        inner = (
-            "\n"
-            + "".join(_element(name, value, indent + "\t") for name, value in content.items())
-            + indent
-        )
+        children = [_element(name, value, indent + "\t") for name, value in content.items()]
+        inner = "\n" + "".join(children) + indent
     else:
         inner = str(content).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return f"{indent}<{tag}>{inner}</{tag.split()[0]}>\n"
 
 
-def _gpu(gpu: Gpu) -> dict[str, Any]:
+def _gpu(gpu: Gpu) -> _Elements:
+    power_limit = f"{gpu['power_limit_w']:.2f} W"
     slices = [_mig_device(index, device) for index, device in enumerate(gpu["mig_devices"])]
     used_mib = sum(process["memory_mib"] for process in gpu["processes"])
     ecc_counts = {
@@ -193,16 +195,15 @@ def _gpu(gpu: Gpu) -> dict[str, Any]:
         "gpu_power_readings": {
             "power_state": "P0",
             "power_draw": f"{gpu['power_draw_w']:.2f} W",
-            **{
-                f"{kind}_power_limit": f"{gpu['power_limit_w']:.2f} W"
-                for kind in ("current", "default", "max")
-            },
+            "current_power_limit": power_limit,
+            "default_power_limit": power_limit,
+            "max_power_limit": power_limit,
         },
         "processes": {"process_info": [_process(process) for process in gpu["processes"]]},
     }
 
 
-def _mig_device(index: int, device: MigDevice) -> dict[str, Any]:
+def _mig_device(index: int, device: MigDevice) -> _Elements:
     compute_slices = int(device["profile"][0])
     return {
         "index": index,
@@ -216,7 +217,7 @@ def _mig_device(index: int, device: MigDevice) -> dict[str, Any]:
     }
 
 
-def _pci(gpu: Gpu) -> dict[str, Any]:
+def _pci(gpu: Gpu) -> _Elements:
     domain, bus, slot = gpu["bus_id"].split(":")
     return {
         "pci_bus": bus,
@@ -242,7 +243,7 @@ def _memory(total: int, used: int, reserved: int) -> dict[str, str]:
     return {name: f"{amount} MiB" for name, amount in amounts.items()}
 
 
-def _remapped_rows(gpu: Gpu) -> dict[str, Any]:
+def _remapped_rows(gpu: Gpu) -> _Elements:
     return {
         "remapped_row_corr": gpu["remapped_rows_correctable"],
         "remapped_row_unc": gpu["remapped_rows_uncorrectable"],
@@ -251,7 +252,7 @@ def _remapped_rows(gpu: Gpu) -> dict[str, Any]:
     }
 
 
-def _process(process: Process) -> dict[str, Any]:
+def _process(process: Process) -> _Elements:
     return {
         "gpu_instance_id": "N/A",
         "compute_instance_id": "N/A",

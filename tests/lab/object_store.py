@@ -33,10 +33,9 @@ _PUBLIC_READ = {
 
 def shards() -> dict[str, bytes]:
     chance = random.Random(3)
-    counts = {"train": 32, "val": 8}
-    names = [
-        f"{split}/shard-{index:05}.bin" for split, count in counts.items() for index in range(count)
-    ]
+    names = []
+    for split, count in {"train": 32, "val": 8}.items():
+        names += [f"{split}/shard-{index:05}.bin" for index in range(count)]
     files = {name: chance.randbytes(chance.randrange(64_000, 128_000)) for name in names}
     return files | {"index.json": json.dumps(names).encode()}
 
@@ -51,9 +50,10 @@ def tree_checksum(files: Mapping[str, bytes]) -> str:
 
 
 def inventory_variables() -> dict[str, str]:
+    md5 = hashlib.md5(CIFAR10_ARCHIVE.read_bytes(), usedforsecurity=False).hexdigest()
     return {
         "lab_cifar10_url": f"http://{_ADDRESS}/public/{CIFAR10_ARCHIVE.name}",
-        "lab_cifar10_checksum": f"md5:{hashlib.md5(CIFAR10_ARCHIVE.read_bytes(), usedforsecurity=False).hexdigest()}",
+        "lab_cifar10_checksum": f"md5:{md5}",
         "lab_shards_url": "s3://datasets/shards",
         "lab_shards_checksum": tree_checksum(shards()),
     }
@@ -106,7 +106,8 @@ def _put(secret: str, path: str, body: bytes = b"", query: str = "") -> None:
     for part in (*scope.split("/"), statement):
         signature = hmac.digest(signature, part.encode(), "sha256")
     headers["authorization"] = (
-        f"AWS4-HMAC-SHA256 Credential={_ACCESS_KEY}/{scope}, SignedHeaders={signed}, Signature={signature.hex()}"
+        f"AWS4-HMAC-SHA256 Credential={_ACCESS_KEY}/{scope}, "
+        f"SignedHeaders={signed}, Signature={signature.hex()}"
     )
     _request("PUT", f"{path}?{query}", body, headers)
 

@@ -1,4 +1,6 @@
-"""The real Volcano, JobSet, Trainer and Training Operator, from the folder that LAB_OPERATORS names."""
+"""The real Volcano, JobSet, Trainer and Training Operator, from the folder in LAB_OPERATORS."""
+
+from __future__ import annotations
 
 import base64
 import json
@@ -10,7 +12,7 @@ import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import yaml
 
@@ -20,6 +22,9 @@ from tests.lab.errors import LabError
 from tests.lab.paths import CHECKOUT, OPT, RUN, write
 from tests.lab.pki import Authority
 from tests.lab.processes import accepts_connections, in_parallel, wait_until
+
+if TYPE_CHECKING:  # the lab runs without the collection
+    from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import KubeObject
 
 _FOLDER = RUN / "operators"
 _KUBECONFIG = _FOLDER / "kubeconfig"
@@ -33,11 +38,15 @@ _PROGRAMS = (
     "trainer",
     "training-operator",
 )
+_ADMISSION = "/apis/admissionregistration.k8s.io/v1"
+_WEBHOOK_PATHS = {
+    "MutatingWebhookConfiguration": f"{_ADMISSION}/mutatingwebhookconfigurations",
+    "ValidatingWebhookConfiguration": f"{_ADMISSION}/validatingwebhookconfigurations",
+}
 _PATHS = {
     "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
     "ConfigMap": "/api/v1/namespaces/volcano-system/configmaps",
-    "MutatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
-    "ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
+    **_WEBHOOK_PATHS,
 }
 # Three of them look for their certificate at a fixed place in /tmp, which is the machine's.
 _WITH_OWN_TMP = ("--mount", "sh", "-c", 'mount --bind "$0" /tmp && exec "$@"', str(_FOLDER / "tmp"))
@@ -48,7 +57,7 @@ class Operators:
     folder: Path
 
     @classmethod
-    def named_by_environment(cls) -> "Operators | None":
+    def named_by_environment(cls) -> Operators | None:
         if not (given := os.environ.get("LAB_OPERATORS")):
             return None
         wanted = [
@@ -64,19 +73,14 @@ class Operators:
     def start(self, authority: Authority, api: Api) -> None:
         shutil.copytree(self.folder / "bin", _FOLDER / "bin")
         authority.write_kubeconfig(_KUBECONFIG, LAB_USER)
-        identity, certificates = (
-            authority.issue("webhook", addresses=["127.0.0.1"]),
-            _FOLDER / "tmp",
-        )
+        identity = authority.issue("webhook", addresses=["127.0.0.1"])
+        certificates = _FOLDER / "tmp"
         for server in ("webhook", "metrics"):
             write(certificates / f"k8s-{server}-server/serving-certs/tls.crt", identity.certificate)
             write(certificates / f"k8s-{server}-server/serving-certs/tls.key", identity.key, 0o600)
         for namespace in ("volcano-system", "kubeflow"):
-            _apply(
-                api,
-                "/api/v1/namespaces",
-                {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
-            )
+            manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+            _apply(api, "/api/v1/namespaces", manifest)
         secret = {
             "apiVersion": "v1",
             "kind": "Secret",
@@ -85,13 +89,11 @@ class Operators:
         _apply(api, "/api/v1/namespaces/kubeflow/secrets", secret)
         for operator in _WEBHOOK_PORTS:
             self._apply_manifests(operator, authority, api)
-        hub.start_server(
-            "volcano-config", ["-m", __name__], {"PYTHONPATH": str(CHECKOUT)}, sys.executable
-        ).wait_until(_SCHEDULER_CONFIG.exists)
-        serving, ca = (
-            identity.save(_FOLDER / "serving.pem"),
-            write(_FOLDER / "ca.pem", authority.certificate),
-        )
+        variables = {"PYTHONPATH": str(CHECKOUT)}
+        mirror = hub.start_server("volcano-config", ["-m", __name__], variables, sys.executable)
+        mirror.wait_until(_SCHEDULER_CONFIG.exists)
+        serving = identity.save(_FOLDER / "serving.pem")
+        ca = write(_FOLDER / "ca.pem", authority.certificate)
         in_parallel(
             partial(_start_volcano, api, serving, ca),
             _start_jobset,
@@ -100,33 +102,39 @@ class Operators:
         )
 
     def _apply_manifests(self, operator: str, authority: Authority, api: Api) -> None:
-        """Of all that they hold: CRDs that the lab lacks, the scheduler's configuration, and the webhooks."""
-        files = sorted((self.folder / "manifests" / operator).rglob("*.yaml"))
-        for manifest in (
-            each
-            for file in files
-            for each in yaml.load_all(file.read_bytes(), yaml.CSafeLoader)
-            if each
-        ):
-            kind, metadata = manifest.get("kind"), manifest.get("metadata", {})
-            if "webhooks" in manifest:
-                metadata["name"] = (
-                    metadata["name"] if operator == "volcano" else f"{operator}-{metadata['name']}"
-                )
-                for webhook in manifest["webhooks"]:
-                    url = f"https://127.0.0.1:{_WEBHOOK_PORTS[operator]}{webhook['clientConfig']['service']['path']}"
-                    webhook["clientConfig"] = {
-                        "url": url,
-                        "caBundle": base64.b64encode(authority.certificate.encode()).decode(),
-                    }
-            is_wanted = kind in _PATHS and (
-                kind != "ConfigMap" or _SCHEDULER_CONFIG.name in manifest["data"]
-            )
-            if is_wanted and not api.answers(f"{_PATHS[kind]}/{metadata['name']}"):
-                _apply(api, _PATHS[kind], manifest)
+        """Only the CRDs that the lab lacks, the scheduler's configuration, and the webhooks."""
+        for file in sorted((self.folder / "manifests" / operator).rglob("*.yaml")):
+            for manifest in yaml.load_all(file.read_bytes(), yaml.CSafeLoader):
+                if not manifest or not _is_wanted(manifest):
+                    continue
+                if "webhooks" in manifest:
+                    _point_at_hub(manifest, operator, authority)
+                path = _PATHS[manifest["kind"]]
+                if not api.answers(f"{path}/{manifest['metadata']['name']}"):
+                    _apply(api, path, manifest)
 
 
-def _apply(api: Api, path: str, manifest: dict[str, Any]) -> None:
+def _is_wanted(manifest: KubeObject) -> bool:
+    kind = manifest.get("kind")
+    if kind == "ConfigMap":
+        return _SCHEDULER_CONFIG.name in manifest["data"]
+    return kind in _PATHS
+
+
+def _point_at_hub(configuration: KubeObject, operator: str, authority: Authority) -> None:
+    """Its webhooks are served by a process in the hub, and not by a Service."""
+    if operator != "volcano":
+        metadata = configuration["metadata"]
+        metadata["name"] = f"{operator}-{metadata['name']}"
+    for webhook in configuration["webhooks"]:
+        path = webhook["clientConfig"]["service"]["path"]
+        webhook["clientConfig"] = {
+            "url": f"https://127.0.0.1:{_WEBHOOK_PORTS[operator]}{path}",
+            "caBundle": base64.b64encode(authority.certificate.encode()).decode(),
+        }
+
+
+def _apply(api: Api, path: str, manifest: KubeObject) -> None:
     api.apply(f"{path}/{manifest['metadata']['name']}", json.dumps(manifest).encode())
 
 
@@ -138,37 +146,29 @@ def _start(name: str, *arguments: str, port: int | None = None) -> None:
         *arguments,
     ]
     # The lab's etcd is too old for streaming lists.
-    server = hub.start_server(
-        name, command, {"KUBE_FEATURE_WatchListClient": "false"}, shutil.which("unshare")
-    )
+    variables = {"KUBE_FEATURE_WatchListClient": "false"}
+    server = hub.start_server(name, command, variables, shutil.which("unshare"))
     if port:
         server.wait_until(lambda: accepts_connections(("127.0.0.1", port)))
 
 
 def _start_volcano(api: Api, serving: Path, ca: Path) -> None:
-    configurations = [
-        each["metadata"]["name"]
-        for kind in list(_PATHS)[2:]
-        for each in api.get(_PATHS[kind])["items"]
-    ]
-    prefix, port = "volcano-admission-service", _WEBHOOK_PORTS["volcano"]
-    paths = [
-        name.removeprefix(prefix).replace("-", "/")
-        for name in configurations
-        if name.startswith(prefix)
-    ]
+    prefix = "volcano-admission-service"
+    paths = []
+    for listing in _WEBHOOK_PATHS.values():
+        for configuration in api.get(listing)["items"]:
+            name = configuration["metadata"]["name"]
+            if name.startswith(prefix):
+                paths.append(name.removeprefix(prefix).replace("-", "/"))
+    port = _WEBHOOK_PORTS["volcano"]
     _start(
         "vc-webhook-manager",
-        *(
-            f"--tls-cert-file={serving}",
-            f"--tls-private-key-file={serving}",
-            f"--ca-cert-file={ca}",
-        ),
-        *(
-            "--listen-address=127.0.0.1",
-            f"--port={port}",
-            f"--webhook-url=https://127.0.0.1:{port}",
-        ),
+        f"--tls-cert-file={serving}",
+        f"--tls-private-key-file={serving}",
+        f"--ca-cert-file={ca}",
+        "--listen-address=127.0.0.1",
+        f"--port={port}",
+        f"--webhook-url=https://127.0.0.1:{port}",
         f"--enabled-admission={','.join(paths)}",
         port=port,
     )

@@ -13,8 +13,8 @@ NEWEST_CORE = STORE / "newest"
 CIFAR10_ARCHIVE = STORE / "cifar-10-python.tar.gz"
 DOWNLOADED_CRDS = STORE / "crds"
 
-# Inside the lab the parts and the state have short, plain paths, whatever the checkout's is. Mount options,
-# socket addresses, shebang lines and Ansible's comma-separated settings all need that.
+# Inside the lab the parts and the state have short, plain paths, whatever the checkout's is.
+# Mount options, socket addresses, shebang lines and Ansible's comma-separated settings need that.
 OPT = Path("/opt/lab")
 RUN = Path("/run/lab")
 

@@ -1,4 +1,7 @@
-"""A node for a user who is not root: a folder with the machine's programs bound in, as no overlay may cover /."""
+"""A node for a user who is not root.
+
+It is a folder with the machine's programs bound in, as no overlay may cover /.
+"""
 
 import shutil
 from contextlib import suppress
@@ -8,7 +11,8 @@ from tests.lab import linux
 from tests.lab.paths import write
 
 HIDDEN_PROGRAMS = ("usr/bin/nvidia-smi", "usr/bin/rclone")
-# As root, sshd wants other users to switch to, and this namespace has none. So the node's `root` is user 1.
+# As root, sshd wants other users to switch to, and this namespace has none.
+# So the node's `root` is user 1.
 AS_LOGIN_USER = ("--user", "--map-user=1", "--map-group=1")
 
 _SETTINGS = (

@@ -61,9 +61,8 @@ class Shape:
         for node in self.nodes:
             if node.name == name:
                 return node
-        raise LabError(
-            f"there is no node {name!r}; the nodes are {', '.join(node.name for node in self.nodes)}"
-        )
+        names = ", ".join(node.name for node in self.nodes)
+        raise LabError(f"there is no node {name!r}; the nodes are {names}")
 
     def hosts_file(self) -> str:
         lines = ["127.0.0.1 localhost", "::1 localhost", f"{HUB_IP} hub"]

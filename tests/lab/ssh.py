@@ -7,7 +7,7 @@ from tests.lab.processes import run
 from tests.lab.shape import Node
 
 PRIVILEGE_SEPARATION_FOLDER = Path("/run/sshd")
-# ssh finds its settings through the password file and not HOME, so the user's own must be turned off.
+# ssh finds the user's own settings through the password file and not HOME, so they are turned off.
 CLIENT_OPTIONS = (
     "-F",
     "/dev/null",
@@ -42,7 +42,8 @@ def create_client_key() -> None:
 def install_server(root: Path, node: Node) -> None:
     write(root / "etc/ssh/sshd_config", _SERVER_CONFIG)
     write(root / "root/.ssh/authorized_keys", SSH_KEY.with_suffix(".pub").read_text(), 0o600)
-    # The machine's passwords stay off the nodes, and its root account may be locked, which sshd would honour.
+    # The machine's passwords stay off the nodes. Also, its root account may be locked, which sshd
+    # would honour.
     write(root / "etc/shadow", "root:*:::::::\n", 0o600)
     host_key = _create_key(root / "etc/ssh/ssh_host_ed25519_key")
     with KNOWN_HOSTS.open("a") as known_hosts:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from ansible.plugins.loader import fragment_loader
 from ansible.utils.plugin_docs import get_docstring
@@ -14,8 +14,21 @@ _KINDS = {"modules": "Modules", "filter": "Filters", "inventory": "Inventory"}
 _MARKUP = re.compile(r"\b(RV|[CEMOPV])\(([^)]*)\)")
 
 
+class _Entry(TypedDict):
+    """An option or a result, as Ansible's documentation has it."""
+
+    description: str | list[str]
+    type: NotRequired[str]
+    required: NotRequired[bool]
+    choices: NotRequired[list[object]]
+    default: NotRequired[object]
+    suboptions: NotRequired[dict[str, "_Entry"]]  # of an option
+    contains: NotRequired[dict[str, "_Entry"]]  # of a result
+
+
 def pages() -> dict[str, str]:
-    found, index = {}, ["# Reference"]
+    found = {}
+    index = ["# Reference"]
     for folder, title in _KINDS.items():
         index += ["", f"## {title}", ""]
         for path in sorted((CHECKOUT / "plugins" / folder).glob("[a-z]*.py")):
@@ -24,41 +37,52 @@ def pages() -> dict[str, str]:
             )
             index.append(f"- [{path.stem}]({path.stem}.md): {about['short_description']}")
             lines = [f"# {path.stem}", "", _text(about["description"])]
-            lines += _table("Options", about.get("options")) + _table("Results", returned)
-            found[f"reference/{path.stem}.md"] = "\n".join(
-                [*lines, "", "```yaml", examples.strip(), "```", ""]
-            )
-    return {**found, "reference/README.md": "\n".join([*index, ""])}
+            lines += _table("Options", about.get("options"))
+            lines += _table("Results", returned)
+            lines += ["", "```yaml", examples.strip(), "```", ""]
+            found[f"reference/{path.stem}.md"] = "\n".join(lines)
+    found["reference/README.md"] = "\n".join([*index, ""])
+    return found
 
 
-def _table(title: str, entries: dict[str, Any] | None) -> list[str]:
-    return (
-        ["", f"| {title} | Type | |", "| --- | --- | --- |", *_rows(entries, "")] if entries else []
-    )
+def _table(title: str, entries: dict[str, _Entry] | None) -> list[str]:
+    if not entries:
+        return []
+    return ["", f"| {title} | Type | |", "| --- | --- | --- |", *_rows(entries, "")]
 
 
-def _rows(entries: dict[str, Any], prefix: str) -> Iterator[str]:
-    for name, entry in sorted(
-        entries.items(), key=lambda item: (not item[1].get("required"), item[0])
-    ):
-        notes = ["Required."] if entry.get("required") else []
-        if choices := entry.get("choices"):
-            notes.append(f"One of {', '.join(f'`{each}`' for each in choices)}.")
-        if entry.get("default") not in (None, [], {}):
-            notes.append(f"Default `{json.dumps(entry['default']).strip(chr(34))}`.")
-        yield f"| `{prefix}{name}` | {entry.get('type', 'str')} | {' '.join([_text(entry['description']), *notes])} |"
-        yield from _rows(entry.get("suboptions") or entry.get("contains") or {}, f"{prefix}{name}.")
+def _rows(entries: dict[str, _Entry], prefix: str) -> Iterator[str]:
+    """The required ones come first, and each is followed by those that it holds."""
+    for name in sorted(entries, key=lambda name: (not entries[name].get("required"), name)):
+        entry = entries[name]
+        yield f"| `{prefix}{name}` | {entry.get('type', 'str')} | {_explanation(entry)} |"
+        nested = entry.get("suboptions") or entry.get("contains") or {}
+        yield from _rows(nested, f"{prefix}{name}.")
+
+
+def _explanation(entry: _Entry) -> str:
+    sentences = [_text(entry["description"])]
+    if entry.get("required"):
+        sentences.append("Required.")
+    if choices := entry.get("choices"):
+        listed = ", ".join(f"`{choice}`" for choice in choices)
+        sentences.append(f"One of {listed}.")
+    if entry.get("default") not in (None, [], {}):
+        default = json.dumps(entry["default"]).strip('"')
+        sentences.append(f"Default `{default}`.")
+    return " ".join(sentences)
 
 
 def _text(description: str | list[str]) -> str:
-    def marked(found: re.Match[str]) -> str:
-        name = found[2].removeprefix("gpufleet.ops.").partition("#")[0]
-        return (
-            f"[{name}]({name}.md)"
-            if found[1] in "MP" and found[2].startswith("gpufleet")
-            else f"`{found[2]}`"
-        )
+    if not isinstance(description, str):
+        description = " ".join(description)
+    return _MARKUP.sub(_as_markdown, description)
 
-    return _MARKUP.sub(
-        marked, description if isinstance(description, str) else " ".join(description)
-    )
+
+def _as_markdown(markup: re.Match[str]) -> str:
+    """Our own modules and plugins become links, and all else code."""
+    kind, content = markup.groups()
+    if kind in ("M", "P") and content.startswith("gpufleet"):
+        name = content.removeprefix("gpufleet.ops.").partition("#")[0]
+        return f"[{name}]({name}.md)"
+    return f"`{content}`"

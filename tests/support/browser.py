@@ -17,13 +17,13 @@ def chromium(page, *flags, dark=False, size=(1280, 900)):
         "--headless",
         "--no-sandbox",
         "--disable-gpu",
-    ]
-    command += [
         f"--user-data-dir={page.parent / 'profile'}",
         "--hide-scrollbars",
         f"--window-size={size[0]},{size[1]}",
+        f"--blink-settings=preferredColorScheme={0 if dark else 1}",
+        *flags,
+        page.as_uri(),
     ]
-    command += [f"--blink-settings=preferredColorScheme={0 if dark else 1}", *flags, page.as_uri()]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
 
 
@@ -33,9 +33,8 @@ def evaluated(folder, text, expression, **options):
         f"document.documentElement.textContent = 'RESULT' + JSON.stringify({expression}) + 'END'"
     )
     page = folder / "probed.html"
-    page.write_text(
-        _POLICY.sub("", text) + f"<script>addEventListener('load', () => {{ {report} }})</script>"
-    )
-    return json.loads(
-        html.unescape(re.search(r"(?s)RESULT(.*)END", chromium(page, "--dump-dom", **options))[1])
-    )
+    script = f"<script>addEventListener('load', () => {{ {report} }})</script>"
+    page.write_text(_POLICY.sub("", text) + script)
+    document = chromium(page, "--dump-dom", **options)
+    result = re.search(r"(?s)RESULT(.*)END", document)[1]
+    return json.loads(html.unescape(result))

@@ -39,8 +39,8 @@ def offer_volume(lab, name):
         "capacity": {"storage": "500Gi"},
         "accessModes": ["ReadWriteOnce"],
         "storageClassName": name,
+        "hostPath": {"path": f"/mnt/nvme/{name}", "type": "DirectoryOrCreate"},
     }
-    spec["hostPath"] = {"path": f"/mnt/nvme/{name}", "type": "DirectoryOrCreate"}
     lab.apply(
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}
     )

@@ -15,7 +15,8 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.preflight
 from tests.lab.paths import CHECKOUT
 
 LAB = str(CHECKOUT / "bin/lab")
-# Not one that torchrun logs, after `file.py:LINE] `. Now and then it does as a job ends well, and -vvv shows that.
+# Not one that torchrun logs, after `file.py:LINE] `.
+# Now and then it does as a job ends well, and -vvv shows that.
 _TRACEBACK = re.compile(r"(?<!\d\] )Traceback \(most recent")
 
 needs_root = pytest.mark.skipif(
@@ -45,11 +46,11 @@ class Ran:
         return {host: result["outcome"] for host, result in self.task(name).items()}
 
     def changed(self):
-        return [
-            (each["host"], each["task"])
-            for each in self.records
-            if each["result"]["outcome"] == "changed"
-        ]
+        changes = []
+        for record in self.records:
+            if record["result"]["outcome"] == "changed":
+                changes.append((record["host"], record["task"]))
+        return changes
 
     def succeeded(self):
         assert self.status == 0, self.output
@@ -57,11 +58,11 @@ class Ran:
 
 
 def codes(result):
-    return [
-        finding["code"]
-        for each in result.get("results", [result])
-        for finding in each.get("findings", [])
-    ]
+    """Of its findings, or of those of each item if the task had a loop."""
+    found = []
+    for item in result.get("results", [result]):
+        found += [finding["code"] for finding in item.get("findings", [])]
+    return found
 
 
 class Lab:
@@ -114,12 +115,12 @@ class Lab:
 
     def writes(self):
         """The write requests that the API server has had, dry runs aside."""
-        entries = map(json.loads, (self.state / "audit.log").read_text().splitlines())
-        return [
-            (each["verb"], each["requestURI"])
-            for each in entries
-            if "dryRun=" not in each["requestURI"]
-        ]
+        requests = []
+        for line in (self.state / "audit.log").read_text().splitlines():
+            entry = json.loads(line)
+            if "dryRun=" not in entry["requestURI"]:
+                requests.append((entry["verb"], entry["requestURI"]))
+        return requests
 
     def scratch(self, content="", suffix=""):
         path = self.state / f"scratch-{uuid.uuid4().hex[:8]}{suffix}"
@@ -138,43 +139,38 @@ class Lab:
         done = self.run("exec", "--", *command, *extra, env=env, cwd=cwd)
         output = done.stdout + done.stderr
         assert not _TRACEBACK.search(output), output
-        return Ran(
-            done.returncode, output, [json.loads(line) for line in record.read_text().splitlines()]
-        )
+        records = [json.loads(line) for line in record.read_text().splitlines()]
+        return Ran(done.returncode, output, records)
 
     def site(self, *arguments, **variables):
         return self.ansible("ansible-playbook", "site.yml", *arguments, **variables)
 
     def play(self, hosts, *tasks, flags=(), **variables):
-        playbook = self.scratch(
-            json.dumps([{"hosts": hosts, "gather_facts": False, "tasks": tasks}]), ".yml"
-        )
+        play = {"hosts": hosts, "gather_facts": False, "tasks": tasks}
+        playbook = self.scratch(json.dumps([play]), ".yml")
         return self.ansible("ansible-playbook", playbook, *flags, **variables)
 
     def module(self, hosts, module, /, *flags, **options):
-        return self.ansible(
-            "ansible",
-            hosts,
-            "-m",
-            f"gpufleet.ops.{module}",
-            "-a",
-            json.dumps(options) if options else "",
-            *flags,
-        )
+        arguments = json.dumps(options) if options else ""
+        name = f"gpufleet.ops.{module}"
+        return self.ansible("ansible", hosts, "-m", name, "-a", arguments, *flags)
 
     def series(self, hosts, module, *calls, flags=()):
-        """Call a module once for each dict of options, in one playbook. `_check` asks for check mode."""
-        tasks = [
-            {
+        """Call a module once for each dict of options, in one playbook.
+
+        The option `_check` asks for check mode.
+        """
+        tasks = []
+        for number, call in enumerate(calls):
+            options = dict(call)
+            check_mode = options.pop("_check", False)
+            task = {
                 "name": f"call {number}.",
-                f"gpufleet.ops.{module}": {
-                    key: value for key, value in options.items() if key != "_check"
-                },
-                "check_mode": options.get("_check", False),
+                f"gpufleet.ops.{module}": options,
+                "check_mode": check_mode,
                 "ignore_errors": True,
             }
-            for number, options in enumerate(calls)
-        ]
+            tasks.append(task)
         ran = self.play(hosts, *tasks, flags=flags).succeeded()
         return [ran.task(f"call {number}.")[hosts] for number in range(len(calls))]
 

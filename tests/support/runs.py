@@ -13,7 +13,8 @@ SLEEP = "print('step 1'); import time; time.sleep(600)"
 
 class Run:
     def __init__(self, lab):
-        self.lab, self.name = lab, f"run-{uuid.uuid4().hex[:6]}"
+        self.lab = lab
+        self.name = f"run-{uuid.uuid4().hex[:6]}"
         self.folder = lab.state / "home/.local/state/gpufleet/runs" / self.name
 
     def __enter__(self):
@@ -34,14 +35,13 @@ class Run:
         return {"name": self.name, **launch, **options}
 
     def start(self, script, **options):
-        return self.lab.module(
-            "localhost", "supervised_run", **self.options(script, **options)
-        ).result
+        return self._module(**self.options(script, **options))
 
     def stop(self):
-        return self.lab.module(
-            "localhost", "supervised_run", name=self.name, state="stopped"
-        ).result
+        return self._module(name=self.name, state="stopped")
+
+    def _module(self, **options):
+        return self.lab.module("localhost", "supervised_run", **options).result
 
     def journal(self):
         return json.loads((self.folder / "journal.json").read_text())

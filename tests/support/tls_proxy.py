@@ -1,4 +1,7 @@
-"""Puts TLS in front of the lab's MinIO, with the certificate and key in the file given, and prints its port."""
+"""Puts TLS in front of the lab's MinIO, and prints its port.
+
+Its argument is a file with the certificate and the key.
+"""
 
 import asyncio
 import ssl
