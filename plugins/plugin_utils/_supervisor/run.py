@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from ...module_utils._common.findings import Finding, errors
-from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._common.module import Request, request
 from ...module_utils._common.text import some
 from ...module_utils._supervisor import control
@@ -17,23 +16,11 @@ from .._common.fleet import Fleet
 from .._nccl.records import Records
 from .cluster import RunInCluster
 from .options import SupervisedRunOptions
-from .orchestrator import CONTROL_MODULE, ask_orchestrator
+from .orchestrator import ask_orchestrator
 from .results import FailedCall, KnownRun, RunResult, UnlaunchedRun, task_result
 from .settings import add_routes, code_of, require_launchable, settings_of
 
 _REPORT_EVERY = 60  # seconds, while waiting for a run
-
-
-def on_orchestrator(
-    fleet: Fleet,
-    function: Callable[..., Mapping[str, object]],
-    *,
-    module: str = CONTROL_MODULE,
-    **arguments: object,
-) -> AnsibleData:
-    """Untyped, and to be removed: use ask_orchestrator, of orchestrator.py."""
-    answer = ask_orchestrator(fleet, request(function, **arguments), module)
-    return {**(answer.reply or {}), **task_result(answer.findings)}
 
 
 def stop_run(options: SupervisedRunOptions, fleet: Fleet, *, check_mode: bool) -> RunResult:
