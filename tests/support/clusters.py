@@ -64,9 +64,6 @@ class FakeApi:
         return None
 
 
-Shelf = FakeApi
-
-
 def cluster(volcano=None, **objects):
     made = Cluster(FakeApi(**objects), {})
     made.volcano = volcano

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypedDict, cast, get_args
+from typing import Literal, TypedDict, cast, get_args
 
 from .codes.every import Code
+from .foreign import AnsibleData
 
-Json = Any
 Severity = Literal["error", "warning", "info"]
 
 
@@ -91,7 +91,7 @@ def failure(findings: list[Finding]) -> Failure:
     return Failure(failed=True, msg=message, findings=as_dicts(findings))
 
 
-def warnings_of(result: Mapping[str, Any]) -> list[str]:
+def warnings_of(result: AnsibleData) -> list[str]:
     """What Ansible should print for a task's result."""
     findings = from_dicts(result.get("findings", []))
     return [str(finding) for finding in findings if finding.severity == "warning"]

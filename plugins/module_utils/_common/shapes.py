@@ -51,7 +51,7 @@ def checked_dataclass(value: object, shape: type[Shape]) -> Shape:
 
 
 @cache
-def field_types(shape: type) -> dict[str, Any]:
+def field_types(shape: type) -> dict[str, object]:
     """As typing.get_type_hints, which cannot read `int | None` on Python 3.9."""
     types = {}
     for declarer in reversed(shape.__mro__):

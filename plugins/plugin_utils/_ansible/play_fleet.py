@@ -9,7 +9,7 @@ from typing import Any
 from ansible.module_utils.parsing.convert_bool import boolean
 
 from ...module_utils._common.findings import FleetError
-from ...module_utils._common.foreign import AnsibleData
+from ...module_utils._common.foreign import AnsibleData, HostVariables
 from ...module_utils._common.route import Route
 from ...module_utils._kube.api import Api
 from ...module_utils._kube.config import ClusterOptions
@@ -55,7 +55,7 @@ class PlayFleet:
         every_host = set(self._variables["ansible_play_hosts_all"])
         return every_host - set(self._variables["ansible_play_hosts"])
 
-    def play_hosts(self) -> dict[str, Mapping[str, Any]]:
+    def play_hosts(self) -> dict[str, HostVariables]:
         hostvars = self._variables["hostvars"]
         return {str(host): hostvars[host] for host in self._variables["ansible_play_hosts_all"]}
 

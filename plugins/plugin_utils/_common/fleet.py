@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, cast
+from typing import Generic, Protocol, cast
 
 from ...module_utils._common.findings import Finding, errors, from_dicts
-from ...module_utils._common.foreign import AnsibleData
+from ...module_utils._common.foreign import AnsibleData, HostVariables
 from ...module_utils._common.module import REPLIED, Reply, Request
 from ...module_utils._common.route import Route
 from ...module_utils._common.text import last_line
@@ -35,7 +35,7 @@ class Fleet(Protocol):
     def failed(self) -> set[str]:
         """The play's hosts that have failed or were unreachable, in this play or an earlier one."""
 
-    def play_hosts(self) -> dict[str, Mapping[str, Any]]:
+    def play_hosts(self) -> dict[str, HostVariables]:
         """The play's hosts, failed or not, each with its variables."""
 
     def outside_limit(self, hosts: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from ...module_utils._common.findings import (
     Finding,
@@ -13,6 +13,7 @@ from ...module_utils._common.findings import (
     from_dicts,
     worst_first,
 )
+from ...module_utils._common.foreign import HostVariables
 from ...module_utils._common.text import some
 from ...module_utils._gpu.hardware import HardwareFacts
 from ...module_utils._gpu.health.protocol import HealthResult
@@ -33,7 +34,7 @@ class FleetHealth(TypedDict):
     lines: list[str]  # a report for people
 
 
-def health_of_fleet(hosts: Mapping[str, Mapping[str, Any]], registered: str) -> FleetHealth:
+def health_of_fleet(hosts: Mapping[str, HostVariables], registered: str) -> FleetHealth:
     """`hosts` has each host's variables. `registered` names the one from gpu_health_info."""
     by_health: dict[str, list[str]] = {"healthy": [], "degraded": [], "unhealthy": [], _UNKNOWN: []}
     pools: dict[str, dict[str, HardwareFacts]] = defaultdict(dict)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 from ...module_utils._capacity.capacity import Capacity
 from ...module_utils._common.findings import Finding
-from ...module_utils._common.foreign import AnsibleData
+from ...module_utils._common.foreign import AnsibleData, HostVariables
 from ...module_utils._gpu.health.protocol import HealthResult
 from ...module_utils._kube.nodes import node_name
 from ...module_utils._supervisor.status import RunStatus
@@ -16,8 +15,6 @@ from .._common.fleet import findings_of
 from .._dataset.results import DatasetStageResult
 from .._nccl import results as nccl_results
 from .options import FleetReportOptions
-
-Variables = Mapping[str, Any]  # a host's, in Ansible
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Evidence:
     failed: list[str]  # the hosts that this playbook has stopped
 
 
-def host_evidence(host: str, variables: Variables, options: FleetReportOptions) -> HostEvidence:
+def host_evidence(host: str, variables: HostVariables, options: FleetReportOptions) -> HostEvidence:
     """Reads only the variables that it needs, as Ansible templates each one that is read."""
     result = _first_that_ran(variables, options["health_from"])
     checked = None
@@ -64,7 +61,7 @@ def host_evidence(host: str, variables: Variables, options: FleetReportOptions) 
     )
 
 
-def _first_that_ran(variables: Variables, registered: list[str]) -> AnsibleData:
+def _first_that_ran(variables: HostVariables, registered: list[str]) -> AnsibleData:
     for name in registered:
         result: AnsibleData | None = variables.get(name)
         if result and not result.get("skipped"):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TypedDict, TypeVar, cast
 
 from ...module_utils._common.findings import FindingDict
-from ...module_utils._common.foreign import AnsibleData, KubeObject
+from ...module_utils._common.foreign import AnsibleData, HostVariables, KubeObject
 from ...module_utils._common.text import count, size, some, table
 from ...module_utils._gpu.hardware import HardwareFacts
 from ...module_utils._gpu.labels import hardware_labels, is_fully_read
@@ -18,10 +18,9 @@ from ...module_utils._scheduling.runtime import RuntimeResult
 from .._dataset.results import DatasetStageResult
 from .._nccl.results import HostResult
 from .._supervisor.results import KnownRun, RunResult
-from .evidence import Variables
 from .health import HostsByHealth, health_line, hosts_by_health, named_by_errors
 
-Hosts = Mapping[str, Variables]
+Hosts = Mapping[str, HostVariables]
 ItemResult = TypeVar("ItemResult")
 
 

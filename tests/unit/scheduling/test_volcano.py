@@ -7,7 +7,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.queue imp
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.shares import (
     with_shares_resolved,
 )
-from tests.support.clusters import GPU, Shelf, node
+from tests.support.clusters import GPU, FakeApi, node
 from tests.support.options import options_of, refusal
 
 FEATURES = ["gang", "reclaim", "topology", "gpu_packing", "hierarchy"]
@@ -50,7 +50,7 @@ def share(nodes, live=None, **capability):
     options = options_of(
         "volcano_queue", name="q", pool="train", capability={GPU: "75%", **capability}
     )
-    resolved, annotations = with_shares_resolved(Shelf(node=nodes), options, live)
+    resolved, annotations = with_shares_resolved(FakeApi(node=nodes), options, live)
     return resolved["capability"], {"metadata": {"annotations": annotations}}
 
 

@@ -72,6 +72,10 @@ Code = Literal[
     # Ansible cannot reach the host.
     # Fix: Check that it is up and that SSH to it works.
     "unreachable",
+    # The scheduler finds no room for a pod on the Nodes where it may run.
+    # Fix: Add the tolerations that their taints need, or free what the message names. With a queue,
+    # Volcano must be running.
+    "unschedulable",
     # Nothing reads a variable that looks like one of ours.
     # Fix: Correct its spelling. If it is your own, give it another prefix.
     "variable_unknown",

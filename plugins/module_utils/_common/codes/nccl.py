@@ -98,10 +98,6 @@ Code = Literal[
     # Fix: Use the nccl backend, give it active RDMA devices (in a pod: rdma_resource,
     # network_attachment), and unset NCCL_IB_DISABLE.
     "nccl_socket",
-    # A collective or the whole probe did not finish in time.
-    # Fix: Look in the logs for a rank that died or fell behind, then check the network between the
-    # hosts.
-    "nccl_timeout",
     # NCCL warned of something that it usually lives with.
     # Fix: Look into the warning only if the job also failed.
     "nccl_warning",
@@ -122,8 +118,4 @@ Code = Literal[
     # The Volcano queue has too little free for even one probe.
     # Fix: Raise its capability, lower rdma_per_node, or name another queue.
     "queue_too_small",
-    # The scheduler finds no room for a pod on the Nodes where it may run.
-    # Fix: Add the tolerations that their taints need, or free what the message names. With a queue,
-    # Volcano must be running.
-    "unschedulable",
 ]

@@ -99,7 +99,7 @@ Code = Literal[
     # Fix: Correct what the message names, which is often a quota or the pod security level.
     "pods_refused",
     # A job's pods have their nodes, and are pulling images or starting.
-    # Fix: Wait.
+    # Fix: Wait. If it lasts, `kubectl describe pod` shows what holds them up.
     "pods_starting",
     # A queue's limit is a share of a pool that has no nodes.
     # Fix: Correct `pool`, or run the label playbook first.
