@@ -167,7 +167,8 @@ class Watch:
             # After a cut, hosts come back one at a time. Each gets a node_timeout of its own.
             self._cut_off.remove(host)
             return True
-        return False
+        # Another host may have come back and reported some while this one was probed.
+        return bool(others) and self._are_collectives_going_on()
 
     def _are_collectives_going_on(self) -> bool:
         last = self._progress.last_collective_at
