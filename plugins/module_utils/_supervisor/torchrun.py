@@ -6,7 +6,6 @@ import os
 from typing import NamedTuple
 
 from .._common.processes import MARK
-from .._common.torchrun import node_rank_in as node_rank_in
 from .._common.torchrun import torchrun_flags
 from .journal import Attempt, Journal
 from .observer.gpufleet_observer.counters import PREFIX_VARIABLE

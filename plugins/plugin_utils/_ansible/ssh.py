@@ -39,7 +39,10 @@ def route_to(host: str, task: RunningTask) -> Route:
         raise FleetError("bad_option", message, "Set ansible_connection to ssh for this host.")
     sudo = _become(host, variables, task, _login_in(command))
     python = shlex.split(_interpreter(variables))
-    return Route(command=command, python=[*sudo, *python], address=variables.get("gpu_address"))
+    address = variables.get("gpu_address")
+    if address is not None:
+        address = str(address)
+    return Route(command=command, python=[*sudo, *python], address=address)
 
 
 def _setting(keyword: str, variables: Variables, task: RunningTask) -> Any:

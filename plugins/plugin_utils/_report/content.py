@@ -10,13 +10,13 @@ from ...module_utils._gpu.hardware import Gpu
 from ...module_utils._scheduling.workload import DATASET_LABEL
 from ...module_utils._supervisor.status import RunStatus
 from .._capacity.cost import cents
-from .._capacity.waste import losses_of
 from .._nccl import results as nccl_results
 from .evidence import Evidence, HostEvidence
 from .findings import findings_in
 from .fleet_cost import fleet_cost
 from .options import FleetReportOptions, Power
 from .results import DatasetRow, FleetCost, HostRow, NcclHost, NcclPair, NcclSection, Report, RunRow
+from .waste import losses_of
 
 _DIGEST_DIGITS = 12  # enough to tell a dataset's versions apart
 

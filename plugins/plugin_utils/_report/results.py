@@ -10,9 +10,9 @@ from ...module_utils._gpu.health.protocol import Health
 from ...module_utils._kube.reconcile import Diff
 from ...module_utils._supervisor.status import RunStatus
 from .._capacity.cost import CoolingComparison, PowerCost
-from .._capacity.waste import Losses
 from .._nccl.results import Verdict
 from .options import Power
+from .waste import Losses
 
 FORMAT = 1  # of report.json
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from ...module_utils._common.findings import Finding, FleetError
 from ...module_utils._kube.api import Api
 from ...module_utils._kube.requests import gpu_pods
-from ...module_utils._supervisor import placeholder
 from .._common.fleet import Fleet
+from . import placeholder
 from .options import SupervisedRunOptions
 
 

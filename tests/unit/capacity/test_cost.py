@@ -3,7 +3,7 @@ from ansible.errors import AnsibleFilterError
 
 from ansible_collections.gpufleet.ops.plugins.filter.cooling_comparison import cooling_comparison
 from ansible_collections.gpufleet.ops.plugins.filter.power_cost import power_cost
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._capacity.waste import losses_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.waste import losses_of
 
 H100S = {"num_gpus": 100, "gpu_tdp_watts": 700}
 

@@ -176,7 +176,6 @@ def test_hosts_that_are_all_silent_while_a_spare_answers_are_taken_for_lost(tmp_
     assert run.finished.hosts == ["s", "t"]
 
 
-@pytest.mark.xfail(reason="collectives that are seen during the probe of a host do not count")
 def test_collectives_that_one_host_reports_after_a_cut_vouch_for_the_others(tmp_path):
     run = ScriptedRun(tmp_path, steps=60)
     run.at(9.5, run.cut, "c")

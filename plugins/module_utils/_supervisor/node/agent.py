@@ -15,12 +15,13 @@ from typing import IO, Protocol
 from ..._common import processes
 from ..._common.findings import FleetError
 from ..._common.network import own_address
+from ..._common.torchrun import node_rank_in
 from ..._dataset.pinning import current_digests, local_pins, pinned
 from ..._gpu.health.protocol import HealthOptions
 from ..checkpoints.node.service import CheckpointService, require_free
 from ..checkpoints.protocol import Session
 from ..protocol import AgentCalls, Job, Ready, Recalled, Report, RunNote, Sender, Survey
-from ..torchrun import node_rank_in, wrapped
+from ..torchrun import wrapped
 from . import code, logind, observed, places, survey
 from .files import NodeFiles, memory_folder
 from .keeper import Keeper, Launch, keeper_of

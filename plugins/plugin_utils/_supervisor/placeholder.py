@@ -13,13 +13,13 @@ import time
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
-from .._common.findings import Finding, FleetError
-from .._common.foreign import KubeObject
-from .._kube import holds
-from .._kube.api import Api, ApiError, in_parallel
-from .._kube.holds import HoldOptions, Placeholder
-from .._kube.kinds import JOB, NODE, POD, Kind
-from .._kube.requests import is_gpu
+from ...module_utils._common.findings import Finding, FleetError
+from ...module_utils._common.foreign import KubeObject
+from ...module_utils._kube import holds
+from ...module_utils._kube.api import Api, ApiError, in_parallel
+from ...module_utils._kube.holds import HoldOptions, Placeholder
+from ...module_utils._kube.kinds import JOB, NODE, POD, Kind
+from ...module_utils._kube.requests import is_gpu
 
 LABEL = holds.LABEL
 
