@@ -1,39 +1,49 @@
+"""Gives the tests of one lab to one worker. Each file has its own lab, except in shared_lab/."""
+
 import pytest
 
-from tests.support.lab import running_lab
-
-# The files of one lab run in this order, and the tests of site.yml need theirs fresh.
-SHARING_A_LAB = ("site", "jobs", "kubernetes_objects", "nodes", "placeholders")
-# The longest first, so that the workers end together. Files that are not named come last.
-ORDER = (
-    "nccl_check",
+SHARED_LAB = "shared_lab"
+# So that the workers end together. No test depends on this, and those not named come last.
+LONGEST_FIRST = (
+    "site",
     "supervised_run",
-    *SHARING_A_LAB,
-    "own_code",
-    "frameworks",
-    "dataset_stage",
     "as_a_stranger",
+    "frameworks",
+    "nccl_check",
+    SHARED_LAB,
+    "own_code",
+    "dataset_stage",
+    "capacity",
     "upgrade",
     "lab",
 )
 
 
-def file_of(item):
+def lab_of(item):
+    if item.path.parent.name == SHARED_LAB:
+        return SHARED_LAB
     return item.path.stem.removeprefix("test_")
 
 
-@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
-def pytest_collection_modifyitems(items):
-    items.sort(
-        key=lambda item: ORDER.index(file_of(item)) if file_of(item) in ORDER else len(ORDER)
+def turn_of(item):
+    lab = lab_of(item)
+    if lab in LONGEST_FIRST:
+        return LONGEST_FIRST.index(lab)
+    return len(LONGEST_FIRST)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--reverse",
+        action="store_true",
+        help="run the tests of each lab in reverse, to show that none depends on the order",
     )
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("reverse", default=False):
+        items.reverse()
+    items.sort(key=turn_of)
     for item in items:
-        item.add_marker(
-            pytest.mark.xdist_group("shared" if file_of(item) in SHARING_A_LAB else file_of(item))
-        )
-
-
-@pytest.fixture(scope="session")
-def lab(tmp_path_factory):
-    """The default lab, shared. Each test puts back what it breaks."""
-    yield from running_lab(tmp_path_factory)
+        item.add_marker(pytest.mark.xdist_group(lab_of(item)))

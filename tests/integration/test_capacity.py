@@ -1,4 +1,4 @@
-"""Our counts and plans against the real kube-scheduler. The Nodes have no kubelet, which it does not mind."""
+"""Our counts and plans against the real kube-scheduler, which does not mind absent kubelets."""
 
 import json
 import random
@@ -17,81 +17,95 @@ def lab(tmp_path_factory):
     yield from running_lab(tmp_path_factory, "--nodes", "2", "--no-kubelets")
 
 
+APART = {"labelSelector": {"matchLabels": {"asks": "yes"}}, "topologyKey": HOST}
+ONE_FOR_EACH_NODE = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [APART]}}
+NODE_SPECS = [{}] * 6 + [
+    {"unschedulable": True},
+    {"taints": [{"key": "x", "effect": "NoSchedule"}]},
+]
+
+
+@pytest.fixture(autouse=True)
+def _leave_no_pod_or_invented_node(lab):
+    yield
+    lab.kubectl("delete", "pods", "--all", "--force")
+    lab.kubectl("delete", "nodes", "--selector=invented")
+
+
 def container(name, gpus, cpu=0, **more):
     return {"name": name, "image": "none", "resources": {"limits": {GPU: gpus, "cpu": cpu}}, **more}
 
 
-def pod(name, containers, labels=None, **spec):
+def pod(name, containers, **spec):
     spec = {"containers": containers, "terminationGracePeriodSeconds": 0, **spec}
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": name, "labels": labels or {}},
-        "spec": spec,
-    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
 
 
 def create(lab, objects):
-    lab.kubectl(
-        "create",
-        "--filename=-",
-        stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}),
-    )
+    listed = {"apiVersion": "v1", "kind": "List", "items": objects}
+    lab.kubectl("create", "--filename=-", stdin=json.dumps(listed))
 
 
 def scheduled(lab, pods):
     """Each pod's Node, or None. The pods are gone again afterwards."""
-    create(
-        lab,
-        [{**each, "metadata": {**each["metadata"], "labels": {"asks": "yes"}}} for each in pods],
-    )
+    for each in pods:
+        each["metadata"]["labels"] = {"asks": "yes"}
+    create(lab, pods)
+    places = {}
 
-    def judged():
-        return [
-            each
-            for each in lab.get("pods", "--selector=asks")["items"]
-            if each["status"].get("conditions")
-        ]
+    def all_are_judged():
+        for each in lab.get("pods", "--selector=asks")["items"]:
+            if each["status"].get("conditions"):
+                places[each["metadata"]["name"]] = each["spec"].get("nodeName")
+        return len(places) == len(pods)
 
-    wait_until(lambda: len(judged()) == len(pods), "the scheduler is silent")
-    places = {each["metadata"]["name"]: each["spec"].get("nodeName") for each in judged()}
+    wait_until(all_are_judged, "the scheduler is silent")
     lab.kubectl("delete", "pods", "--selector=asks", "--force")
     return places
 
 
-def random_cluster(chance, pool):
-    nodes, pods = [], {}
-    for number in range(6):
-        name, resources = f"{pool}-{number}", {GPU: chance.choice([7, 8, 8]), "cpu": 32, "pods": 20}
-        spec = chance.choice(
-            [{}] * 6 + [{"unschedulable": True}, {"taints": [{"key": "x", "effect": "NoSchedule"}]}]
-        )
-        status = {
+def is_placed(lab, shape):
+    """Whether the scheduler finds two Nodes for a job of that shape."""
+    containers = [container("main", shape["gpus_per_node"], shape["cpu"])]
+    spec = {"nodeSelector": {"gpu.pool": shape["pool"]}, "affinity": ONE_FOR_EACH_NODE}
+    places = scheduled(lab, [pod(name, containers, **spec) for name in ("job-a", "job-b")])
+    return all(places.values())
+
+
+def random_node(chance, name, pool):
+    resources = {GPU: chance.choice([7, 8, 8]), "cpu": 32, "pods": 20}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {"gpu.pool": pool, HOST: name, "invented": "yes"}},
+        "spec": chance.choice(NODE_SPECS),
+        "status": {
             "capacity": {**resources, GPU: 8},
             "allocatable": resources,
             "conditions": [{"type": "Ready", "status": "True"}],
-        }
-        metadata = {"name": name, "labels": {"gpu.pool": pool, HOST: name}}
-        nodes.append(
-            {
-                "apiVersion": "v1",
-                "kind": "Node",
-                "metadata": metadata,
-                "spec": spec,
-                "status": status,
-            }
-        )
+        },
+    }
+
+
+def random_pod(chance, name, node):
+    sidecar = {"restartPolicy": "Always"}
+    init_containers = []
+    for number, kind in enumerate(chance.sample([{}, sidecar], chance.randint(0, 2))):
+        most_gpus = 1 if kind == sidecar else 2
+        init_containers.append(container(f"init{number}", chance.randint(0, most_gpus), **kind))
+    main = container("main", chance.randint(1, 2), chance.choice([1, 12]))
+    return pod(name, [main], initContainers=init_containers, nodeName=node)
+
+
+def random_cluster(chance, pool):
+    nodes = []
+    pods = {}
+    for number in range(6):
+        node = f"{pool}-{number}"
+        nodes.append(random_node(chance, node, pool))
         for index in range(chance.randint(1, 2)):
-            first = [
-                container(f"init{n}", chance.randint(0, 1 + (not kind)), **kind)
-                for n, kind in enumerate(
-                    chance.sample([{}, {"restartPolicy": "Always"}], chance.randint(0, 2))
-                )
-            ]
-            main = [container("main", chance.randint(1, 2), chance.choice([1, 12]))]
-            pods[f"{name}-{index}"] = pod(
-                f"{name}-{index}", main, initContainers=first, nodeName=name
-            )
+            name = f"{node}-{index}"
+            pods[name] = random_pod(chance, name, node)
     return nodes, pods
 
 
@@ -99,98 +113,64 @@ def random_cluster(chance, pool):
 def test_what_we_say_fits_it_places(lab, seed):
     pool = f"seed{seed}"
     nodes, pods = random_cluster(random.Random(seed), pool)
-    create(
-        lab, [*nodes, *pods.values(), pod("finished", [container("main", 3)], nodeName=f"{pool}-0")]
-    )
-    lab.kubectl(
-        "patch",
-        "pod",
-        "finished",
-        "--subresource=status",
-        "--patch",
-        '{"status": {"phase": "Succeeded"}}',
-    )
+    finished = pod("finished", [container("main", 3)], nodeName=f"{pool}-0")
+    create(lab, [*nodes, *pods.values(), finished])
+    succeeded = json.dumps({"status": {"phase": "Succeeded"}})
+    lab.kubectl("patch", "pod", "finished", "--subresource=status", "--patch", succeeded)
     lab.kubectl("taint", "nodes", f"--selector=gpu.pool={pool}", "node.kubernetes.io/not-ready-")
     shapes = [
-        {"nodes": 2, "gpus_per_node": gpus, "cpu": cpu, "pool": pool}
-        for gpus, cpu in ((3, 1), (4, 20), (7, 8))
+        {"nodes": 2, "gpus_per_node": 3, "cpu": 1, "pool": pool},
+        {"nodes": 2, "gpus_per_node": 4, "cpu": 20, "pool": pool},
+        {"nodes": 2, "gpus_per_node": 7, "cpu": 8, "pool": pool},
     ]
     found = lab.module("localhost", "gpu_capacity_info", fit=shapes).result
     rows = [row for row in found["nodes"] if row["pool"] == pool]
 
     for extra in (1, 0):
-        probes = [
-            pod(
-                row["name"],
-                [container("main", row["free"][GPU] + extra)],
-                nodeSelector={HOST: row["name"]},
-            )
-            for row in rows
-        ]
-        expected = {
-            row["name"]: row["name"] if row["state"] == "available" and not extra else None
-            for row in rows
-        }
+        probes = []
+        expected = {}
+        for row in rows:
+            name = row["name"]
+            main = container("main", row["free"][GPU] + extra)
+            probes.append(pod(name, [main], nodeSelector={HOST: name}))
+            has_room = row["state"] == "available" and not extra
+            expected[name] = name if has_room else None
         assert scheduled(lab, probes) == expected
 
-    def places(shape):
-        apart = {"labelSelector": {"matchLabels": {"asks": "yes"}}, "topologyKey": HOST}
-        spec = {
-            "affinity": {
-                "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}
-            }
-        }
-        job = [container("main", shape["gpus_per_node"], shape["cpu"])]
-        return all(
-            scheduled(
-                lab, [pod(f"job-{n}", job, nodeSelector={"gpu.pool": pool}, **spec) for n in "ab"]
-            ).values()
-        )
+    assert [is_placed(lab, shape) for shape in shapes] == [each["fits"] for each in found["fit"]]
 
-    assert [places(shape) for shape in shapes] == [answer["fits"] for answer in found["fit"]]
     moves = {move["pod"].partition("/")[2]: move["to"] for move in found["fit"][-1]["moves"]}
     assert moves
     lab.kubectl("delete", "pods", *moves, "--force")
-    moved = [
-        {**pods[name], "spec": {**pods[name]["spec"], "nodeName": None, "nodeSelector": {HOST: to}}}
-        for name, to in moves.items()
-    ]
-    create(lab, moved)
-    wait_until(
-        lambda: all(each["spec"].get("nodeName") for each in lab.get("pods")["items"]),
-        "a move is refused",
-    )
-    assert places(shapes[-1])
-    lab.kubectl("delete", "pods", "--all", "--force")
-    lab.kubectl("delete", "nodes", f"--selector=gpu.pool={pool}")
+    for name, node in moves.items():
+        pods[name]["spec"] |= {"nodeName": None, "nodeSelector": {HOST: node}}
+    create(lab, [pods[name] for name in moves])
+
+    def all_have_a_node():
+        return all(each["spec"].get("nodeName") for each in lab.get("pods")["items"])
+
+    wait_until(all_have_a_node, "a move is refused")
+    assert is_placed(lab, shapes[-1])
 
 
 def test_the_audit_reports_a_dead_host_and_labels_only_when_asked(lab):
-    lab.kubectl("delete", "pods", "--all", "--force")
-    lab.apply(
-        pod(
-            "holder",
-            [{**container("main", 3), "image": "localhost/lab/sandbox:1"}],
-            nodeName="node1",
-        )
-    )
+    holder = container("main", 3, image="localhost/lab/sandbox:1")
+    lab.apply(pod("holder", [holder], nodeName="node1"))
     writes = len(lab.writes())
     ran = lab.ansible("ansible-playbook", "gpufleet.ops.audit").succeeded()
-    assert (ran.changed(), len(lab.writes())) == ([], writes)
+    assert ran.changed() == []
+    assert len(lab.writes()) == writes
     assert "16 GPUs at 400 W" in ran.output
 
     folder = lab.state / "reports"
+    audit = {"free_count_label": True, "output_dir": str(folder)}
     with lab.fault("node2", "cut"):
-        ran = lab.ansible(
-            "ansible-playbook",
-            "gpufleet.ops.audit",
-            gpufleet_audit={"free_count_label": True, "output_dir": str(folder)},
-        )
+        ran = lab.ansible("ansible-playbook", "gpufleet.ops.audit", gpufleet_audit=audit)
+    assert ran.status == 2
     report = json.loads((folder / "report.json").read_text())
-    assert (ran.status, report["format"], report["cost"]["not_counted"]) == (2, 1, ["node2"])
-    assert (report["findings"][0]["code"], report["findings"][0]["host"]) == (
-        "unreachable",
-        "node2",
-    )
+    assert report["format"] == 1
+    assert report["cost"]["not_counted"] == ["node2"]
+    assert report["findings"][0]["code"] == "unreachable"
+    assert report["findings"][0]["host"] == "node2"
     assert "node2 cannot be reached" in (folder / "report.html").read_text()
     assert lab.labels("node1")["gpu.nvidia.com/free-count"] == "5"

@@ -1,4 +1,4 @@
-"""Staging from MinIO to three nodes. The faults hit transfers that a rate limit keeps going for some seconds."""
+"""Staging from MinIO to three nodes. A rate limit keeps a transfer going while a fault hits it."""
 
 import json
 import random
@@ -15,6 +15,29 @@ from tests.support.lab import codes, needs_root, running_lab
 
 DIGEST = "find . -type f -printf '%P\\0' | LC_ALL=C sort -z | xargs -0 sha256sum -- | sha256sum"
 WORKERS = "grep -las 'staging/[0-9a-f]*/worker[.]pyz' /proc/[0-9]*/cmdline | cut -d/ -f3"
+CUT_OTHER_CONNECTIONS = """
+kill $(grep -las '^sshd.*root@notty' /proc/[0-9]*/cmdline | cut -d/ -f3 | grep -vx $PPID)
+true
+"""
+SILENT_SERVER = """
+import socket, time
+server = socket.create_server(("hub", 0))
+print(server.getsockname()[1], flush=True)
+time.sleep(300)
+"""
+CREDENTIALS = "[default]\naws_access_key_id={access_key}\naws_secret_access_key={secret_key}\n"
+ODD_NAMES = (
+    "a b",
+    'it\'s "so"',
+    "new\nline",
+    "ü/文",
+    "tab\t",
+    "back\\slash",
+    "#hash",
+    " lead",
+    "50%+&?",
+    "look\u240aalike",
+)
 SLOW = {"max_rate_gbit": 0.008}  # 1 MB a second
 
 
@@ -39,9 +62,8 @@ class Dataset:
         write_tree(self.local, files)
         flags = "--s3-provider Other --s3-env-auth --s3-endpoint $AWS_ENDPOINT_URL"
         flags += " --s3-upload-cutoff 5M --s3-disable-checksum"
-        self.lab.shell(
-            f"rclone -q copy /run/lab/origins/{self.name} :s3:datasets/{self.name} {flags}"
-        )
+        origin = f"/run/lab/origins/{self.name}"
+        self.lab.shell(f"rclone -q copy {origin} :s3:datasets/{self.name} {flags}")
         return self
 
     def options(self, **options):
@@ -51,9 +73,8 @@ class Dataset:
         return self.lab.module(hosts, "dataset_stage", *flags, **self.options(**options))
 
     def digest_on(self, node):
-        return self.lab.on(node, f"cd {self.dest} 2>/dev/null && {DIGEST} || echo absent").split()[
-            0
-        ]
+        output = self.lab.on(node, f"cd {self.dest} 2>/dev/null && {DIGEST} || echo absent")
+        return output.split()[0]
 
     def digest(self):
         return self.lab.shell(f"cd /run/lab/origins/{self.name} && {DIGEST}").split()[0]
@@ -61,15 +82,18 @@ class Dataset:
     def store(self, node):
         return self.lab.state / "nodes" / node / "nvme" / f".{self.name}.gpufleet"
 
-    def await_files(self, node, number=3):
-        def whole():
-            return [
-                path
-                for path in self.store(node).glob("incoming/tree/*.bin")
-                if path.stat().st_size == 100_000
-            ]
+    def corrupt(self, name, *, copy_of):
+        """Changes a file on node1, and keeps its size and time."""
+        overwrite = f"cp -p {name} /tmp/t; cat {copy_of} > {name}; touch -r /tmp/t {name}"
+        self.lab.on("node1", f"cd {self.dest}; {overwrite}")
 
-        wait_until(lambda: len(whole()) >= number, "nothing arrives")
+    def await_files(self, node, number=3):
+        def have_arrived():
+            files = self.store(node).glob("incoming/tree/*.bin")
+            whole = [path for path in files if path.stat().st_size == 100_000]
+            return len(whole) >= number
+
+        wait_until(have_arrived, "nothing arrives")
 
 
 @pytest.fixture
@@ -93,85 +117,57 @@ def total(ran, key):
 
 
 def test_odd_names_arrive_intact_and_are_fetched_once(lab, dataset):
-    names = [
-        "a b",
-        'it\'s "so"',
-        "new\nline",
-        "ü/文",
-        "tab\t",
-        "back\\slash",
-        "#hash",
-        " lead",
-        "50%+&?",
-        "look\u240aalike",
-    ]
-    files = (
-        {name: name.encode() for name in names}
-        | {"empty": b"", "multipart": bytes(6 << 20)}
-        | blobs(60)
-    )
+    files = {name: name.encode() for name in ODD_NAMES}
+    files |= {"empty": b"", "multipart": bytes(6 << 20)}
+    files |= blobs(60)
     size = sum(map(len, files.values()))
     ran = dataset.publish(files).stage("node1,node2", "--forks=1", "-vvv").succeeded()
-    assert [dataset.digest_on(node) for node in ("node1", "node2")] == [dataset.digest()] * 2
-    assert (total(ran, "bytes_from_origin"), total(ran, "bytes_from_peers")) == (size, size)
-    assert ran.task()["node1"]["digest"] == f"sha256:{dataset.digest()}"
+    digest = dataset.digest()
+    assert dataset.digest_on("node1") == dataset.digest_on("node2") == digest
+    assert total(ran, "bytes_from_origin") == size
+    assert total(ran, "bytes_from_peers") == size
+    assert ran.task()["node1"]["digest"] == f"sha256:{digest}"
     assert lab.on("node1", WORKERS) == ""
     assert dataset.s3["secret_key"] not in ran.output.partition("Using")[2]
 
     ran = dataset.stage("gpu_nodes").succeeded()
     assert ran.outcomes() == {"node1": "ok", "node2": "ok", "node3": "changed"}
-    assert (total(ran, "bytes_from_origin"), dataset.digest_on("node3")) == (0, dataset.digest())
+    assert total(ran, "bytes_from_origin") == 0
+    assert dataset.digest_on("node3") == digest
 
 
 @needs_root
 def test_an_update_fetches_what_changed_and_spares_a_version_in_use(lab, dataset):
     first = dataset.publish(blobs(10)).stage().succeeded().result["path"]
-    reader = lab.on(
-        "node1", f"cd {dataset.dest}; setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $!"
-    )
-    result = (
-        dataset.publish(blobs(1, seed=1))
-        .stage(keep_versions=0, owner="1000", mode="0640")
-        .succeeded()
-        .result
-    )
-    assert (result["bytes_from_origin"], dataset.digest_on("node1")) == (100_000, dataset.digest())
-    assert lab.on("node1", f"stat -Lc %u:%a {dataset.dest} {dataset.dest}/000.bin").split() == [
-        "1000:750",
-        "1000:640",
-    ]
+    read = f"cd {dataset.dest}; setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $!"
+    reader = lab.on("node1", read)
+    options = {"keep_versions": 0, "owner": "1000", "mode": "0640"}
+    result = dataset.publish(blobs(1, seed=1)).stage(**options).succeeded().result
+    assert result["bytes_from_origin"] == 100_000
+    assert dataset.digest_on("node1") == dataset.digest()
+    permissions = lab.on("node1", f"stat -Lc %u:%a {dataset.dest} {dataset.dest}/000.bin")
+    assert permissions.split() == ["1000:750", "1000:640"]
     assert lab.on("node1", f"stat -c %u:%a {first}/005.bin") == "0:644\n"
-    assert (
-        lab.on("node1", f"cd {first} && {DIGEST}").split()[0]
-        == tree_checksum(blobs(10)).partition(":")[2]
-    )
+    digest_of_first = lab.on("node1", f"cd {first} && {DIGEST}").split()[0]
+    assert f"sha256:{digest_of_first}" == tree_checksum(blobs(10))
 
     lab.on("node1", f"kill {reader}")
-    lab.on(
-        "node1",
-        f"cd {dataset.dest}; cp -p 003.bin /tmp/t; cat 004.bin > 003.bin; touch -r /tmp/t 003.bin",
-    )
-    same = dataset.options(keep_versions=0, owner="1000", mode="0640")
-    pruned, quick, full = lab.series(
-        "node1", "dataset_stage", same, same, {**same, "verify": "full"}
-    )
-    assert [(each["changed"], each["bytes_from_origin"]) for each in (pruned, quick, full)] == [
-        (True, 0),
-        (False, 0),
-        (True, 100_000),
-    ]
+    dataset.corrupt("003.bin", copy_of="004.bin")
+    same = dataset.options(**options)
+    verified = dataset.options(**options, verify="full")
+    pruned, quick, full = lab.series("node1", "dataset_stage", same, same, verified)
+    assert [each["changed"] for each in (pruned, quick, full)] == [True, False, True]
+    assert [each["bytes_from_origin"] for each in (pruned, quick, full)] == [0, 0, 100_000]
     assert dataset.digest_on("node1") == dataset.digest()
     assert len(list(dataset.store("node1").glob("versions/*.json"))) == 1
 
 
-def test_a_lying_peer_is_replaced_by_the_origin(lab, dataset):
+def test_a_lying_peer_is_replaced_by_the_origin(dataset):
     dataset.publish(blobs(4)).stage().succeeded()
-    lab.on(
-        "node1",
-        f"cd {dataset.dest}; cp -p 001.bin /tmp/t; cat 002.bin > 001.bin; touch -r /tmp/t 001.bin",
-    )
+    dataset.corrupt("001.bin", copy_of="002.bin")
     result = dataset.stage("node1,node2").succeeded().task()["node2"]
-    assert (result["bytes_from_origin"], dataset.digest_on("node2")) == (100_000, dataset.digest())
+    assert result["bytes_from_origin"] == 100_000
+    assert dataset.digest_on("node2") == dataset.digest()
 
 
 def test_a_killed_transfer_harms_nothing_and_resumes(lab, dataset, background):
@@ -179,14 +175,11 @@ def test_a_killed_transfer_harms_nothing_and_resumes(lab, dataset, background):
     before = dataset.digest()
     running = background(dataset.publish(blobs(120, seed=1)).stage, **SLOW)
     dataset.await_files("node1", 10)
-    assert dataset.s3["secret_key"] not in lab.on(
-        "node1", "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '"
-    )
+    command_lines = lab.on("node1", "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '")
+    assert dataset.s3["secret_key"] not in command_lines
     lab.on("node1", f"kill -9 $({WORKERS})")
-    assert (codes(running.result().result), dataset.digest_on("node1")) == (
-        ["transfer_died"],
-        before,
-    )
+    assert codes(running.result().result) == ["transfer_died"]
+    assert dataset.digest_on("node1") == before
     assert dataset.stage().succeeded().result["bytes_from_origin"] <= 110 * 100_000
     assert dataset.digest_on("node1") == dataset.digest()
 
@@ -208,28 +201,21 @@ def test_an_origin_that_changes_mid_copy_leaves_nothing(dataset, background):
     running = background(dataset.publish(blobs(150)).stage, **SLOW)
     dataset.await_files("node1", 1)
     dataset.publish(blobs(150, seed=1))
-    assert (codes(running.result().result), dataset.digest_on("node1")) == (
-        ["origin_changed"],
-        "absent",
-    )
+    assert codes(running.result().result) == ["origin_changed"]
+    assert dataset.digest_on("node1") == "absent"
     dataset.stage().succeeded()
     assert dataset.digest_on("node1") == dataset.digest()
 
 
 def test_two_runs_at_once_and_a_dropped_connection(lab, dataset, background):
-    runs = [background(dataset.publish(blobs(100)).stage, "node1,node2", **SLOW)]
-    dataset.await_files(
-        "node1", 15
-    )  # it is the transfer that outlasts its connection, not a first look at a host
-    lab.on(
-        "node1",
-        "kill $(grep -las '^sshd.*root@notty' /proc/[0-9]*/cmdline | cut -d/ -f3 | grep -vx $PPID); true",
-    )
-    runs.append(background(dataset.stage, "node1,node2", **SLOW))
-    assert [running.result().status for running in runs] == [0, 0], [
-        running.result().output for running in runs
-    ]
-    assert [dataset.digest_on(node) for node in ("node1", "node2")] == [dataset.digest()] * 2
+    first = background(dataset.publish(blobs(100)).stage, "node1,node2", **SLOW)
+    # It is the transfer that outlasts its connection, not a first look at a host.
+    dataset.await_files("node1", 15)
+    lab.on("node1", CUT_OTHER_CONNECTIONS)
+    second = background(dataset.stage, "node1,node2", **SLOW)
+    first.result().succeeded()
+    second.result().succeeded()
+    assert dataset.digest_on("node1") == dataset.digest_on("node2") == dataset.digest()
     assert len(list(dataset.store("node1").glob("versions/*.json"))) == 1
 
 
@@ -240,103 +226,86 @@ def test_a_disk_that_is_too_small_or_fills_up(lab, dataset, background):
     dataset.publish(blobs(1)).stage().succeeded()
     before = dataset.digest()
     running = background(dataset.publish(blobs(100, seed=1)).stage, **SLOW)
-    wait_until(
-        lambda: lab.on("node1", "ls /small/.data.gpufleet/incoming/tree 2>/dev/null; true"),
-        "nothing arrives",
-    )
+    incoming = "ls /small/.data.gpufleet/incoming/tree 2>/dev/null; true"
+    wait_until(lambda: lab.on("node1", incoming), "nothing arrives")
     lab.on("node1", "cat /dev/zero > /small/filler; true")
     ran = running.result()
-    assert (codes(ran.result), dataset.digest_on("node1")) == (["no_space"], before), ran.output
+    assert codes(ran.result) == ["no_space"], ran.output
+    assert dataset.digest_on("node1") == before
 
     lab.on("node1", "rm /small/filler")
     dataset.publish({f"tiny/{number}": b"x" for number in range(100)})
-    refusals = lab.series(
-        "node1", "dataset_stage", dataset.options(min_free_percent=90), dataset.options()
-    )
-    assert (list(map(codes, refusals)), dataset.digest_on("node1")) == (
-        [["no_space"], ["no_inodes"]],
-        before,
-    )
+    calls = [dataset.options(min_free_percent=90), dataset.options()]
+    too_big, too_many = lab.series("node1", "dataset_stage", *calls)
+    assert codes(too_big) == ["no_space"]
+    assert codes(too_many) == ["no_inodes"]
+    assert dataset.digest_on("node1") == before
 
 
 def test_what_is_refused(lab, dataset):
     dataset.publish(blobs(2))
-    lab.on("node1", f"mkdir {dataset.dest}-theirs && echo mine > {dataset.dest}-theirs/notes")
+    theirs = f"{dataset.dest}-theirs"
+    lab.on("node1", f"mkdir {theirs} && echo mine > {theirs}/notes")
     with lab.start("exec", "--", "python3", "-c", SILENT_SERVER) as silent:
         endpoint = f"http://hub:{silent.stdout.readline().strip()}"
-        results = lab.series(
-            "node1",
-            "dataset_stage",
-            dataset.options(src="s3://datasets/mistyped"),
-            dataset.options(src="s3://no-such-bucket/x"),
-            dataset.options(checksum="sha256:" + "0" * 64),
-            dataset.options(s3={**dataset.s3, "endpoint": endpoint}, stall_timeout=1),
-            dataset.options(dest="/srv/data", require_mount=True),
-            dataset.options(dest=f"{dataset.dest}-theirs"),
-            dataset.options(dest=f"{dataset.dest}-theirs", state="absent"),
-        )
+        refusals = [
+            ("origin_empty", {"src": "s3://datasets/mistyped"}),
+            ("origin_failed", {"src": "s3://no-such-bucket/x"}),
+            ("checksum_mismatch", {"checksum": "sha256:" + "0" * 64}),
+            ("origin_failed", {"s3": {**dataset.s3, "endpoint": endpoint}, "stall_timeout": 1}),
+            ("not_mounted", {"dest": "/srv/data", "require_mount": True}),
+            ("dest_not_ours", {"dest": theirs}),
+            ("dest_not_ours", {"dest": theirs, "state": "absent"}),
+        ]
+        calls = [dataset.options(**options) for _code, options in refusals]
+        results = lab.series("node1", "dataset_stage", *calls)
         silent.terminate()
-    expected = [
-        "origin_empty",
-        "origin_failed",
-        "checksum_mismatch",
-        "origin_failed",
-        "not_mounted",
-        "dest_not_ours",
-        "dest_not_ours",
-    ]
-    assert [codes(result) for result in results] == [[code] for code in expected]
-    assert (dataset.digest_on("node1"), lab.on("node1", f"ls {dataset.dest}-theirs")) == (
-        "absent",
-        "notes\n",
-    )
-
-
-SILENT_SERVER = "import socket, time; s = socket.create_server(('hub', 0)); print(s.getsockname()[1], flush=True); time.sleep(300)"
+    assert [codes(result) for result in results] == [[code] for code, _options in refusals]
+    assert dataset.digest_on("node1") == "absent"
+    assert lab.on("node1", f"ls {theirs}") == "notes\n"
 
 
 def test_a_private_authority_and_the_nodes_own_keys(lab, dataset):
     authority = Authority()
     identity = authority.issue("s3", addresses=[HUB_IP]).save(lab.state / "tls.pem")
-    keys = "[default]\naws_access_key_id={access_key}\naws_secret_access_key={secret_key}\n".format(
-        **dataset.s3
-    )
+    dataset.publish(blobs(2))
+    keys = CREDENTIALS.format(**dataset.s3)
     lab.on("node3", "mkdir -p .aws && cat > .aws/credentials", stdin=keys)
     with lab.start("exec", "--", "python3", "-m", "tests.support.tls_proxy", identity) as proxy:
         s3 = {"endpoint": f"https://{HUB_IP}:{proxy.stdout.readline().strip()}"}
-        options = dataset.publish(blobs(2)).options
         untrusted, trusted = lab.series(
             "node3",
             "dataset_stage",
-            options(s3=s3),
-            options(s3={**s3, "ca_cert": authority.certificate}),
+            dataset.options(s3=s3),
+            dataset.options(s3={**s3, "ca_cert": authority.certificate}),
         )
         proxy.terminate()
+    lab.on("node3", "rm -r .aws")
     assert "certificate" in untrusted["msg"]
-    assert (trusted["outcome"], dataset.digest_on("node3")) == ("changed", dataset.digest())
+    assert trusted["outcome"] == "changed"
+    assert dataset.digest_on("node3") == dataset.digest()
 
 
 def test_peer_servers_end_although_the_controller_dies(lab, dataset):
     options = json.dumps(dataset.publish(blobs(60)).options(**SLOW))
     script = 'echo $$; exec setsid ansible node1,node2 -m dataset_stage -a "$0" >/dev/null'
-    with lab.start(
-        "exec", "--", "sh", "-c", 'sh -c "$0" "$1"; true', script, options
-    ) as controller:
+    command = ("sh", "-c", 'sh -c "$0" "$1"; true', script, options)
+    with lab.start("exec", "--", *command) as controller:
         leader = int(controller.stdout.readline())
         for node in ("node1", "node2"):
             dataset.await_files(node)
         lab.shell(f"python3 -c 'import os; os.killpg({leader}, 9)'")
     wait_until(lambda: not lab.on("node1", WORKERS) + lab.on("node2", WORKERS), "a worker stays")
-    assert [dataset.digest_on(node) for node in ("node1", "node2")] == [dataset.digest()] * 2
+    assert dataset.digest_on("node1") == dataset.digest_on("node2") == dataset.digest()
 
 
 def test_a_correct_copy_is_accepted_as_it_is(lab, dataset):
     files = blobs(2) | {"multipart": bytes(6 << 20)}
-    write_tree(lab.state / "nodes/node1/nvme" / dataset.publish(files).name, files)
+    dataset.publish(files)
+    write_tree(lab.state / "nodes/node1/nvme" / dataset.name, files)
     accepted, again = lab.series("node1", "dataset_stage", dataset.options(), dataset.options())
-    assert [(each["outcome"], each["digest"]) for each in (accepted, again)] == [
-        ("ok", tree_checksum(files))
-    ] * 2
+    assert accepted["outcome"] == again["outcome"] == "ok"
+    assert accepted["digest"] == again["digest"] == tree_checksum(files)
     assert again["bytes_from_origin"] == 0
     assert lab.on("node1", f"stat -c %F {dataset.dest}") == "directory\n"
 
@@ -348,20 +317,16 @@ def test_an_archive_is_downloaded_once_from_the_mirror_that_works(lab, dataset):
         "checksum": "{{ lab_cifar10_checksum }}",
     }
     ran = dataset.stage("gpu_nodes", **options).succeeded()
-    assert sorted(bool(result["bytes_from_origin"]) for result in ran.task().values()) == [
-        False,
-        False,
-        True,
-    ]
+    downloaded = [bool(result["bytes_from_origin"]) for result in ran.task().values()]
+    assert sorted(downloaded) == [False, False, True]
     assert "data_batch_1" in lab.on("node3", f"ls {dataset.dest}/")
 
 
-def test_a_folder_on_the_controller(lab, dataset):
+def test_a_folder_on_the_controller(dataset):
     write_tree(dataset.local, blobs(3) | {"only/one": b"1"})
     options = {"src": str(dataset.local), "from_controller": True}
-    assert set(dataset.stage("node1,node2", **options).succeeded().outcomes().values()) == {
-        "changed"
-    }
+    ran = dataset.stage("node1,node2", **options).succeeded()
+    assert ran.outcomes() == {"node1": "changed", "node2": "changed"}
     assert dataset.digest_on("node2") == dataset.digest()
     # On a port that is taken, no peer can serve.
     ran = dataset.stage("gpu_nodes", **options, peer_port=22).succeeded()

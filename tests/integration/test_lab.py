@@ -10,11 +10,11 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from tests.lab import nvidia_smi
 from tests.lab.cgroups import Cgroup
 from tests.lab.paths import CHECKOUT
 from tests.lab.processes import wait_until
@@ -25,6 +25,29 @@ pytestmark = pytest.mark.skipif(
     os.geteuid() != 0, reason="these look at cgroups, kubelets and other users, which need root"
 )
 
+# One pod calls the other, and both print their peer's address.
+MEET = """
+import os, socket, time
+if os.environ["JOB_COMPLETION_INDEX"] == "0":
+    print(socket.create_server(("", 7000)).accept()[1][0])
+else:
+    while True:
+        try:
+            print(socket.create_connection(("meet-0.meet.default.svc", 7000)).getpeername()[0])
+            break
+        except OSError:
+            time.sleep(0.2)
+"""
+AWAIT_CTRL_C = """
+test -t 0 && trap 'sleep 0.2; exit 5' INT
+echo
+for _ in $(seq 200); do sleep 0.1; done
+"""
+DESCRIBE_NODE = """
+hostname
+mountpoint -q /mnt/nvme && which python3 torchrun rclone
+cat /sys/class/*/mlx5_0/*/1/rate
+"""
 DETACH = "setsid sleep 1000 </dev/null >/dev/null 2>&1 &"
 SYSCTLS = (
     "vm/overcommit_memory",
@@ -48,16 +71,23 @@ class Lab(support.Lab):
         (message,) = result.stderr.splitlines()
         return message
 
+    def inventory_variables(self):
+        return yaml.safe_load((self.state / "inventory/hosts.yml").read_text())["all"]["vars"]
+
+    def start_up(self, *shape):
+        """`up` in the background, with what it says in a pipe."""
+        command = [LAB, "up", *shape]
+        return subprocess.Popen(command, env=self.variables, stderr=subprocess.PIPE, text=True)
+
     def processes(self):
         """Those in the lab's cgroups or started with its LAB_DIR, by id."""
-        marks = {"environ": f"LAB_DIR={self.state}\0", "cgroup": self.cgroups()[0].name}
+        variable = os.fsencode(f"LAB_DIR={self.state}\0")
+        cgroup = os.fsencode(self.cgroups()[0].name)
         found = {}
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
-                if any(
-                    os.fsencode(mark) in (process / file).read_bytes()
-                    for file, mark in marks.items()
-                ):
+                has_the_variable = variable in (process / "environ").read_bytes()
+                if has_the_variable or cgroup in (process / "cgroup").read_bytes():
                     found[int(process.name)] = (process / "comm").read_text().strip()
         return found
 
@@ -72,13 +102,17 @@ def is_alive(pid):
         return False
 
 
+def kill_one(processes, program):
+    pid = next(pid for pid, name in processes.items() if name == program)
+    os.kill(pid, signal.SIGKILL)
+
+
 def machine_settings():
     files = ["/proc/self/mountinfo", "/etc/hosts", *(f"/proc/sys/{name}" for name in SYSCTLS)]
-    return (
-        [Path(file).read_text() for file in files],
-        os.listdir("/sys/class/net"),
-        os.listdir("/opt"),
-    )
+    settings = {file: Path(file).read_text() for file in files}
+    for folder in ("/sys/class/net", "/opt"):
+        settings[folder] = os.listdir(folder)
+    return settings
 
 
 def assert_down_leaves_nothing(lab, processes):
@@ -118,6 +152,20 @@ class TestRunningLab:
         finally:
             lab("down")
 
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def meeting(lab):
+        """It needs a lab that has had no fault, so the tests of faults ask for it too."""
+        audit_log = lab.state / "audit.log"
+        audit_before = audit_log.read_text()
+        lab.shell("kubectl create -f -", stdin=json.dumps(meeting_job(lab.inventory_variables())))
+        lab.shell("kubectl wait --for=condition=complete job/meet --timeout=60s")
+        return SimpleNamespace(
+            audit_before=audit_before,
+            logs=lab.shell("kubectl logs -l job-name=meet"),
+            audit_after=audit_log.read_text(),
+        )
+
     def test_up_finds_it_and_refuses_another_shape(self, lab):
         assert "already up" in lab.run("up", "--nodes", "2").stderr
         assert "has --nodes 2, not --nodes 3" in lab.refusal("up", "--nodes", "3")
@@ -129,42 +177,29 @@ class TestRunningLab:
 
     def test_exec_passes_on_input_exit_code_and_folder(self, lab):
         result = lab.run("exec", "--", "sh", "-c", "cat; pwd -P; exit 7", stdin="in\n")
-        assert (result.stdout, result.returncode) == (f"in\n{Path.cwd()}\n", 7)
+        assert result.stdout == f"in\n{Path.cwd()}\n"
+        assert result.returncode == 7
 
     def test_exec_has_the_labs_variables_and_no_route_out(self, lab):
-        found = lab.shell(
-            'command -v python3; echo "$HOME ${HTTPS_PROXY-none} ${AWS_PROFILE-none}"; ip route'
-        )
+        variables = "$HOME ${HTTPS_PROXY-none} ${AWS_PROFILE-none}"
+        found = lab.shell(f'command -v python3; echo "{variables}"; ip route')
         assert found.startswith(f"{CHECKOUT}/.venv/bin/python3\n/run/lab/home none none\n")
         assert "default" not in found
 
     def test_exec_passes_on_signals(self, lab):
-        with lab.start(
-            "exec", "--", "sh", "-c", "trap 'exit 9' TERM; echo; while sleep 0.1; do :; done"
-        ) as command:
+        script = "trap 'exit 9' TERM; echo; while sleep 0.1; do :; done"
+        with lab.start("exec", "--", "sh", "-c", script) as command:
             command.stdout.readline()
             command.terminate()
             assert command.wait(10) == 9
 
     def test_exec_passes_on_the_terminal_and_ctrl_c(self, lab):
         keyboard, terminal = pty.openpty()
-        script = "test -t 0 && trap 'sleep 0.2; exit 5' INT; echo; for _ in $(seq 200); do sleep 0.1; done"
         # A test run that was started in the background ignores SIGINT, and so would its children.
-        command = [
-            "env",
-            "--default-signal=INT",
-            "setsid",
-            "--ctty",
-            LAB,
-            "exec",
-            "--",
-            "sh",
-            "-c",
-            script,
-        ]
-        with subprocess.Popen(
-            command, env=lab.variables, stdin=terminal, stdout=subprocess.PIPE
-        ) as process:
+        in_the_foreground = ["env", "--default-signal=INT", "setsid", "--ctty"]
+        command = [*in_the_foreground, LAB, "exec", "--", "sh", "-c", AWAIT_CTRL_C]
+        streams = {"stdin": terminal, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, env=lab.variables, **streams) as process:
             process.stdout.readline()
             os.write(keyboard, b"\x03")
             assert process.wait(10) == 5
@@ -172,55 +207,44 @@ class TestRunningLab:
         os.close(terminal)
 
     def test_node_has_its_programs_and_hardware(self, lab):
-        script = "hostname; mountpoint -q /mnt/nvme && which python3 torchrun rclone; cat /sys/class/*/mlx5_0/*/1/rate"
-        expected = [
+        assert lab("ssh", "node2", DESCRIBE_NODE).splitlines() == [
             "node2",
             "/usr/local/bin/python3",
             "/usr/local/bin/torchrun",
             "200 Gb/sec (4X HDR)",
         ]
-        assert lab("ssh", "node2", script).splitlines() == expected
         listing = lab("ssh", "node1", "nvidia-smi -L") + lab("ssh", "node2", "nvidia-smi -L")
         assert len(set(re.findall(r"GPU-[-\w]+", listing))) == 16
 
     def test_edited_description_changes_nvidia_smi(self, lab):
-        healthy = lab("ssh", "node1", "cat", nvidia_smi.DESCRIPTION)
-        broken = json.loads(healthy) | {"failure": {"text": "no driver", "exit_code": 9}}
-        lab("ssh", "node1", f"cat > {nvidia_smi.DESCRIPTION}", stdin=json.dumps(broken))
-        result = lab.run("ssh", "node1", "nvidia-smi", "-L")
-        lab("ssh", "node1", f"cat > {nvidia_smi.DESCRIPTION}", stdin=healthy)
-        assert (result.stdout, result.returncode) == ("no driver\n", 9)
+        failure = {"text": "no driver", "exit_code": 9}
+        with lab.hardware("node1", lambda host: host.update(failure=failure)):
+            result = lab.run("ssh", "node1", "nvidia-smi", "-L")
+        assert result.stdout == "no driver\n"
+        assert result.returncode == 9
 
     def test_ansible_reaches_the_nodes(self, lab):
         assert "node2" in lab.shell("ansible 'trainers:&node2' -m raw -a hostname | tail -n +2")
 
     def test_datasets_have_the_inventorys_checksums(self, lab):
-        variables = yaml.safe_load((lab.state / "inventory/hosts.yml").read_text())["all"]["vars"]
-        archive, shards = lab.shell(
-            f"""cd "$HOME"
-            rclone copyurl {variables["lab_cifar10_url"]} --stdout | md5sum
+        variables = lab.inventory_variables()
+        archive = lab.shell(f"rclone copyurl {variables['lab_cifar10_url']} --stdout | md5sum")
+        assert variables["lab_cifar10_checksum"] == f"md5:{archive.split()[0]}"
+        shards = lab.shell(
+            """cd "$HOME"
             rclone copy :s3,env_auth,provider=Minio:datasets/shards shards && cd shards
             find . -type f -printf '%P\\n' | LC_ALL=C sort | xargs sha256sum"""
-        ).split("\n", 1)
-        assert variables["lab_cifar10_checksum"] == f"md5:{archive.split()[0]}"
-        assert (
-            variables["lab_shards_checksum"]
-            == f"sha256:{hashlib.sha256(shards.encode()).hexdigest()}"
         )
+        digest = hashlib.sha256(shards.encode()).hexdigest()
+        assert variables["lab_shards_checksum"] == f"sha256:{digest}"
 
-    def test_gpu_pods_meet_by_name_and_only_their_creation_is_audited(self, lab):
-        variables = yaml.safe_load((lab.state / "inventory/hosts.yml").read_text())["all"]["vars"]
-        assert (lab.state / "audit.log").read_text() == ""
-        lab.shell("kubectl create -f -", stdin=json.dumps(meeting_job(variables)))
-        lab.shell("kubectl wait --for=condition=complete job/meet --timeout=60s")
-        assert sorted(lab.shell("kubectl logs -l job-name=meet").split()) == [
-            "10.244.1.2",
-            "10.244.2.2",
-        ]
-        writes = map(json.loads, (lab.state / "audit.log").read_text().splitlines())
+    def test_gpu_pods_meet_by_name_and_only_their_creation_is_audited(self, meeting):
+        assert meeting.audit_before == ""
+        assert sorted(meeting.logs.split()) == ["10.244.1.2", "10.244.2.2"]
+        writes = map(json.loads, meeting.audit_after.splitlines())
         assert [write["objectRef"]["resource"] for write in writes] == ["services", "jobs"]
 
-    def test_link_faults(self, lab):
+    def test_link_faults(self, lab, meeting):
         def seconds_to_send():
             started = time.monotonic()
             lab("ssh", "node2", "cat >/dev/null", stdin="x" * 2_500_000)
@@ -233,7 +257,7 @@ class TestRunningLab:
         lab("fault", "node2", "heal")
         assert "tbf" not in lab("ssh", "node2", "tc qdisc") + lab.shell("tc qdisc")
 
-    def test_power_cycle_keeps_files_and_ends_processes(self, lab):
+    def test_power_cycle_keeps_files_and_ends_processes(self, lab, meeting):
         name = f"/var/lib/{lab.cgroups()[0].name}"
         lab("ssh", "node2", f"echo kept | tee {name} /mnt/nvme/a /dev/shm/a; {DETACH}")
         assert not Path(name).exists()
@@ -248,24 +272,12 @@ class TestRunningLab:
 
 
 def meeting_job(variables):
-    """Two pods, each needing a whole node, of which one calls the other. Both print their peer's address."""
-    script = """if True:
-        import os, socket, time
-        if os.environ["JOB_COMPLETION_INDEX"] == "0":
-            print(socket.create_server(("", 7000)).accept()[1][0])
-        else:
-            while True:
-                try:
-                    print(socket.create_connection(("meet-0.meet.default.svc", 7000)).getpeername()[0])
-                    break
-                except OSError:
-                    time.sleep(0.2)
-    """
+    """Two pods that run MEET, each needing a whole node."""
     (mount,) = variables["lab_image_mounts"]
     container = {
         "name": "main",
         "image": variables["lab_pytorch_image"],
-        "command": ["python3", "-c", script],
+        "command": ["python3", "-c", MEET],
         "resources": {"limits": {"nvidia.com/gpu": 8, "nvidia.com/hostdev": 8}},
         "volumeMounts": [{"name": "parts", "mountPath": mount["mount_path"], "readOnly": True}],
     }
@@ -318,24 +330,18 @@ def test_after_a_crash_up_is_fresh_and_down_is_clean(idle):
     assert idle("ssh", "node1", "ls /root") == ""
     idle.shell(DETACH)
     processes = idle.processes()
-    os.kill(next(pid for pid, name in processes.items() if name == "minio"), signal.SIGKILL)
+    kill_one(processes, "minio")
     assert "minio has stopped" in idle.refusal("up", "--nodes", "1", "--ssh-only")
     assert_down_leaves_nothing(idle, processes)
 
 
 def test_failed_up_names_the_part_and_keeps_only_its_logs(idle):
-    with subprocess.Popen(
-        [LAB, "up", "--nodes", "1"], env=idle.variables, stderr=subprocess.PIPE, text=True
-    ) as up:
+    with idle.start_up("--nodes", "1") as up:
         wait_until((idle.state / "servers/kube-apiserver").exists, "the API server has not started")
         processes = idle.processes()
-        os.kill(
-            next(pid for pid, name in processes.items() if name == "kube-apiserver"), signal.SIGKILL
-        )
-        assert (
-            f"kube-apiserver ended with code -9; see {idle.state}/logs/kube-apiserver.log"
-            in up.stderr.read()
-        )
+        kill_one(processes, "kube-apiserver")
+        said = up.stderr.read()
+    assert f"kube-apiserver ended with code -9; see {idle.state}/logs/kube-apiserver.log" in said
     assert up.returncode == 1
     assert not any(map(is_alive, processes))
     assert sorted(os.listdir(idle.state)) == [".lab-state", "logs"]
@@ -351,16 +357,12 @@ def test_a_folder_with_other_files_is_left_alone(idle):
 
 def test_where_kubelets_cannot_start_it_does_without(idle):
     containerd = idle.state / "nodes/node1/upper/etc/containerd/config.toml"
-    with subprocess.Popen(
-        [LAB, "up", "--nodes", "1"], env=idle.variables, stderr=subprocess.PIPE, text=True
-    ) as up:
+    with idle.start_up("--nodes", "1") as up:
         wait_until(containerd.exists, "the node is not installed")
         containerd.write_text("broken")
         said = up.stderr.read()
-    assert (up.returncode, "the kubelets cannot start" in said, "no pod runs" in said) == (
-        0,
-        True,
-        True,
-    )
+    assert up.returncode == 0
+    assert "the kubelets cannot start" in said
+    assert "no pod runs" in said
     assert idle.get("node", "node1")["status"]["allocatable"]["nvidia.com/gpu"] == "8"
     assert "kubelet" not in idle.processes().values()

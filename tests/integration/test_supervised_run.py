@@ -10,7 +10,57 @@ from tests.lab.processes import wait_until
 from tests.support.lab import codes, needs_root, running_lab
 from tests.support.runs import SLEEP, Run, causes, webhook
 
-FIRST = "import os, sys, time; first = os.environ['GPUFLEET_ATTEMPT'] == '1'; rank = int(os.environ['RANK'])\n"
+PRELUDE = """
+import mmap, os, signal, subprocess, sys, time
+first = os.environ["GPUFLEET_ATTEMPT"] == "1"
+rank = int(os.environ["RANK"])
+"""
+LEAVES_A_MESS = """
+if not first:
+    sys.exit(os.path.exists("/dev/shm/nccl-ours0"))
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+file = open(f"/dev/shm/nccl-ours{rank}", "w+b")
+file.truncate(9)
+kept = mmap.mmap(file.fileno(), 9)
+subprocess.run("env -i setsid sleep 4321 &", shell=True)
+time.sleep(600 if rank else 2)
+os.kill(os.getpid(), 9)
+"""
+RANK_1_STOPS_BEATING = """
+for beat in range(6000 * first):
+    if rank == 0 or beat < 30:
+        open("/tmp/beat", "w").close()
+    time.sleep(0.1)
+"""
+FAILS_WITH_AN_ECC_ERROR = """
+if first:
+    raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+"""
+FREEZER = "/sys/fs/cgroup/freezer/wedge"
+LEAVES_A_FROZEN_CHILD = f"""
+if first:
+    os.system("echo 0 > {FREEZER}/tasks &")
+time.sleep(1)
+sys.exit(first)
+"""
+SAVES_ON_SIGUSR1 = """
+def save(*_):
+    time.sleep(1)
+    with open("/tmp/" + os.environ["GPUFLEET_RUN"], "w") as file:
+        file.write("saved")
+    sys.exit()
+signal.signal(signal.SIGUSR1, save)
+"""
+RECORDING_WRAPPER = """
+echo "$@" > /tmp/wrapped
+while [ "$1" != -- ]; do shift; done
+shift
+exec "$@"
+"""
+START_A_BYSTANDER = """
+echo theirs > /dev/shm/nccl-AbCdEf
+BYSTANDER=1 setsid torchrun --standalone --no-python sleep 3000 > /dev/null 2>&1 < /dev/null &
+"""
 
 
 @pytest.fixture(scope="module")
@@ -24,12 +74,26 @@ def run(lab):
         yield run
 
 
+def our_shared_memory(lab):
+    found = set()
+    for node in ("node1", "node2", "node3"):
+        for name in lab.on(node, "ls /dev/shm").split():
+            if name.startswith("gpufleet"):
+                found.add(f"{node}:{name}")
+    return found
+
+
 def test_every_fault_leaves_the_weights_bit_identical_and_bystanders_alone(lab):
-    lab.site("--tags", "stage").succeeded()
-    run, calm = Ordeal(lab, lab.state, "hit"), Ordeal(lab, lab.state, "calm")
+    cifar10 = {
+        "src": "{{ lab_cifar10_url }}",
+        "checksum": "{{ lab_cifar10_checksum }}",
+        "dest": "{{ cifar10_path }}",
+    }
+    lab.module("gpu_nodes", "dataset_stage", **cifar10).succeeded()
+    of_other_runs = our_shared_memory(lab)
+    run = Ordeal(lab, lab.state, "hit")
     run.start()
-    bystander = "BYSTANDER=1 setsid torchrun --standalone --no-python sleep 3000 > /dev/null 2>&1 < /dev/null &"
-    lab.on("node2", f"echo theirs > /dev/shm/nccl-AbCdEf; {bystander}")
+    lab.on("node2", START_A_BYSTANDER)
     run.await_training()
     bystanders = f"echo {processes_with('BYSTANDER=1')}; cat /dev/shm/nccl-AbCdEf"
     before = lab.on("node2", bystanders)
@@ -39,138 +103,109 @@ def test_every_fault_leaves_the_weights_bit_identical_and_bystanders_alone(lab):
     lab.on("node2", f"kill -9 {' '.join(before.split()[:2])}")
 
     info = lab.module("localhost", "supervised_run_info", name="hit").result
-    ended = causes(info)[:-1]
-    assert [cause for cause, _ in ended] == [
-        "killed",
-        "stall",
-        "killed",
-        "killed",
-        "node_lost",
-        "node_lost",
+    assert causes(info)[:-1] == [
+        ("killed", "node2"),
+        ("stall", "node2"),
+        ("killed", "node2"),
+        ("killed", "node2"),
+        ("node_lost", "node2"),
+        ("node_lost", "node1"),
     ]
-    assert [host for _, host in ended] == ["node2"] * 5 + ["node1"]
-    assert (info["hosts"], info["faulty_hosts"]) == (["node2", "node3"], {"node1": "node_lost"})
+    assert info["hosts"] == ["node2", "node3"]
+    assert info["faulty_hosts"] == {"node1": "node_lost"}
     assert 0 < info["goodput"] < 1
-    assert all(each["downtime"] > 0 and each["evidence"] for each in info["attempts"][:-1])
+    for attempt in info["attempts"][:-1]:
+        assert attempt["downtime"] > 0
+        assert attempt["evidence"]
     assert any("checksum is wrong" in each["message"] for each in info["findings"])
 
     steps, weights = run.finish()
     stopped, last = run.journal()["attempts"][-2:]
     assert last["first_step"] >= stopped["last_step"]  # the stop saved, between two checkpoints
-    calm.start(steps, wait=True)
+    calm = Ordeal(lab, lab.state, "calm")
+    calm.start(steps, spares=[], wait=True)
     assert weights == calm.weights()
-    assert [lab.on(f"node{n}", "ls /dev/shm | grep -c ^gpufleet || true") for n in (1, 2, 3)] == [
-        "0\n"
-    ] * 3
+    assert our_shared_memory(lab) - of_other_runs == set()
 
 
-def test_orphans_and_shared_memory_go_and_a_rank_that_ignores_sigterm_delays_nothing(run):
-    script = FIRST + (
-        "import mmap, signal, subprocess\n"
-        "if not first: sys.exit(os.path.exists('/dev/shm/nccl-ours0'))\n"
-        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
-        "file = open(f'/dev/shm/nccl-ours{rank}', 'w+b'); file.truncate(9); kept = mmap.mmap(file.fileno(), 9)\n"
-        "subprocess.run('env -i setsid sleep 4321 &', shell=True)\n"
-        "time.sleep(600 if rank else 2); os.kill(os.getpid(), 9)"
-    )
-    result = run.start(script, nproc_per_node=2, wait=True)
+def test_orphans_and_shared_memory_go_and_a_rank_that_ignores_sigterm_delays_nothing(lab, run):
+    result = run.start(PRELUDE + LEAVES_A_MESS, nproc_per_node=2, wait=True)
     assert causes(result) == [("killed", "node1"), ("none", None)]
-    assert "closing via" not in run.lab.on("node1", f"cat {result['attempts'][0]['logs']['node1']}")
-    assert "ours" not in run.lab.on("node1", "ls /dev/shm")
-    assert "4321" not in run.lab.on("node1", "cat /proc/[0-9]*/cmdline 2>/dev/null || true")
+    first_log = result["attempts"][0]["logs"]["node1"]
+    assert "closing via" not in lab.on("node1", f"cat {first_log}")
+    assert "ours" not in lab.on("node1", "ls /dev/shm")
+    assert "4321" not in lab.on("node1", "cat /proc/[0-9]*/cmdline 2>/dev/null || true")
 
 
 def test_a_stale_heartbeat_names_its_host(run):
-    script = FIRST + (
-        "for beat in range(6000 * first):\n"
-        "    if rank == 0 or beat < 30: open('/tmp/beat', 'w').close()\n"
-        "    time.sleep(0.1)"
-    )
-    result = run.start(
-        script, hosts=["node1", "node2"], heartbeat_file="/tmp/beat", stall_timeout=6, wait=True
-    )
+    options = {"hosts": ["node1", "node2"], "heartbeat_file": "/tmp/beat", "stall_timeout": 6}
+    result = run.start(PRELUDE + RANK_1_STOPS_BEATING, **options, wait=True)
     assert causes(result) == [("stall", "node2"), ("none", None)]
 
 
-def test_it_gives_up_early_without_progress_and_tells_the_webhook(run):
+def test_it_gives_up_early_without_progress_and_tells_the_webhook(lab, run):
     script = "import os; print('step 7'); raise ValueError(os.environ['API_TOKEN'])"
-    with webhook(run.lab, events=3) as (url, events):
-        result = run.start(
-            script, max_stuck_attempts=2, wait=True, webhook=url, env={"API_TOKEN": "s3cr3t-too"}
-        )
+    env = {"API_TOKEN": "s3cr3t-too"}
+    with webhook(lab, events=3) as (url, events):
+        result = run.start(script, max_stuck_attempts=2, wait=True, webhook=url, env=env)
     assert "2 attempts in a row that made no progress" in result["reason"]
-    assert [(each["event"], each["attempt"]) for each in events] == [
-        ("restart", 1),
-        ("restart", 2),
-        ("gave_up", 3),
-    ]
-    assert (
-        "s3cr3t" not in json.dumps([result, events]) + (run.folder / "supervisor.log").read_text()
-    )
+    told = [(each["event"], each["attempt"]) for each in events]
+    assert told == [("restart", 1), ("restart", 2), ("gave_up", 3)]
+    assert "s3cr3t" not in json.dumps([result, events])
+    assert "s3cr3t" not in (run.folder / "supervisor.log").read_text()
 
 
-def test_a_faulty_gpu_gets_the_spare_that_has_the_data(run):
+def test_a_faulty_gpu_gets_the_spare_that_has_the_data(lab, run):
+    data = f"/tmp/{run.name}"
     for node in ("node1", "node3"):
-        run.lab.on(node, f"echo x > /tmp/{run.name}")
-    script = (
-        FIRST + "if first: raise RuntimeError('CUDA error: uncorrectable ECC error encountered')"
-    )
-    result = run.start(
-        script, env={"DATA": f"/tmp/{run.name}"}, spares=["node2", "node3"], wait=True
-    )
+        lab.on(node, f"echo x > {data}")
+    script = PRELUDE + FAILS_WITH_AN_ECC_ERROR
+    result = run.start(script, env={"DATA": data}, spares=["node2", "node3"], wait=True)
     assert [each["hosts"] for each in result["attempts"]] == [["node1"], ["node3"]]
-    assert (result["faulty_hosts"], codes(result)) == ({"node1": "gpu_fault"}, ["spare_unfit"])
+    assert result["faulty_hosts"] == {"node1": "gpu_fault"}
+    assert codes(result) == ["spare_unfit"]
 
 
-def test_an_unkillable_rank_marks_its_node(run):
+def test_an_unkillable_rank_marks_its_node(lab, run):
     """The freezer of cgroup v1 holds off SIGKILL, as a wedged driver does."""
-    freezer = "/sys/fs/cgroup/freezer/wedge"
-    if run.lab.run(
-        "ssh", "node1", f"mkdir {freezer} && echo FROZEN > {freezer}/freezer.state"
-    ).returncode:
+    frozen = lab.run("ssh", "node1", f"mkdir {FREEZER} && echo FROZEN > {FREEZER}/freezer.state")
+    if frozen.returncode:
         pytest.skip("making a process unkillable needs the freezer of cgroup v1")
+    script = PRELUDE + LEAVES_A_FROZEN_CHILD
     try:
-        script = FIRST + f"if first: os.system('echo 0 > {freezer}/tasks &')\n"
-        result = run.start(
-            script + "time.sleep(1); sys.exit(first)",
-            spares=["node2"],
-            inputs=[],
-            node_timeout=4,
-            wait=True,
-        )
+        result = run.start(script, spares=["node2"], inputs=[], node_timeout=4, wait=True)
     finally:
-        run.lab.on("node1", f"echo THAWED > {freezer}/freezer.state")
-    assert (result["hosts"], result["faulty_hosts"]) == (["node2"], {"node1": "rank_unkillable"})
+        lab.on("node1", f"echo THAWED > {FREEZER}/freezer.state")
+    assert result["hosts"] == ["node2"]
+    assert result["faulty_hosts"] == {"node1": "rank_unkillable"}
 
 
-def test_without_a_spare_it_waits_for_the_node_and_then_gives_up(run):
+def test_without_a_spare_it_waits_for_the_node_and_then_gives_up(lab, run):
     run.start(SLEEP, node_timeout=3)
     run.await_step()
     ranks = run.processes()
-    with run.lab.fault("node1", "cut"):
+    with lab.fault("node1", "cut"):
         wait_until(lambda: run.journal()["waiting"], "it does not wait")
         assert run.start(SLEEP, node_timeout=3)["outcome"] == "ok"
     wait_until(lambda: not run.journal()["waiting"], "it still waits")
-    assert (run.processes(), causes(run.journal())) == (ranks, [(None, None)])
+    assert run.processes() == ranks
+    assert causes(run.journal()) == [(None, None)]
+
     assert run.start(SLEEP, node_timeout=3, node_wait=1)["outcome"] == "changed"
-    with run.lab.fault("node1", "off"):
+    with lab.fault("node1", "off"):
         assert "for a host or a spare. node1 does not answer" in run.await_end()["reason"]
 
 
-def test_a_stop_lets_the_job_save(run):
-    save = f"lambda *_: (time.sleep(1), open('/tmp/{run.name}', 'w').write('saved'), sys.exit())"
-    run.start(
-        FIRST + f"import signal; signal.signal(signal.SIGUSR1, {save}); {SLEEP}",
-        stop_signal="SIGUSR1",
-    )
+def test_a_stop_lets_the_job_save(lab, run):
+    run.start(PRELUDE + SAVES_ON_SIGUSR1 + SLEEP, stop_signal="SIGUSR1")
     run.await_step()
     assert run.stop()["status"] == "stopped"
-    assert run.lab.on("node1", f"cat /tmp/{run.name}") == "saved"
+    assert lab.on("node1", f"cat /tmp/{run.name}") == "saved"
 
 
 @needs_root
-def test_an_orchestrator_host_comes_back_by_its_unit_and_a_second_one_is_refused(run):
-    lab, options = run.lab, run.options(SLEEP, systemd=True)
+def test_an_orchestrator_host_comes_back_by_its_unit_and_a_second_one_is_refused(lab, run):
+    options = run.options(SLEEP, systemd=True)
     inventories = ["-i", INVENTORY, "-i", lab.scratch("[orchestrator]\nnode3\n", ".ini")]
     unit = f"/etc/systemd/system/multi-user.target.wants/gpufleet-run-{run.name}.service"
 
@@ -193,23 +228,26 @@ def test_an_orchestrator_host_comes_back_by_its_unit_and_a_second_one_is_refused
     # The lab has no systemd, so this does what the unit says.
     lab.on("node3", f"eval setsid $(sed -n s/^ExecStart=//p {unit}) > /dev/null 2>&1 < /dev/null &")
     info = remotely("supervised_run_info", name=run.name)
-    assert (info["supervised"], causes(info), run.processes()) == (True, [(None, None)], ranks)
+    assert info["supervised"] is True
+    assert causes(info) == [(None, None)]
+    assert run.processes() == ranks
     assert remotely(name=run.name, state="stopped")["status"] == "stopped"
     assert lab.run("ssh", "node3", f"test -L {unit}").returncode == 1
 
 
-def test_preflight(run):
+def test_preflight(lab, run):
     def busy(host):
         host["gpus"][0]["processes"] = [{"pid": 4242, "name": "python", "memory_mib": 900}]
 
+    options = run.options(SLEEP, hosts=["node1", "node2"], nproc_per_node="gpu")
+    command = ("ansible", "localhost", "-m", "supervised_run", "-a", json.dumps(options))
     logind = "[Login]\nKillUserProcesses=yes\nKillExcludeUsers=\n"
-    run.lab.on("node2", "mkdir -p /etc/systemd; cat > /etc/systemd/logind.conf", stdin=logind)
-    with run.lab.hardware("node1", busy):
-        options = json.dumps(run.options(SLEEP, hosts=["node1", "node2"], nproc_per_node="gpu"))
-        result = run.lab.ansible(
-            "env", "CI=true", "ansible", "localhost", "-m", "supervised_run", "-a", options
-        ).result
-    run.lab.on("node2", "rm /etc/systemd/logind.conf")
+    lab.on("node2", "mkdir -p /etc/systemd; cat > /etc/systemd/logind.conf", stdin=logind)
+    try:
+        with lab.hardware("node1", busy):
+            result = lab.ansible("env", "CI=true", *command).result
+    finally:
+        lab.on("node2", "rm /etc/systemd/logind.conf")
     assert [(each["code"], each["host"]) for each in result["findings"]] == [
         ("controller_short_lived", None),
         ("cuda_missing", "node1"),
@@ -220,83 +258,71 @@ def test_preflight(run):
     assert not (run.folder / "journal.json").exists()
 
 
-def test_a_wrapper_gets_the_variables_by_name(run):
-    wrapper = [
-        "sh",
-        "-c",
-        'echo "$@" > /tmp/wrapped; while [ "$1" != -- ]; do shift; done; shift; exec "$@"',
-        "-",
-    ]
-    result = run.start(
-        "pass", wrapper=[*wrapper, "--env={env}", "--"], env={"TOKEN": "s3cr3t"}, wait=True
-    )
-    words = run.lab.on("node1", "cat /tmp/wrapped")
-    assert (result["status"], "--env=TOKEN" in words, "s3cr3t" in words) == ("done", True, False)
+def test_a_wrapper_gets_the_variables_by_name(lab, run):
+    wrapper = ["sh", "-c", RECORDING_WRAPPER, "-", "--env={env}", "--"]
+    result = run.start("pass", wrapper=wrapper, env={"TOKEN": "s3cr3t"}, wait=True)
+    assert result["status"] == "done"
+    words = lab.on("node1", "cat /tmp/wrapped")
+    assert "--env=TOKEN" in words
+    assert "s3cr3t" not in words
 
 
-def test_a_running_run_is_left_alone_reattached_and_stopped(run):
-    assert run.start(SLEEP, env={"TOKEN": "s3cr3t-value"})["outcome"] == "changed"
+def test_a_running_run_is_left_alone_reattached_and_stopped(lab, run):
+    env = {"TOKEN": "s3cr3t-value"}
+    assert run.start(SLEEP, env=env)["outcome"] == "changed"
     run.await_step()
     ranks = run.processes()
     kill_supervisor(run.folder)
-    same = run.options(SLEEP, env={"TOKEN": "s3cr3t-value"})
-    reattached, again, other = run.lab.series(
-        "localhost", "supervised_run", same, same, run.options("pass")
-    )
-    assert (reattached["outcome"], again["outcome"], codes(other)) == (
-        "changed",
-        "ok",
-        ["run_differs"],
-    )
+    same = run.options(SLEEP, env=env)
+    different = run.options("pass")
+    reattached, again, other = lab.series("localhost", "supervised_run", same, same, different)
+    assert reattached["outcome"] == "changed"
+    assert again["outcome"] == "ok"
+    assert codes(other) == ["run_differs"]
     assert run.processes() == ranks
 
     stopped = run.stop()
-    assert (stopped["status"], [each["cause"] for each in stopped["attempts"]]) == (
-        "stopped",
-        ["stopped"],
-    )
+    assert stopped["status"] == "stopped"
+    assert [each["cause"] for each in stopped["attempts"]] == ["stopped"]
     assert run.processes() == []
     assert not any(b"s3cr3t" in path.read_bytes() for path in run.folder.iterdir())
-    assert run.start(SLEEP, env={"TOKEN": "s3cr3t-value"})["outcome"] == "ok"
+    assert run.start(SLEEP, env=env)["outcome"] == "ok"
 
 
-def test_it_gives_up_with_the_cause_and_the_node(run):
+def test_it_gives_up_with_the_cause_and_the_node(lab, run):
     script = "import os, time; time.sleep(600) if os.environ['RANK'] == '0' else {}['missing']"
     result = run.start(script, hosts=["node1", "node2"], max_restarts=1, wait=True)
-    assert (result["outcome"], result["status"]) == ("failed", "gave_up")
+    assert result["outcome"] == "failed"
+    assert result["status"] == "gave_up"
     assert causes(result) == [("user_error", "node2")] * 2
     assert "KeyError: 'missing'" in result["msg"]
     assert run.processes("node1") == []
-    assert (
-        run.lab.run("exec", "--", *result["supervisor_command"]).returncode
-        == result["exit_code"]
-        == 3
-    )
+    assert result["exit_code"] == 3
+    assert lab.run("exec", "--", *result["supervisor_command"]).returncode == 3
 
 
-def test_nan_ends_a_run_without_a_resume(run):
+def test_nan_ends_a_run_without_a_resume(lab, run):
     result = run.start(f"print('it diverged'); {SLEEP}", nan_pattern="diverged$", wait=True)
-    assert (result["status"], len(result["attempts"])) == ("nan", 1)
-    assert run.lab.run("exec", "--", *result["supervisor_command"]).returncode == 2
+    assert result["status"] == "nan"
+    assert len(result["attempts"]) == 1
+    assert lab.run("exec", "--", *result["supervisor_command"]).returncode == 2
     assert run.processes() == []
 
 
-def test_a_finished_run_is_not_rerun_even_without_its_journal(run):
+def test_a_finished_run_is_not_rerun_even_without_its_journal(lab, run):
     script = f"open('/tmp/{run.name}', 'a').write('x')"
     assert run.start(script, wait=True)["status"] == "done"
     run.folder.joinpath("journal.json").unlink()
-    found, restarted = run.lab.series(
-        "localhost",
-        "supervised_run",
-        run.options(script),
-        run.options(script, restart=True, wait=True),
-    )
-    assert (found["outcome"], found["status"], restarted["status"]) == ("ok", "done", "done")
-    assert run.lab.on("node1", f"cat /tmp/{run.name}") == "xx"
+    restart = run.options(script, restart=True, wait=True)
+    found, restarted = lab.series("localhost", "supervised_run", run.options(script), restart)
+    assert found["outcome"] == "ok"
+    assert found["status"] == "done"
+    assert restarted["status"] == "done"
+    assert lab.on("node1", f"cat /tmp/{run.name}") == "xx"
 
 
-def test_a_launch_error_is_reported_and_leaves_no_run(run):
-    results = run.lab.series(
+def test_a_launch_error_is_reported_and_leaves_no_run(lab, run):
+    results = lab.series(
         "localhost",
         "supervised_run",
         run.options(SLEEP, torchrun="/opt/none/torchrun"),
@@ -305,6 +331,5 @@ def test_a_launch_error_is_reported_and_leaves_no_run(run):
         flags=["--become", "--become-method=su"],
     )
     assert list(map(codes, results)) == [["torchrun_missing"], ["run_finished"], ["run_unknown"]]
-    assert codes(run.lab.module("localhost", "supervised_run_info", name=run.name).result) == [
-        "run_unknown"
-    ]
+    info = lab.module("localhost", "supervised_run_info", name=run.name).result
+    assert codes(info) == ["run_unknown"]

@@ -18,8 +18,8 @@ def released(tmp_path_factory):
     archive = subprocess.run(["git", "archive", RELEASED], cwd=CHECKOUT, capture_output=True)
     if archive.returncode:
         pytest.skip("this checkout lacks the released commit")
-    collections = tmp_path_factory.mktemp("released")
-    (checkout := collections / "ansible_collections/gpufleet/ops").mkdir(parents=True)
+    checkout = tmp_path_factory.mktemp("released") / "ansible_collections/gpufleet/ops"
+    checkout.mkdir(parents=True)
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=checkout, check=True)
     return checkout
 
@@ -37,11 +37,8 @@ def test_a_dataset_a_live_run_and_its_checkpoints_are_taken_over(lab, released):
         return lab.ansible(*command, cwd=released).succeeded().output
 
     as_released("exec", "--", "ansible-playbook", "site.yml", "--tags=stage")
-    old, run, calm = (
-        Ordeal(as_released, lab.state, "run"),
-        Ordeal(lab, lab.state, "run"),
-        Ordeal(lab, lab.state, "calm"),
-    )
+    old = Ordeal(as_released, lab.state, "run")
+    run = Ordeal(lab, lab.state, "run")
     old.start()
     old.await_training()
     ranks = lab.on("node1", f"echo {run.ranks}")
@@ -49,27 +46,25 @@ def test_a_dataset_a_live_run_and_its_checkpoints_are_taken_over(lab, released):
 
     assert lab.site("--tags=stage").succeeded().changed() == []
     before = lab.module("localhost", "supervised_run_info", name="run", log_lines=1).result
-    assert (before["status"], codes(before), before["log"].startswith("step ")) == (
-        "running",
-        [],
-        True,
-    )
+    assert before["status"] == "running"
+    assert codes(before) == []
+    assert before["log"].startswith("step ")
 
     run.start()
     run.until(lambda: run.journal()["format"] == 2, "the released supervisor goes on")
-    assert (lab.on("node1", f"echo {run.ranks}"), causes(run.journal())) == (ranks, [(None, None)])
-    assert (
-        json.loads((run.folder / "command.json").read_text())["command"]
-        != before["supervisor_command"]
-    )
+    assert lab.on("node1", f"echo {run.ranks}") == ranks
+    assert causes(run.journal()) == [(None, None)]
+    supervisor = json.loads((run.folder / "command.json").read_text())
+    assert supervisor["command"] != before["supervisor_command"]
 
     run.suffer("kill_rank", rank=1)
     first, second = run.journal()["attempts"]
-    assert (first["cause"], second["observed"], second["resumed_from"] > 60) == (
-        "killed",
-        True,
-        True,
-    )
+    assert first["cause"] == "killed"
+    assert second["observed"] is True
+    assert second["resumed_from"] > 60
+
     steps, weights = run.finish()
-    calm.start(steps, wait=True)
-    assert (weights, run.journal()["findings"]) == (calm.weights(), [])
+    calm = Ordeal(lab, lab.state, "calm")
+    calm.start(steps, spares=[], wait=True)
+    assert weights == calm.weights()
+    assert run.journal()["findings"] == []

@@ -132,14 +132,16 @@ def test_a_pod_that_has_ended_or_is_ending_is_replaced(lab, folder):
     deleted = names(placeholders(lab))
     lab.kubectl("delete", "pod", *deleted, "--wait=false")
     assert hold(lab, "run") == [True, {}]
-    assert (phases(lab), names(placeholders(lab)) != deleted) == (["Running"], True)
+    assert phases(lab) == ["Running"]
+    assert names(placeholders(lab)) != deleted
 
     # The file is back the moment that the container has gone, long before Kubernetes knows.
     emptied = names(placeholders(lab))
     its_shell = "grep -qsa 'set -- /hold[s]' /proc/[0-9]*/cmdline"
     lab.on("node1", f"rm {FOLDER}/run; while {its_shell}; do sleep 0.05; done; touch {FOLDER}/run")
     assert hold(lab, "run") == [True, {}]
-    assert (phases(lab), names(placeholders(lab)) != emptied) == (["Running"], True)
+    assert phases(lab) == ["Running"]
+    assert names(placeholders(lab)) != emptied
 
 
 @needs_root
@@ -166,7 +168,9 @@ def test_a_bare_pod_of_the_first_release_is_adopted_where_the_account_may(lab, f
     old_account = str(lab.scratch(json.dumps(config)))
 
     changed, findings = hold(lab, "run", kubeconfig=old_account)
-    assert (changed, list(findings), jobs(lab)) == (True, ["placeholder_not_kept"], [])
+    assert changed is True
+    assert list(findings) == ["placeholder_not_kept"]
+    assert jobs(lab) == []
     (made,) = placeholders(lab)
     lab.kubectl("delete", "pod", *names([made]), "--force")
     metadata = {
@@ -202,4 +206,5 @@ def test_a_pod_with_gpus_keeps_a_run_off_its_node(lab):
             result = run.start(UNTIL_TOLD)
     finally:
         lab.kubectl("delete", "pod", "theirs")
-    assert (codes(result), "pod default/theirs" in result["msg"]) == (["gpus_busy"], True)
+    assert codes(result) == ["gpus_busy"]
+    assert "pod default/theirs" in result["msg"]

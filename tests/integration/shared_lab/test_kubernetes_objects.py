@@ -23,15 +23,13 @@ def test_a_queue_is_made_once_and_follows_its_options(lab):
 
 
 def test_someone_elses_queue_needs_adopt(lab):
-    spec = {"weight": 5, "reclaimable": True}
-    lab.apply(
-        {
-            "apiVersion": "scheduling.volcano.sh/v1beta1",
-            "kind": "Queue",
-            "metadata": {"name": "theirs"},
-            "spec": spec,
-        }
-    )
+    theirs = {
+        "apiVersion": "scheduling.volcano.sh/v1beta1",
+        "kind": "Queue",
+        "metadata": {"name": "theirs"},
+        "spec": {"weight": 5, "reclaimable": True},
+    }
+    lab.apply(theirs)
     same, refused, adopted = lab.series(
         "localhost",
         "volcano_queue",
@@ -43,9 +41,8 @@ def test_someone_elses_queue_needs_adopt(lab):
     assert codes(refused) == ["not_ours"]
 
     lab.kubectl("patch", "queue", "theirs", "--type=merge", '--patch={"spec": {"weight": 9}}')
-    assert codes(lab.module("localhost", "volcano_queue", name="theirs").result) == [
-        "field_conflict"
-    ]
+    drifted = lab.module("localhost", "volcano_queue", name="theirs").result
+    assert codes(drifted) == ["field_conflict"]
     assert lab.get("queue", "theirs")["spec"]["weight"] == 9
 
 
@@ -73,16 +70,13 @@ def test_labels_are_removed_only_within_their_scope(lab):
         {"scope": "a", "nodes": {"node3": {"one": 1, "team": "ours"}}},
         {"scope": "b", "nodes": {"node3": {}}, "_check": True},
     )
-    assert (first["changed_nodes"], second["changed_nodes"], cleared["changed_nodes"]) == (
-        ["node3"],
-    ) * 3
+    for result in (first, second, cleared):
+        assert result["changed_nodes"] == ["node3"]
     assert "no Node named node03. The nearest names are node3" in second["msg"]
     assert codes(conflict) == ["label_not_ours"]
     labels = lab.labels("node3")
-    assert [labels.get(key) for key in ("one", "two", "gone", "team")] == [
-        "1",
-        "true",
-        None,
-        "theirs",
-    ]
+    assert labels["one"] == "1"
+    assert labels["two"] == "true"
+    assert "gone" not in labels
+    assert labels["team"] == "theirs"
     assert len(lab.get("nodes")["items"]) == 4
