@@ -30,7 +30,7 @@ MaxStartups 200
 PidFile none
 PrintLastLog no
 PrintMotd no
-SetEnv LANG=C.UTF-8
+SetEnv LANG=C.UTF-8 AWS_EC2_METADATA_DISABLED=true
 Subsystem sftp internal-sftp
 """
 

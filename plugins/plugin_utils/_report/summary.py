@@ -186,7 +186,8 @@ def _launched_run_line(run: KnownRun) -> str:
     line = f"{run['name']} is {run['status']}"
     if run.get("last_step") is not None:  # a run that was found finished lacks the key
         line += f" at step {run['last_step']}"
-    line += f", {count(len(run['attempts']), 'attempt')}"
+    if run["attempts"]:  # a launch that was withheld does not list the earlier ones
+        line += f", {count(len(run['attempts']), 'attempt')}"
     crashes = []
     for attempt in run["attempts"]:
         if attempt["evidence"]:

@@ -99,7 +99,11 @@ class Sources:
             fix = "Let the hosts reach each other by TCP on any port, or set gpu_address."
             raise FleetError("checkpoint_unreachable", message, fix)
         message = "No host has an undamaged copy of a piece of the save."
-        raise FleetError("checkpoint_damaged", message, "Check the hosts' disks.")
+        fix = (
+            "Check the hosts' disks and their free space: "
+            "without room for a snapshot, the next save can overwrite one that is being copied."
+        )
+        raise FleetError("checkpoint_damaged", message, fix)
 
     def close(self) -> None:
         self._peers.close()
