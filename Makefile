@@ -30,7 +30,7 @@ test: checks ## Set up, then run every check
 lint: checks ## Run ruff, mypy and ansible-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/python -m mypy -p ansible_collections.gpufleet.ops.plugins -p trainkit -p tests.lab -p tests.benchmarks -p tests.manual
+	$(BIN)/python -m mypy -p ansible_collections.gpufleet.ops.plugins -p trainkit -p tests.lab -p tests.benchmarks -p tests.manual -m tests.mypy_keys
 	PATH="$$PWD/$(BIN):$$PATH" ansible-lint
 
 test-unit: checks ## Run the tests that need no lab

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from ansible_collections.gpufleet.ops.plugins.action._cluster import ActionModule as ClusterAction
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.cluster_action import (
+    ClusterAction,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.bundle import trainkit_archive
 
 

@@ -10,16 +10,19 @@ description:
   - Joins a host's own errors with those that tasks for the whole cluster had with its Node.
   - Such a task runs once, and would stop every host if it failed for one Node's fault.
 author: The gpufleet.ops maintainers (!UNKNOWN)
-positional: node_findings, stop_unhealthy
+positional: node, cluster_results, stop_unhealthy
 options:
   _input:
     description: The host's result of M(gpufleet.ops.gpu_health_info).
     type: dict
     required: true
-  node_findings:
+  node:
+    description: The name of the host's Node.
+    type: str
+  cluster_results:
     description:
-      - The findings about its Node, as from M(gpufleet.ops.node_labels) and
-        M(gpufleet.ops.mig_config).
+      - Results whose findings name Nodes, as of M(gpufleet.ops.node_labels) and
+        M(gpufleet.ops.mig_config). A task may have been skipped.
     type: list
     elements: dict
     default: []
@@ -44,24 +47,28 @@ from collections.abc import Callable, Iterable, Mapping
 from ansible.errors import AnsibleFilterError
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import (
-    FindingDict,
     errors,
     from_dicts,
 )
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.protocol import HealthResult
 
 
 def why_unfit(
     checked: HealthResult,
-    node_findings: Iterable[FindingDict] = (),
+    node: str | None = None,
+    cluster_results: Iterable[AnsibleData] = (),
     stop_unhealthy: bool = True,
 ) -> str:
     if not isinstance(checked, Mapping) or not checked.get("health"):
         raise AnsibleFilterError("why_unfit needs the result of a gpu_health_info task that ran.")
 
-    findings = from_dicts(node_findings)
+    findings = []
     if stop_unhealthy or not checked["hardware"]["gpus"]:
-        findings = from_dicts(checked["findings"]) + findings
+        findings += from_dicts(checked["findings"])
+    for result in cluster_results:
+        about_nodes = from_dicts(result.get("findings", []))
+        findings += [finding for finding in about_nodes if finding.host == node]
     each_once = dict.fromkeys(errors(findings))  # several tasks may have met the same fault
     return "".join(f"{error}\n" for error in each_once)
 

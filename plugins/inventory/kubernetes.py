@@ -76,7 +76,8 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
     NAME = "gpufleet.ops.kubernetes"
 
     def verify_file(self, path: str) -> bool:
-        return bool(super().verify_file(path)) and path.endswith(_FILE_ENDINGS)
+        is_readable = BaseInventoryPlugin.verify_file(self, path)
+        return bool(is_readable) and path.endswith(_FILE_ENDINGS)
 
     def parse(
         self, inventory: InventoryData, loader: DataLoader, path: str, cache: bool = True

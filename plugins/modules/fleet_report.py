@@ -112,4 +112,11 @@ failure_message:
     - It is empty if there are none, or if every host has failed.
   returned: success
   type: str
+findings:
+  description:
+    - Why the task failed, each with C(code), C(severity), C(host), C(message) and C(fix).
+    - What is wrong with the fleet is in the report, and does not fail the task.
+  returned: always
+  type: list
+  elements: dict
 """

@@ -80,6 +80,11 @@ fit:
   returned: success
   type: list
   elements: dict
+findings:
+  description: What is wrong, each with C(code), C(severity), C(host), C(message) and C(fix).
+  returned: always
+  type: list
+  elements: dict
 """
 
 from ansible.module_utils.basic import AnsibleModule

@@ -140,13 +140,11 @@ EXAMPLES = r"""
 
 RETURN = r"""
 job:
-  description: The job as the API server has it, or as it would be submitted in check mode.
+  description: The TFJob, as M(gpufleet.ops.train_job) returns its job.
   returned: unless it is absent or was refused
   type: dict
 phase:
-  description:
-    As M(gpufleet.ops.job_status_info) gives it. With O(wait), its C(summary) and C(pods) are there
-    too.
+  description: As M(gpufleet.ops.train_job) returns it.
   returned: unless it is absent or was refused
   type: str
 findings:

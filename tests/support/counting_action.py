@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding, failure
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
 
 
@@ -18,4 +19,7 @@ class ActionModule(FleetAction):
             raise RuntimeError("nobody foresaw this")
         time.sleep(60 if given["behaviour"] == "hang" else 0.2)
         number = len(jobs.read_text().splitlines())
-        return {host: {"job": number, "meant_for": host} for host in fleet.recipients}
+        results = {host: {"job": number, "meant_for": host} for host in fleet.recipients}
+        if given["behaviour"] == "fail on b":
+            results["b"] = failure([Finding("unreachable", "b is off.", "Switch it on.", host="b")])
+        return results

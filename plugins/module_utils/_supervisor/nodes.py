@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from .._common.findings import Finding, FleetError
-from .._gpu.health.protocol import HealthOptions
 from .journal import Journal
 from .link import Link
 from .protocol import CUDA_PATIENCE, AgentCalls, Call, Job, Reply, Sender, Survey, call_to
@@ -87,7 +86,7 @@ class Nodes:
 
     async def survey(self, host: str, inputs: list[str], *, probe_cuda: bool) -> Survey:
         # The controller has validated them as the options of gpu_health_info.
-        health = cast(HealthOptions, self.settings["health"][host])
+        health = self.settings["health"][host]
         call = call_to(
             AgentCalls.survey, job=self.job, health=health, inputs=inputs, probe_cuda=probe_cuda
         )

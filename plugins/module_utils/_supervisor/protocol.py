@@ -35,6 +35,9 @@ REPLY_PREFIX = "GPUFLEET-AGENT "  # sets a reply apart from what a login script 
 BUSY_LINE = "GPUFLEET-BUSY"  # a long request is making progress
 CUDA_PATIENCE = 300  # seconds for a survey's look for CUDA; a wrapper may have an image to unpack
 
+# What a rank's optimizer showed at its first step. It is "fresh" without state, and "resumed" with
+# some. It is "unknown" before that step, for an optimizer that keeps no state, and if it has none
+# but weights may have been loaded.
 Start = Literal["unknown", "fresh", "resumed"]
 
 
@@ -120,21 +123,24 @@ class RankReport(TypedDict):
     rank: int  # among those of all nodes
     steps: int  # optimizer steps
     collectives: int  # that it has begun; 0 also where PyTorch does not tell
-    start: Start  # what the optimizer's state showed at the first step
-    start_step: int  # the steps that this state had counted, or 0
+    start: Start
+    start_step: int  # the steps that the optimizer's state had counted; 0 if it keeps no count
     first_step_ago: float | None  # seconds; None before the first step
     last_step_ago: float | None  # likewise
     uses_trainkit: bool  # the script has imported trainkit.checkpoint
-    is_exiting: bool  # Python has begun to exit in good order
+    is_exiting: bool  # Python's atexit has run, be it after success or an uncaught exception
 
 
 class Report(TypedDict):
     """An attempt's state on one node. It gives ages, so that no two hosts' clocks are compared."""
 
     launched: bool  # false if the node knows nothing of this attempt
-    running: bool  # torchrun has not ended
+    # torchrun has neither ended nor logged that it gave up. Also false in a `lost_report`, though
+    # that node's ranks may be alive.
+    running: bool
     # torchrun's, or minus the signal that killed it. A script that exits with 0 because we told it
-    # to end gets -15. None while it runs, and if it vanished without one, as in a reboot.
+    # to end gets -15, and a torchrun that has given up gets 1 before it exits. None while it runs,
+    # and if it vanished without one, as in a reboot.
     exit_code: int | None
     # Empty without the observer, and until the ranks start. They stay listed after their end.
     ranks: list[RankReport]
@@ -146,11 +152,14 @@ class Report(TypedDict):
     done_file: bool  # it exists
 
     # The rest is read from the log, which has the output of torchrun and of this node's ranks.
+    # An agent that connects late reads only the log's last 8 MiB, and knows nothing before that.
     log: str  # its path on the node
     log_size: int  # bytes
-    step: int | None  # the last training step that it shows; None if it shows none
-    first_step: int | None  # the first one
-    resumed_step: int | None  # the step from which the script says it resumed; None if it does not
+    # The last training step that it shows; until it shows one, `resumed_step`. None if it has
+    # neither, or if progress_pattern has no group.
+    step: int | None
+    first_step: int | None  # the first step shown; None again if that turns out to be no training
+    resumed_step: int | None  # where a message or a progress bar says it resumed; else None
     loss: float | None  # the last training loss that was finite; None if it shows none
     progress: str | None  # any text that changes whenever training moves on; None until it has
     advances: int  # how often training has moved on
@@ -158,10 +167,13 @@ class Report(TypedDict):
     # agent began to read.
     advanced_within: float | None
     nan: bool  # it reports a NaN plainly enough to end a running attempt
-    # The first fault since training last moved on, as the crash_cause filter names it: "cuda_oom",
-    # say. "none" if it shows no fault, and "node_lost" in a `lost_report`.
+    # Of the faults that it shows, the likeliest root: "cuda_oom", say. A fault is forgotten after
+    # three more steps, except a reported NaN. "killed" is a signal that nothing else explains,
+    # "none" is no fault, and "node_lost" is a `lost_report`.
     cause: Cause | Literal["node_lost"]
-    evidence: str  # that fault's line, or else the log's last line. Secrets are masked.
+    # That fault's line; else how a rank exited, or the last line that is not torchrun's own. It has
+    # at most 400 characters, and secrets are masked.
+    evidence: str
     warning: str | None  # the last that trainkit logged; None if there is none
 
 

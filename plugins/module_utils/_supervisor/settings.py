@@ -5,10 +5,11 @@ That module's documentation explains the fields that are options. Times are in s
 
 from __future__ import annotations
 
-from typing import TypedDict, Union
+from typing import TypedDict, Union, cast
 
 from .._common.foreign import AnsibleData
 from .._common.route import Route
+from .._gpu.health.protocol import HealthOptions
 
 # Ansible lets `false` pass for a whole number, and so it is stored. It means 0.
 _Whole = Union[int, bool]
@@ -54,18 +55,22 @@ class _FirstSettings(SharedOptions):
     env: dict[str, str]  # may hold secrets
     bundle: str  # the program of the supervisor and its agents: a .pyz, in base64
     routes: dict[str, Route]  # by host
-    health: dict[str, AnsibleData]  # by host, the options of gpu_health_info
     holds: dict[str, str]  # by host, the folder there that keeps its placeholder pod alive
 
 
 class Settings(_FirstSettings):
+    health: dict[str, HealthOptions]  # by host
     code: str | None  # the digest of the folder to ship; None if there is none
     checkpoint_dir: str | None
     observe: bool
     racks: dict[str, str | None]  # by host; None where the inventory does not say
 
 
-class StoredSettings(_FirstSettings, total=False):
+class _StoredByAll(_FirstSettings):
+    health: dict[str, AnsibleData]  # as Ansible validated them then; the agent's check reads them
+
+
+class StoredSettings(_StoredByAll, total=False):
     """settings.json. A run that the first release started lacks these four."""
 
     code: str | None
@@ -75,7 +80,13 @@ class StoredSettings(_FirstSettings, total=False):
 
 
 def with_defaults(stored: StoredSettings) -> Settings:
-    return {"code": None, "checkpoint_dir": None, "observe": True, "racks": {}, **stored}
+    defaults: dict[str, object] = {
+        "code": None,
+        "checkpoint_dir": None,
+        "observe": True,
+        "racks": {},
+    }
+    return cast(Settings, {**defaults, **stored})
 
 
 def needs_cuda(settings: Settings) -> bool:

@@ -15,7 +15,7 @@ from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._common.text import some
 from .options import validated
 from .play_fleet import PlayFleet
-from .rounds import NOT_TAKING_PART, Results, Round
+from .rounds import Results, Round, as_one_result
 from .running_task import RunningTask
 
 Options = TypeVar("Options")
@@ -55,7 +55,7 @@ class FleetAction(ActionBase, Generic[Options]):
             message = f"{self.MODULE} works on all hosts at once, so it cannot loop."
             fix = "Add run_once, or put the task in a file and loop over include_tasks."
             raise FleetError("bad_option", message, fix)
-        if task.strategy.endswith(("free", "host_pinned")):
+        if task.lockstep is None:
             message = (
                 f"{self.MODULE} needs all hosts at the same task, "
                 f"which the {task.strategy} strategy prevents."
@@ -66,13 +66,13 @@ class FleetAction(ActionBase, Generic[Options]):
         given = {**self.defaults(fleet), **self._task.args}
         job = partial(self._results, given, fleet)
         if fleet.task.runs_once:
-            result = job().get(fleet.me, NOT_TAKING_PART)
+            result = as_one_result(job(), fleet.me)
             return dict(json.loads(json.dumps(result)))  # plain data, as any other host's is
 
         spelled_out = json.dumps(given, sort_keys=True, default=str)
         options_digest = hashlib.sha256(spelled_out.encode()).hexdigest()
         this_round = Round(fleet.task.scratch_folder, fleet.me, options_digest)
-        share = this_round.share(job, fleet.expected_recipients)
+        share = this_round.share(job, fleet.recipients)
         if share["options_digest"] != options_digest:
             message = (
                 f"{self.MODULE} ran with the options of {share['leader']}, and this host's differ."

@@ -30,12 +30,8 @@ class PlayFleet:
 
     @property
     def recipients(self) -> list[str]:
-        failed = sorted(map(str, self.failed()))
-        return list(dict.fromkeys([*self.batch, self.me, *failed]))
-
-    def expected_recipients(self) -> dict[str, bool]:
-        """Each recipient, with whether Ansible will come to it with this task."""
-        return {host: self.task.will_come_to(host) for host in self.recipients}
+        assert self.task.lockstep
+        return self.task.lockstep.hosts
 
     def group(self, name: str) -> list[str]:
         return [str(host) for host in self._variables["groups"].get(name, [])]
@@ -45,7 +41,8 @@ class PlayFleet:
         return [host for host in hosts if host not in known]
 
     def taking_part(self, named: list[str] | None) -> list[str]:
-        hosts = self.batch
+        at_this_task = set(self.recipients)
+        hosts = [host for host in self.batch if host in at_this_task]
         if named is not None:
             allowed = set(named)
             hosts = [host for host in hosts if host in allowed]

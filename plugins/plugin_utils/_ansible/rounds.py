@@ -9,14 +9,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-import shutil
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypedDict
 
-from ...module_utils._common.findings import Finding, failure
+from ...module_utils._common.findings import Finding, failure, from_dicts
 from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._common.state import locked, write_atomically
 
@@ -38,76 +36,39 @@ class Share(TypedDict):
     leader: str
     options_digest: str  # of the options that the job ran with
     result: AnsibleData
-    is_expected: bool  # whether the leader knew that the host would come for it
-    left_at: float  # time.monotonic(), which all processes share
 
 
 class Round:
-    """The next try of a task on one host. `folder` is the task's own."""
+    """The next try of a task on one host. `folder` is the same for all workers of one lockstep."""
 
     def __init__(self, folder: Path, host: str, options_digest: str) -> None:
         _tries[folder] += 1
-        self._number = _tries[folder]
-        self._all_rounds = folder / "rounds"
+        self._folder = folder / str(_tries[folder])
         self._lock = folder / "lock"
         self._host = host
         self._options_digest = options_digest
-        self._arrived_at = time.monotonic()
         folder.mkdir(exist_ok=True)
 
-    def share(self, job: Callable[[], Results], recipients: Callable[[], dict[str, bool]]) -> Share:
-        """This host's share. `job` runs only if no other host has led this round.
+    def share(self, job: Callable[[], Results], hosts: list[str]) -> Share:
+        """This host's share. `job` runs only if none of `hosts` has led this round.
 
-        `recipients` gives the hosts that may come for a share, each with whether it is expected.
         If the job raises, times out or is killed, the others get a failure and do not run it again.
         """
         with locked(self._lock):
-            share = self._take()
-            if share is None:
-                share = self._lead(job, recipients())
-            return share
-
-    def _take(self) -> Share | None:
+            if not self._folder.exists():
+                self._folder.mkdir()
+                self._leave(dict.fromkeys(hosts, failure([self._broke_off()])), hosts)
+                self._leave(job(), hosts)
         path = self._path_of(self._host)
-        if not path.exists():
-            return None
         share: Share = json.loads(path.read_bytes())
         path.unlink()
-        # A handler, or a role that runs twice, may come to a host that skipped it the last time.
-        is_from_an_earlier_time = not share["is_expected"] and share["left_at"] < self._arrived_at
-        if self._number == 1 and is_from_an_earlier_time:
-            return None
         return share
 
-    def _lead(self, job: Callable[[], Results], recipients: dict[str, bool]) -> Share:
-        if self._number == 1 and self._all_rounds.exists():
-            shutil.rmtree(
-                self._all_rounds
-            )  # the task has begun anew, as for the next `serial` batch
-        self._path_of(self._host).parent.mkdir(parents=True, exist_ok=True)
-        others = dict(recipients)
-        others.pop(self._host, None)
-
-        self._leave(dict.fromkeys(others, failure([self._broke_off()])), others)
-        results = job()
-        self._leave(results, others)
-        own_share: Share = json.loads(self._encoded(results, self._host, is_expected=True))
-        return own_share
-
-    def _leave(self, results: Results, recipients: dict[str, bool]) -> None:
-        for host, is_expected in recipients.items():
-            content = self._encoded(results, host, is_expected=is_expected)
-            write_atomically(self._path_of(host), content, durable=False)
-
-    def _encoded(self, results: Results, host: str, *, is_expected: bool) -> bytes:
-        share = Share(
-            leader=self._host,
-            options_digest=self._options_digest,
-            result=dict(results.get(host, NOT_TAKING_PART)),
-            is_expected=is_expected,
-            left_at=time.monotonic(),
-        )
-        return json.dumps(share).encode()
+    def _leave(self, results: Results, hosts: list[str]) -> None:
+        for host in hosts:
+            result = dict(results.get(host, NOT_TAKING_PART))
+            share = Share(leader=self._host, options_digest=self._options_digest, result=result)
+            write_atomically(self._path_of(host), json.dumps(share).encode(), durable=False)
 
     def _broke_off(self) -> Finding:
         message = f"The task ran once for all hosts, in the worker of {self._host}, and broke off."
@@ -116,4 +77,28 @@ class Round:
 
     def _path_of(self, host: str) -> Path:
         file_name = hashlib.sha256(host.encode()).hexdigest()  # a host's name may hold a slash
-        return self._all_rounds / str(self._number) / file_name
+        return self._folder / file_name
+
+
+def as_one_result(results: Results, host: str) -> AnsibleData:
+    """For run_once, under which Ansible gives every host the result of `host`.
+
+    It has changed or failed if any host's has, so that no fault is hidden.
+    """
+    by_host: dict[str, AnsibleData] = {name: dict(result) for name, result in results.items()}
+    taking_part = [result for result in by_host.values() if not result.get("skipped")]
+    if not taking_part:
+        return by_host.get(host, dict(NOT_TAKING_PART))
+    own = by_host.get(host)
+    one = own if own is not None and own in taking_part else taking_part[0]
+
+    if any(result.get("changed") for result in taking_part):
+        one["changed"] = True
+    findings = from_dicts(one.get("findings", []))
+    others_faults = []
+    for result in taking_part:
+        if result.get("failed"):
+            others_faults += from_dicts(result.get("findings", []))
+    if not set(others_faults) <= set(findings):
+        one.update(failure(list(dict.fromkeys(findings + others_faults))))
+    return one

@@ -10,8 +10,8 @@ from typing import Any
 
 from ansible import constants, context
 from ansible.errors import AnsibleError, AnsibleUndefinedVariable
-from ansible.playbook.handler import Handler
 
+from .lockstep import current_lockstep
 from .nested_play import NestedPlay
 
 _DEFAULT_FORKS = 5
@@ -50,17 +50,18 @@ class RunningTask:
 
     def __init__(self, action: Any) -> None:
         self.nested_play = NestedPlay(action)
+        self.lockstep = current_lockstep()
         self._action = action
         self._task = action._task
         self._play = self._task.get_play()
         self._variable_manager = self._task.get_variable_manager()
         self._inventory = self._variable_manager._inventory
-        self._applies_to: dict[str, bool] = {}
 
     @property
     def scratch_folder(self) -> Path:
         """A path that all the task's workers share. Ansible removes it when the playbook ends."""
-        return Path(vars(constants)["DEFAULT_LOCAL_TMP"]) / f"gpufleet-{self._task._uuid}"
+        assert self.lockstep
+        return Path(vars(constants)["DEFAULT_LOCAL_TMP"]) / f"gpufleet-{self.lockstep.number}"
 
     @property
     def strategy(self) -> str:
@@ -97,21 +98,10 @@ class RunningTask:
         """Whether the task's `when` holds for `host`."""
         if not self._task.when:
             return True
-        if host not in self._applies_to:
-            templar = self.variables_of(host).templar
-            self._applies_to[host] = all(map(templar.evaluate_conditional, self._task.when))
-        return self._applies_to[host]
-
-    def will_come_to(self, host: str) -> bool:
-        """Whether Ansible is sure to run the task on `host` too, if that is at this task at all."""
-        if isinstance(self._task, Handler) and host not in self._still_notified:
-            return False
+        templar = self.variables_of(host).templar
         try:
-            return self.applies_to(host)
+            return all(map(templar.evaluate_conditional, self._task.when))
         except AnsibleError:
-            return False  # its own worker fails on that condition
-
-    @cached_property
-    def _still_notified(self) -> set[str]:
-        """A host leaves this list as soon as its worker is started."""
-        return {host.name for host in self._task.notified_hosts}
+            if self.runs_once:
+                raise
+            return False  # that host's own worker reports it

@@ -17,11 +17,11 @@ from ...module_utils._kube.config import ClusterOptions
 
 class Fleet(Protocol):
     me: str  # the host whose worker does the job for all
-    batch: list[str]  # the hosts that are at this task now
+    batch: list[str]  # the play's hosts that have not failed; with `serial`, those of this batch
 
     @property
     def recipients(self) -> list[str]:
-        """Who is owed a result. A failed host has left the batch, but still runs `always` tasks."""
+        """The hosts that have come to this task. In `always`, some may have left the batch."""
 
     def group(self, name: str) -> list[str]:
         """The hosts of an inventory group; none if there is no such group."""
@@ -30,7 +30,7 @@ class Fleet(Protocol):
         """Those of `hosts` that the inventory lacks."""
 
     def taking_part(self, named: list[str] | None) -> list[str]:
-        """The hosts of the batch that `when` does not skip, and that are in `named` if given."""
+        """The recipients in the batch that `when` does not skip, and that are in any `named`."""
 
     def failed(self) -> set[str]:
         """The play's hosts that have failed or were unreachable, in this play or an earlier one."""

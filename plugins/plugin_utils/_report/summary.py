@@ -174,7 +174,8 @@ def _runs(results: list[RunResult]) -> Iterator[str]:
         if "name" in result:
             latest[result["name"]] = result
     for name, run in latest.items():
-        if run.get("status", "absent") != "absent":
+        status = dict(run).get("status", "absent")  # a call that failed has none
+        if status != "absent":
             yield _launched_run_line(cast(KnownRun, run))
         elif run["changed"]:
             yield f"{name} would be launched"

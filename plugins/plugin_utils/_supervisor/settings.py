@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from ...module_utils._common.findings import FleetError
 from ...module_utils._common.text import is_one_line, some
+from ...module_utils._gpu.health.protocol import HealthOptions
 from ...module_utils._supervisor.settings import Settings, SharedOptions
 from .._common.bundle import bundle
 from .._common.fleet import Fleet
@@ -68,7 +69,8 @@ def add_routes(settings: Settings, hosts: Iterable[str], fleet: Fleet) -> None:
             continue
         rack = fleet.host_variables(host, "gpu_rack")["gpu_rack"]
         settings["routes"][host] = fleet.route_to(host)
-        settings["health"][host] = fleet.validated("gpu_health_info", health_options(fleet, host))
+        health = fleet.validated("gpu_health_info", health_options(fleet, host))
+        settings["health"][host] = cast(HealthOptions, health)
         settings["racks"][host] = None if rack is None else str(rack)
 
 

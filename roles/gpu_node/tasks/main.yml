@@ -50,15 +50,15 @@
   ansible.builtin.fail:
     msg: "{{ gpu_node_errors }}"
   when:
-    # Spares a host without faults the loading of our filters, a tenth of a second for each.
-    - gpu_node_checked.health == 'unhealthy' or gpu_node_of_node | length > 0
+    # Where nothing is wrong, this spares each host a tenth of a second for loading our filters.
+    - gpu_node_checked.health == 'unhealthy' or gpu_node_has_cluster_findings
     - gpu_node_errors | length > 0
   vars:
-    gpu_node_of_cluster: >-
-      {{ gpu_node_partitioned.findings | default([])
-         + gpu_node_labelled.findings | default([])
-         + gpu_node_marked.findings | default([]) }}
-    gpu_node_of_node: "{{ gpu_node_of_cluster | selectattr('host', '==', gpu_node_name) }}"
+    gpu_node_results:
+      - "{{ gpu_node_partitioned | default({}) }}"
+      - "{{ gpu_node_labelled }}"
+      - "{{ gpu_node_marked }}"
+    gpu_node_has_cluster_findings: "{{ gpu_node_results | map(attribute='findings', default=[]) is any }}"
     gpu_node_errors: >-
       {{ gpu_node_checked
-         | gpufleet.ops.why_unfit(gpu_node_of_node, gpu_node_stop_unhealthy | bool) }}
+         | gpufleet.ops.why_unfit(gpu_node_name, gpu_node_results, gpu_node_stop_unhealthy | bool) }}

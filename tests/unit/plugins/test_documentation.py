@@ -6,7 +6,9 @@ from typing import Literal, Union, get_args, get_origin, is_typeddict
 from unittest import mock
 
 import pytest
+import yaml
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FindingDict
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.shapes import field_types
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import gather
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.protocol import HealthOptions
@@ -87,3 +89,14 @@ def disagreements(spec, declared, path):
 @pytest.mark.parametrize("name", PUBLIC)
 def test_the_type_of_a_modules_options_follows_its_documentation(name):
     assert sorted(disagreements(documented_spec(name), options_type(name), name)) == []
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_module_describes_its_findings_alike(name):
+    """ansible-core 2.19 has no fragments for RETURN, so each module must spell this one out."""
+    module = importlib.import_module(f"ansible_collections.gpufleet.ops.plugins.modules.{name}")
+    findings = yaml.safe_load(module.RETURN)["findings"]
+    assert (findings["type"], findings["elements"]) == ("list", "dict")
+    text = str(findings["description"])
+    names_every_key = all(f"C({key})" in text for key in FindingDict.__annotations__)
+    assert names_every_key or "M(gpufleet.ops." in text

@@ -25,8 +25,12 @@ def play(name, task=None, **keywords):
     return {"name": name, "hosts": "all", "gather_facts": False, "tasks": tasks, **keywords}
 
 
-def notify(host):
-    task = {"ansible.builtin.debug": {}, "changed_when": f"inventory_hostname == '{host}'"}
+def only(hosts):
+    return f"inventory_hostname in {list(hosts)}"
+
+
+def notify(hosts):
+    task = {"ansible.builtin.debug": {}, "changed_when": only(hosts)}
     return {**task, "notify": "handler"}
 
 
@@ -46,7 +50,11 @@ PLAYS = [
     play("loop", {"loop": [1, 2]}),
     play("loop once", {"loop": [1, 2], "run_once": True}),
     play("free", strategy="free"),
-    play("handler", tasks=[notify("a"), FLUSH, notify("c"), FLUSH], handlers=[job("handler")]),
+    play("handler", tasks=[notify("ab"), FLUSH, notify("bc"), FLUSH], handlers=[job("handler")]),
+    play("include", tasks=[{"ansible.builtin.include_tasks": "included.yml", "when": only("b")}]),
+    play("rescue", tasks=[{"block": [{**FAIL, "when": only("a")}], "rescue": [job("rescue")]}]),
+    play("bad when", {"when": "{'a': true, 'b': true}[inventory_hostname]"}),
+    play("once", {"run_once": True}, vars={"behaviour": "fail on b"}),
     play("always", tasks=[{"block": [FAIL], "always": [job("always")]}]),
 ]
 
@@ -80,6 +88,7 @@ def ran(request, tmp_path_factory):
         CHECKOUT / "tests/support/counting_action.py", folder / "action_plugins/counting.py"
     )
     (folder / "plays.yml").write_text(json.dumps(PLAYS))
+    (folder / "included.yml").write_text(json.dumps([job("include")]))
     variables = {
         "RECORD_TO": str(folder / "record"),
         "ANSIBLE_CALLBACK_PLUGINS": str(CHECKOUT / "tests/support/callbacks"),
@@ -147,7 +156,23 @@ def test_the_free_strategy_is_refused(ran):
 
 
 def test_a_handler_that_is_notified_again_runs_again(ran):
-    assert ran.job_numbers("handler") == {"a": 1, "c": 2}
+    assert ran.jobs("handler") == ["a,b", "b,c"]
+    assert ran.job_numbers("handler") == {"a": 1, "b": 2, "c": 2}
+
+
+def test_only_the_hosts_that_come_to_an_include_or_a_rescue_take_part(ran):
+    assert ran.jobs("include") == ["b"]
+    assert ran.jobs("rescue") == ["a"]
+
+
+def test_a_condition_that_is_wrong_for_one_host_fails_only_that(ran):
+    assert ran.jobs("bad when") == ["a,b"]
+    assert ran.job_numbers("bad when") == {"a": 1, "b": 1, "c": None}
+
+
+def test_run_once_hides_no_hosts_failure(ran):
+    assert ran.results["once"]["a"]["outcome"] == "failed"
+    assert ran.codes("once") == ["unreachable"]
 
 
 def test_hosts_that_have_failed_share_one_job(ran):

@@ -8,10 +8,13 @@ the machine itself. To add one:
    xid_rules.py     the driver's errors in the kernel log
    fabric_rules.py  the training network's ports, and the settings that RDMA needs
    host_rules.py    memory and disks
-2. If it needs something that the facts (../hardware.py) lack, add that to evidence.py.
+2. If it needs a value that the facts lack: one of `nvidia-smi -q` is declared in ../hardware.py and
+   read in ../smi_output.py; anything else is collected in evidence.py.
    A threshold is an option, in protocol.py and in plugins/modules/gpu_health_info.py.
 3. Add its code to _common/codes/gpu.py, a row to docs/health.md, and a case to CASES in
    tests/unit/gpu/test_health.py.
+4. Choose its severity with care: an error stops the host's playbook, and disqualifies a spare.
+   If the fault can explain a failed NCCL probe, add its code to plugin_utils/_nccl/causes.py.
 
 Rules that compare hosts with each other run on the controller: plugin_utils/_gpu/odd_ones.py.
 """
