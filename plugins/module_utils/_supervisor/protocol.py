@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Generic, Literal, Protocol, TypedDict, TypeVar
 
 from .._common.findings import FindingDict
 from .checkpoints.protocol import Session
+from .hangs.protocol import Inspection
 
 if TYPE_CHECKING:
     from typing import Concatenate, ParamSpec
@@ -151,6 +152,7 @@ class Report(TypedDict):
     # no such file.
     heartbeat: int | None
     done_file: bool  # it exists
+    inspection: Inspection | None  # only if one was asked for and is new: each is sent once
 
     # The rest is read from the log, which has the output of torchrun and of this node's ranks.
     # An agent that connects late reads only the log's last 8 MiB, and knows nothing before that.
@@ -188,6 +190,7 @@ def lost_report(evidence: str) -> Report:
         frozen=[],
         heartbeat=None,
         done_file=False,
+        inspection=None,
         log="",
         log_size=0,
         step=None,
@@ -236,10 +239,20 @@ class AgentCalls(Protocol):
     ) -> str:
         """Starts the attempt, unless it has started before. Returns the path of its log."""
 
-    def watch(self, *, attempt_id: str, seconds: float, job: Job, under_way: bool) -> Report:
+    def watch(
+        self,
+        *,
+        attempt_id: str,
+        seconds: float,
+        job: Job,
+        under_way: bool,
+        inspect: bool = False,
+        ask_nccl: bool = False,
+    ) -> Report:
         """Answers after `seconds`, or as soon as the attempt ends or takes one of its first steps.
 
         `under_way` says that the ranks have started up, so that a standby would not slow them.
+        `inspect` asks for inspections of the ranks, and `ask_nccl` for NCCL's own view in them.
         """
 
     def ask_to_stop(self, *, attempt_id: str, signal_name: str, grace: float) -> None:

@@ -171,7 +171,16 @@ class Agent(AgentCalls):
             self._keeper_for(attempt_id).launch(launch)
         return str(self._files.log(attempt_id))
 
-    def watch(self, *, attempt_id: str, seconds: float, job: Job, under_way: bool) -> Report:
+    def watch(
+        self,
+        *,
+        attempt_id: str,
+        seconds: float,
+        job: Job,
+        under_way: bool,
+        inspect: bool = False,
+        ask_nccl: bool = False,
+    ) -> Report:
         with suppress(OSError):  # a full disk is no reason not to watch
             self._take_claim()
         job = self._with_working_folder(job)

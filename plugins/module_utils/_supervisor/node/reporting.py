@@ -62,6 +62,7 @@ class Reporter:
             frozen=frozen,
             heartbeat=survey.modified(job, job["heartbeat_file"]),
             done_file=survey.has_done_file(job),
+            inspection=None,
             log=str(follower.path),
             log_size=follower.size,
             step=follower.log.step,
