@@ -88,6 +88,8 @@ class Attempt:
     saved_step: int | None = None  # and that save's step, if it is known
     uses_trainkit: bool = False
     lost_progress: bool = False  # it began far behind what was saved, and that has been reported
+    # What its monitors find now, or found at its end.
+    findings: list[FindingDict] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:

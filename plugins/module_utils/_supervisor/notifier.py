@@ -53,6 +53,10 @@ class Notifier:
         if occasion in self._told and finding.code not in _TOLD_EACH_TIME:
             return
         self._told.add(occasion)
+        self.tell(finding)
+
+    def tell(self, finding: Finding) -> None:
+        """Only in the log and the webhook. Its secrets must have been masked."""
         log.warning("%s", finding)
         if finding.severity != "info":
             self._send(webhook.message_of(self._journal, finding))

@@ -63,13 +63,18 @@ def is_over(reports: dict[str, Report], hosts: list[str]) -> bool:
 
 
 def ending_of(
-    reports: dict[str, Report], done_file: str | None, stall: Ending | None = None
+    reports: dict[str, Report], done_file: str | None, verdict: Ending | None = None
 ) -> Ending:
-    """`reports` has each node's last one, in the order in which the nodes ended."""
+    """`reports` has each node's last one, in the order in which the nodes ended.
+
+    `verdict` is the supervisor's own reason to end the attempt, if it had one.
+    """
     fault = _root_fault(reports)
     has_nan = fault is not None and fault.cause == "nan"
     if any(report["done_file"] for report in reports.values()) and not has_nan:
         return Ending("none")
+    if verdict and verdict.cause in HOST_FAULTS and not has_nan:
+        return verdict
 
     # A frozen process explains its peers' timeouts, but not a fault of their own.
     is_own_fault = fault is not None and _precedence(fault) < precedence("network")
@@ -78,8 +83,8 @@ def ending_of(
         return frozen
     if fault:
         return fault
-    if stall:
-        return stall
+    if verdict:
+        return verdict
     if done_file:
         evidence = f"Every rank exited with 0, but there is no {done_file}."
         return Ending("unfinished", evidence=evidence)

@@ -85,6 +85,11 @@ class Progress:
     def has_stepped(self) -> bool:
         return self.last_advance_at is not None or self._last_counted_step_at is not None
 
+    def still_for(self, now: float) -> float:
+        """Seconds since the last step, heartbeat or collective of any rank."""
+        moves = (self.last_advance_at, self._last_counted_step_at, self.last_collective_at)
+        return now - (_latest(*moves) or self._began_at)
+
     def stall(self, settings: Settings, now: float) -> Stall | None:
         """None unless the attempt has stood still for longer than these settings allow."""
         limit = self._stall_limit(settings)

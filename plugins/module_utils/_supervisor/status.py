@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from .._common import state
 from .._common.codes.every import Code
-from .._common.findings import Finding, FindingDict, FleetError, Severity, as_dicts
+from .._common.findings import Finding, FindingDict, FleetError, Severity, as_dicts, from_dicts
 from .checkpoints.catalog import SafeCopy
 from .journal import EXIT_CODES, Attempt, Journal, Rank, RunFolder, Status
 from .timeline import Timeline, accounted
@@ -156,6 +156,8 @@ def _findings(journal: Journal, is_supervised: bool, severity: Severity) -> list
         message = f"Ranks of {name} may still be running on {host}, which could not be reached."
         fix = "Stop the run again when the host answers. If it is off, they are gone."
         findings.append(Finding("run_ranks_left", message, fix, "warning", host))
+    if journal.open_attempt:
+        findings += from_dicts(journal.open_attempt.findings)
     findings += journal.findings
     for warning in journal.warnings:
         fix = "See the run's logs."

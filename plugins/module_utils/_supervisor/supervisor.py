@@ -145,7 +145,7 @@ class Supervisor:
             attempt = await self._open_attempt(launch)
             ending = await self._launch(attempt, launch.hosts)
 
-        watch = Watch(self._nodes, self._journal, attempt)
+        watch = Watch(self._nodes, self._journal, attempt, self._notifier)
         if ending is None:
             ending = await self._watch(attempt, watch)
         cleared = await self._clear(attempt, watch, ending)

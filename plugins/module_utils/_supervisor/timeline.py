@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import TypedDict, cast
 
+from .._common.findings import FindingDict
 from .journal import Attempt
 
 
@@ -35,6 +36,7 @@ class AttemptStatus(TypedDict):
     saved_step: int | None
     uses_trainkit: bool
     lost_progress: bool
+    findings: list[FindingDict]
     seconds: float  # until the next attempt began, or else until it ended
     downtime: float | None  # seconds from its last progress to the next; None if none followed
     useful_seconds: float  # that it spent on steps which were kept

@@ -14,7 +14,10 @@ from contextlib import suppress
 from .._common.findings import Finding, FleetError
 from . import policy
 from .journal import Attempt, Journal
+from .monitor import Delivery, Scene
+from .monitors import Monitors
 from .nodes import Nodes
+from .notifier import Notifier
 from .policy import Ending
 from .progress import Progress
 from .protocol import AgentCalls, Report, call_to, lost_report
@@ -36,7 +39,9 @@ class Watch:
     Its moments are those of time.monotonic().
     """
 
-    def __init__(self, nodes: Nodes, journal: Journal, attempt: Attempt) -> None:
+    def __init__(
+        self, nodes: Nodes, journal: Journal, attempt: Attempt, notifier: Notifier
+    ) -> None:
         self.lost: set[str] = set()
         self.out_of_reach: dict[str, Finding] = {}
         self.silent_since: float | None = None  # if the attempt ended for want of an answer
@@ -49,6 +54,7 @@ class Watch:
         self._heard_at = dict.fromkeys(attempt.hosts, time.monotonic())
         self._progress = Progress(time.monotonic())
         self._steps = Steps(attempt, journal.before(attempt))
+        self._monitors = Monitors(Scene(self._settings, journal, attempt, self._progress), notifier)
         self._cut_off: set[str] = set()  # silent when no other host answered either
         self._news = asyncio.Event()
 
@@ -58,10 +64,10 @@ class Watch:
         Raises FleetError if another orchestrator has taken the run over.
         """
         hosts = self._attempt.hosts
-        stall = None
+        verdict = None
         followers = [asyncio.ensure_future(self._follow(host)) for host in hosts]
         try:
-            while stall is None and not policy.is_over(self._reports, hosts):
+            while verdict is None and not policy.is_over(self._reports, hosts):
                 self._journal.ranks = self._steps.ranks()
                 if tick():
                     return Ending("stopped")
@@ -69,7 +75,7 @@ class Watch:
                 for follower in followers:
                     if follower.done():
                         follower.result()  # raises what the follower did
-                stall = self._stall()
+                verdict = self._monitors.judge(time.monotonic()) or self._stall()
         finally:
             for follower in followers:
                 follower.cancel()
@@ -81,7 +87,8 @@ class Watch:
             return Ending("node_lost", evidence=evidence)
         # The node that ended first may only have echoed a fault that another has logged by now.
         await self.collect_last_reports(self._running_hosts())
-        return policy.ending_of(self._reports, self._settings["done_file"], stall)
+        ending = policy.ending_of(self._reports, self._settings["done_file"], verdict)
+        return self._monitors.explained(ending, time.monotonic())
 
     async def collect_last_reports(self, hosts: list[str]) -> None:
         """A host that gives none is lost."""
@@ -184,6 +191,7 @@ class Watch:
             job=self._nodes.job,
             under_way=seconds > 0 and has_started,
         )
+        asked_at = time.monotonic()
         report = await self._nodes.ask(host, call, extra_time=seconds)
 
         now = time.monotonic()
@@ -193,6 +201,7 @@ class Watch:
         self._attempt.logs[host] = report["log"]
         self._note_progress(host, report, now)
         self._note_steps(host, report, now)
+        self._monitors.note(Delivery(host, report, asked_at, now))
         if report["warning"]:
             self._journal.warn(f"{host}: {report['warning']}")
         self._note_report(host, report)
