@@ -50,6 +50,8 @@ class Training:
     seconds_whole: int = 0
     seconds_waiting: int = 0
     is_hung: bool = False  # so that its ranks notice nothing
+    is_paused: bool = False  # it takes no steps, but is healthy
+    is_doomed: bool = False  # a host has a fault, for which it may be ended
     is_signalled: bool = False
     was_seen_to_train: bool = False  # by the supervisor
     looked_lost: bool = False
@@ -62,7 +64,8 @@ class Training:
     @property
     def is_healthy(self):
         has_fault = any(torchrun.cause != "none" for torchrun in self.torchruns.values())
-        return self.is_whole and not (self.is_hung or self.is_signalled or has_fault)
+        is_ill = self.is_hung or self.is_doomed or self.is_signalled or has_fault
+        return self.is_whole and not is_ill
 
     def end(self, exit_code, cause="none"):
         for torchrun in self.torchruns.values():
@@ -80,6 +83,7 @@ class Host:
         self.torchrun = None  # the last, whose record outlives a reboot
         self.is_released = False
         self.knows_it_finished = False
+        self.amend = lambda report, training: None  # a test's own additions to each report
         self._answers = asyncio.Event()
         self._answers.set()
 
@@ -143,7 +147,7 @@ class ScriptedAgent:
             self._run.start_torchrun(self._host, attempt_id, command, note["hosts"])
         return f"/logs/{attempt_id}.log"
 
-    async def watch(self, *, attempt_id, seconds, job, under_way):
+    async def watch(self, *, attempt_id, seconds, job, under_way, **_):
         report = protocol.lost_report("")
         report.update(cause="none", log=f"/logs/{attempt_id}.log")
         torchrun = self._torchrun_of(attempt_id)
@@ -164,6 +168,7 @@ class ScriptedAgent:
             cause=torchrun.cause,
             evidence=f"The log says {torchrun.cause}.",
         )
+        self._host.amend(report, training)
         return report
 
     async def ask_to_stop(self, *, attempt_id, signal_name, grace):

@@ -19,6 +19,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal i
     Journal,
     RunFolder,
 )
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.notifier import Notifier
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.supervisor import Supervisor
 from tests.support.options import options_of
 from tests.support.scripted_agents import GPUS, Host, ScriptedSsh, Torchrun, Training
@@ -48,6 +49,8 @@ class ScriptedRun:
         self.supervisors = 0
         self.seconds = 0  # that the run took
         self.broken = []  # the promises
+        self.told = []  # the second and the message of each event for the webhook
+        self.longest = _LONGEST_RUN
         self._last_step = steps
         self._state_home = folder
         self._stored = None  # the journal, as it was last read back
@@ -81,6 +84,7 @@ class ScriptedRun:
         with (
             mock.patch.dict(os.environ, XDG_STATE_HOME=str(self._state_home)),
             mock.patch.object(nodes, "Link", ScriptedLink),
+            mock.patch.object(Notifier, "_send", self._note_event),
             mock.patch("os.fsync"),
         ):
             self._folder = CheckedFolder(self._settings["name"])
@@ -196,6 +200,9 @@ class ScriptedRun:
         if not is_kept:
             self.broken.append(f"at {self._now():.2f} s: {promise}")
 
+    def _note_event(self, message):
+        self.told.append((self._now(), message))
+
     # The clockwork.
 
     def _now(self):
@@ -223,7 +230,7 @@ class ScriptedRun:
         self.supervisors += 1
         supervising = asyncio.ensure_future(Supervisor(self._folder, self._folder.journal()).run())
         ends = [supervising, asyncio.ensure_future(self._death.wait())]
-        time_left = _LONGEST_RUN - self._now()
+        time_left = self.longest - self._now()
         done, _ = await asyncio.wait(ends, timeout=time_left, return_when=asyncio.FIRST_COMPLETED)
         assert done, f"The run does not end: {self.broken} {self._folder.journal()}"
         if supervising.done():
@@ -252,7 +259,7 @@ class ScriptedRun:
         asyncio.get_running_loop().call_later(1, self._train_for_a_second)
         for training in self.trainings.values():
             self._note_who_looks_lost(training)
-            if training.is_hung:
+            if training.is_hung or training.is_paused:
                 continue
             if not training.is_whole:
                 self._wait_for_peers(training)
