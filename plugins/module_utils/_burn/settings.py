@@ -1,0 +1,29 @@
+"""What the burn is told on each host. It arrives as the NCCL probe's settings do."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+Device = Literal["cuda", "cpu"]
+
+START_SECONDS = 180  # for importing PyTorch from a cold disk, and for CUDA to come up
+HANG_SECONDS = 30  # a GPU that overruns a step by this much has hung
+_OVERRUN_SECONDS = 120  # for warm-ups, for nvidia-smi, and for waiting out hung GPUs
+
+
+class BurnSettings(TypedDict):
+    device: Device
+    seconds: float  # of load, for all tests together
+    # UUIDs; None for all that nvidia-smi shows. On CPUs a name for each worker; None for one.
+    gpus: list[str] | None
+    nvidia_smi: str | None  # its path; None to search for it
+    torchrun: str | None  # the job's; None if the Python that runs the burn has PyTorch
+    # Hosts may share their CPUs, so on CPUs they take turns.
+    hosts: int  # how many burn at once
+    place: int  # of this host among them, from 0
+    deadline: int | None  # seconds until the burn ends itself; None where Kubernetes ends it
+
+
+def most_seconds(seconds: float) -> int:
+    """A deadline that leaves a burn of `seconds` the time to name a GPU that hangs."""
+    return int(START_SECONDS + seconds + _OVERRUN_SECONDS)
