@@ -5,13 +5,12 @@ from __future__ import annotations
 import posixpath
 from collections import defaultdict
 
-from ...module_utils._common.findings import as_dicts
+from ...module_utils._common.findings import as_dicts, from_dicts
 from ...module_utils._gpu.hardware import Gpu
-from ...module_utils._gpu.health.protocol import Health
 from ...module_utils._scheduling.workload import DATASET_LABEL
 from ...module_utils._supervisor.status import RunStatus
 from .._capacity.cost import cents
-from .._gpu.fleet_health import health_by_host
+from .._gpu.fleet_health import FleetHealth, health_of_fleet
 from .._nccl import results as nccl_results
 from .evidence import CHECKED, Evidence, HostEvidence, as_variables
 from .findings import findings_in
@@ -26,14 +25,15 @@ _Copies = dict[str, dict[str, str]]  # by dataset, the digest that each Node or 
 
 
 def report_of(evidence: Evidence, options: FleetReportOptions, generated: str) -> Report:
-    health = health_by_host(as_variables(evidence.hosts), CHECKED)
+    health = health_of_fleet(as_variables(evidence.hosts), CHECKED)
     hosts = [_host_row(host, health, options["power"]) for host in evidence.hosts]
     datasets = _dataset_rows(evidence)
+    findings = findings_in(evidence, from_dicts(health["findings"]), datasets)
     cost = fleet_cost(hosts, evidence.capacity, options)
     return Report(
         generated=generated,
         title=options["title"],
-        findings=as_dicts(findings_in(evidence, datasets)),
+        findings=as_dicts(findings),
         capacity=evidence.capacity,
         hosts=hosts,
         nccl=_nccl_section(evidence.nccl),
@@ -43,7 +43,7 @@ def report_of(evidence: Evidence, options: FleetReportOptions, generated: str) -
     )
 
 
-def _host_row(host: HostEvidence, health: dict[str, Health], power: Power) -> HostRow:
+def _host_row(host: HostEvidence, health: FleetHealth, power: Power) -> HostRow:
     row = HostRow(
         name=host.name,
         node=host.node,
@@ -57,7 +57,9 @@ def _host_row(host: HostEvidence, health: dict[str, Health], power: Power) -> Ho
     )
     if not host.checked:
         return row
-    row["health"] = health[host.name]
+    row["health"] = host.checked["health"]
+    if host.name in health["revised"]:
+        row["health"] = health["revised"][host.name]["health"]
     gpus = host.checked["hardware"]["gpus"]
     if gpus:
         row["model"] = gpus[0]["name"]

@@ -8,19 +8,22 @@ from ...module_utils._capacity.capacity import Capacity
 from ...module_utils._capacity.pending import PendingPod
 from ...module_utils._common.findings import Finding, from_dicts, worst_first
 from ...module_utils._common.text import count, some
-from .._gpu.fleet_health import health_of_fleet
 from .._nccl import quarantine
 from .._nccl import results as nccl_results
-from .evidence import CHECKED, Evidence, HostEvidence, as_variables
+from .evidence import Evidence, HostEvidence
 from .results import DatasetRow
 
 
-def findings_in(evidence: Evidence, datasets: list[DatasetRow]) -> list[Finding]:
-    """Each finding once, the worst first."""
+def findings_in(
+    evidence: Evidence, of_health: list[Finding], datasets: list[DatasetRow]
+) -> list[Finding]:
+    """Each finding once, the worst first. `of_health` are the hosts', as their pools show them."""
     findings: list[Finding] = []
     findings += _of_playbook(evidence.failed)
     findings += evidence.gaps
-    findings += _of_hosts(evidence.hosts)
+    findings += of_health
+    for host in evidence.hosts:
+        findings += host.why_unchecked
     if evidence.capacity:
         findings += _of_unavailable_nodes(evidence.capacity, evidence.labels)
         findings += _of_nodes_without_gpus(evidence.capacity)
@@ -44,12 +47,6 @@ def _of_playbook(failed: list[str]) -> Iterator[Finding]:
     if failed:
         message = f"The playbook stopped early for {some(failed)}."
         yield Finding("playbook_failed", message, "Mend what its output names, and run it again.")
-
-
-def _of_hosts(hosts: list[HostEvidence]) -> Iterator[Finding]:
-    yield from from_dicts(health_of_fleet(as_variables(hosts), CHECKED)["findings"])
-    for host in hosts:
-        yield from host.why_unchecked
 
 
 def _of_unavailable_nodes(

@@ -60,4 +60,4 @@ def test_a_node_in_quarantine_is_not_to_be_uncordoned_by_hand():
     snapshot = read_snapshot(api, options)
     labels = {"a": snapshot.nodes[0].labels}
     evidence = Evidence([], capacity(api, snapshot, options), labels, None, [], [], [])
-    assert "nccl_check" in findings_in(evidence, [])[0].fix
+    assert "nccl_check" in findings_in(evidence, [], [])[0].fix
