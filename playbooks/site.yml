@@ -67,6 +67,7 @@
                       queues: scheduling_queues_result
                       runtimes: scheduling_runtimes_result
                       nccl: nccl_validate_result
+                      nccl_off: nccl_validate_off
                       runs: [training_started, training_ended]
                       jobs: [training_train_jobs_result, training_tf_jobs_result]
                   run_once: true

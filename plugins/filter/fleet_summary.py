@@ -54,6 +54,10 @@ options:
         description: Each host's result of M(gpufleet.ops.nccl_check).
         type: str
         default: nccl_validate_result
+      nccl_off:
+        description: True where the NCCL check had its turn, but is turned off.
+        type: str
+        default: nccl_validate_off
       runs:
         description: The results of loops over M(gpufleet.ops.supervised_run), the latest last.
         type: list

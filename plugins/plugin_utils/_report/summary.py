@@ -35,6 +35,7 @@ class Registered(TypedDict):
     queues: str
     runtimes: str
     nccl: str
+    nccl_off: str
     runs: list[str]
     jobs: list[str]
 
@@ -52,7 +53,7 @@ def summary(
         "Datasets": _datasets(hosts, registered["datasets"]),
         "Queues": _queues(_loop_results(hosts, [registered["queues"]])),
         "Runtimes": _runtimes(_loop_results(hosts, [registered["runtimes"]])),
-        "NCCL": _nccl(hosts, registered["nccl"]),
+        "NCCL": _nccl(hosts, registered),
         "Runs": _runs(_loop_results(hosts, registered["runs"])),
         "Jobs": _jobs(_loop_results(hosts, registered["jobs"])),
         "Failed": _failed(hosts, active),
@@ -150,13 +151,14 @@ def _runtimes(results: list[RuntimeResult]) -> Iterator[str]:
         yield some(names)
 
 
-def _nccl(hosts: Hosts, registered: str) -> Iterator[str]:
+def _nccl(hosts: Hosts, registered: Registered) -> Iterator[str]:
     by_outcome: dict[str, dict[str, HostResult]] = defaultdict(dict)
     for host, variables in hosts.items():
-        result: HostResult = variables.get(registered, {})
+        result: HostResult = variables.get(registered["nccl"], {})
         if "verdict" in result:  # a check that was skipped, or could not start, has none
             by_outcome[_nccl_outcome(result)][host] = result
-    if not by_outcome and any(_is_turned_off(each.get(registered, {})) for each in hosts.values()):
+    is_off = any(variables.get(registered["nccl_off"]) for variables in hosts.values())
+    if is_off and not by_outcome:
         yield "not checked, as nccl_validate_enabled is false"
     for outcome, results in by_outcome.items():
         line = f"{outcome} on {some(results, 4)}"
@@ -164,10 +166,6 @@ def _nccl(hosts: Hosts, registered: str) -> Iterator[str]:
         if rates:
             line += f", {min(rates):.3g} GB/s"
         yield line
-
-
-def _is_turned_off(result: AnsibleData) -> bool:
-    return "nccl_validate_enabled" in str(result.get("false_condition", ""))
 
 
 def _nccl_outcome(result: HostResult) -> str:

@@ -1,4 +1,9 @@
 ---
+- name: Note for the summary whether the NCCL check is turned off
+  ansible.builtin.set_fact:
+    nccl_validate_off: "{{ not nccl_validate_enabled | bool }}"
+  run_once: true
+
 - name: Gather what the earlier tasks of a dry run would have changed
   ansible.builtin.set_fact:
     nccl_validate_planned: "{{ ansible_play_batch | gpufleet.ops.planned_changes(hostvars) }}"

@@ -109,7 +109,5 @@ def test_without_an_audit_a_missing_node_or_a_failed_nccl_check_is_not_healthy()
 
 
 def test_a_check_that_is_turned_off_does_not_look_like_a_pass():
-    skipped = {"skipped": True, "false_condition": "nccl_validate_enabled | bool"}
-    assert summary({"a": {"nccl_validate_result": skipped}}) == [
-        "NCCL not checked, as nccl_validate_enabled is false"
-    ]
+    variables = {"nccl_validate_result": {"skipped": True}, "nccl_validate_off": True}
+    assert summary({"a": variables}) == ["NCCL not checked, as nccl_validate_enabled is false"]
