@@ -65,7 +65,8 @@ ansible_facts:
             - For its state, each has C(mig_pending) (the mode changes at the next reset),
               C(power_limit_w), C(power_draw_w), C(temperature_c), C(pcie_width), C(pcie_max_width),
               C(slowdowns), C(ecc_uncorrectable), C(memory_repair_pending), C(memory_repair_failed),
-              C(reset_required), C(recovery_action).
+              C(reset_required), C(recovery_action), C(sm_clock_mhz), C(default_power_limit_w),
+              C(pcie_max_generation).
             - For its NVLink fabric, each has C(fabric_state), C(fabric_status), C(fabric_health),
               C(fabric_faults), and C(fabric_clique), which GPUs share if NVLink joins their hosts.
           type: list

@@ -23,6 +23,7 @@ CLOCK_EVENTS = (
     "display_clocks_setting",
 )
 _MULTIPROCESSORS_PER_SLICE = 14
+_BOOST_CLOCK_MHZ = 1410
 _SHORT_OPTIONS = {"--query": "-q", "--xml-format": "-x", "--list-gpus": "-L"}
 
 # XML elements by their tag. A mapping holds child elements, and a list repeats the element.
@@ -71,6 +72,7 @@ class Gpu(TypedDict):
     processes: list[Process]
     nvlinks_active: int
     nvlinks: int
+    sm_clock_mhz: NotRequired[int]
 
 
 class Failure(TypedDict):
@@ -199,6 +201,7 @@ def _gpu(gpu: Gpu) -> _Elements:
             "default_power_limit": power_limit,
             "max_power_limit": power_limit,
         },
+        "clocks": {"sm_clock": f"{gpu.get('sm_clock_mhz', _BOOST_CLOCK_MHZ)} MHz"},
         "processes": {"process_info": [_process(process) for process in gpu["processes"]]},
     }
 

@@ -56,6 +56,9 @@ class Gpu(_QueriedGpu, total=False):
     fabric_health: str | None  # Healthy, Limited Capacity or Unhealthy
     fabric_faults: list[str]  # what is wrong with the NVLink fabric, as `bandwidth: Degraded`
     fabric_clique: str | None  # the same for all GPUs that NVLink joins across hosts
+    sm_clock_mhz: int | None
+    default_power_limit_w: float | None  # the card's own, before anyone has set another
+    pcie_max_generation: int | None  # that the card and its slot can do together
     nvlinks: int  # how many are active; only gpu_health_info gives this
 
 

@@ -109,6 +109,9 @@ def _gpu(index: int, gpu: Element, slices: list[ListedSlice]) -> Gpu:
         fabric_health=_text(gpu, "fabric/health/summary"),
         fabric_faults=_fabric_faults(gpu),
         fabric_clique=_fabric_clique(gpu),
+        sm_clock_mhz=_integer(gpu, "clocks/sm_clock"),
+        default_power_limit_w=_watts(gpu, "default_power_limit"),
+        pcie_max_generation=_integer(gpu, "pci/pci_gpu_link_info/pcie_gen/max_link_gen"),
     )
 
 
