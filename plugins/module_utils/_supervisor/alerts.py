@@ -46,7 +46,7 @@ class Alerts:
         for finding in shown:
             last_seen_at = self._last_seen_at.get(_topic(finding))
             if last_seen_at is None or now - last_seen_at > _NEWS_AFTER:
-                self._notifier.tell(self._masked(finding))
+                self._notifier.tell(finding)
             self._last_seen_at[_topic(finding)] = now
 
     def _store(self, shown: list[Finding]) -> None:
@@ -55,10 +55,7 @@ class Alerts:
             if topic not in topics:
                 log.info("%s has cleared on %s", topic.code, topic.host or "the run")
         self._shown = shown
-        self._attempt.findings = as_dicts(map(self._masked, shown))
-
-    def _masked(self, finding: Finding) -> Finding:
-        return replace(finding, message=self._notifier.masked(finding.message))
+        self._attempt.findings = as_dicts(map(self._notifier.without_secrets, shown))
 
     def _few_of(self, findings: list[Finding]) -> list[Finding]:
         """The worst first, and then those that were told, so that a flood is told once."""

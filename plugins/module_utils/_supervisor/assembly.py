@@ -41,6 +41,14 @@ async def assemble(nodes: Nodes, journal: Journal) -> Assembly:
         pool = [*settings["usable_spares"], *settings["hosts"]]
         candidates = [host for host in pool if host not in hosts]
         spares, unfit = await nodes.each(candidates, preparer.prepare_spare)
+        # A host with a dead GPU can take minutes to examine, so one that is replaced anyway is not.
+        if not placement.has_spares_for_all(hosts, unusable, list(spares), journal.suspects):
+            doubtful = [host for host in ready if placement.is_doubtful(host, journal.suspects)]
+            _fit, failures = await nodes.each(doubtful, preparer.examine_host)
+            for failure in failures:
+                del ready[str(failure.host)]
+            unusable = [host for host in hosts if host not in ready]
+            problems += failures
         hosts = placement.with_spares(hosts, unusable, list(spares), journal.suspects)
         ready.update(spares)
         problems += unfit
@@ -72,9 +80,12 @@ class _Preparer:
     async def prepare_host(self, host: str) -> Ready:
         is_suspect = host in self._journal.suspects
         ready = await self._prepare(host, may_be_down=is_suspect)
-        if is_suspect:
-            await self._require_fit(host, is_spare=False)
+        if is_suspect and not placement.is_doubtful(host, self._journal.suspects):
+            await self.examine_host(host)
         return ready
+
+    async def examine_host(self, host: str) -> None:
+        await self._require_fit(host, is_spare=False)
 
     async def prepare_spare(self, host: str) -> Ready:
         ready = await self._prepare(host, may_be_down=True)
@@ -97,6 +108,8 @@ class _Preparer:
     async def _require_fit(self, host: str, *, is_spare: bool) -> None:
         probe_cuda = needs_cuda(self._nodes.settings)
         survey = await self._nodes.survey(host, self._journal.inputs, probe_cuda=probe_cuda)
+        if not is_spare and self._journal.suspects.get(host) == "port_down":
+            survey = placement.without_port_faults(survey)
         reason = placement.unfitness(survey, self._journal, is_spare=is_spare)
         if reason:
             message = f"{host} cannot train. {reason}"

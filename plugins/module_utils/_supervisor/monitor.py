@@ -8,11 +8,13 @@ Moments are those of time.monotonic(), on the orchestrator.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._common.findings import Finding
 from .journal import Attempt, Journal
+from .nodes import Nodes
 from .policy import Ending
 from .progress import Progress
 from .protocol import Report
@@ -36,17 +38,25 @@ class Scene:
     journal: Journal
     attempt: Attempt
     progress: Progress  # it has been given a report before the monitors are
+    nodes: Nodes  # for `Monitor.work`
+    tell: Callable[[Finding], None]  # for news within a finding that was told already
     findings: list[Finding] = field(default_factory=list)  # of all monitors, when last asked
+    # What the next `watch` calls are to ask for.
+    wants_inspections: bool = False
+    wants_nccl_view_of: str | None = None  # a host
 
     def findings_on(self, host: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.host == host]
 
 
 class Monitor:
-    """No method may wait. If one raises, that is logged, and training goes on."""
+    """Only `work` may wait. If a method raises, that is logged, and training goes on."""
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
+
+    async def work(self) -> None:
+        """Runs beside the watch, and is cancelled at the attempt's end."""
 
     def note(self, delivery: Delivery) -> None:
         """Called for each report: about once a second for each host that is in reach."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from .monitor import Delivery, Monitor, Scene
 from .notifier import Notifier
 from .policy import Ending
 
-# Of two that want to end the attempt, the earlier is heard. The later has the last word on why.
+# The earlier has the first word on whether to end the attempt, and the last on why it ended.
 KINDS: list[type[Monitor]] = []
 
 _JUDGE_EVERY = 0.5  # seconds
@@ -31,6 +32,9 @@ class Monitors:
         for kind in KINDS:
             with self._guarded(kind):
                 self._monitors.append(kind(scene))
+
+    async def work(self) -> None:
+        await asyncio.gather(*map(self._work_of, self._monitors))
 
     def note(self, delivery: Delivery) -> None:
         for monitor in self._monitors:
@@ -54,10 +58,14 @@ class Monitors:
         self._update_findings(now)
         if ending.cause in _NO_FAILURES:
             return ending
-        for monitor in self._monitors:
+        for monitor in reversed(self._monitors):
             with self._guarded(type(monitor)):
                 ending = monitor.explained(ending, now)
         return ending
+
+    async def _work_of(self, monitor: Monitor) -> None:
+        with self._guarded(type(monitor)):
+            await monitor.work()
 
     def _update_findings(self, now: float) -> None:
         self._judged_at = now

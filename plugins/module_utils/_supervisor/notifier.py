@@ -38,13 +38,16 @@ class Notifier:
     def masked(self, text: str) -> str:
         return masking.masked(text, masking.secrets_in(self._settings["env"]))
 
+    def without_secrets(self, finding: Finding) -> Finding:
+        return replace(finding, message=self.masked(finding.message))
+
     def event(self, event: str, journal: Journal | None = None) -> None:
         """`journal` stands in for the run's own, which does not yet show the run's end."""
         self._send(webhook.message(journal or self._journal, event))
 
     def finding(self, finding: Finding) -> None:
         """A state that comes and goes is told once in each attempt."""
-        finding = replace(finding, message=self.masked(finding.message))
+        finding = self.without_secrets(finding)
         is_repeat = finding in self._journal.findings
         self._journal.note(finding)
         if is_repeat:
@@ -56,7 +59,8 @@ class Notifier:
         self.tell(finding)
 
     def tell(self, finding: Finding) -> None:
-        """Only in the log and the webhook. Its secrets must have been masked."""
+        """Only in the log and the webhook."""
+        finding = self.without_secrets(finding)
         log.warning("%s", finding)
         if finding.severity != "info":
             self._send(webhook.message_of(self._journal, finding))

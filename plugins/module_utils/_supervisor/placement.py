@@ -10,6 +10,7 @@ from .policy import WORTH_A_SPARE
 from .protocol import Survey
 
 MOST_USERS_NAMED = 3
+_PORT_FAULTS = ("port_down", "ports_missing")
 
 
 def unfitness(survey: Survey, journal: Journal, *, is_spare: bool) -> str | None:
@@ -35,6 +36,12 @@ def unfitness(survey: Survey, journal: Journal, *, is_spare: bool) -> str | None
     return None
 
 
+def without_port_faults(survey: Survey) -> Survey:
+    """NCCL leaves out a port that is down when it starts, so such a host is better than none."""
+    faults = {code: text for code, text in survey["faults"].items() if code not in _PORT_FAULTS}
+    return {**survey, "faults": faults}
+
+
 def other_runs_on(survey: Survey) -> list[str]:
     """In the words of a message."""
     return [f"the run {name}" for name in survey["other_runs"]]
@@ -49,25 +56,33 @@ def wanting_a_spare(
     for host in hosts:
         if host in unusable:
             must.append(host)
-        elif _is_doubtful(host, suspects):
+        elif is_doubtful(host, suspects):
             had_better.append(host)
     return must + had_better
+
+
+def has_spares_for_all(
+    hosts: list[str], unusable: Collection[str], spares: list[str], suspects: dict[str, str]
+) -> bool:
+    """Whether each host that wants a spare can have one that is beyond doubt."""
+    sound = [spare for spare in spares if not is_doubtful(spare, suspects)]
+    return len(sound) >= len(wanting_a_spare(hosts, unusable, suspects))
 
 
 def with_spares(
     hosts: list[str], unusable: Collection[str], spares: list[str], suspects: dict[str, str]
 ) -> list[str]:
     """Each spare takes the rank of the host that it replaces. Every other host keeps its own."""
-    best_first = sorted(spares, key=lambda spare: _is_doubtful(spare, suspects))
+    best_first = sorted(spares, key=lambda spare: is_doubtful(spare, suspects))
     replacements = {}
     for host in wanting_a_spare(hosts, unusable, suspects):
         if not best_first:
             break
         # A doubtful spare is better than no host, and no better than a doubtful one.
-        if host in unusable or not _is_doubtful(best_first[0], suspects):
+        if host in unusable or not is_doubtful(best_first[0], suspects):
             replacements[host] = best_first.pop(0)
     return [replacements.get(host, host) for host in hosts]
 
 
-def _is_doubtful(host: str, suspects: dict[str, str]) -> bool:
+def is_doubtful(host: str, suspects: dict[str, str]) -> bool:
     return suspects.get(host) in WORTH_A_SPARE

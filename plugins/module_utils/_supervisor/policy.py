@@ -12,13 +12,13 @@ from .protocol import Report
 from .settings import Settings
 
 # Causes that lie with the host.
-HOST_FAULTS = ("node_lost", "gpu_fault", "rank_unkillable")
+HOST_FAULTS = ("node_lost", "gpu_fault", "port_down", "rank_unkillable")
 # Causes that may lie with the host or the job. They are the host's if they keep coming from it.
 _LIKELY_THE_HOSTS = ("disk_full", "storage", "launch_failed")
 _PERHAPS_THE_HOSTS = ("killed", "host_oom", "stall", "unknown")
 _HOSTS_OR_JOBS = (*_LIKELY_THE_HOSTS, *_PERHAPS_THE_HOSTS)
 # For these a spare is better, even if the host looks well.
-WORTH_A_SPARE = ("gpu_fault", "rank_unkillable", *_HOSTS_OR_JOBS)
+WORTH_A_SPARE = ("gpu_fault", "port_down", "rank_unkillable", *_HOSTS_OR_JOBS)
 
 _FAULT_SIGNAL = re.compile(
     r"SIG(SEGV|BUS|ILL|FPE)|(exitcode:|exited with|Signal) -?(4|7|8|11)\b|Segmentation fault"

@@ -54,7 +54,8 @@ class Watch:
         self._heard_at = dict.fromkeys(attempt.hosts, time.monotonic())
         self._progress = Progress(time.monotonic())
         self._steps = Steps(attempt, journal.before(attempt))
-        self._monitors = Monitors(Scene(self._settings, journal, attempt, self._progress), notifier)
+        self._scene = Scene(self._settings, journal, attempt, self._progress, nodes, notifier.tell)
+        self._monitors = Monitors(self._scene, notifier)
         self._cut_off: set[str] = set()  # silent when no other host answered either
         self._news = asyncio.Event()
 
@@ -66,6 +67,7 @@ class Watch:
         hosts = self._attempt.hosts
         verdict = None
         followers = [asyncio.ensure_future(self._follow(host)) for host in hosts]
+        followers.append(asyncio.ensure_future(self._monitors.work()))
         try:
             while verdict is None and not policy.is_over(self._reports, hosts):
                 self._journal.ranks = self._steps.ranks()
@@ -190,6 +192,8 @@ class Watch:
             seconds=seconds,
             job=self._nodes.job,
             under_way=seconds > 0 and has_started,
+            inspect=self._scene.wants_inspections,
+            ask_nccl=self._scene.wants_nccl_view_of == host,
         )
         asked_at = time.monotonic()
         report = await self._nodes.ask(host, call, extra_time=seconds)
