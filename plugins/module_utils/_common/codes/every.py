@@ -20,6 +20,7 @@ from . import (
     rdma,
     report,
     scheduling,
+    stragglers,
     supervisor,
 )
 
@@ -33,6 +34,7 @@ Code = Union[
     nccl.Code,
     rdma.Code,
     supervisor.Code,
+    stragglers.Code,
     checkpoints.Code,
     crashes.Code,
     report.Code,
