@@ -33,8 +33,9 @@ class Card(TypedDict):
     pci_bus_id: str | None
     driver: str | None
     power_limit_w: float | None
-    default_power_limit_w: float | None
     pcie_generation: int | None  # the newest that both the card and its slot can do
+    pcie_max_width: int | None
+    is_numa_local: bool  # the host's memory for its copies is known to be on its own NUMA node
 
 
 class Setup(TypedDict):

@@ -7,14 +7,14 @@ from typing import Literal, TypedDict
 Device = Literal["cuda", "cpu"]
 
 START_SECONDS = 180  # for importing PyTorch from a cold disk, and for CUDA to come up
-HANG_SECONDS = 30  # a GPU that overruns a step by this much has hung
-_OVERRUN_SECONDS = 120  # for warm-ups, for nvidia-smi, and for waiting out hung GPUs
+HANG_SECONDS = 20  # a GPU that overruns a step by this much has hung
+_OVERRUN_SECONDS = 240  # for nvidia-smi, and for eight GPUs that hang one after another
 
 
 class BurnSettings(TypedDict):
     device: Device
     seconds: float  # of load, for all tests together
-    # UUIDs; None for all that nvidia-smi shows. On CPUs a name for each worker; None for one.
+    # UUIDs, of which it loads those that it sees; None for all. On CPUs, a name for each worker.
     gpus: list[str] | None
     nvidia_smi: str | None  # its path; None to search for it
     torchrun: str | None  # the job's; None if the Python that runs the burn has PyTorch

@@ -1,0 +1,100 @@
+"""What nvidia-smi and sysfs say of the GPUs, before the load and under it."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from .._common.findings import FleetError
+from .._common.text import some
+from .._gpu.driver import read_driver
+from .._gpu.hardware import Gpu
+from .._gpu.smi import Smi
+from .._gpu.sysfs import read
+from .events import Card, Fault, Sensors
+
+_SAMPLE_SECONDS = 2
+
+
+def card_of(gpu: Gpu, driver: str | None, *, is_numa_local: bool) -> Card:
+    return Card(
+        index=gpu["index"],
+        pci_bus_id=gpu["pci_bus_id"],
+        driver=driver,
+        power_limit_w=gpu["power_limit_w"],
+        pcie_generation=gpu.get("pcie_max_generation"),
+        pcie_max_width=gpu["pcie_max_width"],
+        is_numa_local=is_numa_local,
+    )
+
+
+def obstacle(gpu: Gpu) -> Fault | None:
+    """Why the GPU is to be left alone, if it is."""
+    if gpu["mig_enabled"]:
+        return Fault(kind="mig", detail="it is in MIG mode")
+    if gpu["processes"]:
+        users = some(f"{user['name']} (pid {user['pid']})" for user in gpu["processes"])
+        return Fault(kind="busy", detail=f"it is in use by {users}")
+    if gpu["uuid"] is None:
+        return Fault(kind="not_started", detail="the driver gives no UUID for it")
+    return None
+
+
+def local_cpus(gpu: Gpu, allowed: set[int], sysfs: Path = Path("/sys")) -> set[int]:
+    """The allowed CPUs on the GPU's NUMA node. Empty if there are none, or nothing says which."""
+    if len(list(sysfs.glob("devices/system/node/node[0-9]*"))) <= 1:
+        return allowed
+    # nvidia-smi writes the domain with eight digits, and the kernel with four.
+    domain, _colon, rest = (gpu["pci_bus_id"] or "").lower().partition(":")
+    device = sysfs / "bus/pci/devices" / f"{domain.lstrip('0'):0>4}:{rest}"
+    if read(device / "numa_node") in (None, "-1"):
+        return set()
+    cpus: set[int] = set()
+    for span in (read(device / "local_cpulist") or "").replace(",", " ").split():
+        first, _dash, last = span.partition("-")
+        cpus.update(range(int(first), int(last or first) + 1))
+    return cpus & allowed
+
+
+class Sampler:
+    """Asks nvidia-smi in a thread, so that one that hangs does not hold up the burn."""
+
+    def __init__(self) -> None:
+        self._samples: dict[str | None, list[Gpu]] = defaultdict(list)
+        self._stopped = threading.Event()
+
+    def start(self, smi: Smi) -> None:
+        threading.Thread(target=self._sample, args=(smi,), daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def is_shared(self, uuid: str) -> bool:
+        """Whether another process has come to the GPU, beside our own."""
+        return any(len(sample["processes"]) > 1 for sample in self._samples[uuid])
+
+    def sensors(self, uuid: str) -> Sensors | None:
+        samples = list(self._samples[uuid])
+        if not samples:
+            return None
+        slowdowns = set()
+        for sample in samples:
+            slowdowns.update(sample["slowdowns"])
+        temperatures = [sample["temperature_c"] for sample in samples]
+        clocks = [sample.get("sm_clock_mhz") for sample in samples]
+        powers = [sample["power_draw_w"] for sample in samples]
+        return Sensors(
+            max_temperature_c=max(filter(None, temperatures), default=None),
+            min_sm_clock_mhz=min(filter(None, clocks), default=None),
+            max_power_w=max(filter(None, powers), default=None),
+            slowdowns=sorted(slowdowns),
+        )
+
+    def _sample(self, smi: Smi) -> None:
+        # After a failure it asks no more: each call to a hung driver leaves a process behind.
+        with suppress(FleetError):
+            while not self._stopped.wait(_SAMPLE_SECONDS):
+                for gpu in read_driver([smi]).facts["gpus"] or []:
+                    self._samples[gpu["uuid"]].append(gpu)
