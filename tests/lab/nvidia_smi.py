@@ -141,7 +141,45 @@ def respond(host: Host, arguments: list[str]) -> tuple[str, int]:
         return render_list(host), 0
     if short in (["--status", "nvlink"], ["-s", "nvlink"]):
         return render_nvlinks(host), 0
-    return "The lab's simulated nvidia-smi answers only -L, -q -x and nvlink --status.\n", 2
+    if len(short) == 2 and short[0] == "--format=csv,noheader,nounits":
+        query, _, fields = short[1].partition("=")
+        if query in ("--query-gpu", "--query-compute-apps"):
+            return _answer_query(host, query, fields.split(","))
+    known = "-L, -q -x, nvlink --status, --query-gpu and --query-compute-apps"
+    return f"The lab's simulated nvidia-smi answers only {known}.\n", 2
+
+
+def _answer_query(host: Host, query: str, fields: list[str]) -> tuple[str, int]:
+    rows: list[Mapping[str, object]] = []
+    for index, gpu in enumerate(host["gpus"]):
+        if query == "--query-gpu":
+            rows.append(_queried(index, gpu))
+        else:
+            rows += [{"gpu_bus_id": gpu["bus_id"], "pid": each["pid"]} for each in gpu["processes"]]
+    try:
+        lines = [", ".join(str(row[field]) for field in fields) for row in rows]
+    except KeyError as unknown:
+        return f'Field "{unknown.args[0]}" is not a valid field to query.\n', 2
+    return "".join(f"{line}\n" for line in lines), 0
+
+
+def _queried(index: int, gpu: Gpu) -> Mapping[str, object]:
+    values: dict[str, object] = {
+        "index": index,
+        "name": gpu["name"],
+        "uuid": gpu["uuid"],
+        "pci.bus_id": gpu["bus_id"],
+        "temperature.gpu": gpu["temperature_c"],
+        "clocks.sm": gpu.get("sm_clock_mhz", _BOOST_CLOCK_MHZ),
+        "power.draw": f"{gpu['power_draw_w']:.2f}",
+        "pcie.link.width.current": gpu["link_width"],
+        "pcie.link.width.max": gpu["link_width_max"],
+        "ecc.errors.uncorrected.volatile.total": gpu["ecc_uncorrectable"],
+    }
+    for name in CLOCK_EVENTS:
+        is_active = name in gpu["clock_events"]
+        values[f"clocks_throttle_reasons.{name}"] = "Active" if is_active else "Not Active"
+    return values
 
 
 def _element(tag: str, content: object, indent: str = "") -> str:

@@ -9,7 +9,7 @@ from .._common.findings import Finding, FleetError
 from .._common.text import last_line, some
 from .hardware import DriverFacts, Gpu
 from .smi import Answer, Smi
-from .smi_errors import NO_GPUS_FIX, known_error
+from .smi_errors import NO_GPUS_FIX, error_of, known_error
 from .smi_output import describe, is_whole
 from .smi_text import text_tree
 from .smi_xml import xml_tree
@@ -64,14 +64,8 @@ def _read(smi: Smi) -> Driver:
 
 def _plain_tree_instead(smi: Smi, xml_answer: Answer, unreadable: FleetError) -> Element:
     """Some working drivers print malformed XML. For one that does not work, raises why."""
-    error = known_error(xml_answer.text)
-    if error:
-        raise error from None
-    if xml_answer.exit_code:
-        said = last_line(xml_answer.text) or "it printed nothing"
-        message = f"nvidia-smi exited with {xml_answer.exit_code}: {said}"
-        fix = "Look for NVRM lines in `dmesg`; reload or reinstall the driver, or reboot the host."
-        raise FleetError("driver_broken", message, fix) from None
+    if xml_answer.exit_code or known_error(xml_answer.text):
+        raise error_of(xml_answer) from None
 
     tree = text_tree(smi.ask("-q").text)
     if not is_whole(tree):

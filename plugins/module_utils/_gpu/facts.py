@@ -45,7 +45,7 @@ class Hardware:
 def gather(options: HardwareOptions) -> Hardware:
     """With a broken driver `gpus` is None, never empty, and a finding says why."""
     sysfs = Path(options["sysfs_root"])
-    ports = rdma_ports(sysfs)
+    ports = addressed_ports(sysfs)
     nearness: dict[str, Nearness] = {}
     try:
         driver = read_driver(candidates(options["nvidia_smi"], options["timeout"]))
@@ -55,14 +55,11 @@ def gather(options: HardwareOptions) -> Hardware:
         unknown = DriverFacts(driver_version=None, cuda_version=None, attached_gpus=None, gpus=None)
         driver = Driver(unknown, smi=None, findings=[error.finding])
 
-    for port in ports:
-        _place(port, nearness)
-        _add_address(port, sysfs)
     gpus = len(driver.facts["gpus"] or [])
     facts: HardwareFacts = {
         **driver.facts,
         "driver_in_container": driver.smi.in_container if driver.smi else None,
-        "nics": _mark_fabric(ports, gpus, options["fabric_ports"]),
+        "nics": as_nics(ports, nearness, gpus, options["fabric_ports"]),
         "nvme": nvme_drives(sysfs),
         "address": own_address(),
         "machine_id": machine_id(),
@@ -76,6 +73,23 @@ def as_facts(hardware: Hardware) -> FactsResult:
         ansible_facts=AnsibleFacts(gpufleet=hardware.facts),
         findings=hardware.findings,
     )
+
+
+def addressed_ports(sysfs: Path) -> list[Port]:
+    ports = rdma_ports(sysfs)
+    for port in ports:
+        _add_address(port, sysfs)
+    return ports
+
+
+def as_nics(
+    ports: list[Port], nearness: dict[str, Nearness], gpus: int, named: list[str] | None
+) -> list[Nic]:
+    """Each with its place, and whether it is of the fabric. `named` is the user's word on that."""
+    placed = [port.copy() for port in ports]
+    for port in placed:
+        _place(port, nearness)
+    return _mark_fabric(placed, gpus, named)
 
 
 def _place(port: Port, nearness: dict[str, Nearness]) -> None:

@@ -32,7 +32,7 @@ class Smi:
     timeout: float  # seconds for each call
     in_container: bool = False
 
-    def ask(self, *arguments: str) -> Answer:
+    def ask(self, *arguments: str, pass_fds: tuple[int, ...] = ()) -> Answer:
         """Raises FleetError if it hangs. Any other failure is an Answer with an exit code."""
         try:
             process = subprocess.Popen(
@@ -43,6 +43,7 @@ class Smi:
                 encoding="utf-8",
                 errors="replace",
                 start_new_session=True,
+                pass_fds=pass_fds,
             )
         except OSError as error:
             return Answer(_CANNOT_EXECUTE, str(error))
@@ -52,13 +53,16 @@ class Smi:
             # No wait after the kill: a process stuck in the driver cannot die.
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            message = (
-                f"nvidia-smi gave no answer in {self.timeout:g} s, "
-                "which usually means a hung GPU or driver."
-            )
-            fix = "Look for Xid lines in `dmesg`, then drain and reboot the host."
-            raise FleetError("smi_timeout", message, fix) from None
+            raise no_answer(self.timeout) from None
         return Answer(process.returncode, f"{stdout}\n{stderr}")
+
+
+def no_answer(seconds: float) -> FleetError:
+    message = (
+        f"nvidia-smi gave no answer in {seconds:g} s, which usually means a hung GPU or driver."
+    )
+    fix = "Look for Xid lines in `dmesg`, then drain and reboot the host."
+    return FleetError("smi_timeout", message, fix)
 
 
 def candidates(path: str | None, timeout: float, container: Path = DRIVER_CONTAINER) -> list[Smi]:

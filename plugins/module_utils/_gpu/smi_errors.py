@@ -7,10 +7,15 @@ from typing import NamedTuple
 
 from .._common.codes.every import Code
 from .._common.findings import FleetError
+from .._common.text import last_line
+from .smi import Answer
 
 NO_GPUS_FIX = (
     "Compare `lspci -d 10de:` with the NVRM lines in `dmesg`; "
     "the driver may be too old for the cards."
+)
+GPU_LOST_FIX = (
+    "Drain the host and power-cycle it; if the GPU stays away, have it reseated or replaced."
 )
 _LONGEST_QUOTE = 300
 
@@ -42,7 +47,7 @@ _KNOWN_ERRORS = (
     _KnownError(
         "gpu_lost",
         r"Unable to determine the device handle|GPU is lost|fallen off the bus|GPU requires reset",
-        "Drain the host and power-cycle it; if the GPU stays away, have it reseated or replaced.",
+        GPU_LOST_FIX,
     ),
     _KnownError("no_gpus", r"No devices were found", NO_GPUS_FIX),
     _KnownError(
@@ -67,3 +72,14 @@ def known_error(output: str) -> FleetError | None:
             quote = line[0].strip()[:_LONGEST_QUOTE].rstrip(".")
             return FleetError(known.code, f"nvidia-smi says: {quote}.", known.fix)
     return None
+
+
+def error_of(answer: Answer) -> FleetError:
+    """Why a call has failed, as well as its output tells."""
+    error = known_error(answer.text)
+    if error:
+        return error
+    said = last_line(answer.text) or "it printed nothing"
+    message = f"nvidia-smi exited with {answer.exit_code}: {said}"
+    fix = "Look for NVRM lines in `dmesg`; reload or reinstall the driver, or reboot the host."
+    return FleetError("driver_broken", message, fix)

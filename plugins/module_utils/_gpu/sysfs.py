@@ -8,6 +8,14 @@ from pathlib import Path
 from .hardware import NvmeDrive, Port
 from .ports import is_active, rate_gbit
 
+# Those that point at the port's own link. Timeouts and retries rise at both ends of a bad path.
+LINK_ERROR_COUNTERS = (
+    "link_downed",
+    "link_error_recovery",
+    "local_link_integrity_errors",
+    "port_rcv_errors",
+    "symbol_error",
+)
 _NVSWITCH_BRIDGE_MARK = "SW_MNG"  # in the adapter's product data, where the fabric manager looks
 _NVSWITCH_BRIDGE_GBIT = 100
 _SECTOR_BYTES = 512  # sysfs counts these whatever the drive's block size
@@ -26,6 +34,20 @@ def rdma_ports(sysfs: Path) -> list[Port]:
     """Every port, whatever its state and its use."""
     folders = _in_natural_order(sysfs / "class/infiniband", "*/ports/[0-9]*")
     return [_port(folder) for folder in folders]
+
+
+def with_current_link(sysfs: Path, port: Port) -> Port | None:
+    """The port with the state and the rate that it has now. None if it is gone."""
+    folder = sysfs / "class/infiniband" / port["name"] / "ports" / str(port["port"])
+    current = port.copy()
+    current["state"] = _state(folder / "state")
+    if is_active(current):
+        current["rate_gbit"] = _rate_gbit(folder / "rate")
+    elif folder.exists():
+        current["physical_state"] = _state(folder / "phys_state")
+    else:
+        return None
+    return current
 
 
 def port_counter(sysfs: Path, device: str, port: int, name: str) -> int | None:

@@ -8,6 +8,12 @@ Code = Literal[
     # A PCIe switch above a GPU sends peer-to-peer traffic by way of the CPU, which slows it.
     # Fix: Turn off ACS (or IO virtualisation) in the BIOS, unless the host runs virtual machines.
     "acs_enabled",
+    # A disk that a run writes to is all but full, or will be within ten minutes.
+    # Fix: Free space now, or keep fewer checkpoints.
+    "disk_filling",
+    # A file system that a run writes to fails, or has stopped answering.
+    # Fix: Check the mount and its server. A rank that touches it may hang.
+    "disk_unresponsive",
     # nvidia-smi failed, with a message that names no known cause.
     # Fix: Look for NVRM lines in `dmesg`; reload or reinstall the driver, or reboot the host.
     "driver_broken",
@@ -42,7 +48,7 @@ Code = Literal[
     # Fix: See what `nvidia-smi -q` says of it, as root; a GPU that shows errors there needs a
     # reset.
     "gpu_fields_missing",
-    # nvidia-smi fails because a GPU no longer answers on the PCI bus.
+    # A GPU no longer answers on the PCI bus.
     # Fix: Drain the host and power-cycle it; if the GPU stays away, have it reseated or replaced.
     "gpu_lost",
     # The driver says that a GPU needs a reset before it can work again.
@@ -98,7 +104,7 @@ Code = Literal[
     # Fix: Drain the host and reboot it; if the links stay down, have the board or the bridge
     # checked.
     "nvlink_inactive",
-    # An NVMe file system is fuller than max_nvme_percent.
+    # An NVMe file system, or a disk that a run writes to, is fuller than max_nvme_percent.
     # Fix: Remove old checkpoints and datasets.
     "nvme_full",
     # The hosts of a pool differ in their driver version.

@@ -49,6 +49,7 @@ def collect(
 ) -> Evidence:
     """Reads this machine. `smi` is None if the driver is broken."""
     has_nvswitch = pci.has_nvswitch(sysfs) or any(proc.glob("driver/nvidia-nvswitch/devices/*"))
+    disks = _nvme_mounts(proc, nvme_paths)
     evidence = Evidence(
         gpus_on_bus=len(pci.gpus(sysfs)),
         xids=_xids(),
@@ -62,7 +63,7 @@ def collect(
         acs_switches=_acs_switches(sysfs),
         memlock_bytes=_memlock_bytes(),
         shm_bytes=_size_bytes("/dev/shm"),
-        disks_used={path: _percent_used(path) for path in _nvme_mounts(proc, nvme_paths)},
+        disks_used={path: percent_used(os.statvfs(path)) for path in disks},
     )
     if smi:
         try:
@@ -136,7 +137,6 @@ def _size_bytes(path: str) -> int:
     return stat.f_blocks * stat.f_frsize
 
 
-def _percent_used(path: str) -> float:
-    stat = os.statvfs(path)
+def percent_used(stat: os.statvfs_result) -> float:
     used = stat.f_blocks - stat.f_bfree
     return 100 * used / max(used + stat.f_bavail, 1)  # as df counts: the reserve is not available

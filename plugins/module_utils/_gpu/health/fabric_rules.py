@@ -7,6 +7,7 @@ What the host's own evidence leaves open is never an error.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..._common.findings import Finding, Severity
 from ..._common.text import count, some
@@ -73,16 +74,11 @@ def slow_ports(host: Host) -> Iterator[Finding]:
     for port in host.fabric_ports:
         if not is_active(port) or rate_gbit(port) >= expected_gbit:
             continue
-        message = (
-            f"The fabric port {full_name(port)} runs at {port['rate_gbit']} Gbit/s; "
-            f"{expected_gbit:g} is expected."
-        )
-        fix = "Reseat or replace its cable; the slowest port paces every collective."
-        severity: Severity = "error"
+        finding = port_slow(port, expected_gbit)
         if full_name(port) in rails.doubtful and not stated_gbit and not host.is_fabric_stated:
-            fix += f" {_NAME_THEM}"
-            severity = _severity_of_doubt(rails)
-        yield Finding("port_slow", message, fix, severity)
+            fix = f"{finding.fix} {_NAME_THEM}"
+            finding = replace(finding, fix=fix, severity=_severity_of_doubt(rails))
+        yield finding
 
 
 def no_gpudirect(host: Host) -> Iterator[Finding]:
@@ -138,6 +134,15 @@ def port_down(port: Port, reason: str) -> Finding:
     if port["state"] == "INIT":  # the link is up, and has been given no address
         fix = "Check the subnet manager."
     return Finding("port_down", message, f"{fix} {_NAME_THEM}")
+
+
+def port_slow(port: Port, expected_gbit: float) -> Finding:
+    message = (
+        f"The fabric port {full_name(port)} runs at {port['rate_gbit']} Gbit/s; "
+        f"{expected_gbit:g} is expected."
+    )
+    fix = "Reseat or replace its cable; the slowest port paces every collective."
+    return Finding("port_slow", message, fix)
 
 
 def _rails(host: Host) -> Rails:

@@ -18,11 +18,17 @@ def small_shm(host: Host) -> Iterator[Finding]:
 
 
 def full_disks(host: Host) -> Iterator[Finding]:
-    most_percent = host.options["max_nvme_percent"]
     for path, percent in host.evidence.disks_used.items():
-        if percent > most_percent:
-            message = f"{path} is {percent:.0f}% full; at most {most_percent}% is expected."
-            yield Finding("nvme_full", message, "Remove old checkpoints and datasets.", "warning")
+        finding = too_full(path, percent, host.options["max_nvme_percent"])
+        if finding:
+            yield finding
+
+
+def too_full(path: str, percent: float, most_percent: int) -> Finding | None:
+    if percent <= most_percent:
+        return None
+    message = f"{path} is {percent:.0f}% full; at most {most_percent}% is expected."
+    return Finding("nvme_full", message, "Remove old checkpoints and datasets.", "warning")
 
 
 def unread_evidence(host: Host) -> Iterator[Finding]:
@@ -34,9 +40,12 @@ def unread_evidence(host: Host) -> Iterator[Finding]:
         unread.append("ACS")
     if host.evidence.nvlinks is None and host.gpus:
         unread.append("NVLinks")
-    for subject in unread:
-        message = f"{subject} could not be checked."
-        yield Finding("not_checked", message, "Run as root, with become.", "info")
+    yield from map(not_checked, unread)
+
+
+def not_checked(subject: str) -> Finding:
+    message = f"{subject} could not be checked."
+    return Finding("not_checked", message, "Run as root, with become.", "info")
 
 
 RULES: list[Rule] = [

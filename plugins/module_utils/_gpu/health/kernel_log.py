@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-_RECORD = re.compile(r"\d+,\d+,(?P<microseconds>\d+),[^;]*;(?P<text>.*)")
+_RECORD = re.compile(r"\d+,(?P<number>\d+),(?P<microseconds>\d+),[^;]*;(?P<text>.*)")
 _XID = re.compile(r"NVRM: Xid \((?:PCI:)?(?P<device>[^ )]+)[^)]*\): (?P<number>\d+)")
 _FATAL_SXID = re.compile(r"SXid \((?:PCI:)?(?P<device>[^ )]+)\): (?P<number>\d+), Fatal")
 _BUFFER_BYTES = 1 << 16  # /dev/kmsg refuses a read that is shorter than its next record
@@ -22,18 +23,51 @@ class Xid(NamedTuple):
     detail: str = ""  # the rest of its line
 
 
-def kernel_records(path: Path) -> Iterator[str]:
-    """The records in the kernel's buffer, which holds this boot only."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    with open(descriptor, errors="replace", buffering=_BUFFER_BYTES) as log:
+class KernelLog:
+    """Follows the kernel's buffer, which holds this boot only."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file: BinaryIO | None = None
+
+    def __del__(self) -> None:
+        self.close()
+
+    def new_records(self) -> list[str]:
+        """All of them at first, and again if the device was made anew. It never waits for one."""
+        if self._file and not os.path.samestat(os.fstat(self._file.fileno()), self._path.stat()):
+            self.close()
+        if self._file is None:
+            descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+            self._file = os.fdopen(descriptor, "rb", buffering=0)
+
+        chunks = []
         while True:
             try:
-                yield from log
-                return
+                chunk = self._file.read(_BUFFER_BYTES)
             except BrokenPipeError:  # the kernel overwrote a record before we had read it
                 continue
-            except BlockingIOError:
-                return
+            if not chunk:
+                return b"".join(chunks).decode(errors="replace").splitlines()
+            chunks.append(chunk)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+
+
+def kernel_records(path: Path) -> list[str]:
+    with closing(KernelLog(path)) as log:
+        return log.new_records()
+
+
+def number_of(record: str) -> int:
+    """The kernel counts its records from 0. A line that only continues one gets -1."""
+    fields = _RECORD.match(record)
+    if not fields:
+        return -1
+    return int(fields["number"])
 
 
 def xids(records: Iterable[str], uptime: float) -> list[Xid]:

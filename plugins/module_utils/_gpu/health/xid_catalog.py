@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..._common.findings import Severity
 from .kernel_log import Xid
 
+CONTEXT_SWITCH_TIMEOUT = 109  # the one error that may concern only the process that it names
 RECOVERY_ACTION_CHANGED = 154
 
 

@@ -31,29 +31,24 @@ def recent_xids(host: Host) -> Iterator[Finding]:
             by_kind[xid.device, xid.number].append(xid)
 
     for alike in by_kind.values():
-        latest = alike[-1]
-        if latest.on_switch:
-            yield _of_switch(latest)
-        elif latest.number == RECOVERY_ACTION_CHANGED:  # each takes the place of the one before
-            yield from _of_gpu(latest)
-        else:
-            findings: list[Finding] = []
-            for xid in reversed(alike):
-                findings.extend(_of_gpu(xid))
-            yield from worst_first(findings)[:1]
+        latest_first = alike[::-1]
+        if alike[0].number == RECOVERY_ACTION_CHANGED:  # each takes the place of the one before
+            latest_first = latest_first[:1]
+        findings = [finding_of(xid, _when(xid)) for xid in latest_first]
+        yield from worst_first(filter(None, findings))[:1]
 
 
-def _of_switch(xid: Xid) -> Finding:
-    message = f"The NVSwitch at {xid.device} logged the fatal SXid {xid.number}, {_when(xid)}."
-    fix = "Drain the host and reboot it; have the board checked if this comes back."
-    return Finding("xid", message, fix)
-
-
-def _of_gpu(xid: Xid) -> Iterator[Finding]:
+def finding_of(xid: Xid, when: str) -> Finding | None:
+    """None if it says nothing against the hardware. `when` is as `5 min ago`."""
+    if xid.on_switch:
+        message = f"The NVSwitch at {xid.device} logged the fatal SXid {xid.number}, {when}."
+        fix = "Drain the host and reboot it; have the board checked if this comes back."
+        return Finding("xid", message, fix)
     meaning = meaning_of(xid)
-    if meaning:
-        message = f"The GPU at {xid.device} logged Xid {xid.number} ({meaning.text}), {_when(xid)}."
-        yield Finding("xid", message, _FIXES[meaning.severity], meaning.severity)
+    if meaning is None:
+        return None
+    message = f"The GPU at {xid.device} logged Xid {xid.number} ({meaning.text}), {when}."
+    return Finding("xid", message, _FIXES[meaning.severity], meaning.severity)
 
 
 def _when(xid: Xid) -> str:
