@@ -34,7 +34,7 @@ options:
     default: false
 """
 
-    POD = r"""
+    PLAIN_POD = r"""
 options:
   image_pull_secrets:
     description: The names of the Secrets that allow pulling the image.
@@ -58,23 +58,6 @@ options:
       needs.
     type: bool
     default: false
-  network_attachment:
-    description:
-      - The Multus network attachment of the training fabric, such as V(hostdevice-net). Several are
-        written as in Multus's annotation, with commas between or as JSON.
-      - The pods request the device that each attachment takes. One that moves a device into the pod
-        is repeated for each of the O(rdma_per_node) devices.
-    type: str
-  rdma_resource:
-    description:
-      The name under which nodes advertise their RDMA devices, such as V(vpc.amazonaws.com/efa).
-    type: str
-    default: nvidia.com/hostdev
-  rdma_per_node:
-    description:
-      How many of O(rdma_resource) each pod requests. By default only those that its network
-      attachments take.
-    type: int
   shm_size:
     description: The size of the pods' memory-backed C(/dev/shm).
     type: str
@@ -103,11 +86,6 @@ options:
         description: Whether to mount it read-only.
         type: bool
         default: true
-  host_network:
-    description:
-      Use the node's network, and still the cluster's DNS. It excludes O(network_attachment).
-    type: bool
-    default: false
   annotations:
     description: Annotations of the pods. A value that is no text is written as JSON.
     type: dict
@@ -132,6 +110,37 @@ options:
         description: It gives each pod all of its GPUs, so C(nvidia.com/gpu) is not requested.
         type: bool
         default: false
+  pod_patch:
+    description:
+      A merge patch for the pod template, with C(metadata) and C(spec). Lists merge by their items'
+      C(name).
+    type: dict
+    default: {}
+"""
+
+    _FABRIC = r"""
+  network_attachment:
+    description:
+      - The Multus network attachment of the training fabric, such as V(hostdevice-net). Several are
+        written as in Multus's annotation, with commas between or as JSON.
+      - The pods request the device that each attachment takes. One that moves a device into the pod
+        is repeated for each of the O(rdma_per_node) devices.
+    type: str
+  rdma_resource:
+    description:
+      The name under which nodes advertise their RDMA devices, such as V(vpc.amazonaws.com/efa).
+    type: str
+    default: nvidia.com/hostdev
+  rdma_per_node:
+    description:
+      How many of O(rdma_resource) each pod requests. By default only those that its network
+      attachments take.
+    type: int
+  host_network:
+    description:
+      Use the node's network, and still the cluster's DNS. It excludes O(network_attachment).
+    type: bool
+    default: false
   huge_pages:
     description: How much of C(hugepages-2Mi) each pod requests, such as V(5120Mi) for EFA.
     type: str
@@ -147,10 +156,6 @@ options:
       A ConfigMap that has the topology file, as V(NAME) or V(NAME/KEY). The key is by default
       C(topo.xml).
     type: str
-  pod_patch:
-    description:
-      A merge patch for the pod template, with C(metadata) and C(spec). Lists merge by their items'
-      C(name).
-    type: dict
-    default: {}
 """
+
+    POD = PLAIN_POD + _FABRIC

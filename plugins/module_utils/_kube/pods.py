@@ -76,28 +76,35 @@ class ResourceClaim(TypedDict):
     gpus: bool  # it gives the pod its GPUs
 
 
-class PodOptions(TypedDict):
-    """The options of the `kubernetes.pod` documentation fragment, which POD_OPTIONS checks."""
+class PlainPodOptions(TypedDict):
+    """The options of the `kubernetes.plain_pod` documentation fragment, for a pod on no fabric."""
 
     image_pull_secrets: list[str]
     tolerations: list[KubeObject]
     runtime_class: str | None
     priority_class: str | None
     privileged: bool
-    network_attachment: str | None
-    rdma_resource: str
-    rdma_per_node: int | None  # None or 0 requests no RDMA device
     shm_size: str
     env: dict[str, object]
     host_mounts: list[HostMount]
-    host_network: bool
     annotations: dict[str, object]
     resource_claims: list[ResourceClaim]
+    pod_patch: KubeObject
+
+
+class FabricOptions(TypedDict):
+    network_attachment: str | None
+    rdma_resource: str
+    rdma_per_node: int | None  # None or 0 requests no RDMA device
+    host_network: bool
     huge_pages: str | None
     extra_resources: dict[str, object]
     nccl_topo_file: str | None
     nccl_topo_config_map: str | None  # NAME or NAME/KEY
-    pod_patch: KubeObject
+
+
+class PodOptions(PlainPodOptions, FabricOptions):
+    """The options of the `kubernetes.pod` documentation fragment, which POD_OPTIONS checks."""
 
 
 def require_consistent(options: PodOptions) -> None:
@@ -114,7 +121,7 @@ def require_consistent(options: PodOptions) -> None:
             raise FleetError("bad_option", message, "Give exactly one of template and claim.")
 
 
-def claims_gpus(options: PodOptions) -> bool:
+def claims_gpus(options: PlainPodOptions) -> bool:
     """Whether the pods get their GPUs by a resource claim, and not from the device plugin."""
     return any(claim["gpus"] for claim in options["resource_claims"])
 

@@ -1,4 +1,4 @@
-"""Runs the probe straight on this host, for the ssh launcher."""
+"""Runs the probe, or the burn, straight on this host, for the ssh launcher."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypedDict
 
@@ -30,11 +31,18 @@ class ProbeReply(TypedDict):
 
 
 def run_probe(program: str, settings: ProbeSettings, env: dict[str, str]) -> ProbeReply:
+    launcher = settings["torchrun"]
+    if settings["command"]:
+        launcher = settings["command"][0]
+    require_on_path(launcher, env)
+    return run_bundle(program, settings, env)
+
+
+def run_bundle(program: str, settings: Mapping[str, object], env: dict[str, str]) -> ProbeReply:
     """Runs `program`, a bundle in base64, and waits for it.
 
-    The probe ends itself at its deadline, whatever becomes of this task.
+    It ends itself at the deadline in its settings, whatever becomes of this task.
     """
-    _require_launcher(settings, env)
     driver = DriverContainer()
     with host_lock() as lock, tempfile.TemporaryDirectory() as folder:
         if lock is None:
@@ -61,10 +69,7 @@ def run_probe(program: str, settings: ProbeSettings, env: dict[str, str]) -> Pro
     return ProbeReply(busy=False, log=log, exit_code=exit_code)
 
 
-def _require_launcher(settings: ProbeSettings, env: dict[str, str]) -> None:
-    launcher = settings["torchrun"]
-    if settings["command"]:
-        launcher = settings["command"][0]
+def require_on_path(launcher: str | None, env: dict[str, str]) -> None:
     if launcher is not None and not shutil.which(launcher, path=env.get("PATH")):
         message = f"{launcher} is not on the PATH of an SSH command."
         raise FleetError("probe_not_started", message, "Install it there, or give its full path.")

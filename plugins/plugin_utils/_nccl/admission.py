@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...module_utils._common.findings import Finding, FleetError, errors
 from ...module_utils._common.foreign import KubeObject
@@ -19,7 +20,7 @@ from ...module_utils._scheduling.checks.references import Reference, missing, re
 from ...module_utils._scheduling.cluster import Cluster
 from ...module_utils._scheduling.metadata import by_name
 from . import quota
-from .options import NcclOptions
+from .options import LaunchOptions
 from .outcome import Target
 from .pod_dry_run import Terms, terms_of
 from .probe_pod import probe_template
@@ -36,7 +37,21 @@ class Admission:
     obstacles: dict[str, Finding] = field(default_factory=dict)  # by host, why it can have none
 
 
-def admit(api: Api, targets: list[Target], options: NcclOptions, *, check_mode: bool) -> Admission:
+class Footprint(NamedTuple):
+    """What one probe makes, at most."""
+
+    pods: int
+    services: int
+
+
+def admit(
+    api: Api,
+    targets: list[Target],
+    options: LaunchOptions,
+    footprint: Footprint,
+    *,
+    check_mode: bool,
+) -> Admission:
     """Changes nothing. What the account may not ask is left for the pods to find out.
 
     Raises FleetError if the namespace does not exist, or the queue has no room.
@@ -68,11 +83,11 @@ def admit(api: Api, targets: list[Target], options: NcclOptions, *, check_mode: 
         else:
             admission.templates[target.host] = template
     if admission.templates:
-        _limit_to_room(api, admission, options, check_mode=check_mode)
+        _limit_to_room(api, admission, options, footprint, check_mode=check_mode)
     return admission
 
 
-def patience(options: NcclOptions) -> float:
+def patience(options: LaunchOptions) -> float:
     """For how many seconds to bear with what may pass, such as a full quota or a failed pull."""
     return min(_MOST_PATIENCE_SECONDS, options["timeout"] / 2)
 
@@ -169,12 +184,15 @@ def _misfit(spec: KubeObject, name: str, nodes: dict[str, KubeObject]) -> Findin
 
 
 def _limit_to_room(
-    api: Api, admission: Admission, options: NcclOptions, *, check_mode: bool
+    api: Api,
+    admission: Admission,
+    options: LaunchOptions,
+    footprint: Footprint,
+    *,
+    check_mode: bool,
 ) -> None:
     """More probes than fit would each get some of their pods, and wait for each other."""
-    pods = len(admission.templates)
-    if options["isolate"]:
-        pods = min(pods, 2)
+    pods = min(len(admission.templates), footprint.pods)
     specs = [template["spec"] for template in admission.templates.values()]
 
     if options["queue"]:
@@ -186,7 +204,7 @@ def _limit_to_room(
         needs = {resource: amount * pods for resource, amount in of_one.items()}
         admission.max_parallel = min(admission.max_parallel, room_in(queue, needs))
 
-    charge = _most_of_each(quota.charge_of(spec, pods) for spec in specs)
+    charge = _most_of_each(quota.charge_of(spec, pods, footprint.services) for spec in specs)
     seconds = 0 if check_mode else patience(options)
     room = quota.await_room(api, options["namespace"], charge, seconds)
     if room.shortage:

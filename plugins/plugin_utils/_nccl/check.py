@@ -16,17 +16,16 @@ from ...module_utils._common.findings import Finding, FleetError, errors
 from ...module_utils._common.foreign import KubeObject
 from ...module_utils._common.text import count, some
 from ...module_utils._kube.api import Api
-from ...module_utils._scheduling.planned import api_for
-from .._common.bundle import bundle
 from .._common.fleet import Fleet
 from .._gpu.host_health import health_options
 from . import admission, quarantine, report
 from .conclusions import Conclusion, conclude
 from .investigation import Investigation
 from .junit import junit_xml
+from .launchers import cluster_for, launcher_for
 from .options import NcclOptions, require_consistent
-from .outcome import Launcher, Outcome, Target, Trial
-from .pod_launcher import PodLauncher
+from .outcome import Outcome, Target, Trial
+from .program import NcclProbe
 from .records import Records
 from .results import (
     CheckResult,
@@ -37,8 +36,7 @@ from .results import (
     Summary,
     TrialRecord,
 )
-from .ssh_launcher import SshLauncher
-from .survey import Survey, nodes_by_name, survey
+from .survey import Survey, survey
 
 
 class Check:
@@ -51,7 +49,7 @@ class Check:
         self._say = say
         self._hosts = fleet.taking_part(options["hosts"])
         self._records = Records(options["output_dir"])
-        self._api = self._cluster()
+        self._api: Api | None = None
         self._pod_templates: dict[str, KubeObject] = {}  # by host
         # What the probes leave. It stays like this if none runs.
         self._rounds = 0
@@ -60,9 +58,8 @@ class Check:
 
     def run(self, *, check_mode: bool) -> dict[str, CheckResult]:
         """A result for each host that takes part. Check mode probes nothing and writes nothing."""
+        self._api = cluster_for(self._options, self._fleet, check_mode=check_mode)
         if check_mode:
-            if self._api and self._options["planned"]:
-                self._api = api_for(self._options, check_mode=True)
             found = self._survey(check_mode=True)
             of_targets = {target.host: _would_probe(target.host) for target in found.targets}
             least_coverage = 0.0
@@ -94,19 +91,17 @@ class Check:
         paths = self._report(results, summary, check_mode=check_mode)
         return {host: {**result, **summary, **paths} for host, result in results.items()}
 
-    def _cluster(self) -> Api | None:
-        if self._options["launcher"] == "kubernetes" or self._options["quarantine"]:
-            return Api.of(self._options)
-        # The ssh launcher also asks Kubernetes, where there is one, which GPUs its pods hold.
-        return self._fleet.optional_cluster(self._options)
-
     def _survey(self, *, check_mode: bool) -> Survey:
         """Also lowers max_parallel to what the queue and the quota have room for."""
         options = self._options
         found = survey(self._hosts, self._fleet, self._api, options)
         found.targets = [self._with_listed_ports(target) for target in found.targets]
         if self._api and options["launcher"] == "kubernetes":
-            admitted = admission.admit(self._api, found.targets, options, check_mode=check_mode)
+            pods = 2 if options["isolate"] else len(found.targets)
+            footprint = admission.Footprint(pods, services=1)
+            admitted = admission.admit(
+                self._api, found.targets, options, footprint, check_mode=check_mode
+            )
             options["max_parallel"] = admitted.max_parallel
             self._pod_templates = admitted.templates
             found.obstacles.update(admitted.obstacles)
@@ -124,7 +119,8 @@ class Check:
     def _probe(self, found: Survey) -> dict[str, Conclusion]:
         if not found.targets:
             return {}
-        launcher = self._launcher()
+        probe = NcclProbe(self._options)
+        launcher = launcher_for(probe, self._options, self._fleet, self._api, self._pod_templates)
 
         def launch(trials: list[Trial]) -> list[dict[str, Outcome]]:
             self._say(_progress_line(trials))
@@ -141,16 +137,6 @@ class Check:
         self._rounds = investigation.rounds
         self._bad_links = [list(pair) for pair in bad_links]
         return conclusions
-
-    def _launcher(self) -> Launcher:
-        program = bundle("_nccl.probe.main")
-        if self._options["launcher"] == "ssh":
-            return SshLauncher(self._fleet, program, self._options)
-        assert self._api
-        options = self._options.copy()
-        asked = options["priority_class"]
-        options["priority_class"] = admission.non_preempting_priority_class(self._api, asked)
-        return PodLauncher(self._api, program, options, self._pod_templates)
 
     def _consult_history(
         self, conclusions: dict[str, Conclusion], machines: dict[str, str], *, check_mode: bool
@@ -210,46 +196,24 @@ class Check:
     ) -> dict[str, bool]:
         """For each host whose Node has moved, whether it is in quarantine now."""
         assert self._api
-        require = self._options["require"]
-        host_of = {self._fleet.node_name(host): host for host in conclusions}
         passed_with_a_peer = self._hosts_that_passed_with_a_peer()
         bad = []
         good = []
-        for node, host in host_of.items():
-            if conclusions[host].hardware_at_fault:
-                bad.append(node)
-            elif conclusions[host].verdict == "pass" and host in passed_with_a_peer:
-                good.append(node)
+        for host, conclusion in conclusions.items():
+            if conclusion.hardware_at_fault:
+                bad.append(host)
+            elif conclusion.verdict == "pass" and host in passed_with_a_peer:
+                good.append(host)
 
+        verdicts = quarantine.Verdicts("nccl", self._options["require"], bad, good)
+        nodes = {host: self._fleet.node_name(host) for host in conclusions}
         most_percent = self._options["max_quarantine_percent"]
-        nodes = nodes_by_name(self._api)
-        plan = quarantine.plan(nodes, bad, good, most_percent, require)
-        if plan.refusal:
-            for node in bad:
-                host = host_of[node]
-                conclusions[host].findings.append(plan.refusal.on(host))
-
-        moved = {}
-        staying = [nodes[node] for node in host_of if node in nodes and node not in plan.changes]
-        for node, finding in quarantine.renew(self._api, staying, check_mode=check_mode).items():
-            host = host_of[node]
-            conclusions[host].findings.append(finding.on(host))
-            if finding.severity != "error":
-                moved[host] = True
-
-        for node, inside in plan.changes.items():
-            host = host_of[node]
-            try:
-                quarantine.move(self._api, node, require, inside=inside)
-            except FleetError as error:
-                conclusions[host].findings.append(error.finding.on(host))
-                continue
-            moved[host] = inside
-            if inside:
-                self._say(f"{node} is now in quarantine.")
-            else:
-                self._say(f"{node} is out of quarantine.")
-        return moved
+        done = quarantine.enforce(self._api, nodes, verdicts, most_percent, check_mode=check_mode)
+        for host, finding in done.findings:
+            conclusions[host].findings.append(finding)
+        for line in done.news:
+            self._say(line)
+        return done.moved
 
     def _hosts_that_passed_with_a_peer(self) -> set[str]:
         hosts: set[str] = set()

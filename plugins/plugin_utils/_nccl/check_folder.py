@@ -1,4 +1,4 @@
-"""The folder on the controller that holds the logs and reports of one NCCL or RDMA check."""
+"""The folder on the controller that holds the logs and reports of one NCCL, RDMA or burn check."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ class CheckFolder:
 
     @contextmanager
     def sole_use_of(self, hosts: list[str]) -> Iterator[None]:
-        """Waits for this controller's other checks of these hosts, which would share the links."""
-        lock = state.state_home() / "nccl/hosts.lock"  # one for both kinds of check
+        """Waits for this controller's other checks of these hosts, which would disturb this one."""
+        lock = state.state_home() / "nccl/hosts.lock"  # one for all kinds of check
         lock.parent.mkdir(parents=True, exist_ok=True)
         # Now, so that a bad output_dir wastes no probe.
         self.folder.mkdir(parents=True, exist_ok=True)

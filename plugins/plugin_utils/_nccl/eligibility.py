@@ -12,7 +12,7 @@ from ...module_utils._gpu.hardware import Gpu, HardwareFacts
 from ...module_utils._gpu.labels import hardware_labels
 from ...module_utils._gpu.smi_output import gpu_processes
 from ...module_utils._kube.nodes import is_ready, node_not_found
-from ...module_utils._kube.pods import GPU, claims_gpus
+from ...module_utils._kube.pods import GPU, PlainPodOptions, claims_gpus
 from ...module_utils._kube.quantity import amount
 from .options import NcclOptions
 from .outcome import Target
@@ -35,7 +35,7 @@ def obstacle_on_host(host: str, facts: HardwareFacts, gpu_pods: list[str]) -> Fi
 
 
 def obstacle_in_cluster(
-    name: str, nodes: dict[str, KubeObject], by_dra: set[str], options: NcclOptions
+    name: str, nodes: dict[str, KubeObject], by_dra: set[str], options: PlainPodOptions
 ) -> Finding | None:
     """Why no probe pod can run on this Node, if none can. DRA gives out the GPUs of `by_dra`."""
     if name not in nodes:
@@ -43,7 +43,7 @@ def obstacle_in_cluster(
     if not is_ready(nodes[name]):
         fix = f"See `kubectl describe node {name}` and the kubelet's log."
         return Finding("node_not_ready", f"The Node {name} is not Ready.", fix)
-    if not claims_gpus(options) and not _allocatable(nodes[name], GPU):
+    if not claims_gpus(options) and not allocatable(nodes[name], GPU):
         fix = "Check the NVIDIA device plugin's pod on it."
         if name in by_dra:
             fix = "DRA gives out its GPUs. Give resource_claims a template with gpus: true."
@@ -84,7 +84,7 @@ def as_pod(target: Target, node: KubeObject, options: NcclOptions) -> Target:
     """The target with what its Node can give a pod."""
     gpus = target.gpus
     if not claims_gpus(options):
-        gpus = min(gpus, _allocatable(node, GPU))  # time slicing advertises more than there are
+        gpus = min(gpus, allocatable(node, GPU))  # time slicing advertises more than there are
     return replace(target, gpus=gpus, ranks=_ranks(gpus, options))
 
 
@@ -107,6 +107,6 @@ def _ranks(gpus: int, options: NcclOptions) -> int:
     return asked
 
 
-def _allocatable(node: KubeObject, resource: str) -> int:
-    allocatable = node.get("status", {}).get("allocatable", {})
-    return int(amount(allocatable.get(resource, 0)))
+def allocatable(node: KubeObject, resource: str) -> int:
+    offered = node.get("status", {}).get("allocatable", {})
+    return int(amount(offered.get(resource, 0)))

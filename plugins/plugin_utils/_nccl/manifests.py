@@ -16,9 +16,9 @@ from ...module_utils._kube.kinds import JOB, POD_GROUP, SERVICE
 from ...module_utils._kube.pods import literal
 from ...module_utils._kube.quantity import shown
 from ...module_utils._kube.requests import requests_of, total
-from ...module_utils._nccl.probe.settings import SETTINGS, ProbeSettings
+from ...module_utils._nccl.probe.settings import SETTINGS
 from ...module_utils._scheduling.gang import GROUP_NAME
-from .options import NcclOptions
+from .options import LaunchOptions
 from .outcome import Target, Trial
 from .probe_pod import PROGRAM, container_of
 
@@ -31,10 +31,12 @@ _PROBE_LABEL = "gpufleet.ops/probe"
 class Probe:
     check: str  # the value of CHECK_LABEL, which all probes of one check share
     name: str  # of its Service and its PodGroup
-    options: NcclOptions
+    options: LaunchOptions
     templates: Mapping[str, KubeObject]  # by host, from probe_template
 
-    def job(self, name: str, target: Target, settings: ProbeSettings, program: str) -> KubeObject:
+    def job(
+        self, name: str, target: Target, settings: Mapping[str, object], program: str
+    ) -> KubeObject:
         """Its one pod has `name` as its name in the Service."""
         template = copy.deepcopy(self.templates[target.host])
         env = container_of(template["spec"]).setdefault("env", [])

@@ -27,9 +27,31 @@ _AT_LEAST_ONE: Final = (
 _NEED_ISOLATION: Final = ("all_pairs", "per_nic", "quarantine")
 
 
-class NcclOptions(PlannedOptions, PodOptions):
+class CheckOptions(PlannedOptions):
+    """Those that gpu_burn_check has too."""
+
     hosts: list[str] | None  # None for all of the task's hosts
     launcher: Literal["kubernetes", "ssh"]
+    max_parallel: int
+    min_coverage_percent: float
+    quarantine: bool
+    max_quarantine_percent: float
+    queue: str | None
+    torchrun: str
+    timeout: int  # seconds
+    pull_timeout: int  # seconds
+    image: str
+    namespace: str
+    cpu: str | None  # None for a small request for each rank
+    memory: str | None  # likewise
+    output_dir: str | None
+
+
+class LaunchOptions(CheckOptions, PodOptions):
+    """What the launchers go by, whichever program they run."""
+
+
+class NcclOptions(LaunchOptions):
     backend: Backend
     require: Requirement
     min_busbw_gbs: float | None  # None derives it from the ports' rates; 0 asks for none
@@ -37,29 +59,16 @@ class NcclOptions(PlannedOptions, PodOptions):
     isolate: bool
     all_pairs: bool
     per_nic: bool
-    max_parallel: int
-    min_coverage_percent: float
-    quarantine: bool
-    max_quarantine_percent: float
-    queue: str | None
     command: list[str] | None  # runs in place of the probe
     logs: list[str] | None  # are judged in place of running anything
-    torchrun: str
     master_port: int | None  # None for a random one
-    timeout: int  # seconds
-    pull_timeout: int  # seconds
-    image: str
-    namespace: str
     ranks_per_node: int | None  # None for one on each GPU
-    cpu: str | None  # None for a small request for each rank
-    memory: str | None  # likewise
     max_message_mib: int | None  # None for the backend's default
     hcas: list[str] | None  # None for each host's fabric ports
     interface: str | None  # None lets the probe choose
     gdr_level: Literal["LOC", "PIX", "PXB", "PHB", "SYS"] | None
     gid_index: int | None
     ring: bool
-    output_dir: str | None
 
 
 def command_spans_hosts(options: NcclOptions) -> bool:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from ...module_utils._common.findings import Finding
+from ...module_utils._common.module import Request
 from ...module_utils._gpu.hardware import Port
+from ...module_utils._nccl.on_host import ProbeReply
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,23 @@ class Outcome:
     log: str = ""
     exit_code: int | None = None  # None if it was still running, or never ran
     fault: Finding | None = None  # why the probe could not start on this host
+
+
+class Program(Protocol):
+    """What a launcher runs: the NCCL probe, or the burn. Its log is its whole result."""
+
+    name: str  # with which the names of its Jobs start
+    code: str  # its bundle
+    module: str  # the internal module that serves its `requests`
+    has_rendezvous: bool  # its pods find each other by a Service
+
+    def pod_settings(
+        self, trial: Trial, master_address: str, *, on_host_network: bool
+    ) -> Sequence[Mapping[str, object]]:
+        """What each target's pod is told, in order."""
+
+    def requests(self, trial: Trial) -> dict[str, Request[ProbeReply]]:
+        """By host, the calls that run it over SSH. The first host speaks for any that has none."""
 
 
 # Runs trials that share no host, all at once. Gives each trial's outcomes by host, in order.

@@ -14,18 +14,15 @@ from typing import NamedTuple
 
 from ...module_utils._common.findings import FleetError
 from ...module_utils._common.foreign import KubeObject
-from ...module_utils._common.network import SPARE_PORTS
 from ...module_utils._kube.api import Api, in_parallel
 from ...module_utils._kube.kinds import EVENT, JOB, POD, POD_GROUP, SERVICE
 from . import manifests
 from .admission import patience
-from .options import NcclOptions
-from .outcome import Outcome, Target, Trial
+from .options import LaunchOptions
+from .outcome import Outcome, Program, Target, Trial
 from .pod_state import PodState, pod_state
 from .probe_pod import CONTAINER
-from .settings import probe_settings
 
-_MASTER_PORT = 29500
 _POLL_SECONDS = 0.5
 _MARGIN_SECONDS = 20  # by which Kubernetes' deadline trails ours
 _SECONDS_AFTER_A_FAILURE = 5  # for the other pods to report it
@@ -34,13 +31,14 @@ _REMOVAL_SECONDS = 20
 
 
 class PodLauncher:
-    """A Launcher. No pod is left when a call returns.
-
-    `program` is the probe's bundle, and `templates` are those of the Admission.
-    """
+    """A Launcher. No pod is left when a call returns. `templates` are the Admission's."""
 
     def __init__(
-        self, api: Api, program: str, options: NcclOptions, templates: Mapping[str, KubeObject]
+        self,
+        api: Api,
+        program: Program,
+        options: LaunchOptions,
+        templates: Mapping[str, KubeObject],
     ) -> None:
         self._api = api
         self._templates = templates
@@ -54,7 +52,7 @@ class PodLauncher:
             return list(threads.map(self._run, trials))
 
     def _run(self, trial: Trial) -> dict[str, Outcome]:
-        name = f"nccl-{secrets.token_hex(4)}"
+        name = f"{self._program.name}-{secrets.token_hex(4)}"
         probe = manifests.Probe(self._pods.check, name, self._options, self._templates)
         return _PodProbe(self._api, self._pods, probe, trial, self._program).run()
 
@@ -147,12 +145,13 @@ class _PodProbe:
     """One trial, from making its Jobs to removing them."""
 
     def __init__(
-        self, api: Api, pods: _PodCache, probe: manifests.Probe, trial: Trial, program: str
+        self, api: Api, pods: _PodCache, probe: manifests.Probe, trial: Trial, program: Program
     ) -> None:
         options = probe.options
         self._api = api
         self._pods = pods
         self._trial = trial
+        self._program = program
         self._options = options
         self._namespace = options["namespace"]
 
@@ -161,19 +160,18 @@ class _PodProbe:
         self._targets: dict[str, Target] = {}  # by the name of their Job
         self._jobs: list[KubeObject] = []
         master = f"{name}-0.{name}.{self._namespace}.svc"
-        port = _MASTER_PORT
-        if probe.templates[trial.hosts[0]]["spec"].get("hostNetwork"):
-            port = options["master_port"] or secrets.choice(SPARE_PORTS)  # others may have 29500
+        on_host_network = bool(probe.templates[trial.hosts[0]]["spec"].get("hostNetwork"))
+        settings = program.pod_settings(trial, master, on_host_network=on_host_network)
         for node_rank, target in enumerate(trial.targets):
             job_name = f"{name}-{node_rank}"
-            settings = probe_settings(options, trial, node_rank, master, port)
             self._targets[job_name] = target
-            self._jobs.append(self._probe.job(job_name, target, settings, program))
+            self._jobs.append(probe.job(job_name, target, settings[node_rank], program.code))
 
     def run(self) -> dict[str, Outcome]:
         try:
             jobs = self._apply_jobs(self._options["timeout"])
-            self._api.apply(SERVICE, self._probe.service(jobs))
+            if self._program.has_rendezvous:
+                self._api.apply(SERVICE, self._probe.service(jobs))
             if self._options["queue"]:
                 self._api.apply(POD_GROUP, self._probe.pod_group(jobs, self._trial))
             states = self._wait()

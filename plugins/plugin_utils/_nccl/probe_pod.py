@@ -12,7 +12,7 @@ from ...module_utils._kube.quantity import MILLI, shown
 from ...module_utils._kube.requests import Amounts
 from ...module_utils._kube.wiring import Wiring, attachments_by_resource, wire
 from . import quarantine
-from .options import NcclOptions
+from .options import LaunchOptions
 from .outcome import Target
 from .settings import image_for
 
@@ -42,7 +42,7 @@ _REQUESTS_TO_A_NODE = 4  # so that it fits on a small Node, beside its DaemonSet
 def probe_template(
     target: Target,
     node: KubeObject,
-    options: NcclOptions,
+    options: LaunchOptions,
     definitions: Definitions,
     *,
     with_limits: bool,
@@ -88,7 +88,7 @@ def container_of(spec: KubeObject) -> KubeObject:
 
 
 def _wiring(
-    target: Target, allocatable: Amounts, options: NcclOptions, definitions: Definitions
+    target: Target, allocatable: Amounts, options: LaunchOptions, definitions: Definitions
 ) -> Wiring:
     """What the options leave open follows the Node."""
     request = rdma_request(options)

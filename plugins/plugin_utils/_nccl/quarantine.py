@@ -4,11 +4,15 @@ A cordon does that. Kubernetes lets every DaemonSet through one, so the driver a
 plugins come back after a reboot. No taint would do: the GPU and Network Operators tolerate only
 nvidia.com/gpu, as users' GPU pods do too. Our taint only marks the Node, and makes it the last
 choice if someone lifts the cordon.
+
+The NCCL check and the burn check each have a taint, and lift only that. The cordon goes with the
+last one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -18,14 +22,18 @@ from ...module_utils._common.text import some
 from ...module_utils._kube.api import MANAGER, Api, ApiError
 from ...module_utils._kube.kinds import NODE
 from ...module_utils._kube.nodes import has_gpus
-from .options import Requirement
+from .results import CheckName
+from .survey import nodes_by_name
 
-LABEL = "gpu.quarantine"
-TAINT = "gpufleet.ops/quarantine"  # its value is what the failed check required
+LABEL = "gpu.quarantine"  # its value is nccl, burn or nccl-burn
+TAINT = "gpufleet.ops/quarantine"
+# A taint's value is what the failed check required: its `require`, or its `device`.
+TAINTS: dict[CheckName, str] = {"nccl": TAINT, "burn": f"{TAINT}-burn"}
+MODULES: dict[CheckName, str] = {"nccl": "nccl_check", "burn": "gpu_burn_check"}
 
 _OUR_CORDON = "gpufleet.ops/cordoned"  # an annotation: the Node was open before its quarantine
 _EFFECT = "PreferNoSchedule"  # earlier releases wrote NoSchedule, and did not cordon
-_STRICTNESS = {"any": 0, "rdma": 1, "gdrdma": 2}
+_STRICTNESS = {"any": 0, "rdma": 1, "gdrdma": 2, "cpu": 0, "cuda": 1}
 _TRIES = 5
 
 
@@ -34,9 +42,69 @@ class Plan(NamedTuple):
     refusal: Finding | None  # why no Node may go in
 
 
-def failed_requirement(node: KubeObject) -> str | None:
-    """What the check required that put this Node in quarantine; None if it is not in it."""
-    taint = _taint_of(node)
+class Verdicts(NamedTuple):
+    check: CheckName
+    require: str
+    bad: list[str]  # the hosts whose hardware it has proved bad
+    good: list[str]  # those that it has cleared
+
+
+@dataclass
+class Enforced:
+    # By host whose Node has moved, whether it is in this check's quarantine now.
+    moved: dict[str, bool] = field(default_factory=dict)
+    findings: list[tuple[str, Finding]] = field(default_factory=list)  # each after its host
+    news: list[str] = field(default_factory=list)  # lines for the user
+
+
+def enforce(
+    api: Api,
+    node_of: Mapping[str, str],
+    verdicts: Verdicts,
+    most_percent: float,
+    *,
+    check_mode: bool,
+) -> Enforced:
+    """Acts on one check's verdicts. `node_of` has each host that took part."""
+    check = verdicts.check
+    host_of = {node: host for host, node in node_of.items()}
+    nodes = nodes_by_name(api)
+    bad = [node_of[host] for host in verdicts.bad]
+    good = [node_of[host] for host in verdicts.good]
+    changes, refusal = plan(nodes, bad, good, most_percent, verdicts.require, check)
+    done = Enforced()
+    if refusal:
+        for host in verdicts.bad:
+            done.findings.append((host, refusal.on(host)))
+
+    staying = [nodes[node] for node in host_of if node in nodes and node not in changes]
+    for node, finding in renew(api, staying, check, check_mode=check_mode).items():
+        host = host_of[node]
+        done.findings.append((host, finding.on(host)))
+        if finding.severity != "error":
+            done.moved[host] = True
+
+    for node, inside in changes.items():
+        host = host_of[node]
+        try:
+            if not check_mode:
+                move(api, node, verdicts.require, check, inside=inside)
+        except FleetError as error:
+            done.findings.append((host, error.finding.on(host)))
+            continue
+        done.moved[host] = inside
+        done.news.append(_news(nodes[node], check, inside=inside))
+    return done
+
+
+def failed_checks(node: KubeObject) -> list[CheckName]:
+    """Those that hold this Node in quarantine."""
+    return [check for check in TAINTS if _taint_of(node, check)]
+
+
+def failed_requirement(node: KubeObject, check: CheckName = "nccl") -> str | None:
+    """What this check required when it put the Node in quarantine; None if it has not."""
+    taint = _taint_of(node, check)
     if taint is None:
         return None
     return str(taint.get("value", ""))
@@ -47,26 +115,27 @@ def plan(
     bad: list[str],
     good: list[str],
     most_percent: float,
-    require: Requirement,
+    require: str,
+    check: CheckName = "nccl",
 ) -> Plan:
     """Bad Nodes go in, unless that makes too many. Good ones come out after as strict a check."""
-    in_quarantine = {}  # with what each had failed
-    for name, node in nodes.items():
-        requirement = failed_requirement(node)
-        if requirement is not None:
-            in_quarantine[name] = requirement
-
-    leaving = []
+    held_by = {name: set(failed_checks(node)) for name, node in nodes.items()}
+    changes = {}
     for name in good:
-        if name in in_quarantine and _is_as_strict(require, in_quarantine[name]):
-            leaving.append(name)
+        earlier = failed_requirement(nodes.get(name, {}), check)
+        if earlier is not None and is_as_strict(require, earlier):
+            changes[name] = False
+            held_by[name].remove(check)
     entering = []
     for name in bad:
-        if name in nodes and name not in in_quarantine:
+        if name not in nodes or check in held_by[name]:
+            continue
+        if held_by[name]:
+            changes[name] = True  # it is out of service already, so this costs the cluster nothing
+        else:
             entering.append(name)
 
-    changes = dict.fromkeys(leaving, False)
-    afterwards = len(in_quarantine) - len(leaving) + len(entering)
+    afterwards = sum(map(bool, held_by.values())) + len(entering)
     gpu_nodes = sum(has_gpus(node) for node in nodes.values())
     if entering and afterwards * 100 > most_percent * gpu_nodes:
         message = (
@@ -79,40 +148,52 @@ def plan(
     return Plan(changes, None)
 
 
-def move(api: Api, name: str, require: str, *, inside: bool) -> None:
-    """Puts the Node in quarantine or takes it out. Others' taints and cordons stay."""
+def move(api: Api, name: str, require: str, check: CheckName = "nccl", *, inside: bool) -> None:
+    """Puts the Node in this check's quarantine or takes it out. Others' taints and cordons stay."""
     for tries_left in reversed(range(_TRIES)):
         node = api.get(NODE, name)
         if node is None:
             fix = "None, if it was removed on purpose."
             raise FleetError("node_not_found", f"The Node {name} is gone.", fix)
         try:
-            api.merge(NODE, name, _patch(node, require, inside=inside))
+            api.merge(NODE, name, _patch(node, require, check, inside=inside))
             return
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT or not tries_left:
                 raise
 
 
-def renew(api: Api, nodes: Iterable[KubeObject], *, check_mode: bool) -> dict[str, Finding]:
+def renew(
+    api: Api, nodes: Iterable[KubeObject], check: CheckName = "nccl", *, check_mode: bool
+) -> dict[str, Finding]:
     """Cordons those that are in quarantine without one. By Node, a warning, or what went wrong."""
     findings = {}
     for node in nodes:
-        flaw = _flaw_of(node)
+        flaw = _flaw_of(node, check)
         if flaw is None:
             continue
         name = node["metadata"]["name"]
         findings[name] = flaw
         try:
             if not check_mode:
-                move(api, name, failed_requirement(node) or "", inside=True)
+                move(api, name, failed_requirement(node, check) or "", check, inside=True)
         except FleetError as error:
             findings[name] = error.finding
     return findings
 
 
-def _flaw_of(node: KubeObject) -> Finding | None:
-    taint = _taint_of(node)
+def _news(node: KubeObject, check: CheckName, *, inside: bool) -> str:
+    name = node["metadata"]["name"]
+    if inside:
+        return f"{name} is now in quarantine."
+    others = [MODULES[other] for other in failed_checks(node) if other != check]
+    if others:
+        return f"{name} has passed, and stays in quarantine until it passes {some(others)} too."
+    return f"{name} is out of quarantine."
+
+
+def _flaw_of(node: KubeObject, check: CheckName) -> Finding | None:
+    taint = _taint_of(node, check)
     if taint is None:
         return None
     name = node["metadata"]["name"]
@@ -124,29 +205,34 @@ def _flaw_of(node: KubeObject) -> Finding | None:
         return Finding("quarantine_renewed", message, "Check it again once they run.", "warning")
     if not node["spec"].get("unschedulable"):
         message = f"{name} is in quarantine, and someone had uncordoned it. It gets a new cordon."
-        fix = f"To let it out without a pass, first run `kubectl taint node {name} {TAINT}-`."
+        fix = (
+            f"To let it out without a pass, first run `kubectl taint node {name} {taint['key']}-`."
+        )
         return Finding("quarantine_renewed", message, fix, "warning")
     return None
 
 
-def _taint_of(node: KubeObject) -> KubeObject | None:
+def _taint_of(node: KubeObject, check: CheckName) -> KubeObject | None:
     taints: list[KubeObject] = node.get("spec", {}).get("taints") or []
-    return next((taint for taint in taints if taint["key"] == TAINT), None)
+    return next((taint for taint in taints if taint["key"] == TAINTS[check]), None)
 
 
-def _is_as_strict(require: Requirement, earlier: str) -> bool:
+def is_as_strict(require: str, earlier: str) -> bool:
     return _STRICTNESS[require] >= _STRICTNESS.get(earlier, 0)
 
 
-def _patch(node: KubeObject, require: str, *, inside: bool) -> KubeObject:
+def _patch(node: KubeObject, require: str, check: CheckName, *, inside: bool) -> KubeObject:
     """None removes a key."""
-    taints = [taint for taint in node["spec"].get("taints", []) if taint["key"] != TAINT]
+    key = TAINTS[check]
+    taints = [taint for taint in node["spec"].get("taints", []) if taint["key"] != key]
+    if inside:
+        taints.append({"key": key, "value": require, "effect": _EFFECT})
     spec: KubeObject = {"taints": taints}
+    held_by = failed_checks({"spec": spec})
     # The taints are one value to the API server. The version guards another writer's new one.
     metadata: KubeObject = {"resourceVersion": node["metadata"]["resourceVersion"]}
-    if inside:
-        taints.append({"key": TAINT, "value": require, "effect": _EFFECT})
-        metadata.update(labels={LABEL: "nccl"}, annotations={})
+    if held_by:
+        metadata.update(labels={LABEL: "-".join(held_by)}, annotations={})
         if not node["spec"].get("unschedulable"):
             spec["unschedulable"] = True
             metadata["annotations"][_OUR_CORDON] = "quarantine"

@@ -25,7 +25,7 @@ class Room(NamedTuple):
     shortage: Finding | None = None  # why it is 0
 
 
-def charge_of(spec: KubeObject, pods: int) -> Amounts:
+def charge_of(spec: KubeObject, pods: int, services: int) -> Amounts:
     """What a probe of so many such pods counts for, under each name that a quota may use."""
     of_one: Amounts = dict.fromkeys(("pods", "count/pods", "count/jobs.batch"), MILLI)
     for resource, amount in requests_of(spec).items():
@@ -40,7 +40,9 @@ def charge_of(spec: KubeObject, pods: int) -> Amounts:
             of_one[f"limits.{resource}"] = amount
 
     charge = {name: amount * pods for name, amount in of_one.items()}
-    return {**charge, "services": MILLI, "count/services": MILLI}
+    if services:
+        charge.update(dict.fromkeys(("services", "count/services"), services * MILLI))
+    return charge
 
 
 def await_room(api: Api, namespace: str, charge: Amounts, seconds: float) -> Room:

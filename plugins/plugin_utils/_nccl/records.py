@@ -7,6 +7,7 @@ from collections.abc import Collection
 from ...module_utils._common import state
 from ...module_utils._gpu.hardware import HardwareFacts
 from .check_folder import FORMAT, CheckFolder, digest
+from .gate import history_path
 from .outcome import Outcome, Trial
 from .results import History, LastPass, Report
 
@@ -16,7 +17,7 @@ class Records(CheckFolder):
 
     def __init__(self, output_dir: str | None = None) -> None:
         super().__init__("nccl", output_dir)
-        self._home = state.state_home() / "nccl"
+        self._history = history_path("nccl")
 
     def keep_logs(
         self, round_number: int, trial: Trial, outcomes: dict[str, Outcome]
@@ -34,7 +35,7 @@ class Records(CheckFolder):
 
     def history(self) -> History:
         """Empty if no check has run. Raises FleetError if the file cannot be understood."""
-        history = state.load(self._home / "history.json", FORMAT, History)
+        history = state.load(self._history, FORMAT, History)
         if history is None:
             return History(passes={}, failures={})
         return history
@@ -51,7 +52,7 @@ class Records(CheckFolder):
         Those in `alone` had no peer, so their pass clears no failure that was seen with one.
         Raises FleetError, and leaves the file as it is, if that cannot be understood.
         """
-        with state.locked(self._home / "history.lock"):
+        with state.locked(self._history.with_suffix(".lock")):
             history = self.history()
             history["passes"].update(passes)
             failed_alone = set(history.get("failed_alone", []))
@@ -66,7 +67,7 @@ class Records(CheckFolder):
                     failed_alone.add(identity)
                 history["failures"][identity] = self.started
             history["failed_alone"] = sorted(failed_alone)
-            state.save(self._home / "history.json", FORMAT, history)
+            state.save(self._history, FORMAT, history)
 
 
 def machine_of(facts: HardwareFacts) -> str:

@@ -6,6 +6,7 @@ from typing import Literal, TypedDict
 
 from ...module_utils._common.findings import FindingDict
 
+CheckName = Literal["nccl", "burn"]  # those whose failures gate launches, and can quarantine
 Verdict = Literal[
     "pass",
     "fail",  # the host is the bad one, or no probe could start on it

@@ -7,7 +7,7 @@ import re
 from ...module_utils._gpu.hardware import Port
 from ...module_utils._gpu.ports import full_name
 from ...module_utils._nccl.probe.settings import Backend, HostPort, ProbeSettings
-from .options import HOSTS_PLACEHOLDER, RANKS_PLACEHOLDER, NcclOptions
+from .options import HOSTS_PLACEHOLDER, RANKS_PLACEHOLDER, LaunchOptions, NcclOptions
 from .outcome import Target, Trial
 
 DEFAULT_IMAGE = "nvcr.io/nvidia/pytorch:25.06-py3"
@@ -66,7 +66,7 @@ def default_image_for(model: str) -> str:
     return DEFAULT_IMAGE
 
 
-def image_for(target: Target, options: NcclOptions) -> str:
+def image_for(target: Target, options: LaunchOptions) -> str:
     """The option, unless it is the default and that cannot run on the host's GPUs."""
     if options["image"] == DEFAULT_IMAGE:
         return default_image_for(target.model)

@@ -1,17 +1,13 @@
-"""Runs probes with torchrun straight on the hosts."""
+"""Runs probes straight on the hosts."""
 
 from __future__ import annotations
 
-import secrets
-
-from ...module_utils._common.module import Request, request
-from ...module_utils._common.network import SPARE_PORTS
-from ...module_utils._nccl.on_host import ProbeReply, run_probe
+from ...module_utils._common.module import Request
+from ...module_utils._nccl.on_host import ProbeReply
 from .._common.fleet import Answer, Fleet, ask
 from .eligibility import busy
-from .options import NcclOptions
-from .outcome import Outcome, Trial
-from .settings import probe_settings
+from .options import LaunchOptions
+from .outcome import Outcome, Program, Trial
 
 PROBE_MODULE = "gpufleet.ops._nccl_probe"
 
@@ -19,9 +15,9 @@ _REPORTING_SECONDS = 20  # for a host to report that its probe ran out of time
 
 
 class SshLauncher:
-    """A Launcher. `program` is the probe's bundle."""
+    """A Launcher."""
 
-    def __init__(self, fleet: Fleet, program: str, options: NcclOptions) -> None:
+    def __init__(self, fleet: Fleet, program: Program, options: LaunchOptions) -> None:
         self._fleet = fleet
         self._program = program
         self._options = options
@@ -29,37 +25,15 @@ class SshLauncher:
     def __call__(self, trials: list[Trial]) -> list[dict[str, Outcome]]:
         requests: dict[str, Request[ProbeReply]] = {}
         for trial in trials:
-            requests.update(self._requests(trial))
+            requests.update(self._program.requests(trial))
         answers = ask(
             self._fleet,
-            PROBE_MODULE,
+            self._program.module,
             requests,
             forks=len(requests),  # one for each, as the ranks wait for each other
             timeout=self._options["timeout"] + _REPORTING_SECONDS,
         )
         return [_outcomes(trial, answers) for trial in trials]
-
-    def _requests(self, trial: Trial) -> dict[str, Request[ProbeReply]]:
-        options = self._options
-        master_address = trial.targets[0].address
-        master_port = options["master_port"]
-        if not master_port:
-            master_port = secrets.choice(SPARE_PORTS)
-        env = {name: str(value) for name, value in options["env"].items()}
-        if options["nccl_topo_file"]:
-            env.setdefault("NCCL_TOPO_FILE", options["nccl_topo_file"])
-        hosts = trial.hosts
-        if options["command"]:
-            hosts = hosts[:1]  # it starts its own ranks on the others
-
-        requests = {}
-        for node_rank, host in enumerate(hosts):
-            settings = probe_settings(options, trial, node_rank, master_address, master_port)
-            settings["torchrun"] = options["torchrun"]
-            settings["deadline"] = options["timeout"]
-            settings["attached"] = False
-            requests[host] = request(run_probe, program=self._program, settings=settings, env=env)
-        return requests
 
 
 def _outcomes(trial: Trial, answers: dict[str, Answer[ProbeReply]]) -> dict[str, Outcome]:

@@ -49,7 +49,7 @@ def survey(hosts: list[str], fleet: Fleet, api: Api | None, options: NcclOptions
         found.health[host] = findings_of(host, result)
         facts: HardwareFacts | None = result.get("hardware")
         if not facts or not facts["gpus"]:
-            found.obstacles[host] = _why_no_gpus(host, found.health[host])
+            found.obstacles[host] = why_no_gpus(host, found.health[host])
             continue
         found.machines[host] = machine_of(facts)
 
@@ -77,7 +77,7 @@ def nodes_by_name(api: Api) -> dict[str, KubeObject]:
     return {node["metadata"]["name"]: node for node in api.each(NODE)}
 
 
-def _why_no_gpus(host: str, health: list[Finding]) -> Finding:
+def why_no_gpus(host: str, health: list[Finding]) -> Finding:
     faults = errors(health)
     if faults:
         return faults[0]

@@ -145,20 +145,22 @@ class ClusterTeardown:
             self.findings += outcome["findings"]
 
     def _lift_quarantine(self, nodes: list[KubeObject]) -> None:
-        quarantined = []
+        quarantined = {}  # with the checks that each has failed
         for node in nodes:
-            if quarantine.failed_requirement(node) is not None:
-                quarantined.append(_name_of(node))
+            failed = quarantine.failed_checks(node)
+            if failed:
+                quarantined[_name_of(node)] = failed
         if not quarantined:
             return
 
         def lift(name: str) -> None:
-            quarantine.move(self._api, name, "", inside=False)
+            for check in quarantined[name]:
+                quarantine.move(self._api, name, "", check, inside=False)
 
         if not self._check_mode:
             in_parallel(lift, quarantined)
         self.removed.append(f"the quarantine of {some(quarantined)}")
-        message = f"{some(quarantined)} failed an NCCL check, and will take pods again."
+        message = f"{some(quarantined)} failed a check, and will take pods again."
         fix = "Cordon them if they should not."
         self.findings.append(Finding("quarantine_lifted", message, fix, "warning"))
 
