@@ -43,7 +43,9 @@ class Setup(TypedDict):
 
     model: str
     memory_mib: int
-    dtype: str  # of the matrices
+    host_cpu: str  # its model
+    side: int  # of the matrices
+    dtype: str
     software: str  # all else that may change the bits of a result
 
 

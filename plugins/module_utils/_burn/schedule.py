@@ -19,7 +19,9 @@ _COPY_SHARE = 0.2
 _LONGEST_STEP = 5  # seconds; a GPU that hangs loses what it measured in that step
 _FEWEST_SAMPLES = 5
 _GPU_SAMPLE_SECONDS = 0.5
-_CPU_SAMPLE_SECONDS = 0.3  # three periods of a cgroup's quota
+# A cgroup's quota is given out every 0.1 s. After one such period of load it bites evenly.
+_CPU_LEAD_SECONDS = 0.1
+_CPU_SAMPLE_SECONDS = 0.2
 _TURN_SECONDS = 0.35
 _MOST_TURNS = 8
 
@@ -51,8 +53,10 @@ def gpu_stages(gpus: list[str], seconds: float) -> Iterator[Stage]:
 def cpu_turns(workers: list[str], seconds: float, hosts: int) -> Iterator[list[Stage]]:
     """What a host does in each of its turns. All copies share one, as they are not judged."""
     turns = max(round(seconds / _round_seconds(hosts)) - 1, _FEWEST_SAMPLES)
+    lead = Step("matmul_tflops", _CPU_LEAD_SECONDS, samples=0)
+    timed = Step("matmul_tflops", _CPU_SAMPLE_SECONDS, samples=1)
     for _turn in range(turns):
-        yield [dict.fromkeys(workers, Step("matmul_tflops", _CPU_SAMPLE_SECONDS, samples=1))]
+        yield [dict.fromkeys(workers, lead), dict.fromkeys(workers, timed)]
     others: tuple[Test, ...] = ("memory_gbs", *_COPIES)
     each_seconds = _CPU_SAMPLE_SECONDS / len(others)
     yield [dict.fromkeys(workers, Step(test, each_seconds, samples=1)) for test in others]

@@ -75,6 +75,8 @@ class Load:
         self.setup = Setup(
             model=model,
             memory_mib=memory_bytes // _MIB,
+            host_cpu=cpu_model(),
+            side=sizes.side,
             dtype=str(dtype).removeprefix("torch."),
             software=f"{software}, libraries {build}",
         )
