@@ -10,6 +10,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from .blocking import read_each
+
 MARK = "GPUFLEET_ATTEMPT_ID"
 GRACE = 3  # seconds between SIGTERM and SIGKILL
 
@@ -36,19 +38,19 @@ def adopt_orphans() -> None:
 def members(attempt_id: str) -> dict[int, int]:
     """The attempt's live processes, each with its parent.
 
-    They are those that carry its mark, and whatever those started.
+    They are those that carry its mark, and whatever those started. One that is stuck so that its
+    environment cannot be read is found by its parent.
     """
     mark = f"{MARK}={attempt_id}".encode()
     parents = {}
-    marked = set()
     for folder in Path("/proc").glob("[0-9]*"):
         pid = int(folder.name)
         stat = stat_of(pid)
         if not stat or stat[_STATE_FIELD] == _ZOMBIE:
             continue
         parents[pid] = int(stat[_PARENT_FIELD])
-        if mark in _environment_of(pid):
-            marked.add(pid)
+    environments = read_each(_environment_of, parents)
+    marked = {pid for pid, environment in environments.items() if mark in environment}
     while True:
         children = {pid for pid, parent in parents.items() if parent in marked}
         if children <= marked:
@@ -59,7 +61,10 @@ def members(attempt_id: str) -> dict[int, int]:
 def ranks_of(attempt_id: str) -> list[int]:
     """Those that torchrun started, without their data loaders and other children."""
     parents = members(attempt_id)
-    ranked = set(filter(_has_rank, parents))
+    environments = read_each(_environment_of, parents)
+    ranked = {
+        pid for pid, each in environments.items() if _value_in(each, "LOCAL_RANK") is not None
+    }
     return sorted(pid for pid in ranked if parents[pid] not in ranked)
 
 
@@ -69,10 +74,12 @@ def frozen(attempt_id: str) -> list[int]:
 
 
 def command_of(pid: int) -> list[str]:
-    try:
-        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
-    except OSError:
-        return []
+    return read_each(_command_of, [pid]).get(pid, [])
+
+
+def variable_of(pid: int, name: str) -> str | None:
+    """As it was when the process started."""
+    return _value_in(read_each(_environment_of, [pid]).get(pid, []), name)
 
 
 def is_alive(pid: int) -> bool:
@@ -120,6 +127,13 @@ def stat_of(pid: int) -> list[bytes]:
         return []
 
 
+def _command_of(pid: int) -> list[str]:
+    try:
+        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
+    except OSError:
+        return []
+
+
 def _environment_of(pid: int) -> list[bytes]:
     try:
         return Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
@@ -127,8 +141,12 @@ def _environment_of(pid: int) -> list[bytes]:
         return []
 
 
-def _has_rank(pid: int) -> bool:
-    return any(variable.startswith(b"LOCAL_RANK=") for variable in _environment_of(pid))
+def _value_in(environment: list[bytes], name: str) -> str | None:
+    prefix = f"{name}=".encode()
+    for variable in environment:
+        if variable.startswith(prefix):
+            return os.fsdecode(variable[len(prefix) :])
+    return None
 
 
 def _is_frozen(pid: int) -> bool:

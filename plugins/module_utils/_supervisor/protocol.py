@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Generic, Literal, Protocol, TypedDict, TypeVar
 from .._common.findings import FindingDict
 from .checkpoints.protocol import Session
 from .hangs.protocol import Inspection
+from .vitals.protocol import Vitals
 
 if TYPE_CHECKING:
     from typing import Concatenate, ParamSpec
@@ -153,6 +154,7 @@ class Report(TypedDict):
     heartbeat: int | None
     done_file: bool  # it exists
     inspection: Inspection | None  # only if one was asked for and is new: each is sent once
+    vitals: Vitals | None  # the host's health; None if `watch` was given no health options
 
     # The rest is read from the log, which has the output of torchrun and of this node's ranks.
     # An agent that connects late reads only the log's last 8 MiB, and knows nothing before that.
@@ -191,6 +193,7 @@ def lost_report(evidence: str) -> Report:
         heartbeat=None,
         done_file=False,
         inspection=None,
+        vitals=None,
         log="",
         log_size=0,
         step=None,
@@ -248,11 +251,13 @@ class AgentCalls(Protocol):
         under_way: bool,
         inspect: bool = False,
         ask_nccl: bool = False,
+        health: HealthOptions | None = None,
     ) -> Report:
         """Answers after `seconds`, or as soon as the attempt ends or takes one of its first steps.
 
         `under_way` says that the ranks have started up, so that a standby would not slow them.
         `inspect` asks for inspections of the ranks, and `ask_nccl` for NCCL's own view in them.
+        `health` asks for the host's vitals.
         """
 
     def ask_to_stop(self, *, attempt_id: str, signal_name: str, grace: float) -> None:

@@ -53,6 +53,16 @@ class Group(TypedDict):
     waits_in: Collective | None  # the oldest that has not completed
 
 
+class Inside(TypedDict):
+    """What the observer's thread answers the agent. See RankInspection."""
+
+    stacks: list[Stack]
+    groups: list[Group]
+    uses_cuda: bool
+    in_empty_loop: bool
+    spots: int
+
+
 class Work(TypedDict):
     """Counters, of which only the change between two inspections of one process means anything.
 
@@ -62,10 +72,14 @@ class Work(TypedDict):
 
     cpu: float  # seconds, of the rank's own threads
     main_cpu: float  # the main thread's part of that. A wait for the GPU spins, and so counts here.
+    main_read: int  # the main thread's part of `read`
+    main_written: int  # and of `written`
     children_cpu: float  # of its descendants, living or reaped, without living loader workers
     loaders_cpu: float  # of those. An idle one wakes every 5 s, for well under a millisecond.
     # The rest is of the rank and all of its descendants.
-    read: int  # bytes, from files, pipes and TLS connections
+    # Bytes, from files, pipes and TLS connections. What a disk moves counts once more, and at once,
+    # so that a mapped file or one huge write shows too.
+    read: int
     written: int  # likewise
     page_faults: int
     memory: int  # resident bytes
@@ -78,7 +92,7 @@ class Wait(TypedDict):
     wchan: str  # the kernel function in which it sleeps; empty if none, or hidden
     syscall: str  # "openat", or a number for a rare one; empty if it runs, or that is hidden
     path: str | None  # the file that the call names
-    mount: str | None  # where that file lies, as "/mnt/data (nfs4)"
+    mount: str | None  # where that file lies, as "/mnt/data (nfs4)"; None on a local disk
 
 
 class Child(TypedDict):
@@ -100,10 +114,15 @@ class RankInspection(TypedDict):
     # The main thread's first, then those of other threads that do not just wait for work.
     # Empty for the answers "silent" and "old".
     stacks: list[Stack]
-    # Only the answer "thread" has them. RankReport's count of collectives is then the best there is.
+    # Only with the answer "thread", and not while the rank still begins collectives. A group is
+    # missing if it has none among the recorder's last 2,000. gloo records no send or recv.
     groups: list[Group]
     uses_cuda: bool  # as far as the observer's thread has told
-    wait: Wait  # of the main thread, or of another that is in state D while that one only sleeps
+    in_empty_loop: bool  # the main thread is in a loop that computes nothing; only with "thread"
+    # At how many instructions the main thread was seen in half a second. Only a rank that uses
+    # CUDA is watched so long, and another has 1. Without the answer "thread" it is 0.
+    spots: int
+    wait: Wait  # of the main thread, or of one in state D or on a mount while that only sleeps
     work: Work
     children: list[Child]  # a few: those that are stopped, in state D or busy loaders come first
 

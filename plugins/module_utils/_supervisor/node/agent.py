@@ -180,6 +180,7 @@ class Agent(AgentCalls):
         under_way: bool,
         inspect: bool = False,
         ask_nccl: bool = False,
+        health: HealthOptions | None = None,
     ) -> Report:
         with suppress(OSError):  # a full disk is no reason not to watch
             self._take_claim()
@@ -189,7 +190,9 @@ class Agent(AgentCalls):
                 self._stand_by(attempt_id, job)
         if not self._reporter or self._reporter.attempt_id != attempt_id:
             self._reporter = Reporter(self._files, attempt_id, job)
-        return self._reporter.report(job, seconds, self._caller.is_wanted)
+        report = self._reporter.report(seconds, self._caller.is_wanted)
+        report["inspection"] = self._reporter.inspector.news(inspect=inspect, ask_nccl=ask_nccl)
+        return report
 
     def checkpoints(
         self, *, session: Session, request: str, arguments: Mapping[str, object]

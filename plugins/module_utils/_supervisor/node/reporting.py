@@ -12,9 +12,11 @@ from ..._common import processes
 from ..._common.findings import FleetError
 from ..._training_log.crash_log import CrashLog
 from .. import masking
+from ..hangs.node.inspector import Inspector
 from ..protocol import Job, Report
-from . import observed, survey
+from . import observed
 from .files import NodeFiles
+from .job_files import JobFiles
 from .keeper import keeper_of
 from .log_follower import LogFollower
 
@@ -35,12 +37,14 @@ class Reporter:
         self.attempt_id = attempt_id
         self._files = files
         self._secrets = masking.secrets_in(job["env"])
+        self.inspector = Inspector(attempt_id, self._secrets)
+        self._job_files = JobFiles(job)
         log = CrashLog(job["nan_pattern"], job["progress_pattern"])
         self._follower = LogFollower(files.log(attempt_id), log, self._secrets)
         self._closing_since: float | None = None
         self._keep_fingerprints()
 
-    def report(self, job: Job, seconds: float, is_wanted: Callable[[], bool]) -> Report:
+    def report(self, seconds: float, is_wanted: Callable[[], bool]) -> Report:
         """As soon as the attempt has ended or made a first step, or after `seconds`."""
         state = self._await_news(seconds, is_wanted)
         if not self._files.masks.exists():
@@ -54,15 +58,17 @@ class Reporter:
         frozen = []
         if not seconds:  # too costly for every report
             frozen = processes.frozen(self.attempt_id)
+        seen = self._job_files.look(is_last=not state.running or not seconds)
         return Report(
             launched=state.launched,
             running=state.running,
             exit_code=state.exit_code,
             ranks=[rank.report() for rank in ranks],
             frozen=frozen,
-            heartbeat=survey.modified(job, job["heartbeat_file"]),
-            done_file=survey.has_done_file(job),
+            heartbeat=seen.heartbeat,
+            done_file=seen.done_file,
             inspection=None,
+            vitals=None,
             log=str(follower.path),
             log_size=follower.size,
             step=follower.log.step,

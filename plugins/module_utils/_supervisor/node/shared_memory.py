@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._common import processes
+from ..._common.blocking import read_each
 
 _WATCHED_FOR = 30  # seconds; a file that no rank has used by then is someone else's
 
@@ -72,8 +73,8 @@ class SharedMemory:
     def _names_used_by(self, pids: Iterable[int]) -> set[str]:
         prefix = f"{self._folder}/"
         names = set()
-        for pid in pids:
-            for line in _mapped_and_open(pid):
+        for lines in read_each(_mapped_and_open, pids).values():
+            for line in lines:
                 if prefix in line:
                     names.add(line.partition(prefix)[2])
         return names

@@ -1,4 +1,4 @@
-"""Counts a rank's optimizer steps and collectives from inside its process.
+"""Counts a rank's optimizer steps and collectives from inside it, and tells where it is if asked.
 
 Nothing here may raise into the script, import PyTorch or print.
 """
@@ -10,26 +10,55 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from . import counters, pytorch
+from . import counters, mailbox, pytorch
+from .mailbox import Mailbox
 from .pytorch import TorchObject
 
 _LOOK_EVERY = 0.5  # seconds
+_THREAD = "gpufleet-observer"
 
 
 def start() -> None:
     path = os.environ[counters.PREFIX_VARIABLE] + os.environ["RANK"]
+    # Before the claim, which fails in a loader worker that is spawned.
+    folder = os.path.dirname(path)
+    sys.meta_path.insert(0, _ImportWatcher(pytorch.has_loaders, lambda: _hook_loaders(folder)))
+
     observer = Observer(counters.claim(path))
+    with suppress(Exception):  # it then only counts
+        observer.mailbox = Mailbox(folder, int(os.environ["RANK"]))
+    # NCCL's threads spin while a rank hangs. Only a name tells them from those that work.
+    os.environ.setdefault("NCCL_SET_THREAD_NAME", "1")
     os.register_at_fork(after_in_child=observer.leave)
     atexit.register(observer.finish)
-    sys.meta_path.insert(0, _ImportWatcher(observer))
+    sys.meta_path.insert(0, _ImportWatcher(pytorch.has_optimizers, observer.hook_pytorch))
     observer.thread.start()
+
+
+def _hook_loaders(folder: str) -> None:
+    def start_in_worker() -> None:
+        with suppress(Exception):
+            box = Mailbox(folder, mailbox.LOADER)
+            threading.Thread(target=_serve_loader, args=(box,), name=_THREAD, daemon=True).start()
+
+    pytorch.hook_loaders(start_in_worker)
+
+
+def _serve_loader(box: Mailbox) -> None:
+    mailbox.name_this_thread()
+    while True:
+        with suppress(Exception):
+            box.serve(with_groups=False)
+        time.sleep(_LOOK_EVERY)
 
 
 class Observer:
     def __init__(self, cells: memoryview) -> None:
-        self.thread = threading.Thread(target=self._watch, name="gpufleet-observer", daemon=True)
+        self.thread = threading.Thread(target=self._watch, name=_THREAD, daemon=True)
+        self.mailbox: Mailbox | None = None
         self._cells = cells
         self._cells[counters.EXITED] = 0
         self._finished = threading.Event()
@@ -104,11 +133,18 @@ class Observer:
             self._cells[counters.START] = counters.START_FRESH
 
     def _watch(self) -> None:
+        mailbox.name_this_thread()
         while True:
             self._cells[counters.ALIVE_AT] = time.time_ns()
             self._cells[counters.USES_TRAINKIT] = "trainkit.checkpoint" in sys.modules
+            collectives_before = self._cells[counters.COLLECTIVES]
             with suppress(Exception):
                 self._cells[counters.COLLECTIVES] = pytorch.collectives()
+            if self.mailbox:
+                # The recorder queries CUDA for new entries, which could spoil a graph's capture.
+                is_still = self._cells[counters.COLLECTIVES] == collectives_before
+                with suppress(Exception):
+                    self.mailbox.serve(with_groups=is_still)
             if self._finished.wait(_LOOK_EVERY):
                 return
 
@@ -116,11 +152,12 @@ class Observer:
 class _ImportWatcher:
     """Hooks PyTorch while the script imports it, so that no step is missed. It finds no module."""
 
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
+    def __init__(self, is_ready: Callable[[], bool], hook: Callable[[], None]) -> None:
+        self._is_ready = is_ready
+        self._hook = hook
         self._is_hooked = False
 
     def find_spec(self, *_arguments: object, **_keywords: object) -> None:
-        if not self._is_hooked and pytorch.has_optimizers():
+        if not self._is_hooked and self._is_ready():
             self._is_hooked = True
-            self._observer.hook_pytorch()
+            self._hook()
