@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Generic, Literal, Protocol, TypedDict, TypeVar
 from .._common.findings import FindingDict
 from .checkpoints.protocol import Session
 from .hangs.protocol import Inspection
+from .stragglers.protocol import Arrivals
 from .vitals.protocol import Vitals
 
 if TYPE_CHECKING:
@@ -155,6 +156,7 @@ class Report(TypedDict):
     done_file: bool  # it exists
     inspection: Inspection | None  # only if one was asked for and is new: each is sent once
     vitals: Vitals | None  # the host's health; None if `watch` was given no health options
+    arrivals: Arrivals | None  # None in a `lost_report`
 
     # The rest is read from the log, which has the output of torchrun and of this node's ranks.
     # An agent that connects late reads only the log's last 8 MiB, and knows nothing before that.
@@ -194,6 +196,7 @@ def lost_report(evidence: str) -> Report:
         done_file=False,
         inspection=None,
         vitals=None,
+        arrivals=None,
         log="",
         log_size=0,
         step=None,

@@ -26,7 +26,12 @@ def folder_of(run_id: str) -> Path:
 
 def variables(attempt_id: str) -> dict[str, str]:
     """Tell the observer where to count."""
-    return {counters.PREFIX_VARIABLE: f"{_folder_of_attempt(attempt_id)}/{attempt_id}.rank-"}
+    return {counters.PREFIX_VARIABLE: prefix_of(attempt_id)}
+
+
+def prefix_of(attempt_id: str) -> str:
+    """The path of a rank's counters, less the rank."""
+    return f"{_folder_of_attempt(attempt_id)}/{attempt_id}.rank-"
 
 
 def forget_earlier(attempt_id: str) -> None:

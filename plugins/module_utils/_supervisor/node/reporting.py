@@ -14,6 +14,7 @@ from ..._training_log.crash_log import CrashLog
 from .. import masking
 from ..hangs.node.inspector import Inspector
 from ..protocol import Job, Report
+from ..stragglers.node.samples import SampleReader
 from . import observed
 from .files import NodeFiles
 from .job_files import JobFiles
@@ -41,11 +42,13 @@ class Reporter:
         self._job_files = JobFiles(job)
         log = CrashLog(job["nan_pattern"], job["progress_pattern"])
         self._follower = LogFollower(files.log(attempt_id), log, self._secrets)
+        self._samples = SampleReader(observed.prefix_of(attempt_id))
         self._closing_since: float | None = None
         self._keep_fingerprints()
 
     def report(self, seconds: float, is_wanted: Callable[[], bool]) -> Report:
         """As soon as the attempt has ended or made a first step, or after `seconds`."""
+        asked_at = time.time()
         state = self._await_news(seconds, is_wanted)
         if not self._files.masks.exists():
             self._keep_fingerprints()
@@ -69,6 +72,7 @@ class Reporter:
             done_file=seen.done_file,
             inspection=None,
             vitals=None,
+            arrivals=self._samples.arrivals(asked_at),
             log=str(follower.path),
             log_size=follower.size,
             step=follower.log.step,

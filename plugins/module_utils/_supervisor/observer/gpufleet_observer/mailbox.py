@@ -18,7 +18,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from . import motion, pytorch, stacks
+from . import groups, motion, pytorch, stacks
 
 if TYPE_CHECKING:  # a rank has only this package
     from ...hangs.protocol import Inside
@@ -94,7 +94,9 @@ class Mailbox:
             self._write(inside)  # first, as NCCL's recorder asks CUDA, which may hang
             self._cells[IN_RECORDER] = 1
             with suppress(Exception):
-                inside["groups"] = pytorch.groups()
+                entries = pytorch.recorder_entries()
+                members = pytorch.members_by_group()
+                inside["groups"] = groups.groups_in(entries, members, time.time_ns())
             self._cells[IN_RECORDER] = 0
         if uses_cuda:
             inside["spots"] = motion.spots()

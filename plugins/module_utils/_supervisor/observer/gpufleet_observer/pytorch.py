@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
+import pickle
 import sys
-import time
 import traceback
+import zlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .arrivals import Collective
+
 if TYPE_CHECKING:  # a rank has only this package
-    from ...hangs.protocol import Collective, Frame, Group
+    from ...hangs.protocol import Frame
 
 TorchObject = Any  # one of PyTorch's modules or optimizers, whose types we cannot import
 StepHook = Callable[[TorchObject, object, object], None]  # the optimizer, and its step's arguments
@@ -18,7 +22,6 @@ StepHook = Callable[[TorchObject, object, object], None]  # the optimizer, and i
 LOADER_NAME = "pt_data_worker"  # of a DataLoader's worker process, as in ps
 
 _LOADER_SIGNALS = "torch.utils.data._utils.signal_handling"
-_MOST_SIZES = 4
 _AHEAD_OF_EVERY_DEVICE = -7919  # two loaders of one priority would make PyTorch's sort fail
 # The flight recorders, for gloo and for NCCL. The names are private, and differ by version.
 _RECORDERS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
@@ -106,79 +109,18 @@ def collectives() -> int:
     return total
 
 
-def groups() -> list[Group]:
-    """Those of the flight recorders' entries. Any that this rank waits in come first."""
+def recorder_entries() -> list[TorchObject]:
+    """For the observer's thread, and only in a pause: see `recorded_collectives`."""
     distributed = sys.modules.get("torch._C._distributed_c10d")
     entries: list[TorchObject] = []
     for name in _RECORDERS:
         dump = getattr(distributed, name, None)
-        if dump is not None:
+        if dump is not None and ("nccl" not in name or _caches_events()):
             entries += json.loads(dump(True)).get("entries") or []
-    return groups_in(entries, _members_by_group(), time.time_ns())
+    return entries
 
 
-def groups_in(entries: list[TorchObject], members: dict[str, list[int]], now: int) -> list[Group]:
-    by_group: dict[tuple[str, str], list[TorchObject]] = {}
-    for entry in entries:
-        backend = entry["profiling_name"].partition(":")[0]
-        by_group.setdefault((entry["process_group"][0], backend), []).append(entry)
-
-    found: list[Group] = []
-    for (name, backend), its_entries in by_group.items():
-        pending = [_collective_of(entry, now) for entry in _pending(its_entries)]
-        enqueued = max(entry["collective_seq_id"] for entry in its_entries)
-        before_pending = [each["number"] - 1 for each in pending if not each["is_p2p"]]
-        description = its_entries[0]["process_group"][1]
-        group: Group = {
-            "name": name,
-            "description": "" if description == "undefined" else description,
-            "backend": backend,
-            "ranks": as_ranges(members.get(name, [])),
-            "enqueued": enqueued,
-            "completed": min(before_pending, default=enqueued),
-            "waits_in": pending[0] if pending else None,
-        }
-        found.append(group)
-    return sorted(found, key=lambda group: group["waits_in"] is None)
-
-
-def as_ranges(ranks: list[int]) -> list[list[int]]:
-    """The start, stop and step of each. A group of a device mesh takes one, however large it is."""
-    ranges: list[list[int]] = []
-    for rank in sorted(ranks):
-        if ranges:
-            start, stop, step = ranges[-1]
-            last = stop - 1
-            if last == start or rank - last == step:
-                ranges[-1] = [start, rank + 1, rank - last]
-                continue
-        ranges.append([rank, rank + 1, 1])
-    return ranges
-
-
-def _pending(entries: list[TorchObject]) -> list[TorchObject]:
-    """NCCL's entries for one batch have the same numbers, and only the last learns of its end."""
-    pending: dict[tuple[int, int], TorchObject] = {}
-    for entry in entries:
-        numbers = (entry["collective_seq_id"], entry["p2p_seq_id"])
-        if entry["retired"] or entry["state"] == "completed":
-            pending.pop(numbers, None)
-        else:
-            pending.setdefault(numbers, entry)
-    return list(pending.values())
-
-
-def _collective_of(entry: TorchObject, now: int) -> Collective:
-    return {
-        "name": entry["profiling_name"].partition(":")[2],
-        "number": entry["p2p_seq_id"] if entry["is_p2p"] else entry["collective_seq_id"],
-        "is_p2p": entry["is_p2p"],
-        "sizes": entry["input_sizes"][:_MOST_SIZES],
-        "age": round((now - entry["time_created_ns"]) / 1e9, 1),
-    }
-
-
-def _members_by_group() -> dict[str, list[int]]:
+def members_by_group() -> dict[str, list[int]]:
     """The recorder's own list is empty for gloo."""
     world = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
     ranks = getattr(world, "pg_group_ranks", {})
@@ -218,3 +160,58 @@ def frames_of_loader(frames: list[Frame]) -> list[Frame]:
 def is_idle_loader(frames: list[Frame]) -> bool:
     """Whether the worker's loop waits for the next indices. For `frames_of_loader`."""
     return [frame["function"] for frame in frames[:2]] == ["_worker_loop", "get"]
+
+
+def recorded_collectives() -> list[Collective]:
+    """All that the flight recorders hold. Only the thread that trains may call this.
+
+    NCCL's recorder asks CUDA about the collectives under way, which would spoil a CUDA graph.
+    """
+    distributed = sys.modules.get("torch._C._distributed_c10d")
+    recorded = []
+    # These pickle what the _RECORDERS give as JSON, in half the time.
+    if hasattr(distributed, "_dump_fr_trace"):
+        recorded += _read_recorder(distributed, "_dump_fr_trace")
+    if hasattr(distributed, "_dump_nccl_trace") and _may_read_nccls_recorder():
+        recorded += _read_recorder(distributed, "_dump_nccl_trace")
+    return recorded
+
+
+def _caches_events() -> bool:
+    """Without the cache, NCCL's watchdog can free an event that the recorder is asking about."""
+    event_cache = os.environ.get("TORCH_NCCL_CUDA_EVENT_CACHE", "1")
+    return event_cache.lower() not in ("0", "n", "no", "f", "false")
+
+
+def _may_read_nccls_recorder() -> bool:
+    if not _caches_events():
+        return False
+    cuda = sys.modules["torch.cuda"]
+    return bool(cuda.is_initialized()) and not cuda.is_current_stream_capturing()
+
+
+def _read_recorder(distributed: TorchObject, name: str) -> list[Collective]:
+    dump = getattr(distributed, name)
+    trace = pickle.loads(dump(includeCollectives=True, includeStackTraces=False, onlyActive=False))
+    members = {}  # some versions give one name to the groups that are split off together
+    for group, config in trace.get("pg_config", {}).items():
+        members[group] = zlib.crc32(config["ranks"].encode())
+
+    recorded = []
+    for entry in trace.get("entries", []):
+        backend = entry["profiling_name"].partition(":")[0]
+        group = entry["process_group"][0]
+        duration_ms = entry.get("duration_ms")
+        collective = Collective(
+            group=f"{backend}/{group}/{members.get(group, 0)}",
+            sequence=entry["collective_seq_id"],
+            name=entry["profiling_name"],
+            sizes=entry["input_sizes"],
+            is_p2p=entry["is_p2p"],
+            created=entry["time_created_ns"],
+            on_gpu=backend != "gloo",
+            completed=entry["time_discovered_completed_ns"],
+            duration=None if duration_ms is None else int(duration_ms * 1e6),
+        )
+        recorded.append(collective)
+    return recorded

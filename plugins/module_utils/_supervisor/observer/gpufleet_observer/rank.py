@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from . import counters, mailbox, pytorch
+from .arrivals import Sampler
 from .mailbox import Mailbox
 from .pytorch import TorchObject
 
@@ -27,7 +28,7 @@ def start() -> None:
     folder = os.path.dirname(path)
     sys.meta_path.insert(0, _ImportWatcher(pytorch.has_loaders, lambda: _hook_loaders(folder)))
 
-    observer = Observer(counters.claim(path))
+    observer = Observer(counters.claim(path), Sampler(path, pytorch.recorded_collectives))
     with suppress(Exception):  # it then only counts
         observer.mailbox = Mailbox(folder, int(os.environ["RANK"]))
     # NCCL's threads spin while a rank hangs. Only a name tells them from those that work.
@@ -56,9 +57,10 @@ def _serve_loader(box: Mailbox) -> None:
 
 
 class Observer:
-    def __init__(self, cells: memoryview) -> None:
+    def __init__(self, cells: memoryview, sampler: Sampler) -> None:
         self.thread = threading.Thread(target=self._watch, name=_THREAD, daemon=True)
         self.mailbox: Mailbox | None = None
+        self._sampler = sampler
         self._cells = cells
         self._cells[counters.EXITED] = 0
         self._finished = threading.Event()
@@ -118,6 +120,7 @@ class Observer:
                 self._note_start(optimizer)
         self._cells[counters.cell_of_step(step)] = now
         self._cells[counters.STEPS] = step
+        self._sampler.after_step(step, now)
 
     def _note_start(self, optimizer: TorchObject) -> None:
         """The count starts anew in each process. The optimizer's state tells if training does."""
