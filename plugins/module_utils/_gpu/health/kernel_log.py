@@ -41,7 +41,7 @@ class KernelLog:
             descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
             self._file = os.fdopen(descriptor, "rb", buffering=0)
 
-        chunks = []
+        chunks: list[bytes] = []
         while True:
             try:
                 chunk = self._file.read(_BUFFER_BYTES)

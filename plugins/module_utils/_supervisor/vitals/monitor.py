@@ -23,7 +23,15 @@ _UNOBSERVED_PAUSE = 60  # the least that counts as a stop, where no observer say
 
 _TIMES_THE_LONGEST_PAUSE = 2
 # A second of these on one host is news. A second hot GPU is not.
-_EACH_IS_NEWS = ("xid", "ecc_uncorrectable", "gpu_lost", "port_down", "ports_missing", "nvme_full", "disk_filling")
+_EACH_IS_NEWS = (
+    "xid",
+    "ecc_uncorrectable",
+    "gpu_lost",
+    "port_down",
+    "ports_missing",
+    "nvme_full",
+    "disk_filling",
+)
 _NO_SPARE = "No spare can take over, so the attempt goes on for as long as training moves."
 
 

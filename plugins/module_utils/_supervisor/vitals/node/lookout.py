@@ -84,7 +84,7 @@ class Lookout:
                 self._looks[source.name].wait(deadline)
 
     def _faults(self, sources: _Sources, job: Job, options: HealthOptions) -> list[Fault]:
-        problems = {}  # by subject, as several folders may lie on one disk
+        problems: dict[str, Problem] = {}  # by subject, as several folders may lie on one disk
         for source in sources.all:
             found = sources.memory["problems"].get(source.name, [])
             for problem in [*found, *self._silence_of(source)]:

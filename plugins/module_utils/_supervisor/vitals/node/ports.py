@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from ...._common.findings import Finding
 from ...._gpu.facts import addressed_ports, as_nics
@@ -18,6 +19,11 @@ from .source import Source, problem_with
 
 _IT_WORKED = "It worked when the attempt began."
 _RECENT = 120  # seconds for which a rise of a counter is shown
+
+
+class _Reading(NamedTuple):
+    at: float
+    counts: dict[tuple[str, str], int]  # by port and counter
 
 
 class PortSource(Source):
@@ -65,20 +71,25 @@ class PortErrorSource(Source):
 
     def __init__(self, memory: Memory, options: HealthOptions) -> None:
         super().__init__(memory, options)
-        self._readings: list[tuple[float, dict[tuple[str, str], int]]] = []  # the oldest first
+        self._readings: list[_Reading] = []  # the oldest first
 
     def look(self) -> list[Problem]:
         now = time.monotonic()
         counts = self._counts()
-        recent = [reading for reading in self._readings if now - reading[0] <= _RECENT]
-        self._readings = [*recent, (now, counts)]
+        if not counts:  # as before the fabric is known
+            self.signs = []
+            return []
+        recent = [reading for reading in self._readings if now - reading.at <= _RECENT]
+        self._readings = [*recent, _Reading(now, counts)]
         then, earlier = self._readings[0]
 
         signs = []
         for (port, counter), value in counts.items():
             rise = value - earlier.get((port, counter), value)
             if rise > 0:
-                signs.append(f"On the port {port}, {counter} rose by {rise:,} in {now - then:.0f} s.")
+                signs.append(
+                    f"On the port {port}, {counter} rose by {rise:,} in {now - then:.0f} s."
+                )
         self.signs = signs
         return []
 
