@@ -43,9 +43,10 @@ $(NEWEST)/.installed: requirements.txt tests/requirements.txt | checks
 	$(BIN)/python -m tests.lab.newest_core
 	@touch $@
 
-test-trainkit: setup ## Run the tests of trainkit and the observer, in the Python that has PyTorch
+test-trainkit: setup ## Run the tests of trainkit, the observer and the burn, in the Python that has PyTorch
 	bin/lab python -m pytest tests/trainkit --confcutdir tests/trainkit
 	bin/lab python -m pytest tests/observer --confcutdir tests/observer
+	bin/lab python -m pytest tests/burn --confcutdir tests/burn
 
 test-integration: setup $(NEWEST)/.installed ## Run the tests on labs of their own, JOBS at a time
 	$(BIN)/python -m pytest tests/integration --numprocesses=$(JOBS) --dist=loadgroup --no-loadscope-reorder

@@ -16,6 +16,7 @@ from tests.lab.paths import write
 ROOT = Path("/sys/fs/cgroup")
 KUBELET_CONTROLLERS = {"cpu", "memory", "pids"}
 REMOVAL_SECONDS = 30
+CPU_PERIOD_MICROSECONDS = 100_000  # the kernel's default
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,16 @@ class Cgroup:
     def join(self) -> None:
         for folder in self.folders.values():
             (folder / "cgroup.procs").write_text("0")
+
+    def limit_cpu(self, share: float | None) -> bool:
+        """To this share of one CPU; None lifts the limit. False if no hierarchy can do that."""
+        quota = round(share * CPU_PERIOD_MICROSECONDS) if share else None
+        for folder in self.folders.values():
+            for name, unlimited in (("cpu.max", "max"), ("cpu.cfs_quota_us", "-1")):  # v2, v1
+                if (folder / name).exists():
+                    (folder / name).write_text(str(quota or unlimited))
+                    return True
+        return False
 
     def become_root(self, new_root: Path) -> None:
         """Make this cgroup, which the caller is in, the top of a node's /sys/fs/cgroup."""

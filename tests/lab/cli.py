@@ -42,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     login.add_argument("node")
     login.add_argument("command", nargs=argparse.REMAINDER)
     fault = commands.add_parser(
-        "fault", help="power a node off or on, or cut, throttle or restore its link"
+        "fault", help="power a node off or on, cut its link, throttle its link or CPU, or heal it"
     )
     fault.add_argument("node")
     fault.add_argument("fault", choices=power.FAULTS)

@@ -7,7 +7,9 @@ from tests.lab.paths import RUN, locked, state_folder
 from tests.lab.processes import PidFile, wait_until
 from tests.lab.shape import Node, Shape
 
-FAULTS = ("off", "on", "cut", "slow", "heal")
+FAULTS = ("off", "on", "cut", "slow", "hot", "heal")
+
+_HOT_SHARE = 0.5  # of one CPU
 
 
 def cgroup(node: Node) -> Cgroup:
@@ -46,5 +48,9 @@ def apply(node: Node, fault: str) -> None:
             network.cut(node)
         elif fault == "slow":
             network.slow(node, init_pid)
+        elif fault == "hot":
+            if not cgroup(node).limit_cpu(_HOT_SHARE):
+                raise LabError(f"{node.name} has no cpu cgroup to throttle; the lab needs root")
         else:
+            cgroup(node).limit_cpu(None)
             network.heal(node, init_pid)
