@@ -18,6 +18,7 @@ from .._common import state
 from .._common.findings import Finding, FindingDict, FleetError, from_dicts
 from .._common.shapes import ShapeError, checked_dataclass
 from .checkpoints.catalog import Catalog, holders_of
+from .hangs.record import Hang
 from .settings import Settings, StoredSettings, with_defaults
 
 FORMAT = 2  # adds to 1, whose journals open with the defaults below
@@ -88,6 +89,8 @@ class Attempt:
     saved_step: int | None = None  # and that save's step, if it is known
     uses_trainkit: bool = False
     lost_progress: bool = False  # it began far behind what was saved, and that has been reported
+    longest_pause: int = 0  # seconds without a step or a collective, after which it went on
+    hang: Hang | None = None
     # What its monitors find now, or found at its end.
     findings: list[FindingDict] = field(default_factory=list)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .._common.text import count
 from .._training_log.crash_log import precedence
+from .hangs import history
 from .journal import Attempt, Journal, Status
 from .protocol import Report
 from .settings import Settings
@@ -111,6 +112,18 @@ def next_status(journal: Journal, settings: Settings) -> Outcome:
     return Outcome("gave_up", f"It gave up after {limit}. The last cause was {account_of(last)}")
 
 
+def update_suspects(journal: Journal) -> None:
+    """After an attempt has ended."""
+    last = journal.attempts[-1]
+    if last.host and last.cause and is_hosts_fault(journal.counted):
+        # A hang may have been ended by the collective's own timeout.
+        is_hang = last.cause not in HOST_FAULTS and history.hung_on(last)
+        journal.suspects.setdefault(last.host, "stall" if is_hang else last.cause)
+    for host in history.wrongly_blamed(journal.counted):
+        if journal.suspects.get(host) == "stall":
+            del journal.suspects[host]
+
+
 def is_hosts_fault(attempts: list[Attempt]) -> bool:
     """Whether the last attempt's host is to be examined, or yield to a spare.
 
@@ -122,6 +135,8 @@ def is_hosts_fault(attempts: list[Attempt]) -> bool:
         return False
     if last.cause in HOST_FAULTS:
         return True
+    if history.hung_on(last):
+        return history.is_named_again(attempts)
 
     in_a_row = []
     for attempt in reversed(attempts):

@@ -31,6 +31,8 @@ class Progress:
         self.last_collective_at: float | None = None  # that any rank began
         self._last_counted_step_at: float | None = None  # of any optimizer
         self._last_output_at = began
+        self._last_work_at: float | None = None  # that an inspection showed
+        self._default_limit: float = DEFAULT_STALL_TIMEOUT
         self._began_at = began
         self._reports: dict[str, Report] = {}  # by host, as are the next three
         self._counts: dict[str, _Counts] = {}
@@ -81,76 +83,95 @@ class Progress:
     def note_exiting(self, host: str, is_exiting: bool) -> None:
         self._is_exiting[host] = is_exiting
 
+    def note_work(self, now: float) -> None:
+        """A rank makes no progress, but visibly works. That counts unless stall_timeout is set."""
+        self._last_work_at = now
+
+    def extend_default_limit(self, seconds: float) -> None:
+        self._default_limit = max(DEFAULT_STALL_TIMEOUT, seconds)
+
+    @property
+    def last_step_at(self) -> float | None:
+        """Of any kind: counted, logged or a heartbeat."""
+        return _latest(self.last_advance_at, self._last_counted_step_at)
+
     @property
     def has_stepped(self) -> bool:
-        return self.last_advance_at is not None or self._last_counted_step_at is not None
+        return self.last_step_at is not None
+
+    @property
+    def has_counted(self) -> bool:
+        """Whether the observer has seen a step or a collective."""
+        return _latest(self._last_counted_step_at, self.last_collective_at) is not None
+
+    def may_stall(self, settings: Settings, now: float) -> bool:
+        """Not while it has time left to start up."""
+        return self.is_under_way(settings) or now - self._began_at >= settings["startup_timeout"]
 
     def still_for(self, now: float) -> float:
         """Seconds since the last step, heartbeat or collective of any rank."""
-        moves = (self.last_advance_at, self._last_counted_step_at, self.last_collective_at)
-        return now - (_latest(*moves) or self._began_at)
+        return now - (_latest(self.last_step_at, self.last_collective_at) or self._began_at)
 
     def stall(self, settings: Settings, now: float) -> Stall | None:
         """None unless the attempt has stood still for longer than these settings allow."""
         limit = self._stall_limit(settings)
-        if limit is None:
-            return None
-        is_under_way = self._is_under_way(settings)
-        if not is_under_way and now - self._began_at < settings["startup_timeout"]:
+        if limit is None or not self.may_stall(settings, now):
             return None
         stale_heartbeat = self._stale_heartbeat(limit, now)
-        if stale_heartbeat:
+        if stale_heartbeat and (stale_heartbeat.host or settings["stall_timeout"]):
             return stale_heartbeat
 
         idle = now - self._last_sign_of_life(settings)
-        if is_under_way:
+        if self.is_under_way(settings):
             if idle <= limit:
                 return None
             return Stall(None, f"No progress for {duration(idle)}.")
 
         # The time for starting up is over, so a step that had to come by now is overdue.
-        is_overdue = self._only_steps_count(settings) and self._last_step_at(settings) is None
+        is_overdue = self._only_steps_count(settings) and self._last_valid_step_at(settings) is None
         if idle <= limit and not is_overdue:
             return None
         return Stall(None, f"No progress for {duration(idle)}, and none since the start.")
 
     def _stall_limit(self, settings: Settings) -> float | None:
         """Seconds; None if no silence, however long, would show a stall."""
-        limit = settings["stall_timeout"]
+        limit: float | None = settings["stall_timeout"]
         if limit is None:
-            has_shown_steps = bool(self._last_step_at(settings)) or self._has_done_file
+            has_shown_steps = bool(self._last_valid_step_at(settings)) or self._has_done_file
             if not has_shown_steps and not _has_own_signal(settings):
                 return None  # nothing shows that this script speaks regularly
-            limit = DEFAULT_STALL_TIMEOUT
+            limit = self._default_limit
         if limit == 0:
             return None
         if self._is_exiting and all(self._is_exiting.values()):
             return max(limit, _TIME_TO_EXIT)
         return limit
 
-    def _is_under_way(self, settings: Settings) -> bool:
+    def is_under_way(self, settings: Settings) -> bool:
         """Whether it has started up, which a second step or a first heartbeat shows."""
         if self._is_log_under_way or self._has_done_file:
             return True
         return self._most_steps_counted > 1 and not _has_own_signal(settings)
 
-    def _last_step_at(self, settings: Settings) -> float | None:
+    def _last_valid_step_at(self, settings: Settings) -> float | None:
         if _has_own_signal(settings):
             return self.last_advance_at
-        return _latest(self.last_advance_at, self._last_counted_step_at)
+        return self.last_step_at
 
     def _only_steps_count(self, settings: Settings) -> bool:
         if _has_own_signal(settings):
             return True
-        return bool(settings["stall_timeout"] and self._last_step_at(settings))
+        return bool(settings["stall_timeout"] and self._last_valid_step_at(settings))
 
     def _last_sign_of_life(self, settings: Settings) -> float:
-        """By default any output counts, so that a long evaluation is no stall."""
-        signs = [self._began_at, self._last_step_at(settings)]
+        """By default any output or work counts, so that a long evaluation is no stall."""
+        signs = [self._began_at, self._last_valid_step_at(settings)]
         if not self._only_steps_count(settings):
             signs.append(self._last_output_at)
         if not _has_own_signal(settings):
             signs.append(self.last_collective_at)
+        if settings["stall_timeout"] is None:
+            signs += [self._last_work_at, self._last_counted_step_at, self.last_collective_at]
         return _latest(*signs) or self._began_at
 
     def _stale_heartbeat(self, limit: float, now: float) -> Stall | None:

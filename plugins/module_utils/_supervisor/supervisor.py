@@ -336,8 +336,7 @@ class Supervisor:
         attempt.host = ending.host
         if ending.evidence is not None:
             attempt.evidence = self._notifier.masked(ending.evidence)
-        if attempt.host and policy.is_hosts_fault(self._journal.counted):
-            self._journal.suspects.setdefault(attempt.host, ending.cause)
+        policy.update_suspects(self._journal)
         self._sync.write_journal()
         log.info("attempt %d ended with %s", attempt.number, policy.account_of(attempt))
 

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import TypedDict, cast
 
 from .._common.findings import FindingDict
+from .hangs.record import Hang
 from .journal import Attempt
 
 
@@ -36,6 +37,8 @@ class AttemptStatus(TypedDict):
     saved_step: int | None
     uses_trainkit: bool
     lost_progress: bool
+    longest_pause: int
+    hang: Hang | None
     findings: list[FindingDict]
     seconds: float  # until the next attempt began, or else until it ended
     downtime: float | None  # seconds from its last progress to the next; None if none followed

@@ -13,6 +13,7 @@ from ...module_utils._supervisor.checkpoints.catalog import SafeCopy
 from ...module_utils._supervisor.node import log_tail
 from ...module_utils._supervisor.status import RunStatus, RunSummary
 from .._common.fleet import Fleet, ask
+from .hang_lines import hang_lines
 from .options import SupervisedRunInfoOptions
 from .orchestrator import CONTROL_MODULE, ask_orchestrator
 from .results import KnownRun, Overview, RunTable, TaskResult, task_result
@@ -67,6 +68,7 @@ def table_of(runs: Sequence[RunStatus]) -> list[str]:
     lines = table([_HEADER, *map(_row_of, runs)])
     for run in runs:
         lines += _finding_lines(run)
+        lines += hang_lines(run)
     return lines
 
 

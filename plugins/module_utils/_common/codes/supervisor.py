@@ -52,6 +52,9 @@ Code = Literal[
     # Fix: Check that the script saves to checkpoint_dir and resumes from it. If the message names a
     # save that was kept, stop the run, put its files into checkpoint_dir, and restart.
     "progress_lost",
+    # No rank has made progress or visibly worked for 45 s. The message says which is to blame.
+    # Fix: Look at the line that it names. The status playbook shows the stacks.
+    "rank_hung",
     # The run was started with other hosts, options or code than are declared now.
     # Fix: Run it as now declared with restart: true (-e gpufleet_restart=NAME), or rename it and
     # its output.

@@ -1,0 +1,63 @@
+"""What the inspections of one pause have shown."""
+
+from __future__ import annotations
+
+from .protocol import INSPECT_EVERY, Inspection
+from .work import Activity
+
+_OUT_OF_SIGHT = 5 * INSPECT_EVERY  # seconds without an inspection
+_ROUNDING = 0.01  # seconds
+
+
+class Pause:
+    def __init__(self, began_at: float) -> None:
+        self.began_at = began_at
+        self.last_work_at = began_at
+        self.has_old_observer = False
+        self.nccl_view: str | None = None
+        self._ranks: dict[str, dict[int, Activity]] = {}  # the living ones, by host
+        self._inspected_at: dict[str, float] = {}  # by host
+
+    def is_over(self, still_for: float, now: float) -> bool:
+        return now - still_for > self.began_at + _ROUNDING
+
+    def note(self, host: str, inspection: Inspection, now: float, window: float) -> None:
+        """Each rank is judged over the last `window` seconds."""
+        known = self._ranks.get(host, {})
+        living = {}
+        for seen in inspection["ranks"]:
+            activity = known.get(seen["rank"])
+            if activity and activity.seen["pid"] == seen["pid"]:
+                activity.note(seen, inspection["at"], window)
+            else:
+                activity = Activity(host, seen, inspection["at"])
+            living[seen["rank"]] = activity
+            self.has_old_observer |= seen["answer"] == "old"
+        self._ranks[host] = living
+        self._inspected_at[host] = now
+        self.nccl_view = inspection["nccl_view"] or self.nccl_view
+
+    def sees(self, hosts: list[str], now: float) -> bool:
+        """Whether there is a fresh and telling inspection of each."""
+        if self.has_old_observer:
+            return False
+        for host in hosts:
+            if host not in self._inspected_at or now - self._inspected_at[host] > _OUT_OF_SIGHT:
+                return False
+        return True
+
+    def ranks_on(self, hosts: list[str]) -> dict[int, Activity]:
+        ranks: dict[int, Activity] = {}
+        for host in hosts:
+            ranks.update(self._ranks[host])
+        return ranks
+
+    def do_all_wait_on(self, host: str) -> bool:
+        """In a collective."""
+        ranks = self._ranks.get(host)
+        if not ranks:
+            return False
+        for activity in ranks.values():
+            if not any(group["waits_in"] for group in activity.seen["groups"]):
+                return False
+        return True
