@@ -83,6 +83,7 @@ class Host:
         self.torchrun = None  # the last, whose record outlives a reboot
         self.is_released = False
         self.knows_it_finished = False
+        self.inspect = None  # gives an Inspection, from the training and `ask_nccl`
         self.amend = lambda report, training: None  # a test's own additions to each report
         self._answers = asyncio.Event()
         self._answers.set()
@@ -147,7 +148,7 @@ class ScriptedAgent:
             self._run.start_torchrun(self._host, attempt_id, command, note["hosts"])
         return f"/logs/{attempt_id}.log"
 
-    async def watch(self, *, attempt_id, seconds, job, under_way, **_):
+    async def watch(self, *, attempt_id, seconds, job, under_way, inspect, ask_nccl):
         report = protocol.lost_report("")
         report.update(cause="none", log=f"/logs/{attempt_id}.log")
         torchrun = self._torchrun_of(attempt_id)
@@ -168,6 +169,8 @@ class ScriptedAgent:
             cause=torchrun.cause,
             evidence=f"The log says {torchrun.cause}.",
         )
+        if inspect and self._host.inspect:
+            report.update(inspection=self._host.inspect(training, ask_nccl))
         self._host.amend(report, training)
         return report
 

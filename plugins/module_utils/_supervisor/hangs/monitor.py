@@ -20,7 +20,7 @@ from ..policy import Ending
 from ..vitals.protocol import shown_by
 from . import history
 from .diagnosis import Working, diagnosis_of, who_works
-from .pause import Pause
+from .pause import Pause, SurvivedPauses
 from .protocol import INSPECT_EVERY
 from .record import Hang, StackGroup
 from .waits import Waits
@@ -51,9 +51,8 @@ class HangMonitor(Monitor):
         self._finding: Finding | None = None
         self._ending: Ending | None = None
         self._working: Working | None = None
-        self._last_hung_at: float | None = None  # None again once the run takes a step
-        self._stepped_at: float | None = None
-        self._longest_since_step = 0.0
+        self._last_hung_at: float | None = None
+        self._survived = SurvivedPauses(scene)
         self._clear()  # what an earlier supervisor found is found again if it holds
 
     def note(self, delivery: Delivery) -> None:
@@ -65,7 +64,8 @@ class HangMonitor(Monitor):
 
     def findings(self, now: float) -> list[Finding]:
         still_for = self.scene.progress.still_for(now)
-        self._learn_pauses(still_for, now)
+        if self._hears_all(now):
+            self._survived.note(now)
         self._follow_pause(still_for, now)
         if self._pause and now - self._judged_at >= INSPECT_EVERY:
             self._judged_at = now
@@ -82,8 +82,7 @@ class HangMonitor(Monitor):
             self._judge(self._pause, now, is_last_chance=True)
 
         hang = self.scene.attempt.hang
-        was_hung = self._last_hung_at is not None and now - self._last_hung_at < _DYING_TAKES
-        if hang and was_hung and not (self._working and ending.cause == "stall"):
+        if hang and self._was_hung(now) and not (self._working and ending.cause == "stall"):
             hang["cleared"] = False
             # A stopped process or a stale heartbeat has named its host for certain.
             named = ending.host if ending.cause == "stall" else None
@@ -93,6 +92,12 @@ class HangMonitor(Monitor):
             rank, how = self._working
             return ending._replace(evidence=f"{ending.evidence} Rank {rank} still {how}.")
         return ending
+
+    def _was_hung(self, now: float) -> bool:
+        """Lately, and with no step since."""
+        if self._last_hung_at is None or now - self._last_hung_at > _DYING_TAKES:
+            return False
+        return (self.scene.progress.last_step_at or 0) < self._last_hung_at
 
     # Pauses
 
@@ -106,20 +111,6 @@ class HangMonitor(Monitor):
         if stall_timeout and self.scene.progress.is_under_way(self.scene.settings):
             return min(seconds, _SHARE_OF_STALL_TIMEOUT * stall_timeout)
         return seconds
-
-    def _learn_pauses(self, still_for: float, now: float) -> None:
-        """A pause has been survived when a step follows it. A dying rank may make collectives."""
-        scene = self.scene
-        stepped_at = scene.progress.last_step_at or scene.progress.last_collective_at
-        if stepped_at != self._stepped_at:
-            longest = round(self._longest_since_step)
-            scene.attempt.longest_pause = max(scene.attempt.longest_pause, longest)
-            self._stepped_at = stepped_at
-            self._longest_since_step = 0
-            self._last_hung_at = None
-        has_begun = scene.progress.is_under_way(scene.settings) or not scene.progress.has_stepped
-        if stepped_at and has_begun and self._hears_all(now):
-            self._longest_since_step = max(self._longest_since_step, still_for)
 
     def _follow_pause(self, still_for: float, now: float) -> None:
         if self._pause and self._pause.is_over(still_for, now):

@@ -1,7 +1,8 @@
-"""What the inspections of one pause have shown."""
+"""The times in which no rank takes a step or begins a collective."""
 
 from __future__ import annotations
 
+from ..monitor import Scene
 from .protocol import INSPECT_EVERY, Inspection
 from .work import Activity
 
@@ -9,7 +10,38 @@ _OUT_OF_SIGHT = 5 * INSPECT_EVERY  # seconds without an inspection
 _ROUNDING = 0.01  # seconds
 
 
+class SurvivedPauses:
+    """Keeps the attempt's longest_pause current."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._stepped_at: float | None = None
+        self._longest_since_step = 0.0
+        self._longest = 0.0
+        self._was_under_way = False
+
+    def note(self, now: float) -> None:
+        """Only while all hosts are in reach, as a silence is no pause."""
+        scene = self._scene
+        progress = scene.progress
+        # It takes a step to show that a pause is over, as a dying rank may make collectives.
+        stepped_at = progress.last_step_at or progress.last_collective_at
+        if stepped_at != self._stepped_at:
+            self._stepped_at = stepped_at
+            self._longest = max(self._longest, self._longest_since_step)
+            self._longest_since_step = 0
+        self._longest_since_step = max(self._longest_since_step, progress.still_for(now))
+
+        if progress.has_stepped and not self._was_under_way:
+            self._was_under_way = progress.is_under_way(scene.settings)
+            self._longest = 0  # starting up says nothing of the run's pace
+        if progress.may_stall(scene.settings, now):
+            scene.attempt.longest_pause = max(scene.attempt.longest_pause, round(self._longest))
+
+
 class Pause:
+    """What the inspections of one have shown."""
+
     def __init__(self, began_at: float) -> None:
         self.began_at = began_at
         self.last_work_at = began_at
