@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Union
 
 from . import (
+    burn,
     checkpoints,
     crashes,
     dataset,
@@ -33,6 +34,7 @@ Code = Union[
     pods.Code,
     nccl.Code,
     rdma.Code,
+    burn.Code,
     supervisor.Code,
     stragglers.Code,
     checkpoints.Code,
