@@ -19,7 +19,8 @@ description:
   - Starting a run that is running changes nothing, and one that has ended is not run again without
     O(restart).
   - Nothing is launched while one of O(hosts) has failed earlier in the playbook, is outside
-    C(--limit), or failed its last M(gpufleet.ops.nccl_check) from this controller.
+    C(--limit), or failed its last M(gpufleet.ops.nccl_check) or M(gpufleet.ops.gpu_burn_check) from
+    this controller.
   - It acts once for all the task's hosts, so a loop needs C(run_once), and the free strategy is
     refused.
 author: The gpufleet.ops maintainers (!UNKNOWN)
@@ -247,6 +248,10 @@ options:
     default: false
   ignore_nccl_check:
     description: Launch although a host failed its last NCCL check.
+    type: bool
+    default: false
+  ignore_burn_check:
+    description: Launch although a host failed its last burn check.
     type: bool
     default: false
   wait:

@@ -50,7 +50,7 @@ class _FirstSettings(SharedOptions):
 
     hosts: list[str]  # as declared, in the order of their node ranks
     spares: list[str]  # as declared, less any of `hosts`
-    usable_spares: list[str]  # those with neither a GPU pod nor a failed NCCL check
+    usable_spares: list[str]  # those with neither a GPU pod nor a failed NCCL or burn check
     command: list[str]  # what follows torchrun's own flags
     env: dict[str, str]  # may hold secrets
     bundle: str  # the program of the supervisor and its agents: a .pyz, in base64

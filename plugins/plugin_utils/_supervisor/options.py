@@ -27,6 +27,7 @@ class SupervisedRunOptions(SharedOptions, ClusterOptions):
     restart: bool
     restart_if_changed: bool
     ignore_nccl_check: bool
+    ignore_burn_check: bool
     wait: bool
 
 

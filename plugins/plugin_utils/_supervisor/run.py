@@ -13,7 +13,7 @@ from ...module_utils._supervisor.request import ControlReply, Restart, StartRequ
 from ...module_utils._supervisor.status import RunSummary
 from ...module_utils._supervisor.timeline import AttemptStatus
 from .._common.fleet import Fleet
-from .._nccl.records import Records
+from .._nccl import gate
 from .cluster import RunInCluster
 from .options import SupervisedRunOptions
 from .orchestrator import ask_orchestrator
@@ -65,8 +65,9 @@ class Run:
         code = code_of(self._options, fleet)
         settings = settings_of(self._options, fleet, code)
         spares = settings["spares"]
-        nccl_failures = self._nccl_failures([*settings["hosts"], *spares])
-        settings["usable_spares"] = [host for host in spares if host not in nccl_failures]
+        failures = gate.failures_of([*settings["hosts"], *spares], fleet, self._options)
+        unproven = {failure.host for failure in failures}
+        settings["usable_spares"] = [host for host in spares if host not in unproven]
         asked = StartRequest(
             restart=self._restart(),
             waits=self._options["wait"],
@@ -76,7 +77,7 @@ class Run:
             code_archive=None,
             is_complete=False,
         )
-        withheld = self._reason_to_withhold(settings["hosts"], nccl_failures)
+        withheld = self._reason_to_withhold(settings["hosts"], failures)
         if withheld:
             asked["withheld"] = withheld.as_dict()
 
@@ -126,21 +127,7 @@ class Run:
                 self._say(_end_of(self._name, attempt))
                 ends_told += 1
 
-    def _nccl_failures(self, hosts: list[str]) -> dict[str, str]:
-        """Those of `hosts` that failed their last NCCL check, each with the time."""
-        if self._options["ignore_nccl_check"]:
-            return {}
-        recorded = Records().history()["failures"]
-        failures = {}
-        for host in hosts:
-            identity = self._fleet.identity(host)
-            if identity in recorded:
-                failures[host] = recorded[identity]
-        return failures
-
-    def _reason_to_withhold(
-        self, hosts: list[str], nccl_failures: dict[str, str]
-    ) -> Finding | None:
+    def _reason_to_withhold(self, hosts: list[str], failures: list[gate.Failure]) -> Finding | None:
         """A run is never launched on fewer hosts than it declares."""
         head = f"The run {self._name} was not launched, as"
         failed = sorted(self._fleet.failed() & set(hosts))
@@ -153,13 +140,7 @@ class Run:
         if left_out:
             message = f"{head} --limit leaves out {some(left_out)}."
             return Finding("run_withheld", message, "Run again with all of its hosts.", "warning")
-
-        unproven = [f"{host} ({nccl_failures[host]})" for host in hosts if host in nccl_failures]
-        if unproven:
-            message = f"{head} the last NCCL check failed on {some(unproven)}."
-            fix = "Mend that and run the check again, or set ignore_nccl_check: true."
-            return Finding("run_withheld", message, fix)
-        return None
+        return gate.refusal(self._name, hosts, failures)
 
 
 def _stop(options: SupervisedRunOptions, fleet: Fleet, check_mode: bool) -> ControlReply:
