@@ -148,7 +148,7 @@ class ScriptedAgent:
             self._run.start_torchrun(self._host, attempt_id, command, note["hosts"])
         return f"/logs/{attempt_id}.log"
 
-    async def watch(self, *, attempt_id, seconds, job, under_way, inspect, ask_nccl):
+    async def watch(self, *, attempt_id, seconds, job, under_way, inspect, ask_nccl, health):
         report = protocol.lost_report("")
         report.update(cause="none", log=f"/logs/{attempt_id}.log")
         torchrun = self._torchrun_of(attempt_id)

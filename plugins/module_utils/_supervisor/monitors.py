@@ -9,12 +9,13 @@ from contextlib import contextmanager
 
 from .._common.findings import Finding
 from .alerts import Alerts
+from .hangs.monitor import HangMonitor
 from .monitor import Delivery, Monitor, Scene
 from .notifier import Notifier
 from .policy import Ending
 
 # The earlier has the first word on whether to end the attempt, and the last on why it ended.
-KINDS: list[type[Monitor]] = []
+KINDS: list[type[Monitor]] = [HangMonitor]
 
 _JUDGE_EVERY = 0.5  # seconds
 _NO_FAILURES = ("none", "stopped", "nan")

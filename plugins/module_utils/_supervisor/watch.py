@@ -194,6 +194,7 @@ class Watch:
             under_way=seconds > 0 and has_started,
             inspect=self._scene.wants_inspections,
             ask_nccl=self._scene.wants_nccl_view_of == host,
+            health=self._settings["health"].get(host),
         )
         asked_at = time.monotonic()
         report = await self._nodes.ask(host, call, extra_time=seconds)

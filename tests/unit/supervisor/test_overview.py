@@ -12,6 +12,7 @@ RUN = {
     "restarts": 2,
     "goodput": 0.42,
     "findings": [],
+    "attempts": [],
 }
 COPY = {"step": 12000, "age": 36, "shared": False, "hosts": ["a", "b"]}
 

@@ -10,6 +10,7 @@ from typing import Union
 
 from . import (
     burn,
+    burn_check,
     checkpoints,
     crashes,
     dataset,
@@ -35,6 +36,7 @@ Code = Union[
     nccl.Code,
     rdma.Code,
     burn.Code,
+    burn_check.Code,
     supervisor.Code,
     stragglers.Code,
     checkpoints.Code,

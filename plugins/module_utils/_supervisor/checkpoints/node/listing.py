@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ...._common.blocking import read_each
 from ..protocol import Kind
 
 STORE_SUFFIX = ".gpufleet"
@@ -97,15 +98,11 @@ def open_for_writing(folder: Path, pids: Iterable[int]) -> dict[int, str]:
     names = {}
     with suppress(FileNotFoundError):
         device = folder.stat().st_dev
-        for pid in pids:
-            for descriptor in _descriptors_of(pid):
+        # A rank may have a file open on a dead mount.
+        for descriptor, found in read_each(_target_of, _writable_descriptors(pids)).items():
+            if found and found.st_dev == device:
                 with suppress(OSError):  # closed meanwhile
-                    is_writable = os.lstat(descriptor).st_mode & stat.S_IWUSR
-                    if not is_writable:
-                        continue
-                    found = os.stat(descriptor)
-                    if found.st_dev == device:
-                        names[found.st_ino] = os.readlink(descriptor)
+                    names[found.st_ino] = os.readlink(descriptor)
     return names
 
 
@@ -121,6 +118,23 @@ def is_cut_short(path: Path) -> bool:
 def _is_never_saved(name: str) -> bool:
     is_a_store = name.startswith(".") and name.endswith(STORE_SUFFIX)
     return is_a_store or name == "lost+found" or name.startswith(".nfs")
+
+
+def _writable_descriptors(pids: Iterable[int]) -> list[Path]:
+    writable = []
+    for pid in pids:
+        for descriptor in _descriptors_of(pid):
+            with suppress(OSError):  # closed meanwhile
+                if os.lstat(descriptor).st_mode & stat.S_IWUSR:
+                    writable.append(descriptor)
+    return writable
+
+
+def _target_of(descriptor: Path) -> os.stat_result | None:
+    try:
+        return os.stat(descriptor)
+    except OSError:
+        return None
 
 
 def _descriptors_of(pid: int) -> list[Path]:
