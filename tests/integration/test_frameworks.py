@@ -70,5 +70,5 @@ def test_it_resumes_from_its_newest_whole_save_and_ends_as_if_undisturbed(
     assert last["resumed_from"] >= safe_before_power_off - 2
 
     calm = OwnCode(lab, lab.state, f"{example}-calm", example, *arguments)
-    calm.start(steps, spares=[], wait=True, stall_timeout=0)
+    calm.start(steps, spares=[], standby=False, wait=True, stall_timeout=0)
     assert f"final weights {calm.weights()}" in info["log"]

@@ -86,6 +86,7 @@ def train_silently(run, code, **options):
 
 
 def test_code_is_shipped_and_an_edit_takes_a_restart(lab, run, code):
+    run.standby = True
     home = f".local/state/gpufleet/code/{run.name}"
     (code / "train.py").write_text(f"import words; open('said', 'a').write(words.WORD); {SLEEP}")
     (code / "words.py").write_text("WORD = 'one'")
@@ -182,6 +183,8 @@ def test_runs_are_listed_and_their_logs_shown_without_secrets(lab, run):
 
 
 def test_a_cut_from_all_hosts_ends_nothing_and_repeats_nothing(lab, run):
+    run.standby = True
+
     def cut_until_it_waits():
         with lab.fault("node1", "cut"), lab.fault("node2", "cut"):
             wait_until(lambda: "node2" in (run.journal()["waiting"] or ""), "it does not wait")
@@ -218,6 +221,7 @@ def test_a_stop_fails_until_the_ranks_are_known_to_be_gone(lab, run):
 
 
 def test_without_its_journal_a_run_is_adopted_and_stopped(lab, run):
+    run.standby = True
     hosts = ["node2", "node1"]
     run.start(UNTIL_TOLD, hosts=hosts)
     run.await_step()
@@ -238,6 +242,8 @@ def test_without_its_journal_a_run_is_adopted_and_stopped(lab, run):
 
 
 def test_a_deleted_log_folder_ends_nothing_and_ranks_get_sigterm_first(lab, run):
+    run.standby = True
+
     def last_step():
         return run.journal()["attempts"][-1]["last_step"]
 

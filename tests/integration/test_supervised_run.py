@@ -123,12 +123,13 @@ def test_every_fault_leaves_the_weights_bit_identical_and_bystanders_alone(lab):
     stopped, last = run.journal()["attempts"][-2:]
     assert last["first_step"] >= stopped["last_step"]  # the stop saved, between two checkpoints
     calm = Ordeal(lab, lab.state, "calm")
-    calm.start(steps, spares=[], wait=True)
+    calm.start(steps, spares=[], standby=False, wait=True)
     assert weights == calm.weights()
     assert our_shared_memory(lab) - of_other_runs == set()
 
 
 def test_orphans_and_shared_memory_go_and_a_rank_that_ignores_sigterm_delays_nothing(lab, run):
+    run.standby = True
     result = run.start(PRELUDE + LEAVES_A_MESS, nproc_per_node=2, wait=True)
     assert causes(result) == [("killed", "node1"), ("none", None)]
     first_log = result["attempts"][0]["logs"]["node1"]
@@ -268,6 +269,7 @@ def test_a_wrapper_gets_the_variables_by_name(lab, run):
 
 
 def test_a_running_run_is_left_alone_reattached_and_stopped(lab, run):
+    run.standby = True
     env = {"TOKEN": "s3cr3t-value"}
     assert run.start(SLEEP, env=env)["outcome"] == "changed"
     run.await_step()

@@ -65,6 +65,6 @@ def test_a_dataset_a_live_run_and_its_checkpoints_are_taken_over(lab, released):
 
     steps, weights = run.finish()
     calm = Ordeal(lab, lab.state, "calm")
-    calm.start(steps, spares=[], wait=True)
+    calm.start(steps, spares=[], standby=False, wait=True)
     assert weights == calm.weights()
     assert run.journal()["findings"] == []

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from tests.lab import environment, hub, lifecycle, power, setup, ssh
+from tests.lab import environment, hub, power, ssh
 from tests.lab.errors import LabError, exit_code_of, say
 from tests.lab.paths import PARTS, SYSTEM_PATH, state_folder
 from tests.lab.shape import DEFAULT_GUESTS, MAX_NODES, Shape
@@ -51,19 +51,25 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _dispatch(options: argparse.Namespace) -> int | None:
-    if options.action == "setup":
-        setup.install()
-        return None
     state = state_folder()
     os.environ["LAB_DIR"] = str(state)
-    if options.action == "up":
-        return lifecycle.up(state, _shape(options))
-    if options.action == "down":
-        lifecycle.down(state)
-        return None
+    if options.action in ("setup", "up", "down"):
+        return _manage(options, state)
     if not hub.is_up(state):
         raise LabError("the lab is not up; start it with 'bin/lab up'")
     return hub.call(state, _action_in_hub(options, state))
+
+
+def _manage(options: argparse.Namespace, state: Path) -> int | None:
+    from tests.lab import lifecycle, setup  # a third of the start-up of any other command
+
+    if options.action == "up":
+        return lifecycle.up(state, _shape(options))
+    if options.action == "setup":
+        setup.install()
+    else:
+        lifecycle.down(state)
+    return None
 
 
 def _shape(options: argparse.Namespace) -> Shape:
@@ -97,6 +103,8 @@ def _action_in_hub(options: argparse.Namespace, state: Path) -> Callable[[], int
 
 
 def _python(arguments: list[str]) -> int:
+    from tests.lab import setup
+
     setup.require()
     return _become([str(PARTS / "bin/python3"), *arguments], os.environ)
 

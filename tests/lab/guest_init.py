@@ -13,9 +13,11 @@ from tests.lab.shape import HUB_IP, Node, Shape
 
 QEMU = "qemu-system-x86_64"
 _MEMORY_MIB = 768
-# The last four keep a busy machine from looking like broken hardware, and save emulated work.
 _KERNEL_OPTIONS = (
-    "console=ttyS0 quiet panic=-1 no_timer_check tsc=reliable mitigations=off cryptomgr.notests"
+    "console=ttyS0 quiet panic=-1",
+    "no_timer_check tsc=reliable",  # or a busy machine looks like broken hardware
+    "mitigations=off cryptomgr.notests init_on_alloc=0",  # less to emulate
+    "norandmaps",  # QEMU translates a program anew for each address that it is loaded at
 )
 _BOOT_SCRIPT = """\
 set -e
@@ -68,7 +70,7 @@ def _qemu_command(node: Node, root: Path) -> list[str | Path]:
         *("-accel", "tcg", "-m", str(_MEMORY_MIB)),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"),
         *("-kernel", guest_image.KERNEL, "-initrd", guest_image.INITRAMFS),
-        *("-append", _KERNEL_OPTIONS),
+        *("-append", " ".join(_KERNEL_OPTIONS)),
         *("-virtfs", f"{shared_root},multidevs=remap"),
         *("-device", "virtio-rng-pci"),  # or sshd waits for entropy
         *_adapter(network.ssh_link(node), node.mac),

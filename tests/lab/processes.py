@@ -43,9 +43,9 @@ def wait_until(condition: Callable[[], object], failure: str) -> None:
             return
         if time.monotonic() > deadline:
             raise LabError(f"after {PATIENCE_SECONDS} s, {failure}")
-        # A costly look must leave time for what it waits for.
+        # A costly look must leave most of the CPU to what it waits for.
         took = time.monotonic() - asked
-        time.sleep(min(max(took, 0.1), 1))
+        time.sleep(min(max(3 * took, 0.1), 1))
 
 
 def accepts_connections(address: str | tuple[str, int]) -> bool:
