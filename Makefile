@@ -1,5 +1,7 @@
 # Every path is relative, so the checkout may live in a folder of any name.
-PYTHON ?= python3
+# Ansible needs a quarter less CPU on a distribution's Python than on one that pyenv has built.
+IS_FIT := -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))'
+PYTHON ?= $(shell /usr/bin/python3 $(IS_FIT) 2>/dev/null && echo /usr/bin/python3 || echo python3)
 JOBS ?= 2
 BIN := .venv/bin
 NEWEST := .lab/newest
