@@ -1,8 +1,9 @@
-"""Gives the tests of one lab to one worker. Each file has its own lab, except in shared_lab/."""
+"""Gives the tests of one lab to one worker. Each file here, and each folder, has its own lab."""
+
+from pathlib import Path
 
 import pytest
 
-SHARED_LAB = "shared_lab"
 # So that the workers end together. No test depends on this, and those not named come last.
 LONGEST_FIRST = (
     "site",
@@ -12,7 +13,7 @@ LONGEST_FIRST = (
     "nccl_check",
     "example_inventory",
     "soft_roce",
-    SHARED_LAB,
+    "shared_lab",
     "own_code",
     "dataset_stage",
     "capacity",
@@ -22,8 +23,8 @@ LONGEST_FIRST = (
 
 
 def lab_of(item):
-    if item.path.parent.name == SHARED_LAB:
-        return SHARED_LAB
+    if item.path.parent != Path(__file__).parent:
+        return item.path.parent.name
     return item.path.stem.removeprefix("test_")
 
 
