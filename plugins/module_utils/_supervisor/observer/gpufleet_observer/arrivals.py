@@ -66,6 +66,7 @@ class Step(TypedDict):
 class Sample(TypedDict):
     """The content of the file."""
 
+    after_step: int
     taken_at: float  # on the host's wall clock
     steps: list[Step]
 
@@ -158,7 +159,7 @@ def sample_of(recorded: Sequence[Collective], last_step: int, step_ends: Sequenc
         end = number - last_step - 1
         seconds = (step_ends[end] - step_ends[end - 1]) / 1e9
         steps.append(Step(number=number, seconds=seconds, rounds=rounds))
-    return Sample(taken_at=now / 1e9, steps=steps)
+    return Sample(after_step=last_step, taken_at=now / 1e9, steps=steps)
 
 
 def _lot(number: int) -> int:
