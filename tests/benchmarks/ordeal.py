@@ -44,6 +44,12 @@ os.kill(int(sys.argv[2]), 9)
 """
 
 
+class _Finding(TypedDict):
+    code: str
+    host: str | None
+    message: str
+
+
 class _Attempt(TypedDict):
     number: int
     hosts: list[str]
@@ -51,6 +57,7 @@ class _Attempt(TypedDict):
     logs: dict[str, str]
     first_step: int | None
     last_step: int | None
+    findings: list[_Finding]  # of its monitors
 
 
 class _Save(TypedDict):
