@@ -22,7 +22,7 @@ HEAT = (Finding("thermal_slowdown", "GPU 1 is slowed down by heat.", "Cool it.")
 class AilingRun(ScriptedRun):
     """Its hosts report the faults that begin in an attempt, and their surveys show them all."""
 
-    def __init__(self, folder, monkeypatch, steps=200, **options):
+    def __init__(self, folder, monkeypatch, steps=30, **options):
         super().__init__(folder, steps=steps, **options)
         self.faults = {host: {} for host in self.hosts}  # each with its moment and its training
         self.surveyed = []
@@ -110,7 +110,8 @@ def test_a_failed_gpu_yields_to_a_spare_at_once(ailing):
 
 def test_two_failed_gpus_take_two_spares_in_one_restart(ailing):
     run = ailing(hosts="abcde", spares="xy")
-    run.at(20, run.fail, "bd", XID)
+    run.at(20, run.fail, "b", XID)
+    run.at(21, run.fail, "d", XID)
     assert story(run.to_the_end()) == [("abcde", "gpu_fault", "b"), ("axcye", "none", None)]
 
 
@@ -120,8 +121,8 @@ def test_with_nowhere_to_go_training_that_moves_goes_on(ailing, options):
     if options.get("spares") == "x":
         run.at(1, run.fail, "x", XID)
     run.at(20, run.fail, "b", XID)
-    run.at(30, run.pause, True)  # it saves
-    run.at(400, run.pause, False)
+    run.at(25, run.pause, True)  # it saves
+    run.at(120, run.pause, False)
     journal = run.to_the_end()
     assert story(journal) == [("abc", "none", None)]
     assert "No spare can take over" in journal.attempts[0].findings[0]["message"]
@@ -129,7 +130,7 @@ def test_with_nowhere_to_go_training_that_moves_goes_on(ailing, options):
 
 
 def test_a_spare_that_comes_later_is_taken(ailing):
-    run = ailing(spares="x")
+    run = ailing(spares="x", steps=100)
     run.at(1, run.power_off, "x")
     run.at(20, run.fail, "b", XID)
     run.at(50, run.power_on, "x")
@@ -141,10 +142,10 @@ def test_without_a_spare_it_ends_once_it_has_stopped_and_waits_for_the_host(aili
     run = ailing(node_wait=300)
     run.is_observed = is_observed
     run.at(20, run.fail, "b", XID)
-    run.at(100, run.hang)
-    run.at(250, run.mend, "b")
+    run.at(25, run.hang)
+    run.at(120, run.mend, "b")
     assert story(run.to_the_end()) == [("abc", "gpu_fault", "b"), ("abc", "none", None)]
-    assert 140 < run.restarted_at() < 170
+    assert 65 < run.restarted_at() < 95
     assert len(run.events("waiting")) == 1
 
 
@@ -152,10 +153,10 @@ def test_gpus_that_fail_on_all_hosts_take_no_spare(ailing):
     run = ailing(spares="xy", node_wait=300)
     for second, host in enumerate("abc", 20):
         run.at(second, run.fail, host, XID)
-    run.at(40, run.hang)
-    run.at(200, run.mend, "abc")
+    run.at(28, run.hang)
+    run.at(100, run.mend, "abc")
     assert story(run.to_the_end()) == [("abc", "gpu_fault", None), ("abc", "none", None)]
-    assert run.restarted_at() > 80
+    assert run.restarted_at() > 70
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(XID, "gpu_fault"), (PORT, "port_down")])
@@ -168,9 +169,9 @@ def test_a_crash_on_another_host_is_put_down_to_the_fault(ailing, fault, cause):
 
 @pytest.mark.parametrize("fault", [PORT, HEAT])
 def test_a_fault_that_training_outlives_is_told_and_clears(ailing, fault):
-    run = ailing(spares="x")
+    run = ailing(spares="x", steps=100)
     run.at(20, run.fail, "b", fault)
-    run.at(150, run.mend, "b")
+    run.at(90, run.mend, "b")
     journal = run.to_the_end()
     assert story(journal) == [("abc", "none", None)]
     assert journal.attempts[0].findings == []
@@ -200,15 +201,15 @@ def test_a_port_ends_no_evaluation(ailing):
     run = ailing(spares="x")
     run.at(20, run.pause, True)
     run.at(20, run.fail, "b", PORT)
-    run.at(400, run.pause, False)
+    run.at(120, run.pause, False)
     assert story(run.to_the_end()) == [("abc", "none", None)]
 
 
 @pytest.mark.parametrize(
-    ("hosts", "mended_at", "hung_at"), [("abc", 2000, 20), ("ab", 2000, 20), ("b", 30, 120)]
+    ("hosts", "mended_at", "hung_at"), [("abc", 2000, 20), ("ab", 2000, 20), ("b", 30, 90)]
 )
 def test_neither_a_switch_nor_an_old_flap_takes_a_spare(ailing, hosts, mended_at, hung_at):
-    run = ailing(spares="xyz", stall_timeout=200)
+    run = ailing(spares="xyz", stall_timeout=80, steps=hung_at + 10)
     run.at(20, run.fail, hosts, PORT)
     run.at(hung_at, run.hang)
     run.at(mended_at, run.mend, hosts)
@@ -223,7 +224,7 @@ def test_a_dead_port_is_not_blamed_for_the_script_s_own_error(ailing):
 
 
 def test_each_port_is_told_once_whatever_becomes_of_the_supervisor(ailing):
-    run = ailing()
+    run = ailing(steps=110)
     run.at(20, run.fail, "b", PORT)
     run.at(40, run.kill_supervisor, 10)
     run.at(70, run.fail, "b", OTHER_PORT)
