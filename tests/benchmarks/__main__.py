@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.benchmarks import capacity, datasets, labels, nccl, own_code, site, training
+from tests.benchmarks import capacity, datasets, labels, nccl, own_code, site, stragglers, training
 
 BENCHMARKS = {
     "labels": labels.measure,
@@ -17,6 +17,9 @@ BENCHMARKS = {
     "safe_copy": own_code.measure_safe_copy,
     "power_off": own_code.measure_power_off,
     "observer": own_code.measure_observer,
+    "slow_rank": stragglers.measure_slow_rank,
+    "slow_judging": stragglers.measure_judging,
+    "healthy_runs": stragglers.measure_healthy_runs,
     "checkpoint": training.measure_checkpoint,
     "capacity": capacity.measure,
     "site": site.measure,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -9,11 +10,13 @@ from ..._common.findings import Finding
 from ..monitor import Delivery, Monitor, Scene
 from ..vitals.protocol import shown_by
 from .clocks import Clock
-from .judging import Judge, Straggler
+from .judging import SLOW, Judge, Straggler
 from .lateness import Received, compare
 from .wording import findings_of
 
 _REPORTS_WITHIN = 2.5  # seconds in which all hosts report a sample that their ranks have taken
+
+log = logging.getLogger("supervisor")
 
 
 class _Batch(NamedTuple):
@@ -31,6 +34,7 @@ class StragglerMonitor(Monitor):
         self._signs: dict[str, list[str]] = {}
         self._host_of: dict[int, str] = {}
         self._batches: dict[int, _Batch] = {}  # by step
+        self._worst_percent = -1
         # An earlier supervisor's findings hold until this one has seen enough.
         self._inherited = []
         for stored in scene.attempt.findings:
@@ -68,6 +72,7 @@ class StragglerMonitor(Monitor):
         for step in sorted(self._batches):
             if now >= self._batches[step].complete_at:
                 self.judge.note(compare(self._batches.pop(step).samples))
+                self._log_new_worst()
         if not self.judge.has_seen_enough:
             return self._inherited
 
@@ -75,3 +80,11 @@ class StragglerMonitor(Monitor):
         for straggler in self.judge.stragglers:
             by_host.setdefault(self._host_of[straggler.rank], []).append(straggler)
         return findings_of(by_host, self._signs)
+
+    def _log_new_worst(self) -> None:
+        """Shows that the ranks are being compared, and how near one has come to being named."""
+        percent = int(100 * self.judge.worst_lateness())
+        if self.judge.has_seen_enough and percent > self._worst_percent:
+            self._worst_percent = percent
+            message = "the latest rank so far is steadily late by %d%% of a step; slow is %d%%"
+            log.info(message, percent, round(100 * SLOW))

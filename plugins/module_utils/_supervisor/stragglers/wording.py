@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..._common.findings import Finding
+from ..._common.text import duration, some
 from .judging import SLOW, Straggler
 
 _SIGNS_QUOTED = 3
@@ -78,10 +79,10 @@ def _ranks(late: Sequence[Straggler]) -> str:
         return f"rank {ranks[0]}"
     if len(ranks) > 2 and ranks[-1] - ranks[0] == len(ranks) - 1:
         return f"ranks {ranks[0]} to {ranks[-1]}"
-    return f"ranks {', '.join(map(str, ranks))}"
+    return f"ranks {some(map(str, ranks))}"
 
 
 def _duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s"
+    return duration(seconds)
