@@ -17,19 +17,10 @@ from .._gpu.health.protocol import HealthOptions
 from .._gpu.ports import full_name
 from .._gpu.smi import candidates
 from .._gpu.smi_output import gpu_processes
-from .._gpu.sysfs import port_counter, read
+from .._gpu.sysfs import LINK_ERROR_COUNTERS, port_counter, read
 from .._nccl.host_lock import host_lock
 from .perftest import find_perftest, run_with_partner
 from .protocol import HostSurvey, Job, JobReply, JobsReply, Limits
-
-# Those that point at the port's own link. Timeouts and retries rise at both ends of a bad path.
-_ERROR_COUNTERS = (
-    "link_downed",
-    "link_error_recovery",
-    "local_link_integrity_errors",
-    "port_rcv_errors",
-    "symbol_error",
-)
 
 
 def survey_host(program: str, options: HealthOptions) -> HostSurvey:
@@ -111,7 +102,7 @@ def _stay_near(adapter: Path) -> None:
 
 def _error_counts(sysfs: Path, job: Job) -> dict[str, int]:
     counts = {}
-    for name in _ERROR_COUNTERS:
+    for name in LINK_ERROR_COUNTERS:
         count = port_counter(sysfs, job["device"], job["port"], name)
         if count is not None:
             counts[name] = count

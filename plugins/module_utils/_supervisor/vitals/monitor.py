@@ -44,8 +44,6 @@ class VitalsMonitor(Monitor):
         self._known: set[tuple[str, str]] = set()  # the host and the message of each fault
         self._log_sizes: dict[str, int] = {}
         self._output_at = 0.0
-        self._longest_pause = 0.0
-        self._pause = 0.0
         self._spares: set[str] = set()  # that were fit when last surveyed
         self._lacks_spares = False
 
@@ -82,7 +80,6 @@ class VitalsMonitor(Monitor):
         return findings
 
     def ending(self, now: float) -> Ending | None:
-        self._note_pause(now)
         if not self._faults and not self._ports:
             return None
         training = self._training(now)
@@ -109,17 +106,16 @@ class VitalsMonitor(Monitor):
         """Finds out whether a spare could take over, for as long as one is wanted."""
         while True:
             if not self._failed_gpus():
-                self._spares = set()
                 await asyncio.sleep(_TICK)
                 continue
             settings = self.scene.settings
             pool = [*settings["usable_spares"], *settings["hosts"]]
             candidates = [host for host in pool if host not in self.scene.attempt.hosts]
-            self._spares = set()
             if self._may_restart():
                 await self.scene.nodes.each(candidates, self._survey)
             self._lacks_spares = len(self._spares) < len(judging.hosts_with(self._failed_gpus()))
             await asyncio.sleep(_SURVEY_EVERY)
+            self._spares = set()
 
     async def _survey(self, spare: str) -> None:
         """A fit spare counts at once, however long a dead one keeps us waiting."""
@@ -163,27 +159,19 @@ class VitalsMonitor(Monitor):
         began_at = self._heard_at[host] - fault["age"]
         return Failure(host, Finding.from_dict(fault["finding"]), began_at)
 
-    def _note_pause(self, now: float) -> None:
-        if not self.scene.progress.has_stepped:
-            return
-        pause = self.scene.progress.still_for(now)
-        if pause < self._pause:
-            self._longest_pause = max(self._longest_pause, self._pause)
-        self._pause = pause
-
     def _training(self, now: float) -> Training:
         return Training(
             hosts=len(self.scene.attempt.hosts),
             moved_at=now - self.scene.progress.still_for(now),
             has_stopped=self._has_stopped(now),
-            longest_pause=self._longest_pause,
+            longest_pause=self.scene.attempt.longest_pause,
         )
 
     def _has_stopped(self, now: float) -> bool:
         """A rank that evaluates or saves is at work, and its save may be the run's last."""
         scene = self.scene
         still_for = scene.progress.still_for(now)
-        if still_for <= _TIMES_THE_LONGEST_PAUSE * self._longest_pause:
+        if still_for <= _TIMES_THE_LONGEST_PAUSE * scene.attempt.longest_pause:
             return False
         for host in scene.attempt.hosts:
             if now - self._heard_at.get(host, 0) > _IN_TOUCH:
