@@ -13,6 +13,8 @@ OLDEST_PYTHON = "python 3.9.*"  # all that the collection may expect of a node
 CACHE = STORE / "cache"
 # Written last, so that an interrupted installation does not count.
 INSTALLED_SPECS = PARTS / "installed-specs"
+# A quarter of all the source: the packages' own tests, and models that no example has.
+_NOT_WORTH_COMPILING = r"/site-packages/(.*/tests/|transformers/models/(?!auto/|gpt2/)\w+/)"
 
 
 def wanted_specs() -> list[str]:
@@ -108,6 +110,7 @@ def _precompile() -> None:
                 "compileall",
                 "-qq",
                 "-j0",
+                f"-x{_NOT_WORTH_COMPILING}",
                 *libraries,
             ]
         )
