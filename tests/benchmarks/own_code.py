@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from tests.benchmarks.measure import Lab, Ratio, fresh_lab
@@ -15,6 +16,8 @@ from tests.lab.processes import wait_until
 _ROUNDS = 5
 _OBSERVER = CHECKOUT / "plugins/module_utils/_supervisor/observer"
 _STEP_SECONDS = 0.05
+_OBSERVER_ROUNDS = 3
+_STEPS = 1024  # enough for a few samples of the flight recorder
 
 # Rank 0 saves whenever /tmp/save names a size, and notes when it had finished.
 # It then trains on, or with `pause` takes no further step.
@@ -39,18 +42,21 @@ while True:
             time.sleep(600)
 """
 # Steps that do nothing, so that all of the difference is the observer's.
-# Its thread's time counts too.
+# Its thread's time counts too, and so do its samples of a full flight recorder.
 _STEPPER = """
-import time, torch, torch.distributed as dist
+import sys, time, torch, torch.distributed as dist
+steps = int(sys.argv[1])
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=0.1)
+for _ in range(2000):
+    dist.all_reduce(torch.ones(1))
 optimizer.step()
 began = time.process_time()
-for _ in range(200):
+for _ in range(steps):
     dist.all_reduce(torch.ones(1))
     optimizer.step()
     time.sleep(0.05)
-print((time.process_time() - began) / 200)
+print((time.process_time() - began) / steps)
 """
 _SEND = """
 import socket, sys
@@ -132,10 +138,15 @@ def measure_observer() -> Iterator[Ratio]:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         rank = {**os.environ, "RANK": "0", "LOCAL_RANK": "0", "GLOO_SOCKET_IFNAME": "lo"}
         observed = {**rank, "PYTHONPATH": str(_OBSERVER), "GPUFLEET_COUNTERS": f"{folder}/rank-"}
-        costs = [_cpu_seconds_a_step(observed) - _cpu_seconds_a_step(rank) for _ in range(_ROUNDS)]
+        costs = []
+        for _ in range(_OBSERVER_ROUNDS):
+            with ThreadPoolExecutor() as pool:  # side by side, as both mostly sleep
+                watched, alone = pool.map(_cpu_seconds_a_step, [observed, rank])
+            costs.append(watched - alone)
         with open(f"{folder}/rank-0", "rb") as counters:
             steps = int.from_bytes(counters.read(8), "little")
-    assert steps == 201 * _ROUNDS, "the ranks were not observed"
+        assert os.path.exists(f"{folder}/rank-0.arrivals"), "the recorder was not sampled"
+    assert steps == (_STEPS + 1) * _OBSERVER_ROUNDS, "the ranks were not observed"
     spread = f"{min(costs) * 1e6:.0f} to {max(costs) * 1e6:.0f}"
     figures = f"{median(costs) * 1e6:.0f} µs a step ({spread})"
     yield Ratio(
@@ -178,7 +189,7 @@ def _seconds_on_node1(lab: Lab, command: str) -> float:
 
 
 def _cpu_seconds_a_step(variables: dict[str, str]) -> float:
-    command = [str(PARTS / "bin/python3"), "-c", _STEPPER]
+    command = [str(PARTS / "bin/python3"), "-c", _STEPPER, str(_STEPS)]
     return float(subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True).stdout)
 
 

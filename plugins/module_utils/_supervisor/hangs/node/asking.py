@@ -8,7 +8,7 @@ import os
 import re
 import time
 from array import array
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from ...._common.shapes import checked
 from ...observer.gpufleet_observer import mailbox, stacks
@@ -27,29 +27,28 @@ _FRAME = re.compile(r'  File "(.*)", line (\d+|\?+) in (.*)')
 _ESCAPE = re.compile(r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U000[0-9a-f]{5}")
 
 
-def mailbox_of(pid: int) -> Asker | None:
+def mailbox_of(pid: int, closing: ExitStack) -> Asker | None:
     """None if it has none of its own. A forked child also has its parent's open."""
     own_pid = procfs.numbers(f"/proc/{pid}", "status").get("NSpid", pid)
     ending = f"/{mailbox.file_name(own_pid)} (deleted)"
     for link, target in procfs.open_files(pid).items():
-        if target.endswith(ending):
-            with suppress(OSError):
-                asker = Asker(pid, link)
-                if asker.alive_at:  # else it is still being made
-                    return asker
-            return None
+        if not target.endswith(ending):
+            continue
+        with suppress(OSError):
+            descriptor = os.open(link, os.O_RDWR)
+            closing.callback(os.close, descriptor)
+            asker = Asker(pid, descriptor)
+            is_the_same_file = procfs.target_of(f"/proc/self/fd/{descriptor}") == target
+            if is_the_same_file and asker.alive_at:  # which is 0 while it is being made
+                return asker
     return None
 
 
 class Asker:
-    def __init__(self, pid: int, link: str) -> None:
+    def __init__(self, pid: int, descriptor: int) -> None:
         self.pid = pid
-        self._file = open(link, "r+b", buffering=0)  # noqa: SIM115
+        self._descriptor = descriptor
         self._asked_at = 0
-
-    def __del__(self) -> None:
-        with suppress(AttributeError):
-            self._file.close()
 
     @property
     def rank(self) -> int:
@@ -61,7 +60,7 @@ class Asker:
 
     def ask(self) -> None:
         self._asked_at = time.time_ns()
-        os.pwrite(self._file.fileno(), array("q", [self._asked_at]), 8 * mailbox.ASKED_AT)
+        os.pwrite(self._descriptor, array("q", [self._asked_at]), 8 * mailbox.ASKED_AT)
 
     def has_answered(self) -> bool:
         return self._cell(mailbox.ANSWERED) == self._asked_at
@@ -89,7 +88,7 @@ class Asker:
             return None
         if time.time() - self.alive_at < _SILENCE_BEFORE_SIGNAL:
             return None
-        start = os.fstat(self._file.fileno()).st_size
+        start = os.fstat(self._descriptor).st_size
         ctypes.CDLL(None).syscall(_TGKILL, self.pid, observer.id, mailbox.SIGNAL.value)
         dump = self._await_dump(start)
         if not dump:
@@ -111,7 +110,7 @@ class Asker:
         return array("q", self._read(8 * index, 8).ljust(8, b"\0"))[0]
 
     def _read(self, offset: int, length: int) -> bytes:
-        return os.pread(self._file.fileno(), length, offset)
+        return os.pread(self._descriptor, length, offset)
 
 
 def stacks_in(dump: str, main_thread: int) -> list[Stack]:

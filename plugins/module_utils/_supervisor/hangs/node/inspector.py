@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from ...._common import processes
@@ -46,6 +47,7 @@ class Inspector:
         self._nccl_view = Background(self._ask_nccl)
         self._inspected_at = float("-inf")
         self._asked_nccl_at = float("-inf")
+        self._asked_since: float | None = None
         self._sent: Inspection | None = None
         self._dumps: dict[int, _Dump] = {}  # by process id
         self._cuda_users: set[int] = set()
@@ -54,7 +56,10 @@ class Inspector:
         """An inspection that it has not given before. It never waits."""
         now = time.monotonic()
         if not inspect:
+            self._asked_since = None
             return None
+        if self._asked_since is None:
+            self._asked_since = now
         if now - self._inspected_at >= INSPECT_EVERY and self._inspection.start():
             self._inspected_at = now
         if ask_nccl and now - self._asked_nccl_at >= _NCCL_EVERY and self._nccl_view.start():
@@ -63,7 +68,7 @@ class Inspector:
             self._asked_nccl_at = now
 
         latest = self._inspection.latest
-        if latest is None or latest is self._sent or now - latest["at"] > 2 * INSPECT_EVERY:
+        if latest is None or latest is self._sent or latest["at"] < self._asked_since:
             return None
         self._sent = latest
         if ask_nccl:
@@ -73,13 +78,16 @@ class Inspector:
     def inspect(self) -> Inspection:
         """Takes a second or two."""
         parents = processes.members(self._attempt_id)
-        askers = {}
-        for pid in parents:
-            asker = asking.mailbox_of(pid)
-            if asker:
-                askers[pid] = asker
-        _ask_all(list(askers.values()))
+        with ExitStack() as closing:
+            askers = {}
+            for pid in parents:
+                asker = asking.mailbox_of(pid, closing)
+                if asker:
+                    askers[pid] = asker
+            _ask_all(list(askers.values()))
+            return self._inspection_of(parents, askers)
 
+    def _inspection_of(self, parents: dict[int, int], askers: dict[int, Asker]) -> Inspection:
         living = _living(list(parents))
         at = time.monotonic()
         alive_at = {rank.rank: rank.alive_at for rank in observed.ranks_of(self._attempt_id)}

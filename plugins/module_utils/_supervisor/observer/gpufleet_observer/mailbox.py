@@ -15,6 +15,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -41,6 +42,8 @@ LOADER = -1
 ANSWER_OFFSET = 8 * CELLS
 SIZE = 64 << 10
 
+_NAMING_PATIENCE = 1  # seconds
+
 # Unlike signal.getsignal, this also sees a handler that C code has set. None is no handler.
 _handler_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 
@@ -50,10 +53,23 @@ def file_name(pid: int) -> str:
     return f"gpufleet-stacks-{pid}"
 
 
-def name_this_thread() -> None:
-    """By this name the agent finds it, and tells its CPU time from the script's."""
-    with suppress(OSError), open("/proc/thread-self/comm", "w") as name:
-        name.write(THREAD_NAME)
+def start_thread(loop: Callable[[], None]) -> threading.Thread:
+    """By its name the agent finds the thread, and tells its CPU time from the script's.
+
+    It has that name when this returns, as the script may then take the GIL for good.
+    """
+    named = threading.Event()
+
+    def run() -> None:
+        with suppress(OSError), open("/proc/thread-self/comm", "wb") as name:
+            name.write(THREAD_NAME.encode())
+        named.set()
+        loop()
+
+    thread = threading.Thread(target=run, name="gpufleet-observer", daemon=True)
+    thread.start()
+    named.wait(_NAMING_PATIENCE)
+    return thread
 
 
 class Mailbox:
@@ -73,12 +89,11 @@ class Mailbox:
         if _handler_of(SIGNAL) in (None, Mailbox._our_handler):
             faulthandler.register(SIGNAL, descriptor, all_threads=True)
             Mailbox._our_handler = _handler_of(SIGNAL)
+        self._note_alive()
 
     def serve(self, *, with_groups: bool) -> None:
         """Call it often. Unless the agent has asked, it takes microseconds."""
-        handler = _handler_of(SIGNAL)
-        self._cells[HAS_OUR_HANDLER] = handler is not None and handler == Mailbox._our_handler
-        self._cells[ALIVE_AT] = time.time_ns()
+        self._note_alive()
         asked_at = self._cells[ASKED_AT]
         if asked_at == self._cells[ANSWERED]:
             return
@@ -102,6 +117,11 @@ class Mailbox:
             inside["spots"] = motion.spots()
         self._write(inside)
         self._cells[ANSWERED] = asked_at
+
+    def _note_alive(self) -> None:
+        handler = _handler_of(SIGNAL)
+        self._cells[HAS_OUR_HANDLER] = handler is not None and handler == Mailbox._our_handler
+        self._cells[ALIVE_AT] = time.time_ns()
 
     def _write(self, inside: Inside) -> None:
         answer = json.dumps(inside).encode()

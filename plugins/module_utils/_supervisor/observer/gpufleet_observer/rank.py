@@ -19,7 +19,7 @@ from .mailbox import Mailbox
 from .pytorch import TorchObject
 
 _LOOK_EVERY = 0.5  # seconds
-_THREAD = "gpufleet-observer"
+_EXIT_PATIENCE = 2  # seconds; the thread may be in the middle of an answer
 
 
 def start() -> None:
@@ -36,20 +36,19 @@ def start() -> None:
     os.register_at_fork(after_in_child=observer.leave)
     atexit.register(observer.finish)
     sys.meta_path.insert(0, _ImportWatcher(pytorch.has_optimizers, observer.hook_pytorch))
-    observer.thread.start()
+    observer.thread = mailbox.start_thread(observer.watch)
 
 
 def _hook_loaders(folder: str) -> None:
     def start_in_worker() -> None:
         with suppress(Exception):
             box = Mailbox(folder, mailbox.LOADER)
-            threading.Thread(target=_serve_loader, args=(box,), name=_THREAD, daemon=True).start()
+            mailbox.start_thread(lambda: _serve_loader(box))
 
     pytorch.hook_loaders(start_in_worker)
 
 
 def _serve_loader(box: Mailbox) -> None:
-    mailbox.name_this_thread()
     while True:
         with suppress(Exception):
             box.serve(with_groups=False)
@@ -58,11 +57,12 @@ def _serve_loader(box: Mailbox) -> None:
 
 class Observer:
     def __init__(self, cells: memoryview, sampler: Sampler) -> None:
-        self.thread = threading.Thread(target=self._watch, name=_THREAD, daemon=True)
+        self.thread: threading.Thread | None = None
         self.mailbox: Mailbox | None = None
         self._sampler = sampler
         self._cells = cells
         self._cells[counters.EXITED] = 0
+        self._cells[counters.ALIVE_AT] = time.time_ns()
         self._finished = threading.Event()
         self._in_this_step: set[int] = set()  # the optimizers that have stepped, by id
         self._has_loaded_tensors = False
@@ -77,6 +77,21 @@ class Observer:
             pytorch.hook_optimizers(self._before_step, self._after_step)
             pytorch.hook_loading(self._note_load)
 
+    def watch(self) -> None:
+        while True:
+            self._cells[counters.ALIVE_AT] = time.time_ns()
+            self._cells[counters.USES_TRAINKIT] = "trainkit.checkpoint" in sys.modules
+            collectives_before = self._cells[counters.COLLECTIVES]
+            with suppress(Exception):
+                self._cells[counters.COLLECTIVES] = pytorch.collectives()
+            if self.mailbox:
+                # The recorder queries CUDA for new entries, which could spoil a graph's capture.
+                is_still = self._cells[counters.COLLECTIVES] == collectives_before
+                with suppress(Exception):
+                    self.mailbox.serve(with_groups=is_still)
+            if self._finished.wait(_LOOK_EVERY):
+                return
+
     def leave(self) -> None:
         """A forked child, such as a data loader worker, shares the cells and must not count."""
         self._is_rank = False
@@ -85,7 +100,8 @@ class Observer:
         if self._is_rank:
             # A thread that is in PyTorch while Python shuts down can abort the process.
             self._finished.set()
-            self.thread.join(_LOOK_EVERY)
+            if self.thread:
+                self.thread.join(_EXIT_PATIENCE)
             self._cells[counters.EXITED] = 1
 
     def _note_load(self) -> None:
@@ -134,22 +150,6 @@ class Observer:
                 self._cells[counters.START] = counters.START_RESUMED
         elif pytorch.has_state(optimizer) and not may_have_loaded_weights:
             self._cells[counters.START] = counters.START_FRESH
-
-    def _watch(self) -> None:
-        mailbox.name_this_thread()
-        while True:
-            self._cells[counters.ALIVE_AT] = time.time_ns()
-            self._cells[counters.USES_TRAINKIT] = "trainkit.checkpoint" in sys.modules
-            collectives_before = self._cells[counters.COLLECTIVES]
-            with suppress(Exception):
-                self._cells[counters.COLLECTIVES] = pytorch.collectives()
-            if self.mailbox:
-                # The recorder queries CUDA for new entries, which could spoil a graph's capture.
-                is_still = self._cells[counters.COLLECTIVES] == collectives_before
-                with suppress(Exception):
-                    self.mailbox.serve(with_groups=is_still)
-            if self._finished.wait(_LOOK_EVERY):
-                return
 
 
 class _ImportWatcher:
