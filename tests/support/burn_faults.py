@@ -40,5 +40,5 @@ def after_each_product(fault):
 
 
 ONE_BIT = after_each_product("flip_one_bit(out)")
-ONE_BIT_ONCE = after_each_product("if calls == 3: flip_one_bit(out)")
+ONE_BIT_ONCE = after_each_product("if calls == 20: flip_one_bit(out)")
 THIRD_SLOWER = after_each_product("spin((time.thread_time() - began) * 0.6)")

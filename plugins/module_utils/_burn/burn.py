@@ -102,7 +102,7 @@ def _load_gpus(workers: dict[str, Worker], settings: BurnSettings, driver: Drive
     for stage in schedule.gpu_stages(ready, settings["seconds"]):
         _run(stage, workers)
         for uuid, worker in workers.items():
-            if worker.works and sampler.is_shared(uuid):
+            if worker.works and uuid in sampler.shared:
                 worker.give_up(Fault(kind="busy", detail="another process began to use it"))
     sampler.stop()
     for uuid in ready:

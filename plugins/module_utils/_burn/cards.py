@@ -9,9 +9,9 @@ from pathlib import Path
 
 from .._common.findings import FleetError
 from .._common.text import some
-from .._gpu.driver import read_driver
 from .._gpu.hardware import Gpu
 from .._gpu.smi import Smi
+from .._gpu.smi_sample import address_in, compute_pids, sample_gpus
 from .._gpu.sysfs import read
 from .events import Card, Fault, Sensors
 
@@ -46,9 +46,7 @@ def local_cpus(gpu: Gpu, allowed: set[int], sysfs: Path = Path("/sys")) -> set[i
     """The allowed CPUs on the GPU's NUMA node. Empty if there are none, or nothing says which."""
     if len(list(sysfs.glob("devices/system/node/node[0-9]*"))) <= 1:
         return allowed
-    # nvidia-smi writes the domain with eight digits, and the kernel with four.
-    domain, _colon, rest = (gpu["pci_bus_id"] or "").lower().partition(":")
-    device = sysfs / "bus/pci/devices" / f"{domain.lstrip('0'):0>4}:{rest}"
+    device = sysfs / "bus/pci/devices" / f"{address_in(gpu['pci_bus_id'])}.0"
     if read(device / "numa_node") in (None, "-1"):
         return set()
     cpus: set[int] = set()
@@ -63,6 +61,7 @@ class Sampler:
 
     def __init__(self) -> None:
         self._samples: dict[str | None, list[Gpu]] = defaultdict(list)
+        self.shared: set[str | None] = set()  # the UUIDs to which another process has come
         self._stopped = threading.Event()
 
     def start(self, smi: Smi) -> None:
@@ -70,10 +69,6 @@ class Sampler:
 
     def stop(self) -> None:
         self._stopped.set()
-
-    def is_shared(self, uuid: str) -> bool:
-        """Whether another process has come to the GPU, beside our own."""
-        return any(len(sample["processes"]) > 1 for sample in self._samples[uuid])
 
     def sensors(self, uuid: str) -> Sensors | None:
         samples = list(self._samples[uuid])
@@ -96,5 +91,8 @@ class Sampler:
         # After a failure it asks no more: each call to a hung driver leaves a process behind.
         with suppress(FleetError):
             while not self._stopped.wait(_SAMPLE_SECONDS):
-                for gpu in read_driver([smi]).facts["gpus"] or []:
+                pids = compute_pids(smi)
+                for gpu in sample_gpus(smi).gpus:
                     self._samples[gpu["uuid"]].append(gpu)
+                    if len(pids.get(address_in(gpu["pci_bus_id"]) or "", ())) > 1:
+                        self.shared.add(gpu["uuid"])

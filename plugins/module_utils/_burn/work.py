@@ -11,7 +11,7 @@ import torch
 
 from .events import Setup, Test
 from .schedule import Step
-from .settings import Device
+from .settings import HANG_SECONDS, Device
 from .software import cpu_model, fingerprint, short_hash
 
 _MIB = 1 << 20
@@ -69,7 +69,7 @@ class Load:
         self._batches = {"matmul_tflops": _matmuls(self._products), **_copies(sizes, device)}
         for batch in self._batches.values():
             self._time(batch)
-        self._take_digests()
+        self._digests = Counter(self._take_digests())
 
         build = fingerprint(str(torch.version.git_version), on_cpu=not self._on_gpu)
         self.setup = Setup(
@@ -82,16 +82,19 @@ class Load:
         )
 
     def run(self, step: Step) -> tuple[list[float], Counter[str]]:
-        """The step's rates, and the digests of all its products."""
-        digests: Counter[str] = Counter()
+        """The step's rates, and the digests of all products since the last step."""
         rates = []
+        give_up_at = time.monotonic() + step.seconds + HANG_SECONDS / 4
         stretches = max(step.samples, 1)
         for _stretch in range(stretches):
-            rate = self._sample(step.test, step.seconds / stretches, digests)
+            rate = self._sample(step.test, step.seconds / stretches)
             rates.append(float(f"{rate:.4g}"))
+            if time.monotonic() > give_up_at:  # a device that crawls must not pass for hung
+                break
+        digests, self._digests = self._digests, Counter()
         return rates[: step.samples], digests
 
-    def _sample(self, test: Test, seconds: float, digests: Counter[str]) -> float:
+    def _sample(self, test: Test, seconds: float) -> float:
         batch = self._batches[test]
         amount = gpu_seconds = elapsed = 0.0
         began = time.perf_counter()
@@ -99,7 +102,7 @@ class Load:
             gpu_seconds += self._time(batch)
             amount += batch.amount
             if test == "matmul_tflops":
-                digests.update(self._take_digests())
+                self._digests.update(self._take_digests())
             elapsed = time.perf_counter() - began
         # On a CPU all the time counts, as a quota may stop it at any point.
         return amount / (gpu_seconds if self._on_gpu else elapsed)
