@@ -41,7 +41,9 @@ def test_hosts_agree_however_they_find_pytorch_and_one_wrong_bit_is_outvoted(sta
     bits = {host: [gpu["bits"] for gpu in result.gpus] for host, result in judged.items()}
     assert bits == {"pip": ["agree"], "wrapper": ["agree"], "wrong": ["outvoted"]}, judged
     (cpu,) = judged["pip"].gpus
-    assert min(cpu[test] for test in ("matmul_tflops", "memory_gbs", "to_gpu_gbs", "to_host_gbs")) > 0
+    assert (
+        min(cpu[test] for test in ("matmul_tflops", "memory_gbs", "to_gpu_gbs", "to_host_gbs")) > 0
+    )
 
 
 @pytest.mark.parametrize(

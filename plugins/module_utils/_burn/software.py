@@ -8,7 +8,9 @@ import platform
 import re
 from pathlib import Path
 
-_LIBRARY = re.compile(r"/\S*/lib[\w.-]*(?:blas|mkl|dnnl|torch_cpu|torch_cuda)[\w.-]*$", re.MULTILINE)
+_LIBRARY = re.compile(
+    r"/\S*/lib[\w.-]*(?:blas|mkl|dnnl|torch_cpu|torch_cuda)[\w.-]*$", re.MULTILINE
+)
 _VARIABLE = re.compile("BLAS|^MKL_|DNNL?_|^ATEN_|TF32")
 _CPU_FIELD = re.compile(r"^(?:model name|flags|Features|CPU part|cache size)\s*:.*", re.MULTILINE)
 

@@ -65,7 +65,9 @@ class Load:
             dtype = torch.bfloat16 if card.major >= _FIRST_WITH_BF16 else torch.float16
             software += f", CUDA {torch.version.cuda}, {card.multi_processor_count} SMs"
 
-        self._products = torch.zeros(sizes.batch, sizes.side, sizes.side, dtype=dtype, device=device)
+        self._products = torch.zeros(
+            sizes.batch, sizes.side, sizes.side, dtype=dtype, device=device
+        )
         self._batches = {"matmul_tflops": _matmuls(self._products), **_copies(sizes, device)}
         for batch in self._batches.values():
             self._time(batch)
@@ -136,7 +138,9 @@ def _matmuls(products: torch.Tensor) -> _Batch:
     count, side, _side = products.shape
     generator = torch.Generator().manual_seed(_SEED)
     shape = (2, side, side)
-    drawn = torch.randint(-_INPUT_RANGE, _INPUT_RANGE, shape, generator=generator, dtype=torch.int16)
+    drawn = torch.randint(
+        -_INPUT_RANGE, _INPUT_RANGE, shape, generator=generator, dtype=torch.int16
+    )
     left, right = drawn.to(products.device).to(products.dtype) / _INPUT_RANGE
     outputs = list(products)
 

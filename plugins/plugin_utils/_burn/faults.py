@@ -44,7 +44,9 @@ def _breakdown(gpu: TriedGpu, fault: Fault, all_broke: bool) -> Remark:
         return Remark(gpu, "inconclusive", Finding(code, message, fix, "warning"))
     if all_broke:
         message += " No GPU of its model got through, on any host."
-        fix = "Suspect the software first: check that PyTorch's build suits the GPUs and the driver."
+        fix = (
+            "Suspect the software first: check that PyTorch's build suits the GPUs and the driver."
+        )
         return Remark(gpu, "inconclusive", Finding(code, message, fix))
     return Remark(gpu, "fail", Finding(code, message, fix))
 

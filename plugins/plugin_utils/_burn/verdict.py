@@ -44,7 +44,7 @@ def judge(first: Mapping[str, Burn], second: Mapping[str, Burn]) -> dict[str, Ho
         remarks[remark.gpu].append(remark)
 
     results = defaultdict(list)
-    findings = defaultdict(list)
+    findings: dict[str, list[Finding]] = defaultdict(list)
     for gpu in gpus:
         verdicts: list[Verdict] = ["pass", *(remark.verdict for remark in remarks[gpu])]
         verdict = min(verdicts, key=_WORST_REMARK_FIRST.index)

@@ -57,7 +57,8 @@ def test_only_the_suspects_host_is_tried_again():
 
 
 @pytest.mark.parametrize(
-    ("second", "verdict"), [(gpu(), "pass"), (gpu(fault="busy"), "inconclusive"), ([], "inconclusive")]
+    ("second", "verdict"),
+    [(gpu(), "pass"), (gpu(fault="busy"), "inconclusive"), ([], "inconclusive")],
 )
 def test_slow_once_is_no_failure(second, verdict):
     judged = check(fleet(odd=gpu(matmul_tflops=500)), {"odd": second})
