@@ -226,7 +226,10 @@ def test_what_the_attempt_began_with_raises_nothing_until_it_comes_anew(node, di
     node.look()
     vitals = node.look()
     assert vitals["faults"] == []
-    assert shown_by(vitals) == ["GPU 3 (00000000:1F:00.0) is slowed down by heat at 31 C."]
+    assert shown_by(vitals) == [
+        "GPU 3 (00000000:1F:00.0) is slowed down by heat at 31 C.",
+        "The fabric port mlx5_1:1 is DOWN (LinkUp), not ACTIVE.",
+    ]
 
     node.change_gpu(3, clock_events=[])
     node.look()

@@ -17,6 +17,8 @@ the machine itself. To add one:
 4. Choose its severity with care: an error stops the host's playbook, and disqualifies a spare.
    If the fault can explain a failed NCCL probe, add its code to plugin_utils/_nccl/causes.py.
 
+A supervised run applies CARD_RULES while it trains, to the few values of ../smi_sample.py.
+
 Rules that compare hosts with each other run on the controller, in plugin_utils/_gpu:
 pool_ports.py and odd_ones.py.
 """

@@ -27,7 +27,7 @@ class Vitals(TypedDict):
 
     faults: list[Fault]
     # Sentences on what could slow the host and is no fault of this attempt: a busy CPU, port errors
-    # that rise, or a hot GPU or narrow PCIe link that it began with.
+    # that rise, or a hot GPU, a narrow PCIe link or a slow port that it began with.
     signs: list[str]
 
 

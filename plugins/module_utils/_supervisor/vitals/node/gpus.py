@@ -57,7 +57,10 @@ class GpuSource(Source):
             self._note_used_gpus(smi, len(at_start))
         return problems
 
-    def silence(self, seconds: float) -> Finding:
+    def silence(self, seconds: float) -> Finding | None:
+        """The first look gets the whole timeout, as the driver may have to wake the GPUs."""
+        if self.name not in self.memory["problems"]:
+            return None
         return no_answer(seconds).finding
 
     def _sample(self) -> tuple[Smi, Sample]:

@@ -24,7 +24,7 @@ from .disks import DiskSource
 from .gpus import GpuSource
 from .idle_gpus import idle_gpus
 from .memory import FORMAT, Memory, Problem, recall
-from .ports import PortErrorSource, PortSource
+from .ports import PortSignSource, PortSource
 from .source import Source, problem_with
 from .xids import XidSource
 
@@ -122,7 +122,7 @@ class _Sources:
         self.ports = PortSource(memory, options)
         self.gpus = GpuSource(memory, options, attempt_id)
         self.all = [self.xids, self.ports, self.gpus]
-        self.all += [PortErrorSource(memory, options), CpuSource(memory, options)]
+        self.all += [PortSignSource(memory, options), CpuSource(memory, options)]
         for written in _written_folders(job, options, folder):
             self.all.append(DiskSource(memory, options, written))
         self.all.append(_Saver(memory, options, path))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from ...._gpu.hardware import Nic
 from ...._gpu.health import pci
 from ...._gpu.health.fabric_rules import LOST_ADAPTER_FIX, port_down, port_slow
 from ...._gpu.health.protocol import HealthOptions
-from ...._gpu.ports import full_name, is_active, rate_gbit
+from ...._gpu.ports import best_rate_gbit, full_name, is_active, rate_gbit
 from ...._gpu.sysfs import LINK_ERROR_COUNTERS, port_counter, with_current_link
 from .memory import Memory, Problem
 from .source import Source, problem_with
@@ -43,7 +44,7 @@ class PortSource(Source):
             return []
 
         problems = []
-        for before in _working_fabric(self.memory, self.options):
+        for before in _fabric(self.memory, self.options):
             name = full_name(before)
             if name not in changed:
                 continue
@@ -63,8 +64,8 @@ class PortSource(Source):
         return Finding("not_checked", message, LOST_ADAPTER_FIX)
 
 
-class PortErrorSource(Source):
-    """Apart from the ports' state, as each counter is a request to the adapter's firmware."""
+class PortSignSource(Source):
+    """What may slow the fabric. It looks seldom, as each counter is a request to the firmware."""
 
     name = "port counters"
     every = 15
@@ -74,29 +75,39 @@ class PortErrorSource(Source):
         self._readings: list[_Reading] = []  # the oldest first
 
     def look(self) -> list[Problem]:
-        now = time.monotonic()
-        counts = self._counts()
-        if not counts:  # as before the fabric is known
-            self.signs = []
-            return []
-        recent = [reading for reading in self._readings if now - reading.at <= _RECENT]
-        self._readings = [*recent, _Reading(now, counts)]
-        then, earlier = self._readings[0]
-
-        signs = []
-        for (port, counter), value in counts.items():
-            rise = value - earlier.get((port, counter), value)
-            if rise > 0:
-                signs.append(
-                    f"On the port {port}, {counter} rose by {rise:,} in {now - then:.0f} s."
-                )
-        self.signs = signs
+        fabric = _fabric(self.memory, self.options)
+        if fabric:
+            self.signs = [*self._old_faults(fabric), *self._rising_errors(fabric)]
         return []
 
-    def _counts(self) -> dict[tuple[str, str], int]:
+    def _old_faults(self, fabric: list[Nic]) -> Iterator[str]:
+        """Of the ports that were down or slow when the attempt began, and still are."""
+        expected_gbit = self.options["expected_rate_gbit"] or best_rate_gbit(fabric)
+        for before in fabric:
+            if rate_gbit(before) >= expected_gbit:
+                continue
+            now = with_current_link(Path(self.options["sysfs_root"]), before)
+            if now is None or rate_gbit(now) >= expected_gbit:
+                continue
+            finding = port_slow(now, expected_gbit) if is_active(now) else port_down(now, "")
+            if finding.code not in self.options["ignore"]:
+                yield finding.message
+
+    def _rising_errors(self, fabric: list[Nic]) -> Iterator[str]:
+        latest = _Reading(time.monotonic(), self._counts(fabric))
+        recent = [reading for reading in self._readings if latest.at - reading.at <= _RECENT]
+        self._readings = [*recent, latest]
+        earliest = self._readings[0]
+        seconds = latest.at - earliest.at
+        for (port, counter), value in latest.counts.items():
+            rise = value - earliest.counts.get((port, counter), value)
+            if rise > 0:
+                yield f"On the port {port}, {counter} rose by {rise:,} in {seconds:.0f} s."
+
+    def _counts(self, fabric: list[Nic]) -> dict[tuple[str, str], int]:
         sysfs = Path(self.options["sysfs_root"])
         counts = {}
-        for port in _working_fabric(self.memory, self.options):
+        for port in fabric:
             for counter in LINK_ERROR_COUNTERS:
                 value = port_counter(sysfs, port["name"], port["port"], counter)
                 if value is not None:
@@ -104,8 +115,8 @@ class PortErrorSource(Source):
         return counts
 
 
-def _working_fabric(memory: Memory, options: HealthOptions) -> list[Nic]:
+def _fabric(memory: Memory, options: HealthOptions) -> list[Nic]:
     """As it was at the start. It does without nvidia-smi for as long as that has not answered."""
     gpus = len(memory["gpus"] or pci.gpus(Path(options["sysfs_root"])))
     nics = as_nics(memory["ports"] or [], memory["nearness"] or {}, gpus, options["fabric_ports"])
-    return [nic for nic in nics if nic["fabric"] and is_active(nic)]
+    return [nic for nic in nics if nic["fabric"]]
