@@ -25,6 +25,7 @@ from ..checkpoints.node.service import CheckpointService, require_free
 from ..checkpoints.protocol import Session
 from ..protocol import AgentCalls, Job, Ready, Recalled, Report, RunNote, Sender, Survey
 from ..torchrun import wrapped
+from ..vitals.node.lookout import Lookout
 from . import code, logind, observed, places, survey
 from .files import NodeFiles, memory_folder
 from .keeper import Keeper, Launch, keeper_of
@@ -53,6 +54,7 @@ class Agent(AgentCalls):
         self._bundle = bundle
         self._caller = caller
         self._reporter: Reporter | None = None
+        self._lookout = Lookout(self._files.folder)
         self._claim: IO[str] | None = None
         self._standby: Keeper | None = None
         self._checkpoints: CheckpointService | None = None
@@ -192,6 +194,11 @@ class Agent(AgentCalls):
             self._reporter = Reporter(self._files, attempt_id, job)
         report = self._reporter.report(seconds, self._caller.is_wanted)
         report["inspection"] = self._reporter.inspector.news(inspect=inspect, ask_nccl=ask_nccl)
+        if health:
+            is_last = not seconds
+            report["vitals"] = self._lookout.vitals(
+                attempt_id, job, health, report, is_last=is_last
+            )
         return report
 
     def checkpoints(

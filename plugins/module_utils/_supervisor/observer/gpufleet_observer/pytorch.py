@@ -163,31 +163,27 @@ def is_idle_loader(frames: list[Frame]) -> bool:
 
 
 def recorded_collectives() -> list[Collective]:
-    """All that the flight recorders hold. Only the thread that trains may call this.
+    """What the recorder of the rank's device holds. Only the thread that trains may call this.
 
     NCCL's recorder asks CUDA about the collectives under way, which would spoil a CUDA graph.
     """
     distributed = sys.modules.get("torch._C._distributed_c10d")
-    recorded = []
+    cuda = sys.modules["torch.cuda"]
     # These pickle what the _RECORDERS give as JSON, in half the time.
-    if hasattr(distributed, "_dump_fr_trace"):
-        recorded += _read_recorder(distributed, "_dump_fr_trace")
-    if hasattr(distributed, "_dump_nccl_trace") and _may_read_nccls_recorder():
-        recorded += _read_recorder(distributed, "_dump_nccl_trace")
-    return recorded
+    name = "_dump_fr_trace"
+    if cuda.is_initialized():  # gloo's would show only where the CPU is, which runs ahead
+        name = "_dump_nccl_trace"
+        if not _caches_events() or cuda.is_current_stream_capturing():
+            return []
+    if not hasattr(distributed, name):
+        return []
+    return _read_recorder(distributed, name)
 
 
 def _caches_events() -> bool:
     """Without the cache, NCCL's watchdog can free an event that the recorder is asking about."""
     event_cache = os.environ.get("TORCH_NCCL_CUDA_EVENT_CACHE", "1")
     return event_cache.lower() not in ("0", "n", "no", "f", "false")
-
-
-def _may_read_nccls_recorder() -> bool:
-    if not _caches_events():
-        return False
-    cuda = sys.modules["torch.cuda"]
-    return bool(cuda.is_initialized()) and not cuda.is_current_stream_capturing()
 
 
 def _read_recorder(distributed: TorchObject, name: str) -> list[Collective]:
