@@ -58,6 +58,7 @@ kind: ClusterRole
 metadata:
   name: gpufleet-validate
 rules:
+  # For nccl_check and gpu_burn_check alike.
   # get and patch only for quarantine.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   - {apiGroups: [""], resources: [pods, events, resourcequotas], verbs: [list]}

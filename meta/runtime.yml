@@ -5,6 +5,7 @@ action_groups:
     - cluster_inventory
     - dataset_stage
     - fleet_report
+    - gpu_burn_check
     - gpu_capacity_info
     - job_status_info
     - mig_config

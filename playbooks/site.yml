@@ -66,6 +66,7 @@
                       datasets: datasets_results
                       queues: scheduling_queues_result
                       runtimes: scheduling_runtimes_result
+                      burn: nccl_validate_burn_result
                       nccl: nccl_validate_result
                       nccl_off: nccl_validate_off
                       runs: [training_started, training_ended]

@@ -7,7 +7,7 @@ name: fleet_summary
 short_description: A few lines on what the roles found and did
 version_added: 0.1.0
 description:
-  - Summarises nodes, datasets, queues, runtimes, the NCCL check and runs, from registered results.
+  - Summarises nodes, datasets, queues, runtimes, the checks and runs, from registered results.
   - The wording is for people and may change.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 positional: hostvars, active
@@ -50,6 +50,10 @@ options:
         description: The result of a loop over M(gpufleet.ops.training_runtime).
         type: str
         default: scheduling_runtimes_result
+      burn:
+        description: Each host's result of M(gpufleet.ops.gpu_burn_check).
+        type: str
+        default: nccl_validate_burn_result
       nccl:
         description: Each host's result of M(gpufleet.ops.nccl_check).
         type: str

@@ -61,6 +61,11 @@ gpufleet_nccl:
   max_message_mib: 1
   timeout: "{{ lab_nccl_timeout | default(120) }}"
 
+# The burn loads one CPU of each node.
+gpufleet_burn:
+  device: cpu
+  seconds: 5
+
 # For `bin/lab up --rdma`. The guests share this machine's CPUs, so their speed says nothing.
 gpufleet_rdma:
   min_gbit: 0

@@ -41,6 +41,7 @@ _LISTS = {
 # The variables that hold options, each with the modules that get them.
 _MAPPINGS = {
     "gpufleet_audit": ["fleet_report"],
+    "gpufleet_burn": ["gpu_burn_check"],
     "gpufleet_health": ["gpu_health_info"],
     "gpufleet_mig": ["mig_config"],
     "gpufleet_nccl": ["nccl_check"],

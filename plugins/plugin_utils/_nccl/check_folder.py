@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...module_utils._common import state
+from ...module_utils._common.shapes import Shape
 from .results import ReportPaths
 
 FORMAT = 1
@@ -51,6 +52,10 @@ class CheckFolder:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(log)
         return str(path)
+
+    def read_latest(self, shape: type[Shape]) -> Shape | None:
+        """None if no check has run. Raises FleetError if the file cannot be understood."""
+        return state.load(self.latest / "report.json", FORMAT, shape)
 
     def write_reports(self, report: Mapping[str, object], junit: str) -> ReportPaths:
         """Also points `latest` at this check, once both are whole."""

@@ -102,6 +102,12 @@ def failed_checks(node: KubeObject) -> list[CheckName]:
     return [check for check in TAINTS if _taint_of(node, check)]
 
 
+def modules_in(label: str) -> list[str]:
+    """Those that a Node with this value of LABEL has to pass."""
+    named = [module for check, module in MODULES.items() if check in label.split("-")]
+    return named or [MODULES["nccl"]]
+
+
 def failed_requirement(node: KubeObject, check: CheckName = "nccl") -> str | None:
     """What this check required when it put the Node in quarantine; None if it has not."""
     taint = _taint_of(node, check)

@@ -30,8 +30,7 @@ class Records(CheckFolder):
         return paths
 
     def latest_report(self) -> Report | None:
-        """None if no check has run. Raises FleetError if the file cannot be understood."""
-        return state.load(self.latest / "report.json", FORMAT, Report)
+        return self.read_latest(Report)
 
     def history(self) -> History:
         """Empty if no check has run. Raises FleetError if the file cannot be understood."""

@@ -16,14 +16,17 @@ from ...module_utils._common.module import request
 from ...module_utils._kube.api import Api
 from ...module_utils._kube.labels import LabelResult, label_nodes
 from ...module_utils._supervisor import status
+from .._burn import history as burn_history
+from .._burn import results as burn_results
 from .._capacity import cost
 from .._common.fleet import Fleet
 from .._nccl import results as nccl_results
-from .._nccl.records import Records
+from .._nccl.check_folder import CheckFolder
+from .._rdma import results as rdma_results
 from .._supervisor.orchestrator import ask_orchestrator
 from . import page, terminal
 from .content import report_of
-from .evidence import Evidence, host_evidence
+from .evidence import Evidence, HostEvidence, host_evidence
 from .health import health_in
 from .options import FleetReportOptions
 from .results import FORMAT, FleetReportResult, Report
@@ -96,7 +99,9 @@ class Audit:
         hosts = []
         for host, variables in self._fleet.play_hosts().items():
             hosts.append(host_evidence(host, variables, self._options))
-        nccl = self._unless_unreadable(self._read_nccl)
+        nccl = self._unless_unreadable(lambda: self._latest_report("nccl", nccl_results.Report))
+        rdma = self._unless_unreadable(lambda: self._latest_report("rdma", rdma_results.Report))
+        burns = self._unless_unreadable(lambda: self._read_burns(hosts))
         runs = self._unless_unreadable(self._read_runs)
         return Evidence(
             hosts=hosts,
@@ -106,6 +111,8 @@ class Audit:
             runs=runs or [],
             gaps=self._gaps,
             failed=sorted(self._fleet.failed()),
+            rdma=rdma,
+            burns=burns or {},
         )
 
     def _unless_unreadable(self, read: Callable[[], Part]) -> Part | None:
@@ -143,9 +150,21 @@ class Audit:
         self._gaps += labelled["findings"]
         return labelled
 
-    def _read_nccl(self) -> nccl_results.Report | None:
-        settings = {**self._fleet.output_dir("nccl"), **self._fleet.settings("gpufleet_nccl")}
-        return Records(settings.get("output_dir")).latest_report()
+    def _latest_report(self, check: str, shape: type[Part]) -> Part | None:
+        settings = {**self._fleet.output_dir(check), **self._fleet.settings(f"gpufleet_{check}")}
+        return CheckFolder(check, settings.get("output_dir")).read_latest(shape)
+
+    def _read_burns(self, hosts: list[HostEvidence]) -> dict[str, burn_results.Record]:
+        records = burn_history.records()
+        if not records:
+            return {}  # and no host's identity is worked out
+        burns = {}
+        for host in hosts:
+            record = records.get(self._fleet.identity(host.name))
+            facts = host.checked["hardware"] if host.checked else None
+            if record and burn_history.holds_for(record, facts):
+                burns[host.name] = record
+        return burns
 
     def _read_runs(self) -> list[status.RunStatus]:
         answer = ask_orchestrator(self._fleet, request(status.all_runs))

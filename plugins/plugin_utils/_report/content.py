@@ -9,6 +9,7 @@ from ...module_utils._common.findings import as_dicts, from_dicts
 from ...module_utils._gpu.hardware import Gpu
 from ...module_utils._scheduling.workload import DATASET_LABEL
 from ...module_utils._supervisor.status import RunStatus
+from .._burn.history import last_verdict
 from .._capacity.cost import cents
 from .._gpu.fleet_health import FleetHealth, health_of_fleet
 from .._nccl import results as nccl_results
@@ -36,6 +37,7 @@ def report_of(evidence: Evidence, options: FleetReportOptions, generated: str) -
         findings=as_dicts(findings),
         capacity=evidence.capacity,
         hosts=hosts,
+        burn={host: last_verdict(record) for host, record in evidence.burns.items()},
         nccl=_nccl_section(evidence.nccl),
         datasets=datasets,
         runs=[_run_row(run, cost, options["checkpoint_seconds"]) for run in evidence.runs],

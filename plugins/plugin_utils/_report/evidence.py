@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 from ...module_utils._capacity.capacity import Capacity
@@ -11,9 +11,11 @@ from ...module_utils._common.foreign import AnsibleData, HostVariables
 from ...module_utils._gpu.health.protocol import HealthResult
 from ...module_utils._kube.nodes import node_name
 from ...module_utils._supervisor.status import RunStatus
+from .._burn import results as burn_results
 from .._common.fleet import findings_of
 from .._dataset.results import DatasetStageResult
 from .._nccl import results as nccl_results
+from .._rdma import results as rdma_results
 from .options import FleetReportOptions
 
 CHECKED = "checked"
@@ -41,6 +43,8 @@ class Evidence:
     runs: list[RunStatus]
     gaps: list[Finding]  # why a part could not be read
     failed: list[str]  # the hosts that this playbook has stopped
+    rdma: rdma_results.Report | None = None  # of the last check
+    burns: dict[str, burn_results.Record] = field(default_factory=dict)  # by host, the last
 
 
 def host_evidence(host: str, variables: HostVariables, options: FleetReportOptions) -> HostEvidence:

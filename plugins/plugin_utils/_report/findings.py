@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...module_utils._capacity.capacity import Capacity
 from ...module_utils._capacity.pending import PendingPod
-from ...module_utils._common.findings import Finding, from_dicts, worst_first
+from ...module_utils._common.findings import Finding, errors, from_dicts, worst_first
 from ...module_utils._common.text import count, some
+from .._burn import results as burn_results
 from .._nccl import quarantine
 from .._nccl import results as nccl_results
+from .._rdma import results as rdma_results
 from .evidence import Evidence, HostEvidence
 from .results import DatasetRow
 
@@ -29,6 +32,8 @@ def findings_in(
         findings += _of_nodes_without_gpus(evidence.capacity)
         findings += _of_missing_nodes(evidence.capacity, evidence.hosts)
         findings += _of_demand(evidence.capacity)
+    findings += _of_burns(evidence.burns)
+    findings += _of_rdma(evidence.rdma)
     findings += _of_nccl(evidence.nccl)
     findings += _of_datasets(datasets)
     for run in evidence.runs:
@@ -62,7 +67,8 @@ def _of_unavailable_nodes(
         fix = "Uncordon it when its maintenance is over."
         if quarantine.LABEL in labels.get(node, {}):
             message = f"{node} is in quarantine, {consequence}."
-            fix = "Mend it, and run nccl_check with quarantine: true."
+            checks = " and ".join(quarantine.modules_in(labels[node][quarantine.LABEL]))
+            fix = f"Mend it, and run {checks} with quarantine: true."
         yield Finding("node_cordoned", message, fix, "warning", node)
     for node in capacity["unavailable"]["tainted"]:
         message = f"{node} has a taint that jobs do not tolerate, {consequence}."
@@ -108,6 +114,20 @@ def _of_demand(capacity: Capacity) -> Iterator[Finding]:
         message = f"{stranded:,} of the {free} lie on partly used nodes."
         fix = "Turn on gpu_packing in gpufleet_volcano; fit names the pods to move."
         yield Finding("gpus_stranded", message, fix, "warning" if waiting else "info")
+
+
+def _of_burns(burns: dict[str, burn_results.Record]) -> Iterator[Finding]:
+    for host, record in burns.items():
+        for finding in from_dicts(record["findings"]):
+            message = f"{finding.message} That was the burn check of {record['time']}."
+            yield replace(finding, message=message, host=host)
+
+
+def _of_rdma(check: rdma_results.Report | None) -> Iterator[Finding]:
+    if not check:
+        return
+    for bad_port in check["bad_ports"]:
+        yield from errors(from_dicts(check["hosts"][bad_port["host"]]["findings"]))
 
 
 def _of_nccl(check: nccl_results.Report | None) -> Iterator[Finding]:

@@ -1,7 +1,7 @@
 """Which hosts count as healthy: those whose own check passed, and that no error names.
 
-A host's own check cannot see that its Node is NotReady or missing, or that it failed the NCCL
-check. Such a host is `in_error`.
+A host's own check cannot see that its Node is NotReady or missing, or that it failed the NCCL,
+RDMA or burn check. Such a host is `in_error`.
 """
 
 from __future__ import annotations

@@ -19,7 +19,7 @@ from .findings import pods_in_no_gang
 from .health import health_in
 from .node_map import natural_order, pool_maps
 from .results import NcclPair, NcclSection, Report, RunRow
-from .terminal import unit_name
+from .terminal import burn_line, unit_name
 
 _MATRIX_SIDE = 24  # beyond so many hosts, a row stands for a group of them
 _MOST_LARGE_TILES = 64  # a map of more nodes has small tiles
@@ -56,6 +56,7 @@ def render(report: Report) -> str:
         finding_groups=_finding_groups(report["findings"]),
         healthy_hosts=len(by_health["healthy"]),
         all_hosts=sum(map(len, by_health.values())),
+        burn_line=burn_line(report) if report.get("burn") else None,
         pools=pools,
         roomy=tiles <= _MOST_LARGE_TILES,
         most_cells=_MOST_CELLS,

@@ -9,6 +9,7 @@ from ...module_utils._common.findings import FindingDict
 from ...module_utils._gpu.health.protocol import Health
 from ...module_utils._kube.reconcile import Diff
 from ...module_utils._supervisor.status import RunStatus
+from .._burn.results import LastVerdict
 from .._capacity.cost import CoolingComparison, PowerCost
 from .._nccl.results import Verdict
 from .options import Power
@@ -75,9 +76,7 @@ class FleetCost(PowerCost):
     stranded_monthly: float | None  # None if Kubernetes was not read
 
 
-class Report(TypedDict):
-    """report.json. The page and the terminal's lines are made from this alone."""
-
+class _Report(TypedDict):
     generated: str  # UTC, in ISO 8601
     title: str
     findings: list[FindingDict]  # the worst first
@@ -87,6 +86,12 @@ class Report(TypedDict):
     datasets: list[DatasetRow]
     runs: list[RunRow]
     cost: FleetCost | None  # None if the GPUs' number or power is not known
+
+
+class Report(_Report, total=False):
+    """report.json. The page and the terminal's lines are made from this alone."""
+
+    burn: dict[str, LastVerdict]  # by host, if it has one; earlier releases lack the key
 
 
 class _AlwaysReturned(TypedDict):

@@ -16,6 +16,8 @@ from ...module_utils._scheduling.jobs.submission import Submitted
 from ...module_utils._scheduling.queue import QueueResult
 from ...module_utils._scheduling.runtime import RuntimeResult
 from ...module_utils._supervisor.status import in_words
+from .._burn import results as burn_results
+from .._burn.report import least_tflops, shown
 from .._dataset.results import DatasetStageResult
 from .._gpu.fleet_health import health_by_host
 from .._nccl.results import HostResult
@@ -34,6 +36,7 @@ class Registered(TypedDict):
     datasets: str
     queues: str
     runtimes: str
+    burn: str
     nccl: str
     nccl_off: str
     runs: list[str]
@@ -53,6 +56,7 @@ def summary(
         "Datasets": _datasets(hosts, registered["datasets"]),
         "Queues": _queues(_loop_results(hosts, [registered["queues"]])),
         "Runtimes": _runtimes(_loop_results(hosts, [registered["runtimes"]])),
+        "Burn": _burn(hosts, registered["burn"]),
         "NCCL": _nccl(hosts, registered),
         "Runs": _runs(_loop_results(hosts, registered["runs"])),
         "Jobs": _jobs(_loop_results(hosts, registered["jobs"])),
@@ -95,8 +99,9 @@ def _health_without_audit(hosts: Hosts, registered: Registered) -> HostsByHealth
     in_error = set()
     for host, variables in hosts.items():
         own_health[host] = known_health.get(host, "unknown")
-        failed_nccl = variables.get(registered["nccl"], {}).get("failed")
-        if failed_nccl or node_name(host, variables) in nodes_in_error:
+        checks = [variables.get(registered["burn"], {}), variables.get(registered["nccl"], {})]
+        failed_a_check = any(result.get("failed") for result in checks)
+        if failed_a_check or node_name(host, variables) in nodes_in_error:
             in_error.add(host)
     return hosts_by_health(own_health, in_error)
 
@@ -149,6 +154,24 @@ def _runtimes(results: list[RuntimeResult]) -> Iterator[str]:
             names.append(result["runtime"]["metadata"]["name"])
     if names:
         yield some(names)
+
+
+def _burn(hosts: Hosts, registered: str) -> Iterator[str]:
+    by_outcome: dict[str, dict[str, burn_results.HostResult]] = defaultdict(dict)
+    for host, variables in hosts.items():
+        result: burn_results.HostResult = variables.get(registered, {})
+        if "verdict" not in result:
+            continue
+        outcome: str = result["verdict"]
+        if outcome != "pass":
+            outcome += f" ({_codes(result['findings'])})"
+        by_outcome[outcome][host] = result
+    for outcome, results in by_outcome.items():
+        line = f"{outcome} on {some(results, 4)}"
+        slowest = least_tflops(results.values())
+        if slowest:
+            line += f", {shown(slowest)} TFLOPS"
+        yield line
 
 
 def _nccl(hosts: Hosts, registered: Registered) -> Iterator[str]:

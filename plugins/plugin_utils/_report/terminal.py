@@ -9,6 +9,7 @@ from ...module_utils._capacity.snapshot import Unit
 from ...module_utils._common.findings import from_dicts
 from ...module_utils._common.text import count, duration, some, table
 from ...module_utils._supervisor.status import in_words
+from .._burn.results import LastVerdict
 from .._gpu.fleet_health import finding_lines
 from .health import health_in, health_line
 from .results import FleetCost, HostRow, Report, RunRow
@@ -30,6 +31,8 @@ def lines(report: Report) -> list[str]:
             rows.append(("Fit", line))
     else:
         rows.append(("GPUs", _gpus_of_hosts(report["hosts"])))
+    if report.get("burn"):
+        rows.append(("Burn", burn_line(report)))
     if report["nccl"]:
         rows.append(("NCCL", f"{report['nccl']['overall']}, at {report['nccl']['started']}"))
     for run in report["runs"]:
@@ -43,6 +46,30 @@ def unit_name(resource: str, unit: Unit) -> str:
     """As `whole GPUs` or `1g.10gb MIG slices`."""
     _vendor, _separator, profile = resource.partition("/mig-")
     return f"{profile} {_UNIT_NAMES[unit]}".strip()
+
+
+def burn_line(report: Report) -> str:
+    """As `14 passed, 1 failed (gpu7), 1 not checked (gpu9); the oldest at ...`."""
+    burns = report["burn"]
+    hosts: dict[str, list[str]] = {"passed": [], "passed on CPUs": [], "failed": [], "not checked": []}
+    for host in report["hosts"]:
+        hosts[_burn_state(burns.get(host["name"]))].append(host["name"])
+    parts = []
+    for state, names in hosts.items():
+        if names and state.startswith("passed"):
+            parts.append(f"{len(names)} {state}")
+        elif names:
+            parts.append(f"{len(names)} {state} ({some(names, 4)})")
+    oldest = min(burn["time"] for burn in burns.values())
+    return f"{', '.join(parts)}; the oldest at {oldest}"
+
+
+def _burn_state(burn: LastVerdict | None) -> str:
+    if burn is None:
+        return "not checked"
+    if burn["verdict"] == "fail":
+        return "failed"
+    return "passed" if burn["device"] == "cuda" else "passed on CPUs"
 
 
 def _gpus_of_hosts(hosts: list[HostRow]) -> str:

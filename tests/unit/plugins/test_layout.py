@@ -21,8 +21,8 @@ from tests.lab.paths import CHECKOUT
 
 COLLECTION = "ansible_collections.gpufleet.ops.plugins."
 PLUGINS = CHECKOUT / "plugins"
-BUNDLES = [_ENTRY_POINTS, ("_dataset.worker",), ("_nccl.probe.main",)]
-USES_THE_JOBS_PYTORCH = "_nccl.probe.rank"
+BUNDLES = [_ENTRY_POINTS, ("_dataset.worker",), ("_nccl.probe.main",), ("_burn.main",)]
+USES_THE_JOBS_PYTORCH = ("_nccl.probe.rank", "_burn.work")
 
 # A domain may import only those in the layers before its own.
 LAYERS = [
@@ -33,6 +33,7 @@ LAYERS = [
     ["_dataset", "_capacity"],
     ["_nccl"],
     ["_rdma", "_supervisor"],
+    ["_burn"],
     ["_teardown", "_report", "_init"],
     ["_ansible"],
 ]

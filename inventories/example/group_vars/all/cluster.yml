@@ -19,3 +19,9 @@ gpufleet_nccl:
   rdma_per_node: 8
   # min_busbw_gbs: 150
   # gid_index: 3  # RoCE only
+
+# The burn check loads every idle GPU before the NCCL check. It launches as that does.
+nccl_validate_burn: false
+gpufleet_burn:
+  seconds: 60
+  # quarantine: true
