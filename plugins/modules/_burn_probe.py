@@ -30,8 +30,8 @@ RETURN = r"""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
 from ansible_collections.gpufleet.ops.plugins.module_utils._burn.on_host import read_host, run_burn
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
 
 
 def main() -> None:

@@ -87,7 +87,7 @@ class BurningFleet(ProbedFleet):
             "pci_bus_id": gpu["pci_bus_id"],
             "driver": "570.1",
             "power_limit_w": 400,
-            "default_power_limit_w": 400,
+            "pcie_max_width": 16,
             "pcie_generation": 4,
             "is_numa_local": True,
         }

@@ -15,8 +15,7 @@ from .._common import processes
 from .._common.findings import FleetError
 from .._common.network import SPARE_PORTS
 from .._common.torchrun import torchrun_flags
-from .._nccl.probe.main import OUT_OF_TIME
-from .._nccl.probe.settings import SETTINGS
+from .._nccl.probe.settings import OUT_OF_TIME, SETTINGS
 from .burn import burn
 from .events import Finished, emit
 from .settings import BurnSettings

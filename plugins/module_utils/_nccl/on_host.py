@@ -17,8 +17,7 @@ from typing import TypedDict
 from .._common.findings import FleetError
 from .._gpu.driver_container import DriverContainer
 from .host_lock import host_lock
-from .probe.main import OUT_OF_TIME
-from .probe.settings import SETTINGS, ProbeSettings
+from .probe.settings import OUT_OF_TIME, SETTINGS, ProbeSettings
 
 _MOST_LOG_BYTES = 16 << 20
 _NO_CUDA = re.compile("Found no NVIDIA driver|No CUDA GPUs are available")  # PyTorch's words

@@ -67,7 +67,9 @@ class Burner:
         options = for_launchers(self.options)
         return admit(self.api, targets, options, footprint, check_mode=check_mode)
 
-    def _launch(self, wave: dict[str, Load], templates: dict[str, KubeObject]) -> dict[str, Outcome]:
+    def _launch(
+        self, wave: dict[str, Load], templates: dict[str, KubeObject]
+    ) -> dict[str, Outcome]:
         program = BurnProgram(self.options, wave)
         options = for_launchers(self.options)
         launcher = launcher_for(program, options, self.fleet, self.api, templates)

@@ -25,11 +25,11 @@ from .._nccl.records import machine_of
 from .._nccl.report import apply_coverage, host_verdict, overall
 from .._nccl.results import ReportPaths
 from . import history, report
+from .burner import Burner, Try
 from .conclusions import Conclusion, add_aftermath, conclude
 from .options import BurnOptions, require_in_range
 from .results import CheckResult, HostResult, MeasuredHost, Record, Report, Summary
 from .survey import Load, Survey, survey
-from .burner import Burner, Try
 from .verdict import hosts_to_try_again, judge
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from ...module_utils._burn.on_host import run_burn
 from ...module_utils._burn.settings import BurnSettings
 from ...module_utils._common.module import Request, request

@@ -112,7 +112,9 @@ class _Planner:
             self._nodes = nodes_by_name(api)
             self._by_dra = dra.nodes_with_gpus(api)
 
-    def plan(self, host: str, node: str, state: HostState, nvidia_smi: str | None) -> Load | Finding:
+    def plan(
+        self, host: str, node: str, state: HostState, nvidia_smi: str | None
+    ) -> Load | Finding:
         """The finding says why no GPU can be loaded."""
         facts = state["health"]["hardware"]
         if not facts["gpus"]:

@@ -51,7 +51,12 @@ def unit_name(resource: str, unit: Unit) -> str:
 def burn_line(report: Report) -> str:
     """As `14 passed, 1 failed (gpu7), 1 not checked (gpu9); the oldest at ...`."""
     burns = report["burn"]
-    hosts: dict[str, list[str]] = {"passed": [], "passed on CPUs": [], "failed": [], "not checked": []}
+    hosts: dict[str, list[str]] = {
+        "passed": [],
+        "passed on CPUs": [],
+        "failed": [],
+        "not checked": [],
+    }
     for host in report["hosts"]:
         hosts[_burn_state(burns.get(host["name"]))].append(host["name"])
     parts = []

@@ -262,7 +262,9 @@ def test_check_mode_loads_nothing_and_writes_nothing(fleet, launcher, tmp_path):
     assert (fleet.loaded, fleet.api.applied, list(tmp_path.iterdir())) == ({}, [], [])
 
 
-@pytest.mark.parametrize("bad", [{"seconds": 0}, {"max_parallel": 0}, {"min_coverage_percent": 101}])
+@pytest.mark.parametrize(
+    "bad", [{"seconds": 0}, {"max_parallel": 0}, {"min_coverage_percent": 101}]
+)
 def test_an_option_out_of_range_is_refused(fleet, bad):
     assert refusal(lambda: fleet.burn(**bad)).code == "bad_option"
 
@@ -297,7 +299,10 @@ def test_a_weaker_pass_lifts_neither_gate_nor_quarantine(fleet, options, change,
     if change:
         change(fleet.hardware["n0"]["gpus"])
     result = fleet.burn(quarantine=True, **options)["n0"]
-    assert (result["verdict"], result["findings"][-1]["fix"]) == ("pass", f"Check it again {advice}.")
+    assert (result["verdict"], result["findings"][-1]["fix"]) == (
+        "pass",
+        f"Check it again {advice}.",
+    )
     assert (gated(fleet), list(quarantined(fleet))) == ([("n0", "burn")], ["n0"])
 
 
@@ -368,7 +373,9 @@ def test_the_summary_and_the_audit_show_it(fleet):
     for host in fleet.batch:
         checked = health_result()
         if host != "n3":  # which is another machine now
-            gpus = [{**checked["hardware"]["gpus"][0], **gpu} for gpu in fleet.hardware[host]["gpus"]]
+            gpus = [
+                {**checked["hardware"]["gpus"][0], **gpu} for gpu in fleet.hardware[host]["gpus"]
+            ]
             checked["hardware"].update(gpus=gpus, machine_id=host)
         fleet.variables[host]["audit_checked"] = checked
     audit = Audit(options_of("fleet_report"), fleet, check_mode=False).run()

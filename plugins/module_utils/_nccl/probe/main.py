@@ -18,9 +18,7 @@ from ..._common import processes
 from ..._common.torchrun import torchrun_flags
 from .environment import probe_interface, probe_ports, variables
 from .events import Started, emit
-from .settings import SETTINGS, ProbeSettings
-
-OUT_OF_TIME = 124  # the exit code of a probe that was ended before it was through
+from .settings import OUT_OF_TIME, SETTINGS, ProbeSettings
 
 _RANK_ARGUMENT = "rank"
 _RELAY_SECONDS = 0.5

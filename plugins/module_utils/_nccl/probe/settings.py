@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 SETTINGS = "GPUFLEET_PROBE_SETTINGS"
+OUT_OF_TIME = 124  # the exit code of a probe that was ended before it was through
 
 Backend = Literal["nccl", "gloo"]
 Collective = Literal["all_reduce", "all_gather", "reduce_scatter"]
