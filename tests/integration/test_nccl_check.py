@@ -1,4 +1,4 @@
-"""The check on six nodes, of which node4 uses MIG. gloo stands in for NCCL.
+"""The NCCL and burn checks on six nodes, of which node4 uses MIG. gloo and CPUs stand in.
 
 Each probe imports PyTorch twice on each of its nodes, so a test takes as few nodes as it can.
 What needs no real part is in tests/unit/nccl/test_check.py. Each test puts back what it breaks.
@@ -18,7 +18,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common import proces
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import is_ready
 from tests.lab.images import PYTORCH
 from tests.lab.processes import wait_until
+from tests.support.burn_faults import ONE_BIT
 from tests.support.lab import codes, needs_root, running_lab
+from tests.support.runs import SLEEP, Run
 
 QUARANTINE = "gpufleet.ops/quarantine"
 PROBE_PROCESSES = "grep -lsz ^GPUFLEET_PROBE_SETTINGS /proc/[0-9]*/environ || true"
@@ -81,8 +83,9 @@ def cut(lab, node):
 def node2_leaves_quarantine(lab):
     """Whatever becomes of the test."""
     yield
-    if QUARANTINE in taints(lab, "node2"):
-        lab.kubectl("taint", "node", "node2", f"{QUARANTINE}-")
+    for taint in taints(lab, "node2"):
+        if taint.startswith(QUARANTINE):
+            lab.kubectl("taint", "node", "node2", f"{taint}-")
     lab.kubectl("label", "node", "node2", "gpu.quarantine-")
     lab.kubectl("annotate", "node", "node2", "gpufleet.ops/cordoned-")
     lab.kubectl("uncordon", "node2")
@@ -213,6 +216,44 @@ def test_a_quarantine_lets_daemon_sets_return_and_keeps_gpu_pods_off(lab, namesp
 
     lab.module("node1,node2", "nccl_check", quarantine=True).succeeded()
     wait_until(lambda: is_in_service(lab, "node2"), "node2 is still cordoned")
+
+
+@pytest.mark.usefixtures("node2_leaves_quarantine")
+def test_a_burn_names_a_node_that_is_wrong_in_one_bit_and_keeps_work_off_until_it_passes(lab):
+    lab.on("node2", "mkdir /one-bit && cat > /one-bit/sitecustomize.py", stdin=ONE_BIT)
+    burn = {"seconds": 1, "quarantine": True}
+    wrong = {**burn, "launcher": "ssh", "env": {"PYTHONPATH": "/one-bit"}}
+    try:
+        ran = lab.module("node1,node2,node3,node4", "gpu_burn_check", **wrong)
+        print(ran.output)
+        expected = {"node1": "pass", "node2": "fail", "node3": "pass", "node4": "skipped"}
+        assert verdicts(ran) == expected, ran.output
+        assert codes(ran.task()["node2"])[0] == "burn_wrong_bits"
+        assert lab.labels("node2")["gpu.quarantine"] == "burn"
+        assert lab.get("node", "node2")["spec"]["unschedulable"]
+        assert lab.on("node2", PROBE_PROCESSES) == ""
+        with Run(lab) as run:
+            withheld = run.start(SLEEP, hosts=["node2"])
+        assert "the last burn check failed on node2" in withheld["msg"]
+
+        # As pods, and by the playbook, with the burn turned on for two of its hosts.
+        ran = lab.ansible(
+            "ansible-playbook",
+            "playbooks/validate.yml",
+            "--limit=node1,node2,node3",
+            nccl_validate_enabled=False,
+            nccl_validate_burn="{{ inventory_hostname != 'node1' }}",
+            gpufleet_burn={**burn, "device": "cpu"},
+        )
+        print(ran.output)
+        result = ran.succeeded().task("burn check")["node2"]
+        assert (result["verdict"], result["quarantined"]) == ("pass", False)
+        assert ran.outcomes("burn check")["node3"] == "ok"
+        assert lab.get("jobs,pods")["items"] == []
+        wait_until(lambda: is_in_service(lab, "node2"), "node2 is still cordoned")
+    finally:
+        history = lab.state / "home/.local/state/gpufleet/burn/history.json"
+        history.unlink(missing_ok=True)
 
 
 def test_pod_security_is_explained(lab, namespace):

@@ -7,12 +7,12 @@ import json
 import random
 from collections import defaultdict
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._burn.events import MARK
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import as_dicts
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube import kinds
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.probe.settings import SETTINGS
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._burn.check import BurnCheck
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._burn.survey import PROBE_MODULE
+from tests.support import burns
 from tests.support.options import options_of
 from tests.support.probed_fleet import ProbedCluster, ProbedFleet
 from tests.support.scripted_fleet import served
@@ -28,7 +28,6 @@ DIES = "dies"  # under load
 OTHER_CHECK = "other check"  # takes the host after the survey
 
 _FAULTY_GPU = 3
-_RATES = {"matmul_tflops": 265, "memory_gbs": 1750, "to_gpu_gbs": 25, "to_host_gbs": 25}
 
 
 class BurningFleet(ProbedFleet):
@@ -72,8 +71,7 @@ class BurningFleet(ProbedFleet):
                 events = [{**self._event(host, gpu, 0, settings), "uuid": "cpu", "card": None}]
             elif gpu["uuid"] in settings["gpus"]:
                 events.append(self._event(host, gpu, place, settings))
-        events.append({"event": "finished", "gpus": len(events)})
-        return "".join(f"{MARK}{json.dumps(event)}\n" for event in events), 0
+        return burns.log_of(events), 0
 
     def _event(self, host, gpu, index, settings):
         ill = self.ills.get(host)
@@ -81,29 +79,15 @@ class BurningFleet(ProbedFleet):
         is_slow = ill == SLOW or (ill == SLOW_ONCE and len(self.loaded[host]) == 1)
         speed = self._chance.uniform(0.97, 1.02)
         if ill == ALL_SLOW or (is_faulty and is_slow):
-            speed *= 0.8
-        card = {
-            "index": index,
-            "pci_bus_id": gpu["pci_bus_id"],
-            "driver": "570.1",
-            "power_limit_w": 400,
-            "pcie_max_width": 16,
-            "pcie_generation": 4,
-            "is_numa_local": True,
-        }
-        rates = {test: [rate] * 5 for test, rate in _RATES.items()}
-        rates["matmul_tflops"] = [_RATES["matmul_tflops"] * speed] * 5
-        return {
-            "event": "gpu",
-            "uuid": gpu["uuid"],
-            "device": settings["device"],
-            "card": card,
-            "setup": {"model": gpu["name"], "memory_mib": 81920, "dtype": "bf16", "software": "1"},
-            "rates": rates,
-            "digests": {"bad" if is_faulty and ill == ONE_BIT else "good": 40},
-            "sensors": None,
-            "fault": None,
-        }
+            speed *= 0.82
+        event = burns.gpu(
+            gpu["uuid"],
+            speed=speed,
+            digests={"wrong" if is_faulty and ill == ONE_BIT else "right": 40},
+            index=index,
+            pci_bus_id=gpu["pci_bus_id"],
+        )
+        return {**event, "device": settings["device"]}
 
     def _serve(self, host, request):
         def read_host(options, xids_since):

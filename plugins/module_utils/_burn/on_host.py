@@ -1,4 +1,4 @@
-"""The two things that the burn check asks of a host: how it is, and to burn for the ssh launcher."""
+"""The two things that the burn check asks of a host: how it is, and to burn over SSH."""
 
 from __future__ import annotations
 

@@ -77,8 +77,11 @@ def add_aftermath(conclusion: Conclusion, host: str, before: HostState, after: S
         conclusion.verdict = "fail"
         conclusion.hardware_at_fault = True
     elif state is None or not state["health"]["hardware"]["gpus"]:
-        conclusion.findings.append(_after_the_load(after.obstacles[host]))
-        if conclusion.verdict != "fail":
+        unread = _after_the_load(after.obstacles[host])
+        if conclusion.verdict == "fail":
+            conclusion.findings.append(unread.as_warning())  # it is not why the host failed
+        else:
+            conclusion.findings.append(unread)
             conclusion.verdict = "inconclusive"
     conclusion.findings = worst_first(dict.fromkeys(conclusion.findings))
 

@@ -102,13 +102,12 @@ def test_exactly_the_faulty_hosts_are_named_gated_and_quarantined(fleet, seed):
     assert quarantined(fleet) == dict.fromkeys(bad, ("burn", True))
 
 
-def test_a_suspect_is_tried_again_and_most_others_are_not(fleet):
+def test_a_suspect_is_tried_again_and_the_others_are_not(fleet):
     fleet.ills = {"n2": ills.SLOW}
     result = fleet.burn()["n2"]
     assert (gpu_verdicts(result), result["bad_nodes"]) == ("pppfpppp", ["n2"])
     again = [host for host, tries in fleet.loaded.items() if len(tries) == 2]
-    assert "n2" in again
-    assert len(again) <= 4
+    assert again == ["n2"]
     assert len(result["logs"]) == 2
 
 
@@ -155,7 +154,7 @@ def test_beside_a_pod_only_the_device_plugin_knows_the_free_gpus(fleet):
     fleet.ills = {"n0": ills.ONE_BIT}
     result = fleet.burn(launcher="kubernetes")["n0"]
     assert gpu_verdicts(result) == "sspfpppp"
-    assert "GPU 3" in result["msg"], "by the host's numbers, and not by the pod's"
+    assert [gpu["index"] for gpu in result["gpus"]] == list(range(8)), "the host's, not the pod's"
     assert fleet.burn(launcher="ssh")["n0"]["verdict"] == "skipped"
     assert fleet.burn(launcher="kubernetes", privileged=True)["n0"]["verdict"] == "skipped"
     assert fleet.burn(launcher="kubernetes", device="cpu")["n0"]["verdict"] == "skipped"
@@ -364,7 +363,7 @@ def test_the_summary_and_the_audit_show_it(fleet):
     results = fleet.burn(hosts=fleet.batch[:4])
     variables = {host: {"nccl_validate_burn_result": result} for host, result in results.items()}
     passed, failed = fleet_summary(variables, variables, variables)
-    assert passed.startswith("Burn  pass on n0, n2, n3, 2")
+    assert passed.startswith("Burn  pass on n0, n2, n3, 6")
     assert failed.startswith("Burn  fail (burn_wrong_bits) on n1")
 
     fleet.burn(hosts=["n0"])  # the audit has more than the last check
@@ -372,11 +371,8 @@ def test_the_summary_and_the_audit_show_it(fleet):
     fleet.modules["gpufleet.ops._run_control"] = lambda _, asked: served(asked, status.all_runs)
     for host in fleet.batch:
         checked = health_result()
-        if host != "n3":  # which is another machine now
-            gpus = [
-                {**checked["hardware"]["gpus"][0], **gpu} for gpu in fleet.hardware[host]["gpus"]
-            ]
-            checked["hardware"].update(gpus=gpus, machine_id=host)
+        gpus = [{**checked["hardware"]["gpus"][0], **gpu} for gpu in fleet.hardware[host]["gpus"]]
+        checked["hardware"].update(gpus=gpus, machine_id=host.replace("n3", "another machine"))
         fleet.variables[host]["audit_checked"] = checked
     audit = Audit(options_of("fleet_report"), fleet, check_mode=False).run()
     line = "2 passed, 1 failed (n1), 5 not checked (n3, n4, n5, n6 and 1 more); the oldest at 20"

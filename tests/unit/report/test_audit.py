@@ -150,6 +150,29 @@ def test_a_host_keeps_its_own_bad_verdict():
     assert_health(audit(fleet), "2 healthy, 1 unhealthy (c)", (2, 3))
 
 
+def test_a_host_with_a_port_that_failed_the_rdma_check_is_not_healthy(state_home):
+    def failed(code):
+        finding = Finding(code, "It is bad.", "Look.", host="b" if code == "port_down" else "c")
+        return {"changed": False, "verdict": "fail", "findings": [finding.as_dict()], "ports": []}
+
+    report = {
+        "started": "2026-09-21T14:00:00Z",
+        "overall": "fail",
+        "bad_ports": [{"host": "b", "port": "mlx5_0:1"}, {"host": "b", "port": "mlx5_1:1"}],
+        "bad_nodes": ["b", "c"],
+        "bad_links": [],
+        "coverage_percent": 100.0,
+        "rounds": 1,
+        "hosts": {"b": failed("port_down"), "c": failed("unreachable")},
+        "trials": [],
+    }
+    (state_home / "rdma/latest").mkdir(parents=True)
+    state.save(state_home / "rdma/latest/report.json", 1, report)
+    result = audit(fleet_of())
+    assert errors_in(result) == [("port_down", "b")], "c answers again"
+    assert result["health"]["in_error"] == ["b"]
+
+
 def test_a_host_that_failed_the_nccl_check_is_not_healthy(tmp_path):
     store_nccl_check(tmp_path / "elsewhere", [Finding("nccl_slow", "Slow.", "Look.").as_dict()])
     result = audit(fleet_of(a={"gpufleet_nccl": {"output_dir": str(tmp_path / "elsewhere")}}))

@@ -8,7 +8,7 @@ Code = Literal[
     # Fewer hosts could be checked than min_coverage_percent asks for.
     # Fix: Check again when more are idle.
     "burn_coverage",
-    # The host's last burn check failed, and no pass as strict has followed. It still gates launches.
+    # The host's last burn check failed, and no pass as strict has followed. It gates launches.
     # Fix: Mend the host, and check it again as the message says.
     "burn_failed_earlier",
     # A GPU that the host shows as idle was not among those that the burn could use.
