@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from tests.benchmarks.measure import Ratio, fresh_lab
 from tests.benchmarks.ordeal import Ordeal
@@ -59,6 +59,11 @@ class Event(TypedDict):
     host: str | None
     text: str
     at: float
+
+
+class _CpuSeconds(NamedTuple):
+    own: float
+    children: float
 
 
 class Patient(Ordeal):
@@ -165,18 +170,18 @@ def _cost(lab: Callable[..., str], name: str) -> Ratio:
     read = f"cat {agent}/stat {agent}/task/{agent.name}/stat"
     lines = lab("ssh", "node1", f"{read}; sleep {_QUIET}; {read}").splitlines()
     whole_before, main_before, whole, main = map(_cpu_seconds, lines)
-    looks = (whole[0] - whole_before[0]) - (main[0] - main_before[0])
+    rest = main.own - main_before.own
+    looks = whole.own - whole_before.own - rest
     figures = (
-        f"{looks:.2f} s in {_QUIET} s; the rest of the agent took {main[0] - main_before[0]:.2f} s, "
-        f"and the simulated nvidia-smi {whole[1] - whole_before[1]:.2f} s"
+        f"{looks:.2f} s in {_QUIET} s; the rest of the agent took {rest:.2f} s, "
+        f"and the simulated nvidia-smi {whole.children - whole_before.children:.2f} s"
     )
     return Ratio(
         "watching a host's health, in % of one core", 100 * looks / _QUIET, figures, at_most=1
     )
 
 
-def _cpu_seconds(stat: str) -> tuple[float, float]:
-    """A process's own, and its children's."""
+def _cpu_seconds(stat: str) -> _CpuSeconds:
     user, system, childs_user, childs_system = map(int, stat.rpartition(")")[2].split()[11:15])
     ticks = os.sysconf("SC_CLK_TCK")
-    return (user + system) / ticks, (childs_user + childs_system) / ticks
+    return _CpuSeconds((user + system) / ticks, (childs_user + childs_system) / ticks)

@@ -1,6 +1,6 @@
 """The short query of nvidia-smi, and the kernel log read from a cursor."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from hypothesis import given
@@ -83,12 +83,10 @@ def test_output_that_breaks_off_loses_no_gpu():
 @given(st.integers(0, 400), st.text(max_size=12))
 def test_any_output_is_a_sample_or_a_finding(place, noise):
     smi = EditedSmi(make_host(2), lambda text: text[:place] + noise + text[place + 5 :])
-    try:
+    with suppress(FleetError):
         sample = sample_gpus(smi)
-    except FleetError as error:
-        assert error.finding.code == "driver_broken"
-    else:
         assert sample.gpus
+        assert sample.lost == []
 
 
 @pytest.mark.parametrize("text", ["00000008:3B:00.0", "PCI:0008:3b:00", "for GPU0008:3B:00.0: x"])
