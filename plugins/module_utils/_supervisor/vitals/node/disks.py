@@ -32,15 +32,16 @@ class DiskSource(Source):
 
     def __init__(self, memory: Memory, options: HealthOptions, folder: str) -> None:
         super().__init__(memory, options)
-        self.name = folder
+        self.name = f"the disk of {folder}"
+        self._folder = folder
         self._readings: list[Reading] = []
 
     def look(self) -> list[Problem]:
         try:
-            mount = _mount_point(self.name)
+            mount = _mount_point(self._folder)
             stat = os.statvfs(mount)
         except OSError as error:
-            message = f"The file system of {self.name} fails: {error.strerror}."
+            message = f"The file system of {self._folder} fails: {error.strerror}."
             return self.without_tolerated([problem_with(self.name, _unresponsive(message))])
         if not stat.f_blocks:  # some file systems tell no size
             return self.without_tolerated([])
@@ -55,7 +56,9 @@ class DiskSource(Source):
         return self.without_tolerated([problem_with(mount, each) for each in findings if each])
 
     def silence(self, seconds: float) -> Finding:
-        return _unresponsive(f"The file system of {self.name} has not answered for {seconds:g} s.")
+        return _unresponsive(
+            f"The file system of {self._folder} has not answered for {seconds:g} s."
+        )
 
 
 def about_to_fill(mount: str, total_bytes: int, readings: list[Reading]) -> Finding | None:
