@@ -8,7 +8,7 @@ module: fleet_report
 short_description: Write the state of the fleet as JSON and as one HTML page
 version_added: 0.1.0
 description:
-  - Gathers the cluster's capacity, the last NCCL check, the datasets, the supervised runs and the
+  - Gathers the cluster's capacity, the last checks, the datasets, the supervised runs and the
     cost.
   - The hosts' health and power come from an earlier task, such as that of the role C(audit).
   - A host counts as healthy only if its own check passed and no error in the report names it.
