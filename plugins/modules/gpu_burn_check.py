@@ -24,6 +24,7 @@ extends_documentation_fragment:
   - gpufleet.ops.kubernetes
   - gpufleet.ops.kubernetes.plain_pod
   - gpufleet.ops.planned
+  - gpufleet.ops.checks
 attributes:
   check_mode:
     description: Says which GPUs would be loaded, and loads none.
@@ -46,10 +47,6 @@ options:
     type: str
     choices: [cuda, cpu]
     default: cuda
-  hosts:
-    description: Only these of the task's hosts take part.
-    type: list
-    elements: str
   launcher:
     description:
       - V(kubernetes) runs the burn as pods pinned to the Nodes, V(ssh) straight on the hosts.
@@ -61,11 +58,6 @@ options:
     description: The most hosts that are under load at once. Lower it to spare the site's power.
     type: int
     default: 256
-  min_coverage_percent:
-    description:
-      If fewer of the hosts can be checked, the result is inconclusive and the task fails.
-    type: float
-    default: 0
   quarantine:
     description:
       - Cordon and label each Node whose hardware fails, and lift that from each Node that passes.
@@ -73,12 +65,6 @@ options:
       - A quarantine by M(gpufleet.ops.nccl_check) stays.
     type: bool
     default: false
-  max_quarantine_percent:
-    description:
-      No Node goes into quarantine if more than this share of the cluster's GPU Nodes would then be
-      in it.
-    type: float
-    default: 25
   queue:
     description: The Volcano queue in which the pods are scheduled.
     type: str
@@ -92,21 +78,6 @@ options:
       Seconds for each try to start and finish, not counting O(seconds) and image pulls.
     type: int
     default: 300
-  pull_timeout:
-    description: Seconds for the nodes to pull the image.
-    type: int
-    default: 1800
-  image:
-    description:
-      - An image that has C(python3) and PyTorch.
-      - The default has CUDA 12.9 and runs on Turing to Blackwell. In its place, hosts with older
-        cards, such as V100, get C(nvcr.io/nvidia/pytorch:24.10-py3).
-    type: str
-    default: nvcr.io/nvidia/pytorch:25.06-py3
-  namespace:
-    description: The namespace of the pods. It must exist.
-    type: str
-    default: default
   cpu:
     description:
       The CPUs that each pod requests and is limited to. By default it requests half a CPU for each

@@ -22,6 +22,7 @@ extends_documentation_fragment:
   - gpufleet.ops.kubernetes
   - gpufleet.ops.kubernetes.pod
   - gpufleet.ops.planned
+  - gpufleet.ops.checks
 attributes:
   check_mode:
     description: Says which hosts would be probed, and starts no probe.
@@ -33,10 +34,6 @@ attributes:
     description: A check never counts as a change, unless O(quarantine) moves a Node.
     support: full
 options:
-  hosts:
-    description: Only these of the task's hosts take part.
-    type: list
-    elements: str
   launcher:
     description:
       - V(kubernetes) runs the probe as pods pinned to the Nodes, V(ssh) with torchrun straight on
@@ -86,11 +83,6 @@ options:
     description: The most probes that run at once.
     type: int
     default: 32
-  min_coverage_percent:
-    description:
-      If fewer of the hosts can be checked, the result is inconclusive and the task fails.
-    type: float
-    default: 0
   quarantine:
     description:
       - Cordon and label each Node that the probes name as bad, and lift that from each Node that
@@ -98,12 +90,6 @@ options:
       - A Node on which the probe could not start is never quarantined.
     type: bool
     default: false
-  max_quarantine_percent:
-    description:
-      No Node goes into quarantine if more than this share of the cluster's GPU Nodes would then be
-      in it.
-    type: float
-    default: 25
   queue:
     description: The Volcano queue in which each probe is scheduled as a gang.
     type: str
@@ -135,21 +121,6 @@ options:
     description: Seconds for each probe to start and finish, not counting image pulls.
     type: int
     default: 300
-  pull_timeout:
-    description: Seconds for the nodes to pull the image.
-    type: int
-    default: 1800
-  image:
-    description:
-      - An image that has C(python3) and PyTorch.
-      - The default has CUDA 12.9 and runs on Turing to Blackwell. In its place, hosts with older
-        cards, such as V100, get C(nvcr.io/nvidia/pytorch:24.10-py3).
-    type: str
-    default: nvcr.io/nvidia/pytorch:25.06-py3
-  namespace:
-    description: The namespace of the pods. It must exist.
-    type: str
-    default: default
   ranks_per_node:
     description: The ranks on each node. By default, and with NCCL at most, one for each GPU.
     type: int

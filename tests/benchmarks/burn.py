@@ -1,13 +1,17 @@
 """The burn check on CPUs: whether it names a throttled node and a wrong one, and nobody else."""
 
+from __future__ import annotations
+
 import json
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._burn.results import Report
 from tests.benchmarks.measure import Lab, Ratio, fresh_lab
 from tests.support.burn_faults import ONE_BIT
+
+if TYPE_CHECKING:
+    from ansible_collections.gpufleet.ops.plugins.plugin_utils._burn.results import Report
 
 _HEALTHY_CHECKS = 10
 _NODES = "node1,node2,node3"

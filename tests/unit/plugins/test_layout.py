@@ -128,6 +128,11 @@ def test_a_bundle_needs_only_the_standard_library(entry_points, tmp_path):
     subprocess.run([sys.executable, "-I", "-S", "-c", script], check=True)
 
 
+@pytest.mark.parametrize("main", ["_nccl.probe.main", "_burn.main"])
+def test_a_pods_bundle_fits_in_an_environment_variable(main):
+    assert len(bundle(main)) < 127 * 1024  # Linux allows 128 KiB, with the name
+
+
 def test_untyped_dictionaries_are_declared_only_for_other_peoples_data():
     sources = [*FILES.values(), *CHECKOUT.glob("trainkit/src/**/*.py")]
     untyped = [
