@@ -1,8 +1,5 @@
 """What the observer and the inspector make of the recorder's entries, dumps and mount tables."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +11,6 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.hangs.nod
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.observer.gpufleet_observer import (  # noqa: E501
     groups,
-    motion,
 )
 
 MOUNTS = """\
@@ -92,18 +88,3 @@ def test_any_dump_gives_a_main_stack(lines):
 )
 def test_a_file_lies_on_the_innermost_and_latest_mount(path, mount):
     assert waits.mount_of(path, MOUNTS) == mount
-
-
-def test_a_main_thread_that_moves_is_seen_at_more_spots_than_one_that_waits():
-    def spots_while(act):
-        with ThreadPoolExecutor() as pool:
-            looking = pool.submit(lambda: (time.sleep(0.05), motion.spots())[1])
-            act(looking)
-        return looking.result()
-
-    def move(looking):
-        while not looking.done():
-            time.sleep(0.007)
-            time.sleep(0.007)
-
-    assert spots_while(move) > spots_while(lambda looking: looking.result()) == 1

@@ -115,6 +115,15 @@ def test_a_handler_of_the_scripts_own_is_not_fired(attempt, start):
     assert attempt.rank_when(3, lambda rank: True)["answer"] == "silent"
 
 
+def test_a_rank_that_uses_cuda_is_watched_for_motion(attempt, start):
+    start(
+        "import sys, time, types\n"
+        "sys.modules['torch.cuda'] = types.SimpleNamespace(_initialized=True)  # no GPU is here\n"
+        "while True: time.sleep(0.007); time.sleep(0.007)"
+    )
+    assert attempt.rank_when(3, lambda rank: rank["spots"] > 1)["uses_cuda"]
+
+
 def test_a_stopped_rank_gets_no_signal(attempt, start):
     process = start("import time\ndef train(): time.sleep(1000)\ntrain()")
     attempt.rank_when(3, is_in("train"))

@@ -18,7 +18,7 @@ from .procfs import Task
 
 _SILENCE_BEFORE_SIGNAL = 5  # seconds
 _MOMENT = 0.05  # seconds
-_DUMP_PATIENCE = 1  # seconds
+_DUMP_PATIENCE = 3  # seconds
 _LONGEST_DUMP = 1 << 20  # bytes
 _TGKILL = {"x86_64": 234, "aarch64": 131}.get(os.uname().machine)  # older libcs have no function
 
@@ -80,6 +80,7 @@ class Asker:
         """Has faulthandler write them, if the observer's thread has long waited for the GIL.
 
         The signal goes to that thread alone. In any other it would cut a sleep or a poll short.
+        None if no signal was sent, and empty if nothing came of it.
         """
         observer = next((each for each in threads if each.name == mailbox.THREAD_NAME), None)
         if observer is None or _TGKILL is None or not self._cell(mailbox.HAS_OUR_HANDLER):
@@ -92,7 +93,7 @@ class Asker:
         ctypes.CDLL(None).syscall(_TGKILL, self.pid, observer.id, mailbox.SIGNAL.value)
         dump = self._await_dump(start)
         if not dump:
-            return None
+            return []
         return stacks_in(dump, main_thread=self._cell(mailbox.MAIN_THREAD))
 
     def _await_dump(self, start: int) -> str:

@@ -171,6 +171,8 @@ class Inspector:
             if stacks is None:
                 return "silent", nothing
             dump = self._dumps[asker.pid] = _Dump(alive_at, stacks)
+        if not dump.stacks:
+            return "silent", nothing
         return "signal", {**nothing, "stacks": dump.stacks}
 
     def _wait_of(self, process: Process) -> Wait:
