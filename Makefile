@@ -2,14 +2,15 @@
 # Ansible needs a quarter less CPU on a distribution's Python than on one that pyenv has built.
 IS_FIT := -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell /usr/bin/python3 $(IS_FIT) 2>/dev/null && echo /usr/bin/python3 || echo python3)
-JOBS ?= 2
+# One more than a small machine has cores, as a test spends some of its time waiting.
+JOBS ?= 3
 BIN := .venv/bin
 NEWEST := .lab/newest
 LINK := .collections/ansible_collections/gpufleet/ops
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: help install checks setup demo bench test lint test-unit test-newest test-trainkit test-integration molecule docs galaxy sanity
+.PHONY: help install checks setup demo bench test lint test-unit test-unit-with-parts test-newest test-trainkit test-integration molecule docs galaxy sanity
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' Makefile
@@ -26,8 +27,12 @@ demo: setup ## Run site.yml on the lab, with crashes and resumes
 	bin/lab exec -- python3 -m tests.lab.demo
 
 test: checks ## Set up, then run every check
-	$(MAKE) --jobs=$(JOBS) --output-sync=target --no-print-directory test-trainkit lint test-unit test-newest molecule
+	$(MAKE) --jobs=$(JOBS) --output-sync=target --no-print-directory test-unit-with-parts test-newest lint test-trainkit molecule
 	$(MAKE) --no-print-directory test-integration
+
+# The tests that need rclone would skip while the set-up is still under way.
+test-unit-with-parts: setup
+	$(BIN)/python -m pytest tests/unit
 
 lint: checks ## Run ruff, mypy and ansible-lint
 	$(BIN)/ruff check .
@@ -38,8 +43,11 @@ lint: checks ## Run ruff, mypy and ansible-lint
 test-unit: checks ## Run the tests that need no lab
 	$(BIN)/python -m pytest tests/unit
 
-test-newest: $(NEWEST)/.installed ## Run the same tests on the newest ansible-core
-	$(NEWEST)/bin/python -m pytest tests/unit -p no:cacheprovider
+# These are slow. Quicker tests run the same code on the newest ansible-core and Python.
+SIMULATIONS := dataset/test_buckets.py nccl/test_isolation.py supervisor/test_scripted_runs.py
+
+test-newest: $(NEWEST)/.installed ## Run the same tests, less the long simulations, on the newest ansible-core
+	$(NEWEST)/bin/python -m pytest tests/unit -p no:cacheprovider $(SIMULATIONS:%=--ignore=tests/unit/%)
 
 $(NEWEST)/.installed: requirements.txt tests/requirements.txt | checks
 	$(BIN)/python -m tests.lab.newest_core
