@@ -2,7 +2,17 @@
 
 import sys
 
-from tests.benchmarks import capacity, datasets, labels, nccl, own_code, site, stragglers, training
+from tests.benchmarks import (
+    capacity,
+    datasets,
+    labels,
+    nccl,
+    own_code,
+    run_health,
+    site,
+    stragglers,
+    training,
+)
 
 BENCHMARKS = {
     "labels": labels.measure,
@@ -20,6 +30,7 @@ BENCHMARKS = {
     "slow_rank": stragglers.measure_slow_rank,
     "slow_judging": stragglers.measure_judging,
     "healthy_runs": stragglers.measure_healthy_runs,
+    "run_health": run_health.measure,
     "checkpoint": training.measure_checkpoint,
     "capacity": capacity.measure,
     "site": site.measure,

@@ -45,13 +45,14 @@ while True:
 """
 # Prints the longest that one second's reports took, and the bytes of one host's samples.
 _JUDGING = """
-import json, time
+import gc, json, time
 from tests.support.simulated_job import SimulatedJob, tensor_parallel
 job = SimulatedJob(256, 8)
 longest = largest = second = 0
 while not job.monitor.judge.stragglers:
     job.take(lambda job: tensor_parallel(job, 0.3, 8, {1234: 0.3}, layers=4))
     while second + 1 < job.now:
+        gc.freeze()  # a supervisor would not have the simulation's objects to go through
         deliveries = list(job.deliveries(second))
         second += 1
         began = time.process_time()

@@ -5,9 +5,9 @@ Late is later than the median member, by more than the clocks leave in doubt.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..observer.gpufleet_observer.arrivals import Sample, Step
@@ -32,49 +32,35 @@ class ComparedStep(NamedTuple):
     late: dict[str, float]  # by group: the share of the step for which it kept the group waiting
 
 
-@dataclass
-class _Round:
-    group: str
-    weight: int
-    late: float | None = None  # seconds, at its worst collective; None if no other rank sampled any
-
-
-class _Arrival(NamedTuple):
-    round: _Round
-    at: float  # on its host's clock
-    offset: Offset
-    at_most: float
-
-
-@dataclass
-class _Collective:
-    hosts: set[str] = field(default_factory=set)
-    arrivals: list[_Arrival] = field(default_factory=list)
-
-
-_Collectives = dict[tuple[str, int, bool], _Collective]  # by group, sequence, and whether timed
+# Thousands of ranks make 100,000 arrivals at once, so each is a plain tuple: its round's index, its
+# time on the host's clock, that clock's offset, and the most that it can have cost.
+_Arrival = tuple[int, float, Offset, float]
+_Collectives = dict[tuple[str, int, bool], list[_Arrival]]  # by group, sequence and whether timed
 _NO_OFFSET = Offset(0, 0)
+_UNMATCHED = -1.0  # no other rank has sampled any of the round's collectives
 
 
-def compare(samples: Iterable[Received]) -> list[ComparedStep]:
+def compare(samples: Sequence[Received]) -> list[ComparedStep]:
     """Each rank's steps keep their order. Those that no other rank sampled are left out."""
-    collectives: _Collectives = defaultdict(_Collective)
-    steps = []
+    collectives: _Collectives = defaultdict(list)
+    hosts: list[str] = []  # by round, in the order of the samples
     for received in samples:
-        age = _age_of(received.sample)
-        for step in received.sample["steps"]:
-            rounds = _enter(step, received, received.offset.after(age), collectives)
-            steps.append((received.rank, step, rounds))
+        _enter(received, collectives, hosts)
 
-    for collective in collectives.values():
-        if len(collective.arrivals) > 1:
-            _note_lateness(collective)
+    late = [_UNMATCHED] * len(hosts)  # by round: seconds, at its worst collective
+    for arrivals in collectives.values():
+        if len(arrivals) > 1:
+            _note_lateness(arrivals, hosts, late)
 
     compared = []
-    for rank, step, rounds in steps:
-        late = _shares(rounds, step["seconds"])
-        if late:
-            compared.append(ComparedStep(rank, step["number"], step["seconds"], late))
+    late_by_round = iter(late)
+    for received in samples:
+        for step in received.sample["steps"]:
+            shares = _shares(step, late_by_round)
+            if shares:
+                compared.append(
+                    ComparedStep(received.rank, step["number"], step["seconds"], shares)
+                )
     return compared
 
 
@@ -85,45 +71,53 @@ def _age_of(sample: Sample) -> float:
     return (steps[-1]["number"] - steps[0]["number"] + 1) * usual
 
 
-def _enter(
-    step: Step, received: Received, offset: Offset, collectives: _Collectives
-) -> list[_Round]:
-    taken_at = received.sample["taken_at"]
-    rounds = []
-    for sampled in step["rounds"]:
-        entered = _Round(sampled["group"], sampled["weight"])
-        rounds.append(entered)
-        for sequence, ago, at_most, timed in sampled["arrivals"]:
-            limit = step["seconds"] if at_most is None else at_most / 1e6
-            collective = collectives[entered.group, sequence, timed]
-            collective.hosts.add(received.host)
-            if timed:  # all members end together, so no clock is needed
-                collective.arrivals.append(_Arrival(entered, -ago / 1e6, _NO_OFFSET, limit))
-            else:
-                collective.arrivals.append(_Arrival(entered, taken_at - ago / 1e6, offset, limit))
-    return rounds
+def _enter(received: Received, collectives: _Collectives, hosts: list[str]) -> None:
+    sample = received.sample
+    taken_at = sample["taken_at"]
+    offset = received.offset.after(_age_of(sample))
+    for step in sample["steps"]:
+        for sampled in step["rounds"]:
+            index = len(hosts)
+            hosts.append(received.host)
+            for sequence, ago, at_most, timed in sampled["arrivals"]:
+                limit = math.inf if at_most is None else at_most / 1e6
+                if timed:  # all members end together, so no clock is needed
+                    arrival = (index, -ago / 1e6, _NO_OFFSET, limit)
+                else:
+                    arrival = (index, taken_at - ago / 1e6, offset, limit)
+                collectives[sampled["group"], sequence, timed].append(arrival)
 
 
-def _note_lateness(collective: _Collective) -> None:
-    arrivals = collective.arrivals
-    if len(collective.hosts) == 1:
-        earliest = latest = [arrival.at for arrival in arrivals]
+def _note_lateness(arrivals: list[_Arrival], hosts: list[str], late: list[float]) -> None:
+    indexes, times, offsets, limits = zip(*arrivals)
+    if len({hosts[index] for index in indexes}) == 1:
+        earliest = latest = list(times)
     else:
-        earliest = [arrival.at - arrival.offset.most for arrival in arrivals]
-        latest = [arrival.at - arrival.offset.least for arrival in arrivals]
+        earliest = [at - offset.most for at, offset in zip(times, offsets)]
+        latest = [at - offset.least for at, offset in zip(times, offsets)]
     # The lower median, so that one of two ranks can be late, or half of all.
     on_time = sorted(latest)[(len(latest) - 1) // 2] + _JITTER
-    for arrival, at in zip(arrivals, earliest):
-        late = min(at - on_time, arrival.at_most)
-        arrival.round.late = max(late, arrival.round.late or 0)
+    for index, at, limit in zip(indexes, earliest, limits):
+        if at > on_time:
+            late[index] = max(late[index], min(at - on_time, limit))
+        elif late[index] == _UNMATCHED:
+            late[index] = 0
 
 
-def _shares(rounds: list[_Round], step_seconds: float) -> dict[str, float]:
-    total: dict[str, float] = defaultdict(float)
-    longest: dict[str, float] = defaultdict(float)
-    for each in rounds:
-        if each.late is not None and step_seconds > 0:
-            total[each.group] += each.weight * each.late / step_seconds
-            longest[each.group] = max(longest[each.group], each.late / step_seconds)
-    # More than the whole step shows that the rounds overlapped, as buckets of one size do.
-    return {group: share if share < 1 else longest[group] for group, share in total.items()}
+def _shares(step: Step, late_by_round: Iterator[float]) -> dict[str, float]:
+    """Takes as many from `late_by_round` as the step has rounds."""
+    total: dict[str, float] = {}
+    longest: dict[str, float] = {}
+    for sampled, late in zip(step["rounds"], late_by_round):
+        if late == _UNMATCHED or step["seconds"] <= 0:  # the clock was set back
+            continue
+        group = sampled["group"]
+        total.setdefault(group, 0)
+        if late:
+            share = late / step["seconds"]
+            total[group] += sampled["weight"] * share
+            longest[group] = max(share, longest.get(group, 0))
+    for group, share in longest.items():
+        if total[group] >= 1:  # so the rounds overlapped, as buckets of one size do
+            total[group] = share
+    return total
