@@ -3,6 +3,7 @@
 import sys
 
 from tests.benchmarks import (
+    burn,
     capacity,
     datasets,
     labels,
@@ -18,6 +19,7 @@ BENCHMARKS = {
     "labels": labels.measure,
     "nccl_logs": nccl.measure_logs,
     "nccl_noise": nccl.measure_noise,
+    "burn": burn.measure,
     "stage_one": datasets.measure_one_node,
     "stage_six": datasets.measure_six_nodes,
     "stage_many": datasets.measure_many_files,
