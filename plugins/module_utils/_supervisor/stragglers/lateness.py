@@ -114,7 +114,7 @@ def _shares(step: Step, late_by_round: Iterator[float]) -> dict[str, float]:
         group = sampled["group"]
         total.setdefault(group, 0)
         if late:
-            share = late / step["seconds"]
+            share = min(late / step["seconds"], 1)
             total[group] += sampled["weight"] * share
             longest[group] = max(share, longest.get(group, 0))
     for group, share in longest.items():
