@@ -34,7 +34,7 @@ sys.meta_path.insert(0, Finder())
 """)
 
 
-def after_each_product(fault):
+def after_each_product(fault: str) -> str:
     """`fault` is one line. It sees `out`, the product, and `calls`, which counts from 1."""
     return _WRAPPER.substitute(fault=fault)
 

@@ -8,7 +8,6 @@ Device = Literal["cuda", "cpu"]
 
 START_SECONDS = 180  # for importing PyTorch from a cold disk, and for CUDA to come up
 HANG_SECONDS = 20  # a GPU that overruns a step by this much has hung
-_OVERRUN_SECONDS = 240  # for nvidia-smi, and for eight GPUs that hang one after another
 
 
 class BurnSettings(TypedDict):
@@ -22,8 +21,3 @@ class BurnSettings(TypedDict):
     hosts: int  # how many burn at once
     place: int  # of this host among them, from 0
     deadline: int | None  # seconds until the burn ends itself; None where Kubernetes ends it
-
-
-def most_seconds(seconds: float) -> int:
-    """A deadline that leaves a burn of `seconds` the time to name a GPU that hangs."""
-    return int(START_SECONDS + seconds + _OVERRUN_SECONDS)
