@@ -21,6 +21,7 @@ _MEMORY_BYTES = 250_000
 _PAGE_FAULTS = 250
 
 _MANY_STACKS = 4  # more than a poll loop has
+_LATE_ANSWER = 10  # seconds, for which a busy host may keep the observer from its turn
 _NAPS = ("nanosleep", "clock_nanosleep", "select", "pselect6")
 _BLOCKED_STATES = ("D", "T", "t")
 
@@ -62,6 +63,8 @@ class Activity:
 
     def note(self, seen: RankInspection, at: float, window: float) -> None:
         """Forgets what is not needed to look back `window` seconds."""
+        if seen["answer"] == "silent" and seen["observer_silent_for"] < _LATE_ANSWER:
+            seen = {**seen, "stacks": self.seen["stacks"], "groups": self.seen["groups"]}
         self.seen = seen
         samples = self._samples
         samples.append(_sample_of(seen, at))
