@@ -37,7 +37,9 @@ def group(
     collective = None
     if waits_in:
         is_p2p = waits_in.startswith(("send", "recv"))
-        collective = Collective(name=waits_in, number=number, is_p2p=is_p2p, sizes=[[size]], age=age)
+        collective = Collective(
+            name=waits_in, number=number, is_p2p=is_p2p, sizes=[[size]], age=age
+        )
     return Group(
         name=name,
         description=name,

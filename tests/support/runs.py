@@ -16,6 +16,7 @@ class Run:
         self.lab = lab
         self.name = f"run-{uuid.uuid4().hex[:6]}"
         self.folder = lab.state / "home/.local/state/gpufleet/runs" / self.name
+        self.standby = False  # it costs each host another import of PyTorch
 
     def __enter__(self):
         return self
@@ -31,6 +32,7 @@ class Run:
             "nproc_per_node": 1,
             "command": command,
             "ignore_nccl_check": True,
+            "standby": self.standby,
         }
         return {"name": self.name, **launch, **options}
 

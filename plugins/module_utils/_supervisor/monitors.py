@@ -13,9 +13,11 @@ from .hangs.monitor import HangMonitor
 from .monitor import Delivery, Monitor, Scene
 from .notifier import Notifier
 from .policy import Ending
+from .stragglers.monitor import StragglerMonitor
+from .vitals.monitor import VitalsMonitor
 
 # The earlier has the first word on whether to end the attempt, and the last on why it ended.
-KINDS: list[type[Monitor]] = [HangMonitor]
+KINDS: list[type[Monitor]] = [VitalsMonitor, HangMonitor, StragglerMonitor]
 
 _JUDGE_EVERY = 0.5  # seconds
 _NO_FAILURES = ("none", "stopped", "nan")

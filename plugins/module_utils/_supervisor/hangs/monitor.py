@@ -191,7 +191,9 @@ class HangMonitor(Monitor):
         if limit:
             standstill += f" The attempt is ended after {duration(limit)} without work."
         fix = FIXES[account.kind]
-        self._finding = Finding("rank_hung", f"{message} {standstill}", fix, "warning", account.host)
+        self._finding = Finding(
+            "rank_hung", f"{message} {standstill}", fix, "warning", account.host
+        )
 
     def _limit(self, place: str) -> float | None:
         """None where progress.py alone decides on the end."""

@@ -97,7 +97,9 @@ class Account:
         if not waiting:
             return headline
         verb = "waits" if len(waiting) == 1 else "wait"
-        return f"{headline} {count(len(waiting), 'rank')} {verb} in {self._tally_of_waits(waiting)}."
+        return (
+            f"{headline} {count(len(waiting), 'rank')} {verb} in {self._tally_of_waits(waiting)}."
+        )
 
     def _named(self) -> str:
         noun = "Rank" if len(self._culprits) == 1 else "Ranks"

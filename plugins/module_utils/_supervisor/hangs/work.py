@@ -102,7 +102,10 @@ class Activity:
             return "computes"
         if self._rate("children_cpu") >= _COMPUTING:
             return "has a child that computes"
-        if self._rate("loaders_cpu") >= _COMPUTING and self._variants(lambda each: each.loaders) > 1:
+        if (
+            self._rate("loaders_cpu") >= _COMPUTING
+            and self._variants(lambda each: each.loaders) > 1
+        ):
             return "loads data"
         if self._reads_or_writes_itself():
             return "reads or writes"
