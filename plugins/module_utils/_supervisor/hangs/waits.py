@@ -56,7 +56,7 @@ class Waits:
             for group in activity.seen["groups"]:
                 self._groups[_id_of(group)][rank] = group
 
-        self._followed: set[Meeting] = set()
+        self._missing: dict[Meeting, set[int]] = {}
         for rank, activity in ranks.items():
             self._note(rank, activity)
 
@@ -69,6 +69,15 @@ class Waits:
             if member not in self.waiting or self.waiting[member].meeting != meeting:
                 return False
         return True
+
+    def waiting_for(self, culprits: set[int]) -> list[int]:
+        """The ranks that wait for these themselves, and not through others."""
+        ranks = []
+        for rank, wait in self.waiting.items():
+            missing = _peers_of(wait) if wait.collective["is_p2p"] else self._missing[wait.meeting]
+            if not culprits.isdisjoint(missing):
+                ranks.append(rank)
+        return ranks
 
     def _note(self, rank: int, activity: Activity) -> None:
         waits = []
@@ -88,17 +97,19 @@ class Waits:
             self.free.add(rank)
 
     def _follow(self, wait: Waiting) -> None:
-        meeting = wait.meeting
         if wait.collective["is_p2p"]:
             self.awaited.update(_peers_of(wait))
             return
-        if meeting in self._followed:
+        meeting = wait.meeting
+        if meeting in self._missing:
             return
-        self._followed.add(meeting)
         groups = self._groups[meeting.group]
+        missing = set()
         for member in self._members(meeting.group):
             if member not in groups or groups[member]["enqueued"] < meeting.number:
-                self.awaited.add(member)
+                missing.add(member)
+        self._missing[meeting] = missing
+        self.awaited |= missing
 
     def _members(self, group_id: GroupId) -> list[int]:
         groups = self._groups[group_id]

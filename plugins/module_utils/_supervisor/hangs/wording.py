@@ -93,13 +93,18 @@ class Account:
         else:
             first = self._alike[0][0]
             headline = f"{self._named()} are hung. Rank {first} {self._doing(first)}."
+        return headline + self._who_waits(others)
+
+    def _who_waits(self, others: list[int]) -> str:
         waiting = [rank for rank in others if rank not in self._waits.free]
         if not waiting:
-            return headline
-        verb = "waits" if len(waiting) == 1 else "wait"
-        return (
-            f"{headline} {count(len(waiting), 'rank')} {verb} in {self._tally_of_waits(waiting)}."
-        )
+            return ""
+        nearest = self._waits.waiting_for(set(self._culprits)) or waiting
+        verb = "waits" if len(nearest) == 1 else "wait"
+        sentence = f" {count(len(nearest), 'rank')} {verb} in {self._tally_of_waits(nearest)}"
+        if len(waiting) > len(nearest):
+            sentence += f", and {len(waiting) - len(nearest):,} more elsewhere"
+        return f"{sentence}."
 
     def _named(self) -> str:
         noun = "Rank" if len(self._culprits) == 1 else "Ranks"
