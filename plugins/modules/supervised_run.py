@@ -149,8 +149,12 @@ options:
         steps, any output.
       - With O(progress_pattern) or O(heartbeat_file), only a step in the log or a touch of that
         file is progress.
-      - Unset, a run that has shown steps is ended after 1800 seconds with neither progress nor
-        output.
+      - Unset, an attempt is ended once no rank has made progress or visibly worked for 300 seconds,
+        or for three times the longest pause that the run has survived. That doubles each time
+        that the run stalls again at the same place.
+      - Where the observer counts nothing or cannot inspect the ranks, a run that has shown steps is
+        ended after 1800 seconds with neither progress nor output.
+      - Whatever this is, a hang is reported as C(rank_hung) within about a minute.
     type: int
   startup_timeout:
     description:

@@ -147,9 +147,14 @@ attempts:
       first.
     - C(code_digest) names its code. C(resumed_from) is the step at which it was seen to begin, and
       C(observed) says whether its steps were counted in the ranks.
+    - C(findings) are what the supervisor sees of hung ranks, slow ranks and the hosts' health, or
+      saw at the attempt's end. C(longest_pause) is the longest time without progress that it
+      survived, in seconds.
+    - C(hang) is its last hang, or V(null). It has a C(message), a C(host), the C(place) in the
+      script, whether it C(cleared), the C(stacks) with like ones grouped, and C(nccl_view).
     - A cause is one of P(gpufleet.ops.crash_cause#filter), or V(killed), V(stall), V(node_lost),
-      V(launch_failed), V(unfinished), V(stopped) or V(unknown). It is V(none) for success, and
-      V(null) while the attempt runs.
+      V(port_down), V(launch_failed), V(unfinished), V(stopped) or V(unknown). It is V(none) for
+      success, and V(null) while the attempt runs.
   returned: with O(name)
   type: list
   elements: dict

@@ -33,7 +33,7 @@ _HOSTS = [f"node{number}" for number in range(256)]
 _CULPRIT = 1234
 _STEPS = 100
 _SECONDS = 60  # of the hang
-_SETTINGS = {
+_SETTINGS: dict[str, object] = {
     "env": {},
     "webhook": None,
     "observe": True,

@@ -31,7 +31,7 @@ class SharedOptions(TypedDict):
     done_file: str | None
     max_restarts: _Whole
     max_stuck_attempts: _Whole  # 0: no limit
-    stall_timeout: _Whole | None  # 0: no limit. None: a lenient default
+    stall_timeout: _Whole | None  # 0: no limit. None: see hangs/history.py
     startup_timeout: _Whole
     heartbeat_file: str | None
     progress_pattern: str | None

@@ -10,7 +10,7 @@ The *supervisor* is a process on the *orchestrator*. It speaks to an *agent* on 
 
     find a ready host for each node rank       assembly.py
     launch an attempt
-    watch it until something ends it           watch.py
+    watch it until something ends it           watch.py, monitor.py
     clear its processes from the hosts         clearing.py
     decide whether to go again                 policy.py
 

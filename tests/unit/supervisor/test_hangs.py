@@ -132,7 +132,8 @@ def test_2048_ranks_read_as_two_stacks():
     account = judged(parallel_job(8, 32, 8, 1234, PausedRank()), ranks_a_host=8, looks=2)
     message = account.message()
     assert message.startswith("Rank 1234 on node154 is hung")
-    assert "7 ranks wait in all_reduce #36 of tp1232, and 2,040 more elsewhere." in message
+    assert "wait in reduce_scatter #36 of dp1026 (31), all_reduce #36 of tp1232 (7)" in message
+    assert "elsewhere, 2,007 more." in message
     assert "Stacks: 2,047 at train.py:80 in step, 1 at train.py:10 in step." in message
     assert len(message) < 500
     assert account.stacks()[0]["stack"][:2] == ["/code/train.py:200 in <module>", "..."]

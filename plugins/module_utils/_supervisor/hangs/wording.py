@@ -103,7 +103,7 @@ class Account:
         verb = "waits" if len(nearest) == 1 else "wait"
         sentence = f" {count(len(nearest), 'rank')} {verb} in {self._tally_of_waits(nearest)}"
         if len(waiting) > len(nearest):
-            sentence += f", and {len(waiting) - len(nearest):,} more elsewhere"
+            sentence += f"; elsewhere, {len(waiting) - len(nearest):,} more"
         return f"{sentence}."
 
     def _named(self) -> str:
