@@ -12,6 +12,7 @@ from .protocol import Report
 from .settings import Settings
 
 DEFAULT_STALL_TIMEOUT = 1800  # seconds
+_LOG_LAG = 60  # seconds by which a log may show a step after it was counted
 _TIME_TO_EXIT = 120  # seconds, at the least, for ranks that have come to their end
 
 
@@ -100,9 +101,12 @@ class Progress:
         return self.last_step_at is not None
 
     @property
-    def has_counted(self) -> bool:
-        """Whether the observer has seen a step or a collective."""
-        return _latest(self._last_counted_step_at, self.last_collective_at) is not None
+    def is_counted(self) -> bool:
+        """Whether the observer's counts follow training. They miss what a CUDA graph replays."""
+        counted_at = _latest(self._last_counted_step_at, self.last_collective_at)
+        if counted_at is None:
+            return False
+        return self.last_advance_at is None or self.last_advance_at - counted_at < _LOG_LAG
 
     def may_stall(self, settings: Settings, now: float) -> bool:
         """Not while it has time left to start up."""

@@ -7,7 +7,11 @@ import time
 
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import status
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import (
+    progress,
+    status,
+    watch,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import RunFolder
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.hang_lines import hang_lines
 from tests.benchmarks.paused_ranks import RUNNING, PausedRank, group, waiting
@@ -16,6 +20,18 @@ from tests.support.scripted_run import ScriptedRun
 FINISHED = ("none", None)
 BOTH = range(2)
 NCCL_VIEW = "Errors\n======\n\nINCOMPLETE\n  Missing communicator data from 1 job process\n"
+
+
+@pytest.fixture(autouse=True)
+def seldom_ticks(monkeypatch):
+    """Reports still wake the supervisor, and each virtual second costs less."""
+    monkeypatch.setattr(watch, "_TICK", 2)
+
+
+@pytest.fixture
+def short_half_hour(monkeypatch):
+    """Six minutes, which is as telling. test_progress.py has the real one."""
+    monkeypatch.setattr(progress, "DEFAULT_STALL_TIMEOUT", 360)
 
 
 def asleep(line=10, **traits):
@@ -115,9 +131,9 @@ def test_a_run_that_trains_is_never_inspected(tmp_path):
     assert run.inspections == 0
 
 
-def test_an_evaluation_outlasts_every_default_limit(tmp_path):
+def test_an_evaluation_outlasts_every_default_limit(tmp_path, short_half_hour):
     run = PausingRun(tmp_path)
-    run.pause(10, 1900, evaluating())
+    run.pause(10, 420, evaluating())
     assert endings(run.to_the_end()) == [FINISHED]
     assert run.times_of("rank_hung") == []
 
@@ -137,11 +153,11 @@ def test_a_finding_clears_and_the_pause_that_was_survived_sets_the_limit(tmp_pat
     assert minutes_hung(journal)[1] == 8
 
 
-def test_the_half_hour_never_comes_before_a_longer_limit(tmp_path):
+def test_the_half_hour_never_comes_before_a_longer_limit(tmp_path, short_half_hour):
     run = PausingRun(tmp_path)
-    run.pause(5, 660, evaluating())
+    run.pause(5, 160, evaluating())
     run.hang_attempts((1, asleep()))
-    assert minutes_hung(run.to_the_end()) == [33]
+    assert minutes_hung(run.to_the_end()) == [8]
 
 
 def test_the_limit_doubles_at_the_same_place_only(tmp_path):
@@ -234,7 +250,7 @@ def test_before_the_first_step_startup_timeout_decides_on_the_end(tmp_path):
     assert round(journal.attempts[0].seconds / 60) == 7
 
 
-def test_a_script_whose_steps_are_only_logged_is_told_of_and_keeps_the_half_hour(tmp_path):
+def test_a_script_whose_steps_are_only_logged_keeps_the_half_hour(tmp_path, short_half_hour):
     def only_log(report, training):
         report["ranks"][0].update(steps=0, collectives=0, first_step_ago=None, last_step_ago=None)
         if training.steps:
@@ -246,19 +262,28 @@ def test_a_script_whose_steps_are_only_logged_is_told_of_and_keeps_the_half_hour
         host.amend = only_log
     journal = run.to_the_end()
     assert endings(journal) == [("stall", "b"), FINISHED]
-    assert minutes_hung(journal) == [30]
+    assert minutes_hung(journal) == [6]
     assert run.times_of("rank_hung")[0] < 70
 
 
 @pytest.mark.parametrize(("answer", "observe"), [("old", True), ("thread", False)])
-def test_ranks_that_cannot_be_inspected_keep_the_half_hour(tmp_path, answer, observe):
+def test_ranks_that_cannot_be_inspected_keep_the_half_hour(
+    tmp_path, short_half_hour, answer, observe
+):
     run = PausingRun(tmp_path, observe=observe)
     run.hang_attempts((1, asleep(answer=answer)))
     journal = run.to_the_end()
     assert endings(journal) == [("stall", None), FINISHED]
-    assert minutes_hung(journal) == [30]
+    assert minutes_hung(journal) == [6]
     assert run.times_of("rank_hung") == []
     assert run.inspections < 10
+
+
+def test_a_rank_that_does_not_finish_exiting_is_not_said_to_hold_the_gil(tmp_path):
+    run = PausingRun(tmp_path, stall_timeout=20)
+    run.hang_attempts((1, asleep(answer="signal")))
+    run.hosts["b"].amend = lambda report, _training: report["ranks"][0].update(is_exiting=True)
+    assert "it does not finish exiting" in run.to_the_end().attempts[0].evidence
 
 
 def test_a_secret_in_a_path_is_masked(tmp_path):

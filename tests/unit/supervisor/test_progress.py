@@ -101,3 +101,14 @@ def test_ranks_that_have_finished_get_time_to_exit():
     progress.note_counts("a", 50, 0, now=10)
     progress.note_exiting("a", True)
     assert [bool(progress.stall(settings, now)) for now in (100, 200)] == [False, True]
+
+
+def test_counts_that_the_log_has_left_behind_no_longer_follow_training():
+    report = {"heartbeat": None, "log_size": 0, "done_file": False, "running": True}
+    progress = Progress(0)
+    progress.note_counts("a", 3, 3, now=10)
+    follows = []
+    for now in (11, 200):
+        progress.note("a", {**report, "progress": f"step {now}"}, now)
+        follows.append(progress.is_counted)
+    assert follows == [True, False]

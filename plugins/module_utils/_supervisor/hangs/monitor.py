@@ -103,7 +103,7 @@ class HangMonitor(Monitor):
 
     def _report_after(self) -> float:
         seconds: float = _REPORT_AFTER
-        if not self.scene.progress.has_counted:
+        if not self.scene.progress.is_counted:
             # Its log is all that shows progress, and may do so seldom.
             longest = history.longest_pause([*self._earlier, self.scene.attempt])
             seconds = max(seconds, history.PAUSES_IN_A_LIMIT * longest)
@@ -202,7 +202,7 @@ class HangMonitor(Monitor):
             return None
         limit = history.default_limit(scene.attempt, self._earlier, place)
         scene.progress.extend_default_limit(limit)
-        if scene.progress.has_counted and scene.progress.may_stall(scene.settings, self._judged_at):
+        if scene.progress.is_counted and scene.progress.may_stall(scene.settings, self._judged_at):
             return limit
         return None
 
