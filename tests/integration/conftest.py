@@ -10,6 +10,7 @@ LONGEST_FIRST = (
     "supervised_run",
     "as_a_stranger",
     "frameworks",
+    "silent_faults",
     "nccl_check",
     "example_inventory",
     "soft_roce",

@@ -41,7 +41,8 @@ for step in itertools.count(1):
         break
     time.sleep(0.1)
 """
-# Prints nothing, and saves at step 40. With FORGET it never resumes.
+# Prints nothing, and saves at step 40. Its first attempt ends in a hang.
+# With FORGET that is a crash instead, and it never resumes.
 SILENT = """
 import os, time, torch
 model = torch.nn.Linear(2, 2)
@@ -58,7 +59,8 @@ for step in range(start + 1, 61):
     if step == 40:
         torch.save(optimizer.state_dict(), "out/last.pt")
 if os.environ["GPUFLEET_ATTEMPT"] == "1":
-    time.sleep(600)
+    time.sleep(5 if "FORGET" in os.environ else 600)
+    os.kill(os.getpid(), 9)
 """
 
 
@@ -80,9 +82,9 @@ def code(tmp_path):
 
 
 def train_silently(run, code, **options):
-    """Runs SILENT to its end, through the hang of its first attempt."""
+    """Runs SILENT to its end, through the fault of its first attempt."""
     shipped = {"command": ["train.py"], "code": str(code), "checkpoint_dir": "out"}
-    return run.start("", **shipped, spares=["node2"], stall_timeout=6, wait=True, **options)
+    return run.start("", **shipped, spares=["node2"], wait=True, **options)
 
 
 def test_code_is_shipped_and_an_edit_takes_a_restart(lab, run, code):
@@ -130,7 +132,7 @@ def test_code_is_shipped_and_an_edit_takes_a_restart(lab, run, code):
 
 
 def test_a_silent_hang_is_ended_and_a_resume_is_no_lost_progress(run, code):
-    result = train_silently(run, code)
+    result = train_silently(run, code, stall_timeout=6)
     spans = [(each["cause"], each["first_step"], each["last_step"]) for each in result["attempts"]]
     assert spans == [("stall", 1, 60), ("none", 41, 60)]
     assert codes(result) == []
