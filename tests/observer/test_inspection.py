@@ -77,6 +77,7 @@ def test_a_forked_loader_worker_that_holds_the_gil_gives_its_stack(attempt):
     stuck, idle = rank["children"]
     assert functions_in(stuck["stack"])[0] == "_worker_loop"
     assert (stuck["is_loader"], stuck["is_idle"], idle["is_idle"]) == (True, False, True)
+    assert (stuck["is_trapped"], idle["is_trapped"]) == (True, False)
     assert is_in("_next_data")(rank)
 
 

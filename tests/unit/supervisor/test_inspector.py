@@ -239,3 +239,71 @@ def test_a_service_that_never_answers_is_given_up(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         assert ras.status([os.getpid()], f"127.0.0.1:{mute.getsockname()[1]}") is None
         assert mute.accept()[0].recv(100) == b"CLIENT PROTOCOL 2\n"
+
+
+def test_a_look_at_the_stacks_survives_a_garbage_collection_at_any_moment():
+    """Before 3.11.10, Python 3.11 deadlocks if it frees a thread's local while it lists frames."""
+    script = (
+        "import gc, threading\n"
+        "from gpufleet_observer import motion, stacks\n"
+        "def look(look_once):\n"
+        "    for allocations in range(1, 40):\n"
+        "        gc.collect(); gc.set_threshold(allocations)\n"
+        "        cycle = [threading.local()]; cycle.append(cycle); del cycle\n"
+        "        look_once()\n"
+        "    print(gc.isenabled())\n"
+        "for each in (motion.main_spot, stacks.of_other_threads):\n"
+        "    thread = threading.Thread(target=look, args=[each]); thread.start(); thread.join()"
+    )
+    command = [sys.executable, "-B", "-c", script]
+    assert subprocess.check_output(command, cwd=OBSERVER, timeout=60) == b"True\nTrue\n"
+
+
+def test_nccls_recorder_is_read_in_a_mode_that_spoils_no_graph(attempt, start):
+    start(
+        "import ctypes, sys, threading, time\n"
+        "from types import SimpleNamespace as Simulated  # no GPU is here\n"
+        "thread = threading.local()\n"
+        "def exchange(mode): thread.mode = mode._obj.value\n"
+        "def dump(with_entries):\n"
+        "    if with_entries: print('mode', getattr(thread, 'mode', 0))\n"
+        "    return '{}'\n"
+        "ctypes.CDLL = lambda *_: Simulated(cuThreadExchangeStreamCaptureMode=exchange)\n"
+        "sys.modules['torch.cuda'] = Simulated(_initialized=True)\n"
+        "sys.modules['torch._C._distributed_c10d'] = Simulated(_dump_nccl_trace_json=dump)\n"
+        "time.sleep(1000)"
+    )
+    attempt.rank_when(3, lambda _rank: "mode" in attempt.log.read_text())
+    assert attempt.log.read_text().startswith("mode 1")
+
+
+@pytest.mark.parametrize("is_store", [False, True])
+def test_what_send_and_recv_move_is_counted_unless_it_is_the_jobs_store(attempt, start, is_store):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        start(
+            "import socket, sys, time\n"
+            "peer = socket.create_connection(('127.0.0.1', sys.argv[1]))\n"
+            "def wait(): peer.recv(1)\n"
+            "def rest(): time.sleep(1000)\n"
+            "peer.sendall(bytes(5000)); peer.recv(3000, socket.MSG_WAITALL)\n"
+            "wait(); peer.close(); rest()",
+            port,
+            MASTER_PORT=str(port if is_store else 1),
+        )
+        with server.accept()[0] as peer:
+            peer.sendall(peer.recv(5000, socket.MSG_WAITALL)[:3000])
+            attempt.rank_when(3, is_in("wait"))
+            attempt.rank_when(3, is_in("wait"))
+    work = attempt.rank_when(3, is_in("rest"))["work"]
+    assert work["network"] == work["own_network"] == pytest.approx(0 if is_store else 8000, abs=2)
+
+
+def test_what_a_child_prints_is_told_from_what_a_thread_does(attempt, start):
+    start(
+        "import os, threading\n"
+        "threading.Thread(target=print, args=['x' * 999]).start()\n"
+        "os.system('printf 12345; sleep 1000; exit')"
+    )
+    work = attempt.rank_when(3, lambda rank: len(rank["children"]) == 2)["work"]
+    assert 5 <= work["children_written"] < work["written"] - 999

@@ -76,11 +76,15 @@ class Work(TypedDict):
     main_written: int  # and of `written`
     children_cpu: float  # of its descendants, living or reaped, without living loader workers
     loaders_cpu: float  # of those. An idle one wakes every 5 s, for well under a millisecond.
+    children_written: int  # the part of `written` of those that live, again without loader workers
+    own_network: int  # the rank's own part of `network`
+    flushed: int  # bytes that the whole host has written back from its page cache
     # The rest is of the rank and all of its descendants.
     # Bytes, from files, pipes and TLS connections. What a disk moves counts once more, and at once,
     # so that a mapped file or one huge write shows too.
     read: int
     written: int  # likewise
+    network: int  # bytes over TCP, both ways, without those to and from the job's store
     page_faults: int
     memory: int  # resident bytes
 
@@ -102,6 +106,7 @@ class Child(TypedDict):
     name: str  # as in ps
     is_loader: bool  # a worker of a PyTorch DataLoader
     is_idle: bool  # a loader worker that waits to be given work
+    is_trapped: bool  # one that is in an empty loop, or in C code that holds the GIL
     wait: Wait
     stack: Stack | None  # its main thread's; only for a loader worker that is not idle
 

@@ -24,6 +24,7 @@ from ..protocol import (
 )
 from . import asking, procfs, ras, waits, work
 from .asking import Asker
+from .traffic import Traffic
 from .work import Process
 
 _ANSWER_PATIENCE = 2  # seconds; an observer looks twice a second, and may take as long to answer
@@ -51,6 +52,7 @@ class Inspector:
         self._sent: Inspection | None = None
         self._dumps: dict[int, _Dump] = {}  # by process id
         self._cuda_users: set[int] = set()
+        self._traffic = Traffic()
 
     def news(self, *, inspect: bool, ask_nccl: bool) -> Inspection | None:
         """An inspection that it has not given before. It never waits."""
@@ -89,6 +91,7 @@ class Inspector:
 
     def _inspection_of(self, parents: dict[int, int], askers: dict[int, Asker]) -> Inspection:
         living = _living(list(parents))
+        self._traffic.update(living)
         at = time.monotonic()
         alive_at = {rank.rank: rank.alive_at for rank in observed.ranks_of(self._attempt_id)}
         ranks = []
@@ -133,7 +136,7 @@ class Inspector:
             in_empty_loop=inside["in_empty_loop"],
             spots=inside["spots"],
             wait=self._wait_of(process),
-            work=work.work_of(process, loaders, others),
+            work=work.work_of(process, loaders, others, self._traffic.moved),
             children=sorted(listed, key=_least_telling_last)[:_MOST_CHILDREN],
         )
 
@@ -145,11 +148,13 @@ class Inspector:
             name=process.whole.name,
             is_loader=is_loader,
             is_idle=False,
+            is_trapped=False,
             wait=self._wait_of(process),
             stack=None,
         )
         if is_loader:
-            _answer, inside = self._look_inside(process, askers.get(pid))
+            answer, inside = self._look_inside(process, askers.get(pid))
+            child["is_trapped"] = answer == "signal" or inside["in_empty_loop"]
             for main in inside["stacks"][:1]:
                 frames = pytorch.frames_of_loader(main["frames"])
                 child["is_idle"] = pytorch.is_idle_loader(frames)

@@ -44,13 +44,18 @@ def threads_of(pid: int) -> list[Task]:
 
 
 def numbers(folder: str, name: str) -> dict[str, int]:
-    """The last number on each line of `status` or `io`, by the line's name."""
+    """The last number on each line of a file such as `status`, by the line's name."""
     found = {}
     for line in text(f"{folder}/{name}").splitlines():
         words = line.split()
         if len(words) > 1 and words[-1].isdecimal():
             found[words[0].rstrip(":")] = int(words[-1])
     return found
+
+
+def flushed() -> int:
+    """The bytes that this host has written back from its page cache, to disks and to servers."""
+    return numbers("/proc", "vmstat").get("nr_written", 0) * _PAGE
 
 
 def open_files(pid: int) -> dict[str, str]:

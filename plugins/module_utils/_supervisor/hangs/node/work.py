@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...observer.gpufleet_observer import mailbox
@@ -25,7 +26,10 @@ class _Done(NamedTuple):
     page_faults: int
 
 
-def work_of(rank: Process, loaders: list[Process], other_children: list[Process]) -> Work:
+def work_of(
+    rank: Process, loaders: list[Process], other_children: list[Process], network: Mapping[int, int]
+) -> Work:
+    """`network` has the bytes of each process's connections, by its id."""
     family = [rank, *loaders, *other_children]
     done = {process.whole.id: _done_by(process) for process in family}
     reaped_cpu = sum(process.whole.reaped_cpu for process in family)
@@ -38,8 +42,12 @@ def work_of(rank: Process, loaders: list[Process], other_children: list[Process]
         main_written=main.written,
         children_cpu=round(children_cpu + reaped_cpu, 2),
         loaders_cpu=round(sum(done[loader.whole.id].cpu for loader in loaders), 2),
+        children_written=sum(done[child.whole.id].written for child in other_children),
+        own_network=network[rank.whole.id],
+        flushed=procfs.flushed(),
         read=sum(each.read for each in done.values()),
         written=sum(each.written for each in done.values()),
+        network=sum(network[process.whole.id] for process in family),
         page_faults=sum(each.page_faults for each in done.values()),
         memory=sum(process.whole.memory for process in family),
     )

@@ -8,6 +8,8 @@ import threading
 import time
 from types import CodeType
 
+from . import stacks
+
 _BURST = 0.5  # seconds
 _LOOK_EVERY = 0.01  # seconds
 # The instructions that compute nothing, by the start of their names in any version of Python.
@@ -29,7 +31,7 @@ def spots() -> int:
 
 def main_spot() -> tuple[CodeType, int]:
     """Its innermost code, and the offset of the instruction there."""
-    frame = sys._current_frames().get(threading.main_thread().ident or 0) or sys._getframe()
+    frame = stacks.current_frames().get(threading.main_thread().ident or 0) or sys._getframe()
     return frame.f_code, frame.f_lasti
 
 

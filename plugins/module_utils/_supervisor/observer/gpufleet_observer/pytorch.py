@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import pickle
@@ -9,6 +10,7 @@ import sys
 import traceback
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .arrivals import Collective
@@ -23,6 +25,7 @@ LOADER_NAME = "pt_data_worker"  # of a DataLoader's worker process, as in ps
 
 _LOADER_SIGNALS = "torch.utils.data._utils.signal_handling"
 _AHEAD_OF_EVERY_DEVICE = -7919  # two loaders of one priority would make PyTorch's sort fail
+_THREAD_LOCAL_MODE = 1  # CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
 # The flight recorders, for gloo and for NCCL. The names are private, and differ by version.
 _RECORDERS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
 # In PyTorch, DeepSpeed, TorchRec and Megatron, these step only to make the optimizer's state.
@@ -112,12 +115,24 @@ def collectives() -> int:
 def recorder_entries() -> list[TorchObject]:
     """For the observer's thread, and only in a pause: see `recorded_collectives`."""
     distributed = sys.modules.get("torch._C._distributed_c10d")
+    if uses_cuda():
+        _ignore_others_captures()
     entries: list[TorchObject] = []
     for name in _RECORDERS:
         dump = getattr(distributed, name, None)
         if dump is not None and ("nccl" not in name or _caches_events()):
             entries += json.loads(dump(True)).get("entries") or []
     return entries
+
+
+def _ignore_others_captures() -> None:
+    """By default, a query of CUDA from this thread spoils a graph that another is capturing.
+
+    NCCL's watchdog takes the same mode. Unlike the runtime, the driver makes no context for it.
+    """
+    with suppress(OSError):  # the GPU is not NVIDIA's
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_THREAD_LOCAL_MODE)))
 
 
 def members_by_group() -> dict[str, list[int]]:

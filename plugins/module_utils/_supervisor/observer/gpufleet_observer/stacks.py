@@ -9,6 +9,8 @@ import traceback
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from . import collector
+
 if TYPE_CHECKING:  # a rank has only this package
     from ...hangs.protocol import Frame, Stack
 
@@ -22,10 +24,18 @@ _LONGEST_NAME = 200  # characters
 _IDLE = {("threading.py", "wait"), ("selectors.py", "select"), ("thread.py", "_worker")}
 
 
+def current_frames() -> dict[int, FrameType]:
+    """The innermost of each thread. Python 3.11 can deadlock if it collects garbage meanwhile."""
+    if sys.version_info[:2] != (3, 11):
+        return sys._current_frames()
+    with collector.paused():
+        return sys._current_frames()
+
+
 def of_other_threads() -> list[Stack]:
     """Of all but the caller's. Autograd's threads show while they run Python."""
     names = {thread.ident: thread.name for thread in threading.enumerate()}
-    innermost = sys._current_frames()
+    innermost = current_frames()
     del innermost[threading.get_ident()]
     main = _frames_to(innermost.pop(threading.main_thread().ident or 0, None))
     others: list[Stack] = []
