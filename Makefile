@@ -2,8 +2,7 @@
 # Ansible needs a quarter less CPU on a distribution's Python than on one that pyenv has built.
 IS_FIT := -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell /usr/bin/python3 $(IS_FIT) 2>/dev/null && echo /usr/bin/python3 || echo python3)
-# One more than a small machine has cores, as a test spends some of its time waiting.
-JOBS ?= 3
+JOBS ?= 2
 BIN := .venv/bin
 NEWEST := .lab/newest
 LINK := .collections/ansible_collections/gpufleet/ops
