@@ -42,7 +42,7 @@ class Traffic:
         totals: Counter[int] = Counter()
         for pid in pids:
             # All ranks keep polling the job's store, also while they hang.
-            store_port = processes.variable_of(pid, "MASTER_PORT")
+            store_port = processes.variable_of(pid, "MASTER_PORT") or ""
             totals[pid] = self.moved[pid]
             for name in connections.keys() & procfs.open_files(pid).values():
                 if store_port in map(str, connections[name].ports):
