@@ -10,6 +10,7 @@ import torch
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.processes import is_alive
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._burn.reading import read_burn
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._burn.verdict import judge
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.bundle import bundle
 from tests.support.burn_faults import ONE_BIT, ONE_BIT_ONCE, after_each_product
 
 needs_a_gpu = pytest.mark.skipif(
@@ -59,6 +60,10 @@ def test_missing_software_is_not_the_hardwares_fault(start, how, words):
     assert judged.verdict == "inconclusive"
     assert [finding.code for finding in judged.findings] == ["burn_not_run"]
     assert words in judged.findings[0].message
+
+
+def test_the_bundle_fits_in_a_pods_variable():
+    assert len(bundle("_burn.main")) < 120 * 1024  # Linux passes 128 KiB
 
 
 def test_it_ends_itself_at_its_deadline(start):
