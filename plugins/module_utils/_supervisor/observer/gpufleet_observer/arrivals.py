@@ -7,16 +7,17 @@ trains, and their pauses overlap. They never talk: each picks by the numbers of 
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import time
 import zlib
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple, TypedDict
+
+from . import collector
 
 SUFFIX = ".arrivals"  # after the path of the rank's counters
 
@@ -109,7 +110,8 @@ class Sampler:
         if not self._schedule.is_due(step, time.monotonic()):
             return
         began = time.thread_time()
-        with suppress(Exception), _without_garbage_collection():
+        # The recorder's thousands of objects would bring on a full collection, which costs more.
+        with suppress(Exception), collector.paused():
             self._write(sample_of(self._read_recorder(), step, list(self._step_ends)))
         self._schedule.note_sample(time.thread_time() - began, time.monotonic())
         self._step_ends.clear()
@@ -122,18 +124,6 @@ class Sampler:
         with open(unfinished, "w", encoding="ascii") as file:
             file.write(json.dumps(sample))
         os.replace(unfinished, self._path)
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """The recorder's thousands of objects would bring on a full collection, which costs more."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def sample_of(recorded: Sequence[Collective], last_step: int, step_ends: Sequence[int]) -> Sample:
