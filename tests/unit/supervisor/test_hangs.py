@@ -25,12 +25,15 @@ THREE = range(3)
 SPINNING = {"rates": {"main_cpu": 1}, "wait": RUNNING}
 NAPPING = {**ASLEEP, "syscall": "clock_nanosleep"}
 ON_DEAD_MOUNT = {**ASLEEP, "syscall": "openat", "path": "/data/7.bin", "mount": "/data (nfs4)"}
+AWAITING_CHILD = {**ASLEEP, "wchan": "do_wait", "syscall": "wait4"}
+RECEIVING = {**ASLEEP, "syscall": "recvfrom"}
+FLUSHING = {**ASLEEP, "state": "D", "syscall": "fsync"}
 IN_LOADER = ("utils/data/dataloader.py", "_try_get_data")
 C10D = "distributed/distributed_c10d.py"
 
 
-def worker(wait=ASLEEP):
-    busy = {"is_loader": True, "is_idle": False, "stack": stack_at(55)}
+def worker(wait=ASLEEP, is_trapped=False):
+    busy = {"is_loader": True, "is_idle": False, "is_trapped": is_trapped, "stack": stack_at(55)}
     return {"pid": 77, "name": "pt_data_worker", "wait": wait, **busy}
 
 
@@ -67,6 +70,10 @@ def two_wait_for(**traits):
         ({"lines": (10, 11), "wait": NAPPING, "rates": {"main_cpu": 0.1}}, "does no work"),
         ({"wait": NAPPING, "rates": {"main_read": 300, "read": 300}}, "does no work"),
         ({"rates": {"written": 5000, "children_cpu": 0.02}}, "does no work"),  # a metrics client
+        ({"inside": ("subprocess.py", "wait"), "rates": {"written": 9}}, "does no work"),
+        ({"wait": RECEIVING, "rates": {"network": 5000, "own_network": 300}}, "does no work"),
+        ({"rates": {"network": 5000, "own_network": 5000, "flushed": 1e9}}, "does no work"),
+        ({"wait": FLUSHING, "rates": {"flushed": 1e5}}, "is blocked in fsync"),
         ({**SPINNING, "in_empty_loop": True}, "spins in an empty loop"),
         ({**SPINNING, "answer": "signal"}, "holds the GIL"),
         ({"answer": "signal", "rates": {"main_written": 900, "written": 900}}, "holds the GIL"),
@@ -74,7 +81,7 @@ def two_wait_for(**traits):
         ({"answer": "silent", "wait": {**ASLEEP, "state": "T"}}, "was stopped"),
         ({"wait": ON_DEAD_MOUNT}, "openat of /data/7.bin, on the mount /data (nfs4)"),
         (
-            {"inside": IN_LOADER, "children": [worker()], "rates": {"loaders_cpu": 1}},
+            {"inside": IN_LOADER, "children": [worker(RUNNING, True)], "rates": {"loaders_cpu": 1}},
             "worker 77, which is stuck at train.py:200 in <module> > train.py:55 in step",
         ),
         ({"inside": IN_LOADER, "children": [worker(ON_DEAD_MOUNT)]}, "on the mount /data"),
@@ -104,6 +111,13 @@ def test_the_rank_that_did_not_arrive_is_named_with_what_it_does(traits, words):
         {"rates": {"written": 1e7}},
         {"rates": {"main_read": 2e4, "read": 2e4}, "wait": ON_DEAD_MOUNT},  # only slow
         {"rates": {"memory": 1e6}},
+        {"rates": {"network": 1e6}},  # an upload over a plain socket
+        {"wait": RECEIVING, "rates": {"own_network": 2000}},  # an evaluation that asks a server
+        {"wait": AWAITING_CHILD, "rates": {"children_written": 2}},  # os.system, printing progress
+        {"wait": FLUSHING, "rates": {"flushed": 2e8}},  # the end of a large save
+        {"inside": IN_LOADER, "children": [worker(RUNNING)], "rates": {"loaders_cpu": 1}},
+        {"wait": RUNNING, "rates": {"main_cpu": 0.02}},  # on a host that others keep busy
+        {"children": [{**worker(RUNNING), "is_loader": False}], "rates": {"children_cpu": 0.02}},
     ],
 )
 def test_a_rank_that_visibly_works_is_not_hung(traits):

@@ -17,12 +17,17 @@ _COMPUTING = 0.05  # of a core
 _COMPUTING_BETWEEN_NAPS = 0.2  # a loop that sleeps for a millisecond wakes often
 _BULK_BYTES = 100_000
 _OWN_BYTES_READ = 4_000
+_OWN_NETWORK_BYTES = 1_000
+_FLUSHED_BYTES = 2_000_000  # by the whole host
 _MEMORY_BYTES = 250_000
 _PAGE_FAULTS = 250
 
 _MANY_STACKS = 4  # more than a poll loop has
 _LATE_ANSWER = 10  # seconds, for which a busy host may keep the observer from its turn
 _NAPS = ("nanosleep", "clock_nanosleep", "select", "pselect6")
+_FLUSHES = ("fsync", "fdatasync", "close")  # NFS flushes a file as it is closed
+_SOCKET_CALLS = ("sendto", "recvfrom")
+_SOCKET_FILES = ("/socket.py", "/ssl.py", "/http/client.py")  # with a timeout, these poll
 _BLOCKED_STATES = ("D", "T", "t")
 
 _Counter = Literal[
@@ -34,6 +39,10 @@ _Counter = Literal[
     "written",
     "main_read",
     "main_written",
+    "children_written",
+    "network",
+    "own_network",
+    "flushed",
     "page_faults",
     "memory",
 ]
@@ -49,6 +58,9 @@ class _Sample(NamedTuple):
     loaders: int
     has_moved: bool  # within the inspection itself
     in_empty_loop: bool
+    is_running: bool  # or waits for a core, as with the next two
+    has_running_child: bool
+    has_running_loader: bool
     is_napping: bool
     is_blocked: bool
 
@@ -100,15 +112,14 @@ class Activity:
             return None
         if self.roams or self._computes():
             return "computes"
-        if self._rate("children_cpu") >= _COMPUTING:
+        if self._is_busy("children_cpu", lambda each: each.has_running_child):
             return "has a child that computes"
-        if (
-            self._rate("loaders_cpu") >= _COMPUTING
-            and self._variants(lambda each: each.loaders) > 1
-        ):
+        if self._loads():
             return "loads data"
-        if self._reads_or_writes_itself():
+        if self._reads_or_writes_itself() or self._flushes():
             return "reads or writes"
+        if self._sends_or_receives():
+            return "sends or receives"
         return self.bulk_work()
 
     def bulk_work(self) -> str | None:
@@ -137,8 +148,22 @@ class Activity:
     def _main_thread_computes(self) -> bool:
         if self.is_in_empty_loop:
             return False
-        naps = any(sample.is_napping for sample in self._samples)
-        return self._rate("main_cpu") >= (_COMPUTING_BETWEEN_NAPS if naps else _COMPUTING)
+        if any(sample.is_napping for sample in self._samples):
+            return self._rate("main_cpu") >= _COMPUTING_BETWEEN_NAPS
+        return self._is_busy("main_cpu", lambda each: each.is_running)
+
+    def _loads(self) -> bool:
+        is_moving = self._variants(lambda each: each.loaders) > 1
+        if is_moving and self._rate("loaders_cpu") >= _COMPUTING:
+            return True
+        return self._keeps_running("loaders_cpu", lambda each: each.has_running_loader)
+
+    def _is_busy(self, cpu: _Counter, runs: Callable[[_Sample], bool]) -> bool:
+        return self._rate(cpu) >= _COMPUTING or self._keeps_running(cpu, runs)
+
+    def _keeps_running(self, cpu: _Counter, runs: Callable[[_Sample], bool]) -> bool:
+        """However little of a core a crowded host leaves it."""
+        return self._rate(cpu) > 0 and sum(map(runs, self._samples)) > len(self._samples) / 2
 
     def _reads_or_writes_itself(self) -> bool:
         """However slowly. A trickle from another thread is only logging."""
@@ -146,7 +171,16 @@ class Activity:
             return False  # the main thread has been writing its stacks for us
         if self._rate("main_written") > 0 or self._rate("main_read") >= _OWN_BYTES_READ:
             return True
-        return _awaits_child(self.seen) and self._rate("written") > 0
+        return _awaits_child(self.seen) and self._rate("children_written") > 0
+
+    def _flushes(self) -> bool:
+        """Its own counters rose when it wrote into the page cache, and now stand still."""
+        return self.seen["wait"]["syscall"] in _FLUSHES and self._rate("flushed") >= _FLUSHED_BYTES
+
+    def _sends_or_receives(self) -> bool:
+        if self._rate("network") >= _BULK_BYTES:
+            return True
+        return _awaits_socket(self.seen) and self._rate("own_network") >= _OWN_NETWORK_BYTES
 
     def _rate(self, counter: _Counter) -> float:
         return (self._samples[-1].work[counter] - self._samples[0].work[counter]) / self.span
@@ -163,6 +197,7 @@ def is_held(wait: Wait) -> bool:
 def _sample_of(seen: RankInspection, at: float) -> _Sample:
     stacks = [_hash_of(stack) for stack in seen["stacks"]]
     busy_loaders = []
+    running = [child for child in seen["children"] if child["wait"]["state"] == "R"]
     for child in seen["children"]:
         if child["stack"]:
             busy_loaders.append((child["pid"], _hash_of(child["stack"])))
@@ -174,6 +209,9 @@ def _sample_of(seen: RankInspection, at: float) -> _Sample:
         loaders=hash(frozenset(busy_loaders)),
         has_moved=seen["spots"] > 1,
         in_empty_loop=seen["in_empty_loop"],
+        is_running=seen["wait"]["state"] == "R",
+        has_running_child=any(not child["is_loader"] for child in running),
+        has_running_loader=any(child["stack"] and not child["is_trapped"] for child in running),
         is_napping=seen["wait"]["syscall"] in _NAPS,
         is_blocked=is_held(seen["wait"]),
     )
@@ -184,5 +222,12 @@ def _hash_of(stack: Stack) -> int:
 
 
 def _awaits_child(seen: RankInspection) -> bool:
-    frames = main_frames(seen)
-    return any(frame["file"].endswith("/subprocess.py") for frame in frames)
+    if seen["wait"]["wchan"] == "do_wait":
+        return True
+    return any(frame["file"].endswith("/subprocess.py") for frame in main_frames(seen))
+
+
+def _awaits_socket(seen: RankInspection) -> bool:
+    if seen["wait"]["syscall"] in _SOCKET_CALLS:
+        return True
+    return any(frame["file"].endswith(_SOCKET_FILES) for frame in main_frames(seen)[-1:])
