@@ -8,7 +8,6 @@ import json
 import re
 import secrets
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -26,8 +25,12 @@ QUARANTINE = "gpufleet.ops/quarantine"
 PROBE_PROCESSES = "grep -lsz ^GPUFLEET_PROBE_SETTINGS /proc/[0-9]*/environ || true"
 # Python imports this in every process of a probe whose PYTHONPATH has it.
 SABOTAGE = """
-import os, time
-if os.environ.get("RANK") == "1":
+import json, os, time
+if os.environ["SABOTAGE"] == "brief":  # less than any option asks for, as a throttled link is slow
+    settings = json.loads(os.environ["GPUFLEET_PROBE_SETTINGS"])
+    settings.update(max_bytes=512 << 10, iterations=1)
+    os.environ["GPUFLEET_PROBE_SETTINGS"] = json.dumps(settings)
+elif os.environ.get("RANK") == "1":
     if os.environ["SABOTAGE"] == "hang":
         time.sleep(3600)
     import torch.distributed as dist
@@ -71,12 +74,26 @@ def is_in_service(lab, node):
     return is_ready(lab.get("node", node)) and taints(lab, node) == ["nvidia.com/gpu"]
 
 
-@contextmanager
-def cut(lab, node):
-    """Afterwards the cluster, too, has the node back."""
-    with lab.fault(node, "cut"):
-        yield
-    wait_until(lambda: is_in_service(lab, node), f"{node} is not back in service")
+@pytest.fixture(scope="module")
+def healed():
+    """The nodes that have their link again. The cluster takes half a minute to see that."""
+    return []
+
+
+@pytest.fixture(autouse=True)
+def all_nodes_are_back(lab, healed):
+    """Before a test and not after it, so that the last one does not wait."""
+    wait_until(lambda: all(is_in_service(lab, node) for node in healed), f"{healed} is not back")
+    healed.clear()
+
+
+@pytest.fixture
+def cut(lab, healed):
+    def cut_off(node):
+        healed.append(node)
+        return lab.fault(node, "cut")
+
+    return cut_off
 
 
 @pytest.fixture
@@ -136,11 +153,12 @@ def two_checks(lab):
 def test_a_throttled_node_is_named_in_two_rounds(lab):
     # Four hosts to probe are the fewest that take two rounds.
     hosts = "node1,node2,node4,node5,node6"
+    options = {"launcher": "kubernetes", "quarantine": True, **sabotaged("brief")}
     with (
         lab.fault("node2", "slow"),
         lab.hardware("node2", lambda host: host["gpus"][0].update(link_width=4)),
     ):
-        ran = lab.module(hosts, "nccl_check", "--forks=2", launcher="kubernetes", quarantine=True)
+        ran = lab.module(hosts, "nccl_check", "--forks=2", **options)
     passed = dict.fromkeys(["node1", "node5", "node6"], "pass")
     assert verdicts(ran) == {**passed, "node2": "fail", "node4": "skipped"}, ran.output
     assert [host for host, outcome in ran.outcomes().items() if outcome == "failed"] == ["node2"]
@@ -160,10 +178,10 @@ def test_a_throttled_node_is_named_in_two_rounds(lab):
 
 
 @pytest.mark.usefixtures("node2_leaves_quarantine")
-def test_a_cut_node_is_named_and_a_mended_one_leaves_quarantine(lab):
+def test_a_cut_node_is_named_and_a_mended_one_leaves_quarantine(lab, cut):
     lab.kubectl("taint", "node", "node2", f"{QUARANTINE}=any:NoSchedule")
     lab.kubectl("label", "node", "node2", "gpu.quarantine=nccl")
-    with cut(lab, "node3"):
+    with cut("node3"):
         ran = lab.ansible(
             "ansible",
             "node1,node2,node3,node4",
@@ -225,7 +243,6 @@ def test_a_burn_names_a_node_that_is_wrong_in_one_bit_and_keeps_work_off_until_i
     wrong = {**burn, "launcher": "ssh", "env": {"PYTHONPATH": "/one-bit"}}
     try:
         ran = lab.module("node1,node2,node3,node4", "gpu_burn_check", **wrong)
-        print(ran.output)
         expected = {"node1": "pass", "node2": "fail", "node3": "pass", "node4": "skipped"}
         assert verdicts(ran) == expected, ran.output
         assert codes(ran.task()["node2"])[0] == "burn_wrong_bits"
@@ -245,7 +262,6 @@ def test_a_burn_names_a_node_that_is_wrong_in_one_bit_and_keeps_work_off_until_i
             nccl_validate_burn="{{ inventory_hostname != 'node1' }}",
             gpufleet_burn={**burn, "device": "cpu"},
         )
-        print(ran.output)
         result = ran.succeeded().task("burn check")["node2"]
         assert (result["verdict"], result["quarantined"]) == ("pass", False)
         assert ran.outcomes("burn check")["node3"] == "ok"
@@ -411,8 +427,8 @@ def test_a_misspelt_option_is_refused(lab):
     )
 
 
-def test_one_dead_node_among_six_stops_no_other(lab):
-    with cut(lab, "node5"):
+def test_one_dead_node_among_six_stops_no_other(lab, cut):
+    with cut("node5"):
         ran = lab.site("--skip-tags=train")
     (summary,) = ran.task("Summary").values()
     assert ran.status != 0
