@@ -46,11 +46,19 @@ def test_a_flood_is_told_briefly_and_leaves_the_runs_own_findings_alone(tmp_path
         return [f"node{number}" for number in reversed(range(min(int(second) * 20, 256)))]
 
     journal, told = run_with(tmp_path, finding_monitor(hosts_at))
-    assert len(told) == 6
+    assert told[5:] == [None, None]  # the first wave, and all that have followed
     *named, rest = journal.attempts[0].findings
     assert {each["host"] for each in named} == set(told[:5])
     assert rest["message"].startswith("The same on 251 more hosts: ")
     assert journal.findings == []
+
+
+def test_a_host_that_fails_after_many_others_is_still_told(tmp_path):
+    def hosts_at(second):
+        return [f"node{number}" for number in range(min(int(second) // 40, 8))]
+
+    _journal, told = run_with(tmp_path, finding_monitor(hosts_at), steps=360)
+    assert told == [f"node{number}" for number in range(8)]
 
 
 def test_a_monitor_that_raises_ends_nothing_and_silences_no_other(tmp_path):
