@@ -89,6 +89,8 @@ class Hanging(Ordeal):
         self.until(lambda: self.is_training(attempt), f"attempt {attempt} does not train")
 
     def hang(self) -> None:
+        if self.name == "dead_mount":  # a node's /dev has only the usual devices
+            self._lab("ssh", "node2", "[ -e /dev/fuse ] || mknod -m 600 /dev/fuse c 10 229")
         self.hung_at = time.time()
         if self.name == "network":
             rank = processes_with(f"GPUFLEET_RUN={self.name}", "RANK=1")

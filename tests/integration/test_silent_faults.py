@@ -22,7 +22,7 @@ def lab(tmp_path_factory):
 
 def test_each_kind_of_hang_is_named_and_ended(lab):
     kinds = ["loader", "gil_sleep", "other_collective", "network"]
-    if os.geteuid() == 0:  # nobody else may mount
+    if os.geteuid() == 0 and os.path.exists("/dev/fuse"):
         kinds.append("dead_mount")
     runs = [Hanging(lab, lab.state, kind) for kind in kinds]
     relaunched, *ended = runs
