@@ -109,9 +109,10 @@ class Disks:
 
     def __init__(self):
         self.free = 500 * GB
+        self.flags = 0
 
     def statvfs(self, path):
-        return os.statvfs_result((1, 1, 1000 * GB, self.free, self.free, 9, 9, 9, 0, 255))
+        return os.statvfs_result((1, 1, 1000 * GB, self.free, self.free, 9, 9, 9, self.flags, 255))
 
 
 @pytest.fixture
@@ -205,6 +206,24 @@ def test_a_broken_nvidia_smi_is_not_fatal_and_clears_nothing(node, text, expecte
     node.look()
     node.change_driver(failure={"text": text, "exit_code": 18})
     assert node.faults() == [("pcie_narrow", "warning", "none"), (expected, "warning", "none")]
+
+
+@pytest.mark.parametrize("name", ["GPU0000:0F:00.0", "GPU1"])
+def test_a_gpu_that_is_lost_before_the_first_look_is_told_and_ends_nothing(node, name):
+    text = f"Unable to determine the device handle for {name}: Unknown Error"
+    node.change_driver(failure={"text": text, "exit_code": 255})
+    assert [node.faults(), node.faults()] == [[("gpu_lost", "warning", "none")]] * 2
+
+
+def test_a_disk_that_is_all_but_full_at_the_launch_is_told(node, disk):
+    disk.free = GB // 2
+    assert set(node.faults()) == {("disk_filling", "error", "none")}
+
+
+def test_a_read_only_disk_cannot_fill(node, disk):
+    disk.free = 0
+    disk.flags = os.ST_RDONLY
+    assert node.faults() == []
 
 
 def test_a_host_without_a_driver_shows_nothing(node):

@@ -6,6 +6,9 @@ import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import monitors
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.hangs.monitor import (
+    HangMonitor,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.monitor import Monitor
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.vitals.monitor import (
     VitalsMonitor,
@@ -137,15 +140,15 @@ def test_a_spare_that_comes_later_is_taken(ailing):
     assert story(run.to_the_end()) == [("abc", "gpu_fault", "b"), ("axc", "none", None)]
 
 
-@pytest.mark.parametrize("is_observed", [True, False])
-def test_without_a_spare_it_ends_once_it_has_stopped_and_waits_for_the_host(ailing, is_observed):
+@pytest.mark.parametrize(("is_observed", "limit"), [(True, 45), (False, 300)])
+def test_without_a_spare_it_ends_once_stopped_and_waits_for_the_host(ailing, is_observed, limit):
     run = ailing(node_wait=300)
     run.is_observed = is_observed
     run.at(20, run.fail, "b", XID)
     run.at(25, run.hang)
-    run.at(120, run.mend, "b")
+    run.at(limit + 75, run.mend, "b")
     assert story(run.to_the_end()) == [("abc", "gpu_fault", "b"), ("abc", "none", None)]
-    assert 65 < run.restarted_at() < 95
+    assert 20 < run.restarted_at() - limit < 35
     assert len(run.events("waiting")) == 1
 
 
@@ -203,6 +206,53 @@ def test_a_port_ends_no_evaluation(ailing):
     run.at(20, run.fail, "b", PORT)
     run.at(120, run.pause, False)
     assert story(run.to_the_end()) == [("abc", "none", None)]
+
+
+@pytest.mark.parametrize("fault", [PORT, XID])
+@pytest.mark.parametrize(
+    ("options", "seconds"), [({}, 200), ({"stall_timeout": 900}, 800), ({"stall_timeout": 0}, 800)]
+)
+def test_without_the_observer_a_quiet_evaluation_is_no_stop(ailing, fault, options, seconds):
+    run = ailing(**options)
+    run.is_observed = False
+    run.at(15, run.fail, "b", fault)
+    run.at(17, run.mend, "b" if fault == PORT else "")
+    run.at(25, run.pause, True)
+    run.at(25 + seconds, run.pause, False)
+    assert story(run.to_the_end()) == [("abc", "none", None)]
+
+
+def test_a_pause_that_an_earlier_attempt_survived_is_no_stop(ailing, monkeypatch):
+    run = ailing(steps=100)
+    run.is_observed = False
+    monkeypatch.setattr(monitors, "KINDS", [VitalsMonitor, HangMonitor])
+    run.at(20, run.pause, True)
+    run.at(420, run.pause, False)
+    run.at(430, run.crash, "a", "user_error")
+    run.at(470, run.fail, "b", PORT)
+    run.at(475, run.pause, True)
+    run.at(875, run.pause, False)
+    assert story(run.to_the_end()) == [("abc", "user_error", "a"), ("abc", "none", None)]
+
+
+@pytest.mark.parametrize("has_torchrun_ended", [False, True])
+def test_a_gpu_whose_ranks_have_finished_does_not_end_the_last_save(ailing, has_torchrun_ended):
+    run = ailing(spares="x")
+    plain_amend = run.hosts["b"].amend
+
+    def amend(report, training):
+        plain_amend(report, training)
+        if report["vitals"]["faults"]:
+            report["ranks"][0]["is_exiting"] = True
+            if has_torchrun_ended:
+                report.update(running=False, exit_code=0, ranks=[])
+
+    run.hosts["b"].amend = amend
+    run.at(20, run.pause, True)  # rank 0 writes the model
+    run.at(20, run.fail, "b", XID)
+    run.at(60, run.pause, False)
+    assert story(run.to_the_end()) == [("abc", "none", None)]
+    assert len(run.events("xid")) == 1
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from ..._common.findings import Finding, worst_first
 from .. import placement
+from ..hangs import history
 from ..monitor import Delivery, Monitor, Scene
 from ..policy import Ending
+from ..protocol import Report
 from ..settings import needs_cuda
 from . import judging
 from .judging import Failure, Training
@@ -19,7 +21,6 @@ from .protocol import Fault
 _TICK = 0.2
 _SURVEY_EVERY = 60
 _IN_TOUCH = 5  # within which a host has reported
-_UNOBSERVED_PAUSE = 60  # the least that counts as a stop, where no observer says more
 
 _TIMES_THE_LONGEST_PAUSE = 2
 # A second of these on one host is news. A second hot GPU is not.
@@ -38,8 +39,10 @@ _NO_SPARE = "No spare can take over, so the attempt goes on for as long as train
 class VitalsMonitor(Monitor):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
+        self._earlier = scene.journal.before(scene.attempt)
         self._faults: dict[str, list[Fault]] = {}  # of the hosts that have any
         self._heard_at: dict[str, float] = {}
+        self._has_finished: dict[str, bool] = {}  # by host
         self._ports: dict[tuple[str, str], Failure] = {}  # also those that are up again
         self._known: set[tuple[str, str]] = set()  # the host and the message of each fault
         self._log_sizes: dict[str, int] = {}
@@ -50,6 +53,7 @@ class VitalsMonitor(Monitor):
     def note(self, delivery: Delivery) -> None:
         host, report, _asked_at, now = delivery
         self._heard_at[host] = now
+        self._has_finished[host] = _has_finished(report)
         if report["log_size"] != self._log_sizes.get(host):
             self._log_sizes[host] = report["log_size"]
             self._output_at = now
@@ -86,7 +90,9 @@ class VitalsMonitor(Monitor):
         for key, port in list(self._ports.items()):
             if port.is_over and judging.is_harmless(port, training):
                 del self._ports[key]
-        ending = judging.ending_for_gpus(self._failed_gpus(), training, self._spares, now)
+        # Rank 0 may still be writing the model when the other hosts are done with their GPUs.
+        needed = [gpu for gpu in self._failed_gpus() if not self._has_finished[gpu.host]]
+        ending = judging.ending_for_gpus(needed, training, self._spares, now)
         if ending or not self._may_restart():
             return ending
         return judging.ending_for_ports(list(self._ports.values()), training)
@@ -171,7 +177,8 @@ class VitalsMonitor(Monitor):
         """A rank that evaluates or saves is at work, and its save may be the run's last."""
         scene = self.scene
         still_for = scene.progress.still_for(now)
-        if still_for <= _TIMES_THE_LONGEST_PAUSE * scene.attempt.longest_pause:
+        longest_pause = history.longest_pause([*self._earlier, scene.attempt])
+        if still_for <= _TIMES_THE_LONGEST_PAUSE * longest_pause:
             return False
         for host in scene.attempt.hosts:
             if now - self._heard_at.get(host, 0) > _IN_TOUCH:
@@ -180,4 +187,16 @@ class VitalsMonitor(Monitor):
             return True
         if scene.attempt.observed or not scene.progress.has_stepped:
             return False
-        return min(still_for, now - self._output_at) > _UNOBSERVED_PAUSE
+        # Without the observer only time tells a stop from a pause, so the limits of a hang hold.
+        if scene.settings["stall_timeout"] is not None:
+            return False
+        limit = history.default_limit(scene.attempt, self._earlier, place="")
+        return min(still_for, now - self._output_at) > limit
+
+
+def _has_finished(report: Report) -> bool:
+    """Whether the host's ranks have come to their end, with no error in the log."""
+    if report["exit_code"] == 0:
+        return True
+    ranks = report["ranks"]
+    return bool(ranks) and all(rank["is_exiting"] for rank in ranks) and report["cause"] == "none"

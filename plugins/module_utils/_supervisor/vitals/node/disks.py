@@ -43,17 +43,19 @@ class DiskSource(Source):
         except OSError as error:
             message = f"The file system of {self._folder} fails: {error.strerror}."
             return self.without_tolerated([problem_with(self.name, _unresponsive(message))])
-        if not stat.f_blocks:  # some file systems tell no size
+        if not stat.f_blocks or stat.f_flag & os.ST_RDONLY:  # some file systems tell no size
             return self.without_tolerated([])
 
         latest = Reading(time.monotonic(), stat.f_bavail * stat.f_frsize)
         recent = [each for each in self._readings if latest.at - each.at <= _AHEAD]
         self._readings = [*recent, latest]
-        findings = [
-            about_to_fill(mount, stat.f_blocks * stat.f_frsize, self._readings),
-            too_full(mount, percent_used(stat), self.options["max_nvme_percent"]),
-        ]
-        return self.without_tolerated([problem_with(mount, each) for each in findings if each])
+        full = too_full(mount, percent_used(stat), self.options["max_nvme_percent"])
+        problems = self.without_tolerated([problem_with(mount, full)] if full else [])
+        # This is told even if the attempt began so, as its first save may fail.
+        filling = about_to_fill(mount, stat.f_blocks * stat.f_frsize, self._readings)
+        if filling:
+            problems.insert(0, problem_with(mount, filling))
+        return problems
 
     def silence(self, seconds: float) -> Finding:
         return _unresponsive(

@@ -55,7 +55,7 @@ class GpuSource(Source):
         if not any(problem["impact"] == "fatal" for problem in problems):  # which must not wait
             self._note_topology(smi)
             self._note_used_gpus(smi, len(at_start))
-        return problems
+        return [*problems, *_lost_from_the_start(sample, at_start)]
 
     def silence(self, seconds: float) -> Finding | None:
         """The first look gets the whole timeout, as the driver may have to wake the GPUs."""
@@ -87,7 +87,7 @@ class GpuSource(Source):
         has_worked = self.memory["gpus"] is not None
         if has_worked and finding.code in _LOSSES:
             return [problem_with(self.name, finding, "fatal")]
-        if has_worked or finding.code == "smi_timeout":
+        if has_worked or finding.code in ("smi_timeout", "gpu_lost"):
             raise error
         if finding.code != "driver_broken":
             return []  # the run was started on a host without a driver
@@ -139,6 +139,15 @@ def _lost(sample: Sample, at_start: list[Gpu]) -> Iterator[Problem]:
             message = f"The driver has lost {name}, which worked when the attempt began."
             finding = Finding("gpu_lost", message, GPU_LOST_FIX)
             yield problem_with(str(address), finding, "fatal", address)
+
+
+def _lost_from_the_start(sample: Sample, at_start: list[Gpu]) -> Iterator[Problem]:
+    """No rank can have taken such a GPU, so it ends nothing."""
+    known = {address_in(gpu["pci_bus_id"]) for gpu in at_start}
+    for address in sample.lost:
+        if address not in known:
+            message = f"The driver had lost the GPU at {address} when the attempt began."
+            yield problem_with(address, Finding("gpu_lost", message, GPU_LOST_FIX, "warning"))
 
 
 def _of_cards(host: Host, at_start: list[Gpu]) -> Iterator[Problem]:
