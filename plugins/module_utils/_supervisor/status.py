@@ -157,7 +157,9 @@ def _findings(journal: Journal, is_supervised: bool, severity: Severity) -> list
         fix = "Stop the run again when the host answers. If it is off, they are gone."
         findings.append(Finding("run_ranks_left", message, fix, "warning", host))
     if journal.open_attempt:
-        findings += from_dicts(journal.open_attempt.findings)
+        # The supervisor deals with these, and an error would fail whoever asks or waits.
+        for finding in from_dicts(journal.open_attempt.findings):
+            findings.append(finding.as_warning() if finding.severity == "error" else finding)
     findings += journal.findings
     for warning in journal.warnings:
         fix = "See the run's logs."

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import monitors
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import monitors, status
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.hangs.monitor import (
     HangMonitor,
 )
@@ -118,8 +118,15 @@ def test_two_failed_gpus_take_two_spares_in_one_restart(ailing):
     assert story(run.to_the_end()) == [("abcde", "gpu_fault", "b"), ("axcye", "none", None)]
 
 
-@pytest.mark.parametrize("options", [{}, {"spares": "x"}, {"spares": "y", "max_restarts": 0}])
-def test_with_nowhere_to_go_training_that_moves_goes_on(ailing, options):
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({}, "The run has no spare left."),
+        ({"spares": "x"}, "x cannot train. The GPU logged Xid 79."),
+        ({"spares": "y", "max_restarts": 0}, "The run has no restart left."),
+    ],
+)
+def test_with_nowhere_to_go_training_that_moves_goes_on(ailing, caplog, options, reason):
     run = ailing(**options)
     if options.get("spares") == "x":
         run.at(1, run.fail, "x", XID)
@@ -128,7 +135,9 @@ def test_with_nowhere_to_go_training_that_moves_goes_on(ailing, options):
     run.at(120, run.pause, False)
     journal = run.to_the_end()
     assert story(journal) == [("abc", "none", None)]
-    assert "No spare can take over" in journal.attempts[0].findings[0]["message"]
+    assert journal.attempts[0].findings[0]["message"].endswith(f"training moves. {reason}")
+    (logged,) = [line for line in caplog.messages if line.startswith("No spare")]
+    assert logged.endswith(reason)
     assert len(run.events("xid")) == 1
 
 
@@ -283,3 +292,15 @@ def test_each_port_is_told_once_whatever_becomes_of_the_supervisor(ailing):
     assert [round(second, -1) for second, _ in run.events("port_down")] == [20, 70]
     (finding,) = journal.attempts[0].findings
     assert finding["message"] == f"{PORT[0].message} {OTHER_PORT[0].message}"
+
+
+def test_a_fault_fails_no_task_that_asks_about_the_run_or_waits_for_it(ailing):
+    run = ailing()
+    shown = []
+    run.at(20, run.fail, "b", XID)
+    run.at(20, run.fail, "c", PORT)
+    run.at(28, lambda: shown.extend(status.info("scripted")["findings"]))
+    run.to_the_end()
+    severities = {finding.code: finding.severity for finding in shown}
+    assert (severities["xid"], severities["port_down"]) == ("warning", "warning")
+    assert {told["finding"]["severity"] for _, told in run.told if "finding" in told} == {"error"}

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections import defaultdict
 from dataclasses import replace
 
-from ..._common.findings import Finding, worst_first
+from ..._common.findings import Finding, FleetError, worst_first
+from ..._common.text import some
 from .. import placement
 from ..hangs import history
+from ..masking import masked, secrets_in
 from ..monitor import Delivery, Monitor, Scene
 from ..policy import Ending
 from ..protocol import Report
@@ -34,6 +37,9 @@ _EACH_IS_NEWS = (
     "disk_filling",
 )
 _NO_SPARE = "No spare can take over, so the attempt goes on for as long as training moves."
+_MOST_REASONS = 8
+
+log = logging.getLogger("supervisor")
 
 
 class VitalsMonitor(Monitor):
@@ -48,7 +54,7 @@ class VitalsMonitor(Monitor):
         self._log_sizes: dict[str, int] = {}
         self._output_at = 0.0
         self._spares: set[str] = set()  # that were fit when last surveyed
-        self._lacks_spares = False
+        self._no_spare: str | None = None  # says why, once the spares are known to be too few
 
     def note(self, delivery: Delivery) -> None:
         host, report, _asked_at, now = delivery
@@ -114,22 +120,42 @@ class VitalsMonitor(Monitor):
             if not self._failed_gpus():
                 await asyncio.sleep(_TICK)
                 continue
-            settings = self.scene.settings
-            pool = [*settings["usable_spares"], *settings["hosts"]]
-            candidates = [host for host in pool if host not in self.scene.attempt.hosts]
-            if self._may_restart():
-                await self.scene.nodes.each(candidates, self._survey)
-            self._lacks_spares = len(self._spares) < len(judging.hosts_with(self._failed_gpus()))
+            reasons = await self._survey_spares()
+            no_spare = None
+            if len(self._spares) < len(judging.hosts_with(self._failed_gpus())):
+                no_spare = " ".join([_NO_SPARE, *reasons[:_MOST_REASONS]])
+            if no_spare and no_spare != self._no_spare:
+                log.warning("%s", masked(no_spare, secrets_in(self.scene.settings["env"])))
+            self._no_spare = no_spare
             await asyncio.sleep(_SURVEY_EVERY)
             self._spares = set()
+
+    async def _survey_spares(self) -> list[str]:
+        """Returns a sentence for each reason why there are not more."""
+        if not self._may_restart():
+            return ["The run has no restart left."]
+        settings = self.scene.settings
+        in_use = self.scene.attempt.hosts
+        pool = [*settings["usable_spares"], *settings["hosts"]]
+        candidates = [host for host in pool if host not in in_use]
+        _fit, unfit = await self.scene.nodes.each(candidates, self._survey)
+        reasons = [problem.message for problem in unfit]
+        for spare in settings["spares"]:
+            if spare not in pool and spare not in in_use:
+                reasons.append(f"{spare} had a GPU pod or a failed check when the run was started.")
+        if self._spares:
+            reasons.append(f"Only {some(sorted(self._spares))} could stand in.")
+        return reasons or ["The run has no spare left."]
 
     async def _survey(self, spare: str) -> None:
         """A fit spare counts at once, however long a dead one keeps us waiting."""
         journal = self.scene.journal
         probe_cuda = needs_cuda(self.scene.settings)
         survey = await self.scene.nodes.survey(spare, journal.inputs, probe_cuda=probe_cuda)
-        if placement.unfitness(survey, journal, is_spare=True) is None:
-            self._spares.add(spare)
+        reason = placement.unfitness(survey, journal, is_spare=True)
+        if reason:
+            raise FleetError("host_unfit", f"{spare} cannot train. {reason}", "Mend it.")
+        self._spares.add(spare)
 
     def _may_restart(self) -> bool:
         return len(self.scene.journal.counted) <= self.scene.settings["max_restarts"]
@@ -137,8 +163,8 @@ class VitalsMonitor(Monitor):
     def _as_one(self, host: str, alike: list[Fault]) -> Finding:
         findings = worst_first(Finding.from_dict(fault["finding"]) for fault in alike)
         sentences = [finding.message for finding in findings]
-        if self._lacks_spares and any(fault["impact"] == "fatal" for fault in alike):
-            sentences.append(_NO_SPARE)
+        if self._no_spare and any(fault["impact"] == "fatal" for fault in alike):
+            sentences.append(self._no_spare)
         return replace(findings[0], message=" ".join(sentences), host=host)
 
     def _tell_additions(self, finding: Finding, alike: list[Fault]) -> None:
