@@ -114,9 +114,8 @@ def measure_hangs() -> Iterator[Ratio]:
     """Needs root, for the dead mount."""
     with fresh_lab("--nodes", "3", "--ssh-only") as lab:
         runs = [Hanging(lab, lab.folder / "state", kind) for kind in KINDS]
-        for run in runs:
-            run.launch()
-        for run in runs:
+        for run in runs:  # one at a time, as two cores cannot start them all at once
+            run.launch(standby=False)
             run.await_training()
         for run in runs:
             run.hang()

@@ -175,7 +175,7 @@ class Progress:
         if not _has_own_signal(settings):
             signs.append(self.last_collective_at)
         if settings["stall_timeout"] is None:
-            signs += [self._last_work_at, self._last_counted_step_at, self.last_collective_at]
+            signs.append(self._last_work_at)
         return _latest(*signs) or self._began_at
 
     def _stale_heartbeat(self, limit: float, now: float) -> Stall | None:

@@ -138,6 +138,31 @@ def test_an_evaluation_outlasts_every_default_limit(tmp_path, short_half_hour):
     assert run.times_of("rank_hung") == []
 
 
+def test_work_that_outlasts_the_limit_is_told_and_the_next_like_it_is_not(tmp_path):
+    run = PausingRun(tmp_path)
+    run.pause(10, 330, evaluating())
+    run.pause(345, 700, evaluating())
+    assert endings(run.to_the_end()) == [FINISHED]
+    ((second, told),) = [each for each in run.told if each[1]["event"] == "long_pause"]
+    assert 10 + 295 < second < 10 + 310
+    assert told["host"] == "a"
+    assert "Rank 0 on a still computes, at train.py:10 in step" in told["evidence"]
+
+
+def test_a_pause_that_spans_a_takeover_counts_in_full(tmp_path):
+    run = PausingRun(tmp_path)
+    run.pause(10, 200, evaluating())
+    run.at(190, run.kill_supervisor)
+
+    def age_the_last_step(report, training):
+        if training.is_paused:
+            report["ranks"][0]["last_step_ago"] = time.monotonic() - run._began - 10
+
+    for host in run.hosts.values():
+        host.amend = age_the_last_step
+    assert run.to_the_end().attempts[0].longest_pause == pytest.approx(200, abs=5)
+
+
 def test_a_finding_clears_and_the_pause_that_was_survived_sets_the_limit(tmp_path):
     run = PausingRun(tmp_path)
     run.pause(5, 160, asleep())

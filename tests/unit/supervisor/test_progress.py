@@ -112,3 +112,13 @@ def test_counts_that_the_log_has_left_behind_no_longer_follow_training():
         progress.note("a", {**report, "progress": f"step {now}"}, now)
         follows.append(progress.is_counted)
     assert follows == [True, False]
+
+
+def test_counted_steps_do_not_stand_in_for_a_heartbeat_that_was_asked_for():
+    settings = USUAL | {"heartbeat_file": "beat"}
+    report = {"progress": None, "log_size": 0, "done_file": False, "running": True}
+    progress = Progress(0)
+    progress.note("a", {**report, "heartbeat": 1}, now=5)
+    progress.note("a", {**report, "heartbeat": 2}, now=10)
+    progress.note_counts("a", 900, 900, now=1800)
+    assert [bool(progress.stall(settings, now)) for now in (1805, 1815)] == [False, True]

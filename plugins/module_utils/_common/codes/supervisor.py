@@ -35,6 +35,9 @@ Code = Literal[
     # logind deletes a user's shared memory at logout, on which data loaders and NCCL rely.
     # Fix: Run `loginctl enable-linger`, or set RemoveIPC to no in logind.conf.
     "logind_removes_ipc",
+    # The run has made no progress for far longer than before, though a rank visibly works.
+    # Fix: If the line that it names is an endless loop, restart the run with a stall_timeout.
+    "long_pause",
     # A host does not answer the orchestrator, or is no longer in the inventory.
     # Fix: Check that it is up and in the inventory, and that the orchestrator can log in by key and
     # run Python (and sudo) unprompted.

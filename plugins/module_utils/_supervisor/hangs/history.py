@@ -13,9 +13,14 @@ def longest_pause(attempts: list[Attempt]) -> float:
     return max((attempt.longest_pause for attempt in attempts), default=0)
 
 
+def plain_limit(attempts: list[Attempt]) -> float:
+    """The seconds beyond which a pause is unlike any that the run has survived."""
+    return max(_LEAST_LIMIT, PAUSES_IN_A_LIMIT * longest_pause(attempts))
+
+
 def default_limit(attempt: Attempt, earlier: list[Attempt], place: str) -> float:
     """The seconds for which the attempt may hang at this place."""
-    limit = max(_LEAST_LIMIT, PAUSES_IN_A_LIMIT * longest_pause([*earlier, attempt]))
+    limit = plain_limit([*earlier, attempt])
     for each in earlier:
         if each.cause != "stall":
             continue

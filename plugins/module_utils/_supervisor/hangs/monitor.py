@@ -24,7 +24,8 @@ from .pause import Pause, SurvivedPauses
 from .protocol import INSPECT_EVERY
 from .record import Hang, StackGroup
 from .waits import Waits
-from .wording import FIXES, Account, health_of, nccl_says
+from .wording import FIXES, Account, health_of, long_pause, nccl_says
+from .work import Activity
 
 # Times are in seconds.
 _REPORT_AFTER = 45
@@ -65,7 +66,7 @@ class HangMonitor(Monitor):
     def findings(self, now: float) -> list[Finding]:
         still_for = self.scene.progress.still_for(now)
         if self._hears_all(now):
-            self._survived.note(now)
+            self._survived.note((each.report for each in self._latest.values()), now)
         self._follow_pause(still_for, now)
         if self._pause and now - self._judged_at >= INSPECT_EVERY:
             self._judged_at = now
@@ -156,6 +157,7 @@ class HangMonitor(Monitor):
             pause.last_work_at = now - span
             self.scene.progress.note_work(now)
             self._clear()
+            self._warn_if_unusually_long(pause, ranks[self._working.rank], self._working, now)
             return
         report_after = self._report_after()
         is_due = now - pause.began_at >= report_after and span >= _SHARE_JUDGED * report_after / 2
@@ -171,6 +173,17 @@ class HangMonitor(Monitor):
                     exiting.add(each["rank"])
         diagnosis = diagnosis_of(ranks, waits, exited=host_of.keys() - ranks.keys())
         self._report(Account(diagnosis, ranks, waits, host_of, exiting), pause, now)
+
+    def _warn_if_unusually_long(
+        self, pause: Pause, activity: Activity, working: Working, now: float
+    ) -> None:
+        """An endless loop looks like work, and must not hold the GPUs unnoticed."""
+        scene = self.scene
+        paused_for = now - pause.began_at
+        if paused_for < history.plain_limit([*self._earlier, scene.attempt]):
+            return
+        if scene.progress.is_counted and scene.progress.may_stall(scene.settings, now):
+            self._finding = long_pause(activity, working, paused_for)
 
     def _report(self, account: Account, pause: Pause, now: float) -> None:
         sentences = [account.message()]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ..monitor import Scene
+from ..protocol import Report
 from .protocol import INSPECT_EVERY, Inspection
 from .work import Activity
 
@@ -19,8 +22,10 @@ class SurvivedPauses:
         self._longest_since_step = 0.0
         self._longest = 0.0
         self._was_under_way = False
+        self._is_first_look = True
+        self._unwatched = 0.0  # of the pause in which this supervisor took over
 
-    def note(self, now: float) -> None:
+    def note(self, reports: Iterable[Report], now: float) -> None:
         """Only while all hosts are in reach, as a silence is no pause."""
         scene = self._scene
         progress = scene.progress
@@ -30,13 +35,28 @@ class SurvivedPauses:
             self._stepped_at = stepped_at
             self._longest = max(self._longest, self._longest_since_step)
             self._longest_since_step = 0
-        self._longest_since_step = max(self._longest_since_step, progress.still_for(now))
+            self._unwatched = 0
+        if self._is_first_look:
+            self._is_first_look = False
+            self._unwatched = _seconds_since_last_step(reports)
+        paused_for = self._unwatched + progress.still_for(now)
+        self._longest_since_step = max(self._longest_since_step, paused_for)
 
         if progress.has_stepped and not self._was_under_way:
             self._was_under_way = progress.is_under_way(scene.settings)
             self._longest = 0  # starting up says nothing of the run's pace
         if progress.may_stall(scene.settings, now):
             scene.attempt.longest_pause = max(scene.attempt.longest_pause, round(self._longest))
+
+
+def _seconds_since_last_step(reports: Iterable[Report]) -> float:
+    """Of any rank; 0 before the first."""
+    ages = []
+    for report in reports:
+        for rank in report["ranks"]:
+            if rank["last_step_ago"] is not None:
+                ages.append(rank["last_step_ago"])
+    return min(ages, default=0)
 
 
 class Pause:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from ..._common.text import count, some
-from .diagnosis import Diagnosis, Kind
+from ..._common.findings import Finding
+from ..._common.text import count, duration, some
+from .diagnosis import Diagnosis, Kind, Working
 from .protocol import Child, Frame, Wait
 from .record import StackGroup
 from .stacks import Lines, call_to_peers, in_one_line, lines_of, listing_of, main_frames, place_of
@@ -196,6 +197,20 @@ class Account:
 
     def _frames(self, rank: int) -> list[Frame]:
         return main_frames(self._ranks[rank].seen)
+
+
+def long_pause(activity: Activity, working: Working, seconds: float) -> Finding:
+    """`activity` is that of the rank that works."""
+    doing = f"Rank {working.rank} on {activity.host} still {working.how}"
+    place = place_of(main_frames(activity.seen))
+    if place:
+        doing += f", at {place}"
+    message = (
+        f"No rank has taken a step or begun a collective for {duration(seconds)}, "
+        f"which is far longer than before. {doing}, so this is not taken for a hang."
+    )
+    fix = "If that is an endless loop, restart the run, and give it a stall_timeout."
+    return Finding("long_pause", message, fix, "warning", activity.host)
 
 
 def health_of(shown: dict[str, list[str]]) -> list[str]:
