@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ _HOSTS = ["node1", "node2", "node3"]
 _SCRIPT = CHECKOUT / "tests/support/hanging_script.py"
 _PATIENCE = 900  # seconds for a run; none should take more than 10 minutes
 _SIDE_BY_SIDE = 6  # runs, each of which takes about 1.5 GB of memory
+_STARTING = threading.Lock()  # two cores cannot start them all at once
 
 # Steps of 50 ms, with as many buckets as fill the recorder, whose samples are then furthest apart.
 _DOUBLER = """
@@ -179,14 +181,16 @@ def _healthy_run(lab: Lab, number: int) -> _Outcome:
     run = _Run(lab, f"healthy-{number}")
     shutil.copy(_SCRIPT, run.code)
     pause_at = round(30 / plan.step)
-    run.launch(
-        random.Random(number).sample(_HOSTS, len(_HOSTS)),
-        _SCRIPT.name,
-        f"--kind={plan.kind}",
-        f"--seconds={plan.pause}",
-        f"--at-step={pause_at}",
-        f"--step-seconds={plan.step}",
-    )
+    with _STARTING:
+        run.launch(
+            random.Random(number).sample(_HOSTS, len(_HOSTS)),
+            _SCRIPT.name,
+            f"--kind={plan.kind}",
+            f"--seconds={plan.pause}",
+            f"--at-step={pause_at}",
+            f"--step-seconds={plan.step}",
+        )
+        run.watch(run.step)
     run.watch(lambda: run.step() > 2 * pause_at and run.lateness() is not None)
 
     endings = run.endings()
