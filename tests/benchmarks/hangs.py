@@ -77,7 +77,6 @@ class Hanging(Ordeal):
             nproc_per_node=1,
             code=str(code),
             command=[_SCRIPT.name, f"--orders={self._orders}", "--step-seconds=0.25"],
-            ignore_preflight=["gpus_busy"],
             **options,
         )
 

@@ -6,10 +6,11 @@ from contextlib import ExitStack
 import pytest
 
 from tests.benchmarks.hangs import HOSTS, Hanging
+from tests.benchmarks.run_health import Patient
+from tests.lab.hardware import make_host
 from tests.lab.paths import CHECKOUT
 from tests.lab.processes import wait_until
 from tests.support.lab import running_lab
-from tests.support.run_health import health_during_a_run
 from tests.support.runs import Run, causes
 
 SCRIPT = CHECKOUT / "tests/support/hanging_script.py"
@@ -20,8 +21,9 @@ def lab(tmp_path_factory):
     yield from running_lab(tmp_path_factory, "--nodes", "4", "--ssh-only")
 
 
-def test_each_kind_of_hang_is_named_and_ended(lab):
-    kinds = ["loader", "gil_sleep", "other_collective", "network"]
+def test_a_hang_is_named_and_ended(lab):
+    """tests/observer has the evidence of every kind, and `make bench` the default limits."""
+    kinds = ["loader", "other_collective"]
     if os.geteuid() == 0 and os.path.exists("/dev/fuse"):
         kinds.append("dead_mount")
     runs = [Hanging(lab, lab.state, kind) for kind in kinds]
@@ -30,7 +32,6 @@ def test_each_kind_of_hang_is_named_and_ended(lab):
         for run in runs:
             run.launch(stall_timeout=20, standby=False, max_restarts=int(run is relaunched))
             cleanup.callback(run.stop)
-        for run in runs:
             run.await_training()
         for run in runs:
             run.hang()
@@ -70,5 +71,39 @@ def test_a_rank_that_doubles_the_step_is_named_and_left_running(lab, tmp_path):
     assert named_at_step <= 240  # two minutes of steps
 
 
-def test_health_during_a_run(lab):
-    health_during_a_run(lab)
+def test_a_port_that_goes_down_ends_nothing_and_a_failed_gpu_yields_to_the_spare(lab):
+    run = Patient(lab, lab.state, "patient")
+
+    def findings():
+        return [(each["code"], each["host"]) for each in run.attempt()["findings"]]
+
+    def lacks_a_spare():
+        return any("No spare" in each["message"] for each in run.attempt()["findings"])
+
+    try:
+        # The lab's fourth node has only two GPUs, and would be no spare for the others.
+        with lab.hardware("node4", lambda host: host.update(make_host())), run.training(["node4"]):
+            run.set_port("node2", "1: DOWN")
+            assert "mlx5_2:1 is DOWN" in run.await_event("port_down", "node2")["text"]
+            run.until(lambda: findings() == [("port_down", "node2")], "the port is no finding")
+            info = lab.module("localhost", "supervised_run_info", name=run.name).succeeded()
+            shown = [(each["code"], each["host"]) for each in info.result["findings"]]
+            assert ("port_down", "node2") in shown
+
+            run.set_port("node2", "4: ACTIVE")
+            run.until(lambda: not findings(), "the finding does not clear")
+            assert run.attempt()["number"] == 1
+
+            run.log_xid("node3")
+            run.until(lambda: run.attempt()["number"] == 2 or lacks_a_spare(), "no rank moves")
+            assert not lacks_a_spare(), run.attempt()["findings"]
+            run.await_step(attempt=2)
+            first, second = run.journal()["attempts"]
+            assert (first["hosts"], first["cause"], first["host"]) == (HOSTS, "gpu_fault", "node3")
+            assert "Xid 79" in first["evidence"]
+            assert second["hosts"] == ["node1", "node2", "node4"]
+            told = [each["event"] for each in run.events()]
+            assert told[:3] == ["port_down", "xid", "restart"]
+    finally:
+        run.set_port("node2", "4: ACTIVE")
+        run.empty_kernel_log("node3")
