@@ -37,7 +37,7 @@ attributes:
     support: full
 options:
   seconds:
-    description: How long the load lasts in each try.
+    description: How long the load lasts in each try, up to 43200.
     type: int
     default: 60
   device:

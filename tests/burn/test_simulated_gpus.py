@@ -1,11 +1,14 @@
 """The path for GPUs, with real workers. CUDA is played by the CPU, and nvidia-smi by the lab's."""
 
 import json
+import multiprocessing
 import os
 import signal
 import sys
 import time
+from multiprocessing.process import BaseProcess
 from pathlib import Path
+from threading import Timer
 from types import SimpleNamespace
 
 import pytest
@@ -127,6 +130,13 @@ def test_only_the_chosen_gpus_are_loaded_and_an_old_card_gets_fp16(host, card):
     assert (record["uuid"], record["setup"]["dtype"]) == (host.uuids[2], "float16")
 
 
+def test_the_gpus_are_free_again_when_the_burn_reports(host, monkeypatch):
+    kill = BaseProcess.kill
+    monkeypatch.setattr(BaseProcess, "kill", lambda process: Timer(0.5, kill, [process]).start())
+    host.run(gpus=host.uuids[:2], seconds=0.1)
+    assert not multiprocessing.active_children()
+
+
 def test_a_pod_without_nvidia_smi_loads_the_gpus_that_it_was_told(host):
     (record,) = host.run(gpus=host.uuids[:1], nvidia_smi="/nowhere", seconds=0.1)
     assert (record["fault"], record["card"], record["sensors"]) == (None, None, None)
@@ -190,7 +200,7 @@ def test_rates_count_operations_and_bytes_as_the_floors_do(card, monkeypatch):
     load = work.Load("cuda")
     expected = {
         "matmul_tflops": 2 * 64**3 / 1e9,
-        "memory_gbs": 2 * (1 << 16) / 1e6,
+        "memory_gbs": 3 * (1 << 16) / 1e6,
         "to_gpu_gbs": (1 << 12) / 1e6,
         "to_host_gbs": (1 << 12) / 1e6,
     }

@@ -15,6 +15,7 @@ from .settings import HANG_SECONDS, START_SECONDS, BurnSettings, Device
 from .worker import Worker
 
 _SMI_SECONDS = 30
+_RELEASE_SECONDS = 10
 
 
 def burn(settings: BurnSettings) -> list[GpuBurn]:
@@ -37,8 +38,7 @@ def burn(settings: BurnSettings) -> list[GpuBurn]:
         else:
             _load_gpus(workers, settings, driver)
     finally:
-        for worker in workers.values():
-            worker.end()
+        _end(workers)
     return [record for record, _cpus in chosen]
 
 
@@ -94,13 +94,24 @@ def _wait_until_ready(workers: dict[str, Worker]) -> None:
         worker.collect(deadline, if_late=late)
 
 
+def _end(workers: dict[str, Worker]) -> None:
+    """The driver lists a process until it has freed its memory. The next check must not see it."""
+    for worker in workers.values():
+        worker.end()
+    deadline = time.monotonic() + _RELEASE_SECONDS
+    for worker in workers.values():
+        worker.wait_until_gone(deadline)
+
+
 def _load_gpus(workers: dict[str, Worker], settings: BurnSettings, driver: Driver | None) -> None:
     sampler = cards.Sampler()
     if driver and driver.smi:
         sampler.start(driver.smi)
     ready = [uuid for uuid, worker in workers.items() if worker.works]
+    due = time.monotonic()
     for stage in schedule.gpu_stages(ready, settings["seconds"]):
-        _run(stage, workers)
+        _run(schedule.shortened(stage, by=time.monotonic() - due), workers)
+        due += max((step.seconds for step in stage.values()), default=0)
         for uuid, worker in workers.items():
             if worker.works and uuid in sampler.shared:
                 worker.give_up(Fault(kind="busy", detail="another process began to use it"))

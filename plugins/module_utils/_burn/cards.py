@@ -16,16 +16,26 @@ from .._gpu.sysfs import read
 from .events import Card, Fault, Sensors
 
 _SAMPLE_SECONDS = 2
+_PCIE_GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6}  # by GT/s
 
 
-def card_of(gpu: Gpu, driver: str | None, *, is_numa_local: bool) -> Card:
+def card_of(
+    gpu: Gpu, driver: str | None, *, is_numa_local: bool, sysfs: Path = Path("/sys")
+) -> Card:
+    """nvidia-smi knows only the GPU's own link. A PCIe switch may have a slower one to the CPU."""
+    generations = [gpu.get("pcie_max_generation")]
+    widths = [gpu["pcie_max_width"]]
+    for bridge in _folder_of(gpu, sysfs).resolve().parents:
+        speed = (read(bridge / "max_link_speed") or "").partition(" ")[0]  # as "16.0 GT/s PCIe"
+        generations.append(_PCIE_GENERATIONS.get(speed.removesuffix(".0")))
+        widths.append(int(read(bridge / "max_link_width") or 0))
     return Card(
         index=gpu["index"],
         pci_bus_id=gpu["pci_bus_id"],
         driver=driver,
         power_limit_w=gpu["power_limit_w"],
-        pcie_generation=gpu.get("pcie_max_generation"),
-        pcie_max_width=gpu["pcie_max_width"],
+        pcie_generation=min(filter(None, generations), default=None),
+        pcie_max_width=min(filter(None, widths), default=None),
         is_numa_local=is_numa_local,
     )
 
@@ -46,7 +56,7 @@ def local_cpus(gpu: Gpu, allowed: set[int], sysfs: Path = Path("/sys")) -> set[i
     """The allowed CPUs on the GPU's NUMA node. Empty if there are none, or nothing says which."""
     if len(list(sysfs.glob("devices/system/node/node[0-9]*"))) <= 1:
         return allowed
-    device = sysfs / "bus/pci/devices" / f"{address_in(gpu['pci_bus_id'])}.0"
+    device = _folder_of(gpu, sysfs)
     if read(device / "numa_node") in (None, "-1"):
         return set()
     cpus: set[int] = set()
@@ -54,6 +64,10 @@ def local_cpus(gpu: Gpu, allowed: set[int], sysfs: Path = Path("/sys")) -> set[i
         first, _dash, last = span.partition("-")
         cpus.update(range(int(first), int(last or first) + 1))
     return cpus & allowed
+
+
+def _folder_of(gpu: Gpu, sysfs: Path) -> Path:
+    return sysfs / "bus/pci/devices" / f"{address_in(gpu['pci_bus_id'])}.0"
 
 
 class Sampler:

@@ -33,7 +33,8 @@ class Card(TypedDict):
     pci_bus_id: str | None
     driver: str | None
     power_limit_w: float | None
-    pcie_generation: int | None  # the newest that both the card and its slot can do
+    # The most that every link between the card and the CPU can do.
+    pcie_generation: int | None
     pcie_max_width: int | None
     is_numa_local: bool  # the host's memory for its copies is known to be on its own NUMA node
 

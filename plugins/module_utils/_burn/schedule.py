@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .events import Test
 
-_COPIES: tuple[Test, ...] = ("to_gpu_gbs", "to_host_gbs")
+COPIES: tuple[Test, ...] = ("to_gpu_gbs", "to_host_gbs")
 
 # Shares of the burn's time.
 _WARM_UP_SHARE = 0.1
@@ -44,10 +44,18 @@ def gpu_stages(gpus: list[str], seconds: float) -> Iterator[Stage]:
     for step in _steps("memory_gbs", seconds * _MEMORY_SHARE):
         yield dict.fromkeys(gpus, step)
     for gpu in gpus:
-        for test in _COPIES:
-            for step in _steps(test, seconds * _COPY_SHARE / len(gpus) / len(_COPIES)):
+        for test in COPIES:
+            for step in _steps(test, seconds * _COPY_SHARE / len(gpus) / len(COPIES)):
                 load = Step("matmul_tflops", step.seconds, samples=0)
                 yield {**dict.fromkeys(gpus, load), gpu: step}
+
+
+def shortened(stage: Stage, by: float) -> Stage:
+    """Each sample overruns a little. Over hours that would add up to more than the timeout."""
+    shorter = {}
+    for gpu, step in stage.items():
+        shorter[gpu] = step._replace(seconds=max(step.seconds - by, step.seconds / 2))
+    return shorter
 
 
 def cpu_turns(workers: list[str], seconds: float, hosts: int) -> Iterator[list[Stage]]:
@@ -57,7 +65,7 @@ def cpu_turns(workers: list[str], seconds: float, hosts: int) -> Iterator[list[S
     timed = Step("matmul_tflops", _CPU_SAMPLE_SECONDS, samples=1)
     for _turn in range(turns):
         yield [dict.fromkeys(workers, lead), dict.fromkeys(workers, timed)]
-    others: tuple[Test, ...] = ("memory_gbs", *_COPIES)
+    others: tuple[Test, ...] = ("memory_gbs", *COPIES)
     each_seconds = _CPU_SAMPLE_SECONDS / len(others)
     yield [dict.fromkeys(workers, Step(test, each_seconds, samples=1)) for test in others]
 

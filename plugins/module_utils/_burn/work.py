@@ -27,11 +27,11 @@ _OWN_CONTEXT_BYTES = 3 * _GIB  # more than CUDA takes for itself
 class _Sizes(NamedTuple):
     side: int  # of the matrices
     batch: int  # calls that are timed together, so that launching them does not count
-    memory_bytes: int  # on GPUs, far more than their caches hold
+    memory_bytes: int  # of each of three arrays; on GPUs, far more than their caches hold
     copy_bytes: int
 
 
-_LARGE_CARD = _Sizes(side=8192, batch=8, memory_bytes=_GIB, copy_bytes=128 * _MIB)
+_LARGE_CARD = _Sizes(side=8192, batch=8, memory_bytes=512 * _MIB, copy_bytes=128 * _MIB)
 _SMALL_CARD = _Sizes(side=4096, batch=4, memory_bytes=256 * _MIB, copy_bytes=64 * _MIB)
 _CPU = _Sizes(side=256, batch=1, memory_bytes=16 * _MIB, copy_bytes=16 * _MIB)
 
@@ -68,7 +68,11 @@ class Load:
         self._products = torch.zeros(
             sizes.batch, sizes.side, sizes.side, dtype=dtype, device=device
         )
-        self._batches = {"matmul_tflops": _matmuls(self._products), **_copies(sizes, device)}
+        self._batches: dict[Test, _Batch] = {
+            "matmul_tflops": _matmuls(self._products),
+            "memory_gbs": _additions(sizes, device),
+            **_copies(sizes, device),
+        }
         for batch in self._batches.values():
             self._time(batch)
         self._digests = Counter(self._take_digests())
@@ -151,21 +155,33 @@ def _matmuls(products: torch.Tensor) -> _Batch:
     return _Batch(multiply, count * 2 * side**3 / 1e12)
 
 
+def _additions(sizes: _Sizes, device: Device) -> _Batch:
+    """Two arrays are read and one is written. All three count, as in the published floors.
+
+    A copy would not do: that is cudaMemcpy, which stays far under what fast memory can give.
+    """
+    arrays = torch.empty(3, sizes.memory_bytes, dtype=torch.uint8, device=device).random_()
+    left, right, total = arrays.view(torch.int32)
+
+    def add() -> None:
+        for _sum in range(sizes.batch):
+            torch.add(left, right, out=total)
+
+    return _Batch(add, sizes.batch * arrays.numel() / 1e9)
+
+
 def _copies(sizes: _Sizes, device: Device) -> dict[Test, _Batch]:
-    source = torch.empty(sizes.memory_bytes, dtype=torch.uint8, device=device).random_()
-    target = torch.empty_like(source)
+    on_device = torch.empty(sizes.copy_bytes, dtype=torch.uint8, device=device).random_()
     on_host = torch.zeros(sizes.copy_bytes, dtype=torch.uint8, pin_memory=device == "cuda")
     return {
-        # Each byte is read and written, and both count, as in the published floors.
-        "memory_gbs": _copying(source, target, sizes.batch, passes=2),
-        "to_host_gbs": _copying(source[: sizes.copy_bytes], on_host, sizes.batch, passes=1),
-        "to_gpu_gbs": _copying(on_host, target[: sizes.copy_bytes], sizes.batch, passes=1),
+        "to_host_gbs": _copying(on_device, on_host, sizes.batch),
+        "to_gpu_gbs": _copying(on_host, on_device, sizes.batch),
     }
 
 
-def _copying(source: torch.Tensor, target: torch.Tensor, count: int, passes: int) -> _Batch:
+def _copying(source: torch.Tensor, target: torch.Tensor, count: int) -> _Batch:
     def copy() -> None:
         for _copy in range(count):
             target.copy_(source, non_blocking=True)
 
-    return _Batch(copy, count * passes * len(source) / 1e9)
+    return _Batch(copy, count * len(source) / 1e9)

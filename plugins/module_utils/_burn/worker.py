@@ -88,6 +88,9 @@ class Worker:
         """It does not wait: a process that is stuck in the driver cannot die."""
         self._process.kill()
 
+    def wait_until_gone(self, deadline: float) -> None:
+        self._process.join(max(deadline - time.monotonic(), 0))
+
     def _cause_of_death(self) -> Fault:
         self._process.join(_EXIT_SECONDS)
         code = self._process.exitcode

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from ...module_utils._burn.schedule import COPIES
 from ...module_utils._common.findings import Finding
 from ...module_utils._common.foreign import KubeObject
 from ...module_utils._common.text import some
@@ -80,13 +81,27 @@ class Burner:
 
 
 def _read(outcome: Outcome, load: Load) -> Burn:
-    """A pod numbers only its own GPUs. The user needs the host's numbers."""
     burn = read_burn(outcome.log, outcome.exit_code)
+    _number_as_on_the_host(burn, load)
+    met_work = any(gpu["fault"] and gpu["fault"]["kind"] == "busy" for gpu in burn.gpus)
+    if load.has_other_work or met_work:
+        _drop_host_copies(burn)
+    return burn
+
+
+def _number_as_on_the_host(burn: Burn, load: Load) -> None:
+    """A pod numbers only its own GPUs."""
     index_of = {gpu["uuid"]: gpu["index"] for gpu in load.idle}
     for gpu in burn.gpus:
         if gpu["card"] and gpu["uuid"] in index_of:
             gpu["card"]["index"] = index_of[gpu["uuid"]]
-    return burn
+
+
+def _drop_host_copies(burn: Burn) -> None:
+    """Other work shares the PCIe switches and the host's memory, and slows a healthy GPU's."""
+    for gpu in burn.gpus:
+        for test in COPIES:
+            gpu["rates"].pop(test, None)
 
 
 def _reworded(host: str, fault: Finding) -> Finding:

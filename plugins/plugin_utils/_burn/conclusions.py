@@ -64,8 +64,12 @@ def conclude(judgement: HostJudgement, load: Load, before: HostState, device: De
         if load.is_whole and len(reported) < len(load.idle):
             findings.append(_not_offered(load, len(reported)))
             is_whole = False
-    at_fault = judgement.verdict == "fail"
-    return Conclusion(judgement.verdict, findings, gpus, at_fault, is_whole)
+    verdict = judgement.verdict
+    standing = _standing_faults(before)
+    if verdict == "pass" and standing:  # a pass would lift what the burn that caused them has set
+        verdict = "inconclusive"
+        findings += standing
+    return Conclusion(verdict, findings, gpus, verdict == "fail", is_whole)
 
 
 def add_aftermath(conclusion: Conclusion, host: str, before: HostState, after: Survey) -> None:
@@ -84,6 +88,15 @@ def add_aftermath(conclusion: Conclusion, host: str, before: HostState, after: S
             conclusion.findings.append(unread)
             conclusion.verdict = "inconclusive"
     conclusion.findings = worst_first(dict.fromkeys(conclusion.findings))
+
+
+def _standing_faults(before: HostState) -> list[Finding]:
+    """An old Xid is left out: it is an event, and may say nothing of the GPU as it is now."""
+    standing = []
+    for finding in errors(from_dicts(before["health"]["findings"])):
+        if finding.code in _OF_GPUS and finding.code != "xid":
+            standing.append(replace(finding, message=f"Before the load: {finding.message}"))
+    return standing
 
 
 def _new_faults(before: HostState, after: HostState) -> list[Finding]:

@@ -26,6 +26,7 @@ def fault_remarks(gpus: list[TriedGpu]) -> Iterator[Remark]:
         elif len(faults) == len(gpu.tries):
             yield _not_burnt(gpu, faults[0])
         yield from _slowdowns(gpu)
+    yield from _lowered_power_limits(gpus)
 
 
 def deserves_second_try(attempt: GpuBurn) -> bool:
@@ -96,6 +97,25 @@ def _slowdowns(gpu: TriedGpu) -> Iterator[Remark]:
         yield Remark(gpu, "fail", Finding("burn_throttled", message, fix))
     else:
         yield Remark(gpu, "pass", Finding("burn_throttled", message, fix, "warning"))
+
+
+def _lowered_power_limits(gpus: list[TriedGpu]) -> Iterator[Remark]:
+    """Such a GPU is not held against the others' speed, but a job waits for it all the same."""
+    neighbours: dict[tuple[str, str], dict[TriedGpu, float]] = defaultdict(dict)
+    for gpu in gpus:
+        card = gpu.last["card"]
+        if _model(gpu) and card and card["power_limit_w"]:
+            neighbours[gpu.host, _model(gpu)][gpu] = card["power_limit_w"]
+    for limits in neighbours.values():
+        highest = max(limits.values())
+        for gpu, limit in limits.items():
+            if limit < highest:
+                message = (
+                    f"{gpu.name} has a power limit of {limit:g} W; "
+                    f"others on its host have {highest:g} W."
+                )
+                fix = "Give them all one limit with `nvidia-smi --power-limit`."
+                yield Remark(gpu, "pass", Finding("burn_throttled", message, fix, "warning"))
 
 
 def _slowdowns_in(attempt: GpuBurn) -> list[str]:

@@ -14,6 +14,7 @@ from .._nccl.options import CheckOptions, LaunchOptions
 
 _AT_LEAST_ONE: Final = ("seconds", "timeout", "pull_timeout", "max_parallel")
 _PERCENTAGES: Final = ("min_coverage_percent", "max_quarantine_percent")
+_MOST_SECONDS = 12 * 3600  # all samples come in one log, and a kubelet keeps 10 MiB of that
 
 # What gpufleet_pod and gpufleet_nccl say of getting PyTorch onto a host holds here too.
 _INHERITED = (
@@ -57,6 +58,9 @@ def require_in_range(options: BurnOptions) -> None:
     for name in _AT_LEAST_ONE:
         if options[name] < 1:
             raise FleetError("bad_option", f"{name} is {options[name]}.", "Give 1 or more.")
+    if options["seconds"] > _MOST_SECONDS:
+        fix = f"Give at most {_MOST_SECONDS}. For a longer burn, run the check again."
+        raise FleetError("bad_option", f"seconds is {options['seconds']}.", fix)
     for share in _PERCENTAGES:
         if not 0 <= options[share] <= 100:
             raise FleetError("bad_option", f"{share} is {options[share]:g}.", "Give 0 to 100.")

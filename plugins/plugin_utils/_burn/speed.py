@@ -142,7 +142,9 @@ def _shortfalls(attempts: dict[TriedGpu, GpuBurn], test: Test) -> dict[TriedGpu,
         usual_rate = median(rate for rate, _scatter in levels.values())
         usual_scatter = median(scatter for _rate, scatter in levels.values())
         for gpu, (rate, own_scatter) in levels.items():
-            scatter = max(own_scatter, usual_scatter)
+            scatter = usual_scatter  # nothing shares a GPU, so its own scatter is a symptom
+            if gpu.last["device"] == "cpu":
+                scatter = max(own_scatter, usual_scatter)
             floor = floor_of(attempts[gpu], test)
             if rate < _SHARE_OF_MEDIAN * usual_rate:
                 shortfalls[gpu] = _Shortfall(rate, usual_rate, len(group), scatter)

@@ -41,6 +41,7 @@ class Load:
     nvidia_smi: str | None  # its path on the host
     notes: list[Finding]  # on the GPUs that are left out
     is_whole: bool  # none is left out, except for MIG
+    has_other_work: bool
 
 
 @dataclass
@@ -154,7 +155,9 @@ class _Planner:
         ranks = free if self._options["device"] == "cuda" else 1
         model = hardware_labels(facts).get("gpu.model", "")
         target = Target(host=host, node=node, gpus=free, ranks=ranks, model=model)
-        return Load(target, idle, nvidia_smi, notes, is_whole=not is_shared)
+        return Load(
+            target, idle, nvidia_smi, notes, is_whole=not is_shared, has_other_work=bool(users)
+        )
 
     def _can_share(self, node: str, unsplit: int, idle: list[Gpu]) -> bool:
         """Whether the burn is sure to stay off what others use on a host that is partly busy."""

@@ -21,7 +21,7 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl import gate, po
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.audit import Audit
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._teardown.cluster import ClusterTeardown
 from tests.support import burning_fleet as ills
-from tests.support import probed_fleet
+from tests.support import burns, probed_fleet
 from tests.support.burning_fleet import BurningCluster, BurningFleet
 from tests.support.clusters import pod
 from tests.support.options import options_of, refusal
@@ -198,7 +198,7 @@ def test_a_gpu_that_the_device_plugin_holds_back_is_mentioned(fleet):
 
 
 def test_only_what_the_load_brought_out_counts(fleet):
-    old = Finding("ecc_uncorrectable", "GPU 0 has had 1 error.", "Reset it.")
+    old = Finding("nvlink_inactive", "GPU 0 has no NVLink.", "Check the bridge.", "warning")
     port = Finding("port_down", "mlx5_0 is down.", "Check its cable.")
     unread = Finding("not_checked", "Xids could not be checked.", "Run as root.", "info")
     fleet.health.update(n0=[old], n1=[XID], n3=[unread])
@@ -209,6 +209,37 @@ def test_only_what_the_load_brought_out_counts(fleet):
     assert results["n1"]["msg"].startswith("After the load: The GPU at 0000:04:00 logged Xid 48")
     assert codes(results["n3"]) == ["not_checked"]
     assert gated(fleet) == [("n1", "burn")]
+
+
+def test_a_fault_that_the_last_burn_left_is_not_passed_by_the_next(fleet):
+    ecc = Finding("ecc_uncorrectable", "GPU 0 has had 1 error.", "Reset it.")
+    fleet.after_load["n0"] = lambda: fleet.health.update(n0=[ecc])
+    fleet.health["n1"] = [ecc]
+    assert unpassed(fleet.burn(quarantine=True)) == {"n0": "fail", "n1": "inconclusive"}
+    again = fleet.burn(quarantine=True)["n0"]
+    assert (again["verdict"], again["failed"]) == ("inconclusive", True)
+    assert again["msg"].startswith("Before the load: GPU 0 has had 1 error.")
+    assert (gated(fleet), list(quarantined(fleet))) == ([("n0", "burn")], ["n0"])
+
+
+@pytest.mark.parametrize("user", ["process", "pod", "MIG", "newcomer"])
+def test_host_copies_are_not_judged_beside_other_work(fleet, monkeypatch, user):
+    healthy = burns.gpu
+
+    def gpu(uuid, **described):
+        if uuid == "GPU-n0-1":  # it shares a PCIe switch with GPU 0
+            described["to_gpu_gbs"] = 30
+        if uuid == "GPU-n0-0" and user == "newcomer":
+            described["fault"] = "busy"
+        return healthy(uuid, **described)
+
+    monkeypatch.setattr(burns, "gpu", gpu)
+    if user == "pod":
+        fleet.api.others = [pod("notebook", "n0", gpus=1)]
+    elif user != "newcomer":
+        fleet.hardware["n0"]["gpus"][0].update(processes=TRAINING, mig_enabled=user == "MIG")
+    results = fleet.burn(launcher="kubernetes", quarantine=True)
+    assert (unpassed(results), gated(fleet), quarantined(fleet)) == ({}, [], {})
 
 
 def test_a_host_that_does_not_answer_after_the_load_has_not_passed(fleet):
@@ -262,7 +293,7 @@ def test_check_mode_loads_nothing_and_writes_nothing(fleet, launcher, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"seconds": 0}, {"max_parallel": 0}, {"min_coverage_percent": 101}]
+    "bad", [{"seconds": 0}, {"seconds": 10**12}, {"max_parallel": 0}, {"min_coverage_percent": 101}]
 )
 def test_an_option_out_of_range_is_refused(fleet, bad):
     assert refusal(lambda: fleet.burn(**bad)).code == "bad_option"

@@ -81,6 +81,21 @@ def test_a_gpu_is_not_held_against_unlike_ones(test, difference):
     assert {result.verdict for result in judged.values()} == {"pass"}
 
 
+def test_a_gpu_is_not_excused_by_its_own_erratic_clocks():
+    erratic = gpu()
+    erratic["rates"]["matmul_tflops"] = [330, 350, 400, 480, 600, 640, 660]
+    assert said(check(fleet(odd=erratic))) == {"odd": ("fail", "burn_slow")}
+
+
+def test_a_gpu_with_a_lower_power_limit_than_its_neighbours_gets_a_warning():
+    gpus = [gpu(f"GPU-{number}") for number in range(7)]
+    gpus.append(gpu("GPU-7", power_limit_w=300.0, matmul_tflops=330))
+    judged = check(fleet(odd=gpus))["odd"]
+    (warning,) = [finding for finding in judged.findings if finding.severity == "warning"]
+    assert judged.verdict == "pass"
+    assert "(GPU-7) has a power limit of 300 W; others on its host have 700 W" in warning.message
+
+
 def test_of_two_gpus_the_slower_is_named_only_when_the_gap_is_wide():
     assert said(check({"a": gpu(), "b": gpu(matmul_tflops=570)})) == {}
     assert said(check({"a": gpu(), "b": gpu(matmul_tflops=500)})) == {"b": ("fail", "burn_slow")}

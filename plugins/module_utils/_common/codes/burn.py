@@ -32,7 +32,7 @@ Code = Literal[
     # A GPU was over 10% under the median of like GPUs in two tries.
     # Fix: Check its cooling, its power and its PCIe link. Have it replaced if they are sound.
     "burn_slow",
-    # Heat or its power supply held a GPU's clocks back under load.
+    # Heat, its power supply or a lower power limit held a GPU's clocks back under load.
     # Fix: Check the fans or the coolant flow, the inlet temperature and the power supplies.
     "burn_throttled",
     # A GPU looked slow, but a second try did not confirm it.
