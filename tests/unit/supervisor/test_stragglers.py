@@ -72,6 +72,23 @@ def test_each_slow_host_has_one_finding(hosts, slow, expected):
     assert named(job.run(lambda job: ddp(job, 0.5, late), 80)) == expected
 
 
+@pytest.mark.parametrize(("hosts", "workers", "step"), [(2, 2, 0.2), (3, 4, 0.05), (3, 4, 0.5)])
+def test_a_loader_whose_workers_deliver_together_is_named_and_clears(hosts, workers, step):
+    """It doubles the mean step, though most batches are there when they are asked for."""
+
+    def loading(job):
+        ddp(job, step, {1: workers * step * (job.step % workers == 0)})
+
+    job = SimulatedJob(hosts, 1)
+    job.run(lambda job: ddp(job, step), 100)
+    found = job.run(loading, 120)
+    assert named(found) == {"node1": "Rank 1"}
+    assert 35 <= percent(found) <= 60
+    job.run(loading, 300)
+    job.run(lambda job: ddp(job, step), 80)
+    assert phases(job) == [[], ["node1"], []]
+
+
 def sharded(job):
     """Only the first collective shows it, as each makes all wait."""
     job.delay({1: 0.4})
@@ -155,7 +172,13 @@ def test_no_host_is_blamed_where_a_pipeline_hides_the_root():
 HEALTHY = {
     "a long evaluation": lambda job: {0: 900 * (job.step == 300)},
     "a save every 64 steps": lambda job: {0: 20 * (job.step % 64 == 0)},
-    "logging at every other step": lambda job: {0: 0.3 * (job.step % 2)},
+    "logging at every other step": lambda job: {0: 0.1 * (job.step % 2)},
+    "a short save every 20 steps": lambda job: {0: 2 * (job.step % 20 == 0)},
+    "an evaluation every 5 steps": lambda job: {0: 5 * (job.step % 5 == 0)},
+    "rare long batches": lambda job: {
+        rank: 1.5 * (job.random.random() < 0.15) for rank in range(3)
+    },
+    "long batches in turn": lambda job: {job.step % 3: 1},
     "a slow warm-up": lambda job: {1: 0.2 * (job.now < 35)},
     "an upload after a long save": lambda job: {
         0: 400 * (job.step == 400) + 0.2 * (400 < job.step < 470)

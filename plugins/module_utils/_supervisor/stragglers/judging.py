@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from statistics import median
+from statistics import median, median_low
 from typing import NamedTuple
 
+from .bursts import NO_BURSTS, WAIT, Bursts, bursts_in
 from .lateness import ComparedStep
 
 # A rank is slow if it is late by SLOW of the step, in _STEADY of the steps of its window.
 SLOW = 0.15
 _STEADY = 0.8
 _CAUGHT_UP = SLOW / 2  # it stays slow until its median step is less late than this
+# So is one whose regular bursts take this share of the time, and so many times its group's median.
+_SLOW_IN_BURSTS = 0.3
+_TIMES_THE_COMMON = 6
 # The window has both so many seconds of usual steps and so many compared ones. A pause adds none.
 _WINDOW_SECONDS = 60
 _WINDOW_STEPS = 20
@@ -23,6 +27,11 @@ class Lateness(NamedTuple):
 
     usual: float  # the median
     steady: float  # at least this in _STEADY of the steps
+    bursts: Bursts
+
+    @property
+    def cost(self) -> float:
+        return max(self.usual, self.bursts.share)
 
 
 class Straggler(NamedTuple):
@@ -54,7 +63,10 @@ class _Window:
         for group in set().union(*(step.late for step in steps)):
             shares = sorted((step.late.get(group, 0) for step in steps), reverse=True)
             steady = shares[int(_STEADY * len(shares))]
-            self.by_group[group] = Lateness(usual=shares[len(shares) // 2], steady=steady)
+            bursts = NO_BURSTS
+            if shares[0] >= WAIT:  # of thousands of ranks, most are never that late
+                bursts = bursts_in(steps, group, self.step_seconds)
+            self.by_group[group] = Lateness(shares[len(shares) // 2], steady, bursts)
 
     def _seconds_since(self, step: ComparedStep) -> float:
         return (self.steps[-1].number - step.number) * self.step_seconds
@@ -90,17 +102,28 @@ class Judge:
 
     def _late_ranks(self) -> list[Straggler]:
         named = {straggler.rank for straggler in self.stragglers}
+        common = self._common_bursts()
         late = []
         for rank, window in sorted(self._windows.items()):
-            shares = {}
+            costs = {}  # by group: the share of a step, and its seconds
             for group, lateness in window.by_group.items():
                 is_still_late = rank in named and lateness.usual >= _CAUGHT_UP
                 if lateness.steady >= SLOW or is_still_late:
-                    shares[group] = lateness.usual
-            if shares:
-                share = max(shares.values())
-                late.append(Straggler(rank, share, window.step_seconds, frozenset(shares), False))
+                    costs[group] = (lateness.usual, window.step_seconds)
+                elif _is_slow_in(lateness.bursts, common[group], was_named=rank in named):
+                    costs[group] = (lateness.bursts.share, lateness.bursts.step_seconds)
+            if costs:
+                share, step_seconds = max(costs.values())
+                late.append(Straggler(rank, share, step_seconds, frozenset(costs), False))
         return late
+
+    def _common_bursts(self) -> dict[str, float]:
+        """By group: what those of its median rank cost. Ranks that are late in turn raise it."""
+        shares = defaultdict(list)
+        for window in self._windows.values():
+            for group, lateness in window.by_group.items():
+                shares[group].append(lateness.bursts.share)
+        return {group: median_low(of_ranks) for group, of_ranks in shares.items()}
 
     def _without_those_held_up(self, late: list[Straggler]) -> list[Straggler]:
         last_of = self._last_members(late)
@@ -115,11 +138,11 @@ class Judge:
         return [straggler._replace(is_root=straggler.rank in roots) for straggler in blamed]
 
     def _last_members(self, late: list[Straggler]) -> dict[str, tuple[float, int]]:
-        """By group: the usual lateness of the last of these ranks to arrive, and that rank."""
+        """By group: the lateness of the last of these ranks to arrive, and that rank."""
         last_of: dict[str, tuple[float, int]] = {}
         for straggler in late:
             for group, lateness in self._windows[straggler.rank].by_group.items():
-                member = (lateness.usual, straggler.rank)
+                member = (lateness.cost, straggler.rank)
                 last_of[group] = max(member, last_of.get(group, member))
         return last_of
 
@@ -129,6 +152,13 @@ class Judge:
         """The rank whose lateness in another group explains most of this one's."""
         for group, own in self._windows[straggler.rank].by_group.items():
             lateness, rank = last_of[group]
-            if group not in straggler.groups and lateness - own.usual >= straggler.share / 2:
+            if group not in straggler.groups and lateness - own.cost >= straggler.share / 2:
                 return rank
         return None
+
+
+def _is_slow_in(bursts: Bursts, common_share: float, *, was_named: bool) -> bool:
+    if was_named:
+        return bursts.are_recent and bursts.share - common_share >= SLOW
+    least = max(_SLOW_IN_BURSTS, _TIMES_THE_COMMON * common_share)
+    return bursts.are_regular and bursts.share >= least
