@@ -28,12 +28,21 @@ def dead_folder(tmp_path):
 def test_a_heartbeat_on_a_dead_mount_holds_up_no_report(dead_folder, tmp_path):
     job = {"chdir": str(tmp_path), "heartbeat_file": f"{dead_folder}/beat", "done_file": "done"}
     files = job_files.JobFiles(job)
-    assert files.look(is_last=True) == (None, False)
+    assert files.look(job, is_last=True) == (None, False)
     threads = threading.active_count()
     (tmp_path / "done").touch()
     for _ in range(20):
-        assert files.look(is_last=True) == (None, True)
+        assert files.look(job, is_last=True) == (None, True)
     assert threading.active_count() <= threads
+
+
+def test_a_heartbeat_file_that_is_declared_during_an_attempt_is_followed(tmp_path):
+    job = {"chdir": str(tmp_path), "heartbeat_file": None, "done_file": None}
+    files = job_files.JobFiles(job)
+    (tmp_path / "beat").touch()
+    assert files.look(job, is_last=False).heartbeat is None
+    changed = {**job, "heartbeat_file": "beat"}
+    wait_until(lambda: files.look(changed, is_last=False).heartbeat, "it is not followed")
 
 
 def test_a_read_that_blocks_is_left_out_until_it_returns(tmp_path, monkeypatch):

@@ -192,7 +192,7 @@ class Agent(AgentCalls):
                 self._stand_by(attempt_id, job)
         if not self._reporter or self._reporter.attempt_id != attempt_id:
             self._reporter = Reporter(self._files, attempt_id, job)
-        report = self._reporter.report(seconds, self._caller.is_wanted)
+        report = self._reporter.report(job, seconds, self._caller.is_wanted)
         report["inspection"] = self._reporter.inspector.news(inspect=inspect, ask_nccl=ask_nccl)
         if health:
             is_last = not seconds

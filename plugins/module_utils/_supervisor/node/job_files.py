@@ -21,17 +21,21 @@ class Seen(NamedTuple):
 
 class JobFiles:
     def __init__(self, job: Job) -> None:
-        self._heartbeat = Background(lambda: survey.modified(job, job["heartbeat_file"]))
+        self._job = job
+        self._heartbeat = Background(self._last_beat)
         self._done_file = Background(lambda: survey.has_done_file(job))
 
-    def look(self, *, is_last: bool) -> Seen:
+    def look(self, job: Job, *, is_last: bool) -> Seen:
         """What was seen before, if the file system does not answer in time."""
+        self._job = job  # a playbook may change heartbeat_file while the run trains
         if is_last:
-            self._done_file.wait(
-                _LAST_PATIENCE
-            )  # that look may have begun before the file was made
+            # A look that is under way may have begun before the file was made.
+            self._done_file.wait(_LAST_PATIENCE)
         if self._heartbeat.start():
             self._heartbeat.wait(_PATIENCE)
         if self._done_file.start():
             self._done_file.wait(_LAST_PATIENCE if is_last else _PATIENCE)
         return Seen(self._heartbeat.latest, bool(self._done_file.latest))
+
+    def _last_beat(self) -> int | None:
+        return survey.modified(self._job, self._job["heartbeat_file"])

@@ -46,7 +46,7 @@ class Reporter:
         self._closing_since: float | None = None
         self._keep_fingerprints()
 
-    def report(self, seconds: float, is_wanted: Callable[[], bool]) -> Report:
+    def report(self, job: Job, seconds: float, is_wanted: Callable[[], bool]) -> Report:
         """As soon as the attempt has ended or made a first step, or after `seconds`."""
         asked_at = time.time()
         state = self._await_news(seconds, is_wanted)
@@ -61,7 +61,7 @@ class Reporter:
         frozen = []
         if not seconds:  # too costly for every report
             frozen = processes.frozen(self.attempt_id)
-        seen = self._job_files.look(is_last=not state.running or not seconds)
+        seen = self._job_files.look(job, is_last=not state.running or not seconds)
         return Report(
             launched=state.launched,
             running=state.running,
