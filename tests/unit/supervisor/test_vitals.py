@@ -291,7 +291,7 @@ def test_each_port_is_told_once_whatever_becomes_of_the_supervisor(ailing):
     journal = run.to_the_end()
     assert [round(second, -1) for second, _ in run.events("port_down")] == [20, 70]
     (finding,) = journal.attempts[0].findings
-    assert finding["message"] == f"{PORT[0].message} {OTHER_PORT[0].message}"
+    assert finding["message"] == f"On {finding['host']}: {PORT[0].message} {OTHER_PORT[0].message}"
 
 
 def test_a_fault_fails_no_task_that_asks_about_the_run_or_waits_for_it(ailing):

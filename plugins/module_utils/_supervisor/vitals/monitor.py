@@ -165,7 +165,8 @@ class VitalsMonitor(Monitor):
         sentences = [finding.message for finding in findings]
         if self._no_spare and any(fault["impact"] == "fatal" for fault in alike):
             sentences.append(self._no_spare)
-        return replace(findings[0], message=" ".join(sentences), host=host)
+        message = f"On {host}: {' '.join(sentences)}"  # a chat or a table may show nothing else
+        return replace(findings[0], message=message, host=host)
 
     def _tell_additions(self, finding: Finding, alike: list[Fault]) -> None:
         """A finding is told when it appears, and would hide a fault that joins it later."""
