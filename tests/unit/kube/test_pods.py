@@ -18,7 +18,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime i
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.runtime_manifest import (
     runtime_manifest,
 )
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.admission import admit
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.admission import Footprint, admit
 from tests.support.attachments import HOSTDEV, NETWORKS, definition, offering
 from tests.support.clusters import GPU
 from tests.support.fake_api import FakeApi
@@ -56,7 +56,8 @@ def of_tf_job(**given):
 
 def of_probe(**given):
     options = options_of("nccl_check", **given)
-    return admit(Api(), [target("a")], options, check_mode=True).templates["a"]
+    footprint = Footprint(pods=2, services=1)
+    return admit(Api(), [target("a")], options, footprint, check_mode=True).templates["a"]
 
 
 @pytest.fixture(params=[of_runtime, of_tf_job, of_probe])
