@@ -9,7 +9,7 @@ LINK := .collections/ansible_collections/gpufleet/ops
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: help install checks setup demo bench test lint test-unit test-unit-with-parts test-newest test-trainkit test-integration molecule docs galaxy sanity
+.PHONY: help install checks setup demo bench test lint test-unit test-unit-with-parts test-newest test-trainkit test-integration test-long molecule docs galaxy sanity
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-17s %s\n", $$1, $$2}' Makefile
@@ -25,7 +25,7 @@ demo: setup ## Run site.yml on the lab, with crashes and resumes
 	bin/lab up
 	bin/lab exec -- python3 -m tests.lab.demo
 
-test: checks ## Set up, then run every check
+test: checks ## Set up, then run every check but those of test-long
 	$(MAKE) --jobs=$(JOBS) --output-sync=target --no-print-directory test-unit-with-parts test-newest lint test-trainkit molecule
 	$(MAKE) --no-print-directory test-integration
 
@@ -60,6 +60,9 @@ test-trainkit: setup ## Run the tests of trainkit, the observer and the burn, in
 
 test-integration: setup $(NEWEST)/.installed ## Run the tests on labs of their own, JOBS at a time
 	$(BIN)/python -m pytest tests/integration --numprocesses=$(JOBS) --dist=loadgroup --no-loadscope-reorder
+
+test-long: setup ## Run the tests on labs that are too long for CI
+	$(BIN)/python -m pytest tests/integration --long -m long --numprocesses=$(JOBS) --dist=loadgroup
 
 molecule: export LAB_DIR := .lab/molecule
 molecule: setup ## Run the roles on a fresh lab, twice

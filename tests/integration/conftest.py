@@ -42,6 +42,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the tests of each lab in reverse, to show that none depends on the order",
     )
+    parser.addoption("--long", action="store_true", help="also run the tests that are marked long")
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
@@ -51,3 +52,5 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=turn_of)
     for item in items:
         item.add_marker(pytest.mark.xdist_group(lab_of(item)))
+        if item.get_closest_marker("long") and not config.getoption("long", default=False):
+            item.add_marker(pytest.mark.skip("too long for CI; `make test-long` runs it"))

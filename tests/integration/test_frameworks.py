@@ -31,7 +31,11 @@ def launch(lab, run, steps):
 
 @pytest.mark.parametrize(
     ("example", "every", "arguments"),
-    [("huggingface", 80, ["--model=tiny"]), ("lightning", 150, []), ("plain", 200, [])],
+    [
+        pytest.param("huggingface", 80, ["--model=tiny"], marks=pytest.mark.long),
+        ("lightning", 150, []),
+        ("plain", 200, []),
+    ],
 )
 def test_it_resumes_from_its_newest_whole_save_and_ends_as_if_undisturbed(
     lab, example, every, arguments

@@ -83,6 +83,7 @@ def our_shared_memory(lab):
     return found
 
 
+@pytest.mark.long
 def test_every_fault_leaves_the_weights_bit_identical_and_bystanders_alone(lab):
     cifar10 = {
         "src": "{{ lab_cifar10_url }}",
