@@ -274,4 +274,5 @@ def test_a_full_disk_is_a_finding_and_a_second_run_in_the_folder_is_refused(lab,
         assert codes(second.start(SLEEP, checkpoint_dir=folder)) == ["checkpoint_dir_busy"]
     info = lab.module("localhost", "supervised_run_info", name=run.name).result
     assert causes(info) == [(None, None)]
-    assert codes(info) == ["checkpoint_disk_full"]
+    # That one is told too if the agent saw the disk before the save filled it.
+    assert [code for code in codes(info) if code != "disk_filling"] == ["checkpoint_disk_full"]
