@@ -20,10 +20,10 @@ from .._burn import history as burn_history
 from .._burn import results as burn_results
 from .._capacity import cost
 from .._common.fleet import Fleet
+from .._common.orchestrator import ask_orchestrator
 from .._nccl import results as nccl_results
 from .._nccl.check_folder import CheckFolder
 from .._rdma import results as rdma_results
-from .._supervisor.orchestrator import ask_orchestrator
 from . import page, terminal
 from .content import report_of
 from .evidence import Evidence, HostEvidence, host_evidence

@@ -13,9 +13,9 @@ from ...module_utils._supervisor.checkpoints.catalog import SafeCopy
 from ...module_utils._supervisor.node import log_tail
 from ...module_utils._supervisor.status import RunStatus, RunSummary
 from .._common.fleet import Fleet, ask
+from .._common.orchestrator import CONTROL_MODULE, ask_orchestrator
 from .hang_lines import hang_lines
 from .options import SupervisedRunInfoOptions
-from .orchestrator import CONTROL_MODULE, ask_orchestrator
 from .results import KnownRun, Overview, RunTable, TaskResult, task_result
 
 MOST_LOG_LINES = 5000

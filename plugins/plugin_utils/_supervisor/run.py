@@ -13,10 +13,10 @@ from ...module_utils._supervisor.request import ControlReply, Restart, StartRequ
 from ...module_utils._supervisor.status import RunSummary
 from ...module_utils._supervisor.timeline import AttemptStatus
 from .._common.fleet import Fleet
+from .._common.orchestrator import ask_orchestrator
 from .._nccl import gate
 from .cluster import RunInCluster
 from .options import SupervisedRunOptions
-from .orchestrator import ask_orchestrator
 from .results import FailedCall, KnownRun, RunResult, UnlaunchedRun, task_result
 from .settings import add_routes, code_of, require_launchable, settings_of
 

@@ -21,9 +21,9 @@ from ...module_utils._kube.api import Api
 from ...module_utils._teardown import host, runs
 from ...module_utils._teardown.host import Removal, Snapshots
 from .._common.fleet import Fleet, ask
+from .._common.orchestrator import ask_orchestrator
 from .._dataset.spec import checked_dest
 from .._supervisor.options import SupervisedRunOptions
-from .._supervisor.orchestrator import ask_orchestrator
 from .._supervisor.run import stop_run
 from .cluster import ClusterTeardown
 from .options import TeardownOptions

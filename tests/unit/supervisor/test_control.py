@@ -7,7 +7,7 @@ import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control, process
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import RunFolder
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.orchestrator import (
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.orchestrator import (
     CONTROL_MODULE,
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.run import Run

@@ -20,10 +20,10 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal i
     identity_of,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import log_tail
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor import placeholder
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.orchestrator import (
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.orchestrator import (
     CONTROL_MODULE,
 )
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor import placeholder
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.overview import run_info
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.run import Run
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.settings import settings_of

@@ -1,4 +1,4 @@
-"""Calls to the orchestrator, the host on which the runs' supervisors and journals are."""
+"""Calls to the orchestrator, which has the supervisors, their journals and the nodes' history."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import cast
 
 from ...module_utils._common.findings import Finding
 from ...module_utils._common.module import Reply, Request
-from .._common.fleet import Answer, Fleet, ask
+from .fleet import Answer, Fleet, ask
 
 CONTROL_MODULE = "gpufleet.ops._run_control"
 
