@@ -11,7 +11,9 @@ action_groups:
     - mig_config
     - namespaces
     - nccl_check
+    - node_history_info
     - node_labels
+    - node_maintenance
     - rdma_check
     - supervised_run
     - teardown
