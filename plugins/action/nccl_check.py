@@ -6,34 +6,25 @@ from collections.abc import Mapping
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.options import those_of
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.check import Check
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.log_files import judge_files
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.options import NcclOptions
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.options import (
+    NcclOptions,
+    from_inventory,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.report import host_result
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.results import (
     HostResult,
     LogsResult,
 )
 
-# In gpufleet_pod these fit training pods: their size, their volumes, their service account.
-_FOR_TRAINING = ("cpu", "memory", "pod_patch")
-
 
 class ActionModule(FleetAction[NcclOptions]):
     MODULE = "nccl_check"
 
     def defaults(self, fleet: PlayFleet) -> AnsibleData:
-        defaults: AnsibleData = {}
-        if not fleet.has_kubernetes():
-            defaults["launcher"] = "ssh"
-        defaults.update(fleet.cluster())
-        defaults.update(fleet.output_dir("nccl"))
-        of_pods = those_of(self.MODULE, fleet.settings("gpufleet_pod"))
-        defaults.update({name: of_pods[name] for name in of_pods if name not in _FOR_TRAINING})
-        defaults.update(fleet.settings("gpufleet_nccl"))
-        return defaults
+        return {**fleet.cluster(), **from_inventory(fleet)}
 
     def run_once(self, options: NcclOptions, fleet: PlayFleet) -> Mapping[str, HostResult]:
         if options["logs"] is not None:

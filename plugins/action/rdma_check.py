@@ -6,7 +6,10 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign impor
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._rdma.check import check_rdma
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._rdma.options import RdmaOptions
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._rdma.options import (
+    RdmaOptions,
+    from_inventory,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._rdma.results import CheckResult
 
 
@@ -14,7 +17,7 @@ class ActionModule(FleetAction[RdmaOptions]):
     MODULE = "rdma_check"
 
     def defaults(self, fleet: PlayFleet) -> AnsibleData:
-        return {**fleet.cluster(), **fleet.output_dir("rdma"), **fleet.settings("gpufleet_rdma")}
+        return {**fleet.cluster(), **from_inventory(fleet)}
 
     def run_once(self, options: RdmaOptions, fleet: PlayFleet) -> dict[str, CheckResult]:
         check_mode = bool(self._task.check_mode)

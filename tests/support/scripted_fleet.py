@@ -1,9 +1,13 @@
 """A Fleet with no Ansible behind it, on which a domain's whole job runs in the test's process."""
 
+import copy
 import json
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import answer, outcome
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.options import validated
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.options import (
+    those_of,
+    validated,
+)
 
 UNREACHABLE = {"unreachable": True, "msg": "ssh: connect to host: No route to host"}
 
@@ -43,6 +47,12 @@ class ScriptedFleet:
     def taking_part(self, named):
         return [host for host in self.batch if named is None or host in named]
 
+    def with_hosts(self, hosts):
+        fleet = copy.copy(self)
+        fleet.me = hosts[0]
+        fleet.batch = list(hosts)
+        return fleet
+
     def failed(self):
         return set()
 
@@ -64,12 +74,18 @@ class ScriptedFleet:
     def settings(self, name):
         return dict(self._variables_of(self.me).get(name) or {})
 
+    def cluster(self):
+        return {}
+
     def output_dir(self, name):
         folder = self._variables_of(self.me).get("gpufleet_output_dir")
         return {"output_dir": f"{folder}/{name}"} if folder else {}
 
     def validated(self, module, options):
         return validated(module, options)
+
+    def those_of(self, module, options):
+        return those_of(module, options)
 
     def has_kubernetes(self):
         return self.api is not None

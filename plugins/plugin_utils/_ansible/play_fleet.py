@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,7 +16,7 @@ from ...module_utils._kube.api import Api
 from ...module_utils._kube.config import ClusterOptions
 from ...module_utils._kube.nodes import node_name
 from . import ssh
-from .options import validated
+from .options import those_of, validated
 from .running_task import RunningTask
 
 _NO_CLUSTER_AT_HAND = ("kubeconfig_missing", "kube_client_missing")
@@ -27,6 +28,7 @@ class PlayFleet:
         self.me = str(variables["inventory_hostname"])
         self.batch = [str(host) for host in variables["ansible_play_batch"]]
         self._variables = variables
+        self._hosts_are_chosen = False  # by with_hosts
 
     @property
     def recipients(self) -> list[str]:
@@ -41,12 +43,21 @@ class PlayFleet:
         return [host for host in hosts if host not in known]
 
     def taking_part(self, named: list[str] | None) -> list[str]:
-        at_this_task = set(self.recipients)
-        hosts = [host for host in self.batch if host in at_this_task]
+        hosts = list(self.batch)
         if named is not None:
             allowed = set(named)
             hosts = [host for host in hosts if host in allowed]
-        return list(filter(self.task.applies_to, hosts))
+        if self._hosts_are_chosen:
+            return hosts
+        at_this_task = set(self.recipients)
+        return [host for host in hosts if host in at_this_task and self.task.applies_to(host)]
+
+    def with_hosts(self, hosts: list[str]) -> PlayFleet:
+        fleet = copy.copy(self)
+        fleet.me = hosts[0]
+        fleet.batch = list(hosts)
+        fleet._hosts_are_chosen = True
+        return fleet
 
     def failed(self) -> set[str]:
         every_host = set(self._variables["ansible_play_hosts_all"])
@@ -78,7 +89,6 @@ class PlayFleet:
         return dict(settings)
 
     def cluster(self) -> AnsibleData:
-        """The inventory's choice of cluster, as options."""
         variables = self.task.variables_of(self.me)
         options = {}
         for name in ("kubeconfig", "context"):
@@ -95,6 +105,9 @@ class PlayFleet:
 
     def validated(self, module: str, options: AnsibleData) -> AnsibleData:
         return validated(module, options)
+
+    def those_of(self, module: str, options: AnsibleData) -> AnsibleData:
+        return those_of(module, options)
 
     def has_kubernetes(self) -> bool:
         return bool(boolean(self._own_variable("gpufleet_kubernetes", True)))

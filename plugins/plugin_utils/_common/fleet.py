@@ -32,6 +32,12 @@ class Fleet(Protocol):
     def taking_part(self, named: list[str] | None) -> list[str]:
         """The recipients in the batch that `when` does not skip, and that are in any `named`."""
 
+    def with_hosts(self, hosts: list[str]) -> Fleet:
+        """A Fleet in which just these take part, whatever the play, `when` and --limit say.
+
+        Its settings are those of the first.
+        """
+
     def failed(self) -> set[str]:
         """The play's hosts that have failed or were unreachable, in this play or an earlier one."""
 
@@ -53,11 +59,17 @@ class Fleet(Protocol):
     def settings(self, name: str) -> AnsibleData:
         """An inventory variable that holds a module's options; empty if it is not set."""
 
+    def cluster(self) -> AnsibleData:
+        """The inventory's choice of cluster, as options."""
+
     def output_dir(self, name: str) -> dict[str, str]:
         """The option that gives a report its own folder in gpufleet_output_dir, if that is set."""
 
     def validated(self, module: str, options: AnsibleData) -> AnsibleData:
         """The options as one of our modules would get them: converted, and with its defaults."""
+
+    def those_of(self, module: str, options: AnsibleData) -> AnsibleData:
+        """The part of some shared options that one of our modules has."""
 
     def has_kubernetes(self) -> bool:
         """False if the inventory says that the hosts are in no cluster."""

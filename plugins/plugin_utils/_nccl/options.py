@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Final, Literal
 
 from ...module_utils._common.findings import FleetError
+from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._common.text import some
 from ...module_utils._kube.pods import PodOptions
 from ...module_utils._nccl.probe.settings import Backend
 from ...module_utils._scheduling.planned import PlannedOptions
+from .._common.fleet import Fleet
 
 # The least that every channel between nodes must use.
 Requirement = Literal["gdrdma", "rdma", "any"]
@@ -25,6 +27,8 @@ _AT_LEAST_ONE: Final = (
     "max_message_mib",
 )
 _NEED_ISOLATION: Final = ("all_pairs", "per_nic", "quarantine")
+# In gpufleet_pod these fit training pods: their size, their volumes, their service account.
+_FOR_TRAINING = ("cpu", "memory", "pod_patch")
 
 
 class CheckOptions(PlannedOptions):
@@ -69,6 +73,16 @@ class NcclOptions(LaunchOptions):
     gdr_level: Literal["LOC", "PIX", "PXB", "PHB", "SYS"] | None
     gid_index: int | None
     ring: bool
+
+
+def from_inventory(fleet: Fleet) -> AnsibleData:
+    """The options that a task gets unless it gives them. They are not checked yet."""
+    options: AnsibleData = dict(fleet.output_dir("nccl"))
+    if not fleet.has_kubernetes():
+        options["launcher"] = "ssh"
+    of_pods = fleet.those_of("nccl_check", fleet.settings("gpufleet_pod"))
+    options.update({name: of_pods[name] for name in of_pods if name not in _FOR_TRAINING})
+    return {**options, **fleet.settings("gpufleet_nccl")}
 
 
 def command_spans_hosts(options: NcclOptions) -> bool:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Final, Literal
 
 from ...module_utils._common.findings import FleetError
+from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._kube.config import ClusterOptions
+from .._common.fleet import Fleet
 
 _NOT_NEGATIVE: Final = ("min_gbit", "gid_index")
 _AT_LEAST_ONE: Final = ("seconds", "timeout", "max_parallel", "message_kib", "queue_pairs")
@@ -28,6 +30,11 @@ class RdmaOptions(ClusterOptions):
     max_parallel: int
     min_coverage_percent: float
     output_dir: str | None
+
+
+def from_inventory(fleet: Fleet) -> AnsibleData:
+    """The options that a task gets unless it gives them. They are not checked yet."""
+    return {**fleet.output_dir("rdma"), **fleet.settings("gpufleet_rdma")}
 
 
 def require_in_range(options: RdmaOptions) -> None:
