@@ -25,6 +25,7 @@ PROGRAM_OF_PACKAGE = {
     "openssh-client": "ssh",
     "openssh-server": "sshd",
     "perftest": "ib_write_bw",  # it brings ibverbs-providers
+    "prometheus": "promtool",  # for the tests of the metrics
     "qemu-system-x86": "qemu-system-x86_64",
     "runc": "runc",
     "sudo": "sudo",
@@ -33,6 +34,7 @@ _WITHOUT_ROOT = ("iproute2", "openssh-client", "openssh-server")
 UNITS_OF_PACKAGE = {
     "containerd": ["containerd.service"],
     "openssh-server": ["ssh.service", "ssh.socket"],
+    "prometheus": ["prometheus.service"],
 }
 
 POLICY = Path("/usr/sbin/policy-rc.d")

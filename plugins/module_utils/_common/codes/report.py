@@ -11,6 +11,9 @@ Code = Literal[
     # Pods or gangs that ask for GPUs have not been scheduled.
     # Fix: Ask job_status_info why, or test the job's shape with the audit's option fit.
     "jobs_waiting",
+    # A supervisor cannot write its run's file of metrics. The run goes on.
+    # Fix: Make metrics_dir a folder on the orchestrator to which the supervisor's user may write.
+    "metrics_unwritten",
     # This controller has no report of an NCCL check.
     # Fix: Run the validate playbook.
     "nccl_not_checked",

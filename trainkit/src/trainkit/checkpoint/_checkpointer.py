@@ -24,6 +24,10 @@ from trainkit.checkpoint._tiers import Tiers
 from trainkit.checkpoint._uploads import Uploads
 from trainkit.checkpoint._writer import Order, Outcome, write
 
+# The step that last became whole on every disk, and when, by time.time_ns. The observer of a
+# supervised run reads this name, for the checkpoint's age.
+last_save: tuple[int, int] | None = None
+
 
 class _Vote(NamedTuple):
     """Each is true if it is so on any rank."""
@@ -332,6 +336,8 @@ class Checkpointer:
 
     def _confirm(self, key: Key) -> None:
         """Every rank has `key` on its disk, in place of any other attempt at that step."""
+        global last_save
+        last_save = (key.step, time.time_ns())
         others = [each for each in self._on_disk if each.branch_and_step != key.branch_and_step]
         whole = [*others, key][-self._keep :]
         self._on_disk = whole

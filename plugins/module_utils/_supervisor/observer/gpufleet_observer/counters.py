@@ -21,6 +21,8 @@ START = 4  # one of the three values below
 START_STEP = 5  # how many steps the optimizer's loaded state had counted, or 0
 EXITED = 6  # 1 once Python has begun to exit in good order
 USES_TRAINKIT = 7
+SAVED_STEP = 8  # of the last save that trainkit made whole on every disk
+SAVED_AT = 9  # 0 before the first
 RECENT_STEPS = 16  # from here on: when each of the last steps was taken
 
 START_UNKNOWN = 0

@@ -81,6 +81,7 @@ class Observer:
         while True:
             self._cells[counters.ALIVE_AT] = time.time_ns()
             self._cells[counters.USES_TRAINKIT] = "trainkit.checkpoint" in sys.modules
+            self._note_save()
             collectives_before = self._cells[counters.COLLECTIVES]
             with suppress(Exception):
                 self._cells[counters.COLLECTIVES] = pytorch.collectives()
@@ -102,7 +103,14 @@ class Observer:
             self._finished.set()
             if self.thread:
                 self.thread.join(_EXIT_PATIENCE)
+            self._note_save()
             self._cells[counters.EXITED] = 1
+
+    def _note_save(self) -> None:
+        with suppress(Exception):  # most scripts have no trainkit, or have not saved yet
+            step, saved_at = sys.modules["trainkit.checkpoint._checkpointer"].last_save
+            self._cells[counters.SAVED_STEP] = step
+            self._cells[counters.SAVED_AT] = saved_at
 
     def _note_load(self) -> None:
         self._has_loaded_tensors = True
