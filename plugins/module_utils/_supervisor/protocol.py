@@ -121,9 +121,7 @@ class Ready(TypedDict):
     has_code: bool  # at the job's version; true for a job that ships none
 
 
-class RankReport(TypedDict):
-    """What the observer has counted in one rank. Counts begin at 0 in each attempt."""
-
+class _RankCounts(TypedDict):
     rank: int  # among those of all nodes
     steps: int  # optimizer steps
     collectives: int  # that it has begun; 0 also where PyTorch does not tell
@@ -133,6 +131,14 @@ class RankReport(TypedDict):
     last_step_ago: float | None  # likewise
     uses_trainkit: bool  # the script has imported trainkit.checkpoint
     is_exiting: bool  # Python's atexit has run, be it after success or an uncaught exception
+
+
+class RankReport(_RankCounts, total=False):
+    """What the observer has counted in one rank. Counts begin at 0 in each attempt."""
+
+    # Both are there once trainkit has made a save whole on every disk.
+    saved_step: int
+    saved_ago: float  # seconds
 
 
 class Report(TypedDict):

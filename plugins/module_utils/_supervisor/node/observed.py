@@ -91,7 +91,7 @@ class ObservedRank:
         if self.steps:
             first_step_ago = now - self._cells[counters.FIRST_STEP_AT] / 1e9
             last_step_ago = now - self._time_of(self.steps)
-        return RankReport(
+        report = RankReport(
             rank=self.rank,
             steps=self.steps,
             collectives=self._cells[counters.COLLECTIVES],
@@ -102,6 +102,10 @@ class ObservedRank:
             uses_trainkit=bool(self._cells[counters.USES_TRAINKIT]),
             is_exiting=self.has_exited,
         )
+        if self._cells[counters.SAVED_AT]:
+            report["saved_step"] = self._cells[counters.SAVED_STEP]
+            report["saved_ago"] = now - self._cells[counters.SAVED_AT] / 1e9
+        return report
 
     def _time_of(self, step: int) -> float:
         return self._cells[counters.cell_of_step(step)] / 1e9
