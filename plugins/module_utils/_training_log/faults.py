@@ -45,7 +45,8 @@ _FRAME = re.compile(r'\s+File "')
 _SOURCE_LINE = re.compile(r"\s{2,}(?:raise |assert |except |[\w.]+\((?!\): ))")
 # Python prints the exception that follows one of these, and goes on.
 _IGNORED_TRACEBACKS = ("Exception ignored ", "--- Logging error ---", "Error in atexit")
-_IGNORED_FRAMES = ("in _run_finalizers", "in _feed")  # multiprocessing's own
+# So do multiprocessing's own threads. A data loader's worker fails in them when its rank is killed.
+_IGNORED_FRAME = re.compile(r"in (?:_run_finalizers|_feed)$|/resource_sharer\.py.*in _serve$")
 _NEVER_HARMLESS = ("nan", "gpu_fault", "cuda_oom", "host_oom", "disk_full")
 # A file that ends too soon is a torn checkpoint only if a checkpoint was being read.
 _READS_CHECKPOINT = re.compile(r"torch/serialization\.py|load\w*_checkpoint|load_from_json")
@@ -206,7 +207,7 @@ def _is_traceback_frame(line: str, traceback: _Traceback) -> bool:
         return False
     elif _FRAME.match(line):
         traceback.is_in_frames = True
-        if line.rstrip().endswith(_IGNORED_FRAMES):
+        if _IGNORED_FRAME.search(line.rstrip()):
             traceback.link = _Link.IGNORED
         if _READS_CHECKPOINT.search(line):
             traceback.reads_checkpoint = True

@@ -197,7 +197,8 @@ _NETWORK = Signs(
         r"readtimeout(?:error)?:",
         r"timeout(?:error)?: (?:\[errno 110\]|timed out|the read operation timed out)",
         r"httperror: (?:http error )?(?:429|50[0234])\b",
-        r"gloo/transport/.*(?:error|broken pipe)",
+        r"gloo/transport/.*(?:error|broken pipe|socket (?:unexpectedly )?closed|is not connected)",
+        r"gloo/transport/.*(?:connect|read|write) timeout",
     ),
 )
 

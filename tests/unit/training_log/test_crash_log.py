@@ -47,6 +47,38 @@ def test_the_first_fault_wins(lines, expected):
     assert crash_cause(lines)["cause"] == expected
 
 
+@pytest.mark.parametrize("exception", ["EOFError", "BrokenPipeError: [Errno 32] Broken pipe"])
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [("/lib/multiprocessing/resource_sharer.py", "killed"), ("/code/server.py", "user_error")],
+)
+def test_a_loaders_worker_that_loses_its_rank_is_not_the_cause(exception, file, expected):
+    lines = [
+        "[rank1]: Traceback (most recent call last):",
+        f'[rank1]:   File "{file}", line 139, in _serve',
+        "[rank1]:     msg = conn.recv()",
+        '[rank1]:   File "/lib/multiprocessing/connection.py", line 250, in recv',
+        "[rank1]:     buf = self._recv_bytes()",
+        f"[rank1]: {exception}",
+        "E0101 api.py:882] failed (exitcode: -9) local_rank: 0 (pid: 7)",
+    ]
+    assert CrashLog.of(lines).cause()[0] == expected
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Socket closed [10.0.0.2]:4242",
+        "Socket unexpectedly closed [10.0.0.2]:4242",
+        "Pair is not connected ([10.0.0.1]:1 <--> [10.0.0.2]:4242)",
+        "Write timeout [10.0.0.2]:4242",
+    ],
+)
+def test_however_gloo_loses_a_peer_it_is_no_error_of_the_users(words):
+    line = f"[rank0]: RuntimeError: [gloo/transport/tcp/pair.cc:534] {words}"
+    assert crash_cause(line)["cause"] == "network"
+
+
 @pytest.mark.parametrize(
     ("line", "step"),
     [
