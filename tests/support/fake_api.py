@@ -61,7 +61,7 @@ class FakeApi:
         _merge_into(live, patch)
         return self._write("merge", kind, live, dry_run=False)
 
-    def delete(self, kind, name, namespace=None):
+    def delete(self, kind, name, namespace=None, *, grace=None):
         """With what it owns."""
         deleted = self.objects.pop((kind.name, namespace, name), None)
         if not deleted:

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import as_dicts
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube import kinds
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube import cordon_marker, kinds
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.probe.settings import SETTINGS
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.check import Check
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.ssh_launcher import PROBE_MODULE
@@ -143,11 +143,14 @@ class ProbedCluster:
         self.pods = {}
         self.waits = {}  # by Node, the reason for which a container there does not start
         self.applied = []
+        self.markers = {}  # the pods that come with our cordons
         self._fleet = fleet
 
     def each(self, kind, namespace=None, **selectors):
         if kind == kinds.NODE:
             return list(self.nodes.values())
+        if kind == kinds.POD and "metadata.name" in selectors.get("fieldSelector", ""):
+            return list(self.markers.values())
         if kind == kinds.POD and namespace:
             return list(self.pods.values())
         return []
@@ -167,7 +170,9 @@ class ProbedCluster:
             metadata[field] = {key: text for key, text in merged.items() if text}
 
     def create(self, kind, manifest, dry_run=False):
-        assert dry_run
+        if not dry_run:
+            assert cordon_marker.LABEL in manifest["metadata"]["labels"]
+            self.markers[manifest["metadata"]["name"]] = manifest
         return manifest
 
     def clock(self):
@@ -181,7 +186,10 @@ class ProbedCluster:
         return {"metadata": {"name": name, "uid": f"uid-{name}"}}
 
     def delete(self, kind, name, namespace):
-        del self.pods[name]
+        if kind == kinds.POD:
+            self.markers.pop(name, None)
+        else:
+            del self.pods[name]
 
     def pod_log(self, name, namespace, **query):
         spec = self.pods[name]["spec"]

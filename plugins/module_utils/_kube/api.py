@@ -150,6 +150,25 @@ class Api:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
 
+    def evict(self, pod: KubeObject, *, dry_run: bool = False) -> None:
+        """Raises ApiError at once if a disruption budget forbids it. The pod may be gone."""
+        name = pod["metadata"]["name"]
+        namespace = pod["metadata"]["namespace"]
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name, "namespace": namespace},
+            # A StatefulSet's next pod has the same name, on another Node.
+            "deleteOptions": {"preconditions": {"uid": pod["metadata"]["uid"]}},
+        }
+        query = {"dryRun": "All"} if dry_run else {}
+        path = f"{POD.path(namespace, name)}/eviction"
+        try:
+            self._json("POST", POD, path, query, eviction, {"Content-Type": "application/json"})
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
+
     def pod_log(self, name: str, namespace: str, **query: object) -> str:
         """No outage is waited out: the log comes from the pod's node, which may be dead."""
         url = f"{POD.path(namespace, name)}/log?{urlencode(query)}"

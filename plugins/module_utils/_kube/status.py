@@ -54,9 +54,17 @@ class Status:
         return bool(_OBJECT_AT_FAULT.search(self.message))
 
     @property
+    def disruption_budget(self) -> str | None:
+        """Which one forbids an eviction, and why. Its 429 is also that of a server that is busy."""
+        for cause in (self.details or {}).get("causes", []):
+            if cause.get("reason") == "DisruptionBudget":
+                return str(cause.get("message") or self.message).rstrip(".")
+        return None
+
+    @property
     def may_pass(self) -> bool:
         """Whether the same request may succeed a moment later."""
-        if self.blames_the_object:
+        if self.blames_the_object or self.disruption_budget:
             return False
         return self.code in _AWAY or self.code >= HTTPStatus.INTERNAL_SERVER_ERROR
 
@@ -89,6 +97,10 @@ def finding_for(status: Status, kind: Kind, method: str) -> Finding:
     if status.code == HTTPStatus.NOT_FOUND and kind.install and not status.names_an_object:
         message = f"The cluster has no CRD {kind.resource} that serves {kind.api_version}."
         return Finding("crd_missing", message, kind.install)
+
+    if status.disruption_budget:
+        fix = "Give its pods room on other Nodes, or ask its owner to relax it."
+        return Finding("eviction_blocked", f"{status.disruption_budget}.", fix)
 
     message = f"Kubernetes refused a request for {kind.resource} ({status.code}): {status.message}."
     refused = Finding("api_refused", message, "Correct what the message names.")

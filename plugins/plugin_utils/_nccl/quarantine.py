@@ -5,36 +5,33 @@ plugins come back after a reboot. No taint would do: the GPU and Network Operato
 nvidia.com/gpu, as users' GPU pods do too. Our taint only marks the Node, and makes it the last
 choice if someone lifts the cordon.
 
-The NCCL check and the burn check each have a taint, and lift only that. The cordon goes with the
-last one.
+The NCCL check and the burn check each have a taint, and lift only that. The cordon is shared with
+maintenance, and _kube/cordon.py sets and lifts it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from http import HTTPStatus
 from typing import NamedTuple
 
 from ...module_utils._common.findings import Finding, FleetError
 from ...module_utils._common.foreign import KubeObject
 from ...module_utils._common.text import some
-from ...module_utils._kube.api import MANAGER, Api, ApiError
-from ...module_utils._kube.kinds import NODE
+from ...module_utils._kube import cordon
+from ...module_utils._kube.api import Api
 from ...module_utils._kube.nodes import has_gpus
 from .results import CheckName
 from .survey import nodes_by_name
 
 LABEL = "gpu.quarantine"  # its value is nccl, burn or nccl-burn
-TAINT = "gpufleet.ops/quarantine"
+TAINT = cordon.QUARANTINE_TAINT
 # A taint's value is what the failed check required: its `require`, or its `device`.
 TAINTS: dict[CheckName, str] = {"nccl": TAINT, "burn": f"{TAINT}-burn"}
 MODULES: dict[CheckName, str] = {"nccl": "nccl_check", "burn": "gpu_burn_check"}
 
-_OUR_CORDON = "gpufleet.ops/cordoned"  # an annotation: the Node was open before its quarantine
 _EFFECT = "PreferNoSchedule"  # earlier releases wrote NoSchedule, and did not cordon
 _STRICTNESS = {"any": 0, "rdma": 1, "gdrdma": 2, "cpu": 0, "cuda": 1}
-_TRIES = 5
 
 
 class Plan(NamedTuple):
@@ -87,12 +84,12 @@ def enforce(
     for node, inside in changes.items():
         host = host_of[node]
         try:
-            if not check_mode:
-                move(api, node, verdicts.require, check, inside=inside)
+            update = move(api, node, verdicts.require, check, inside=inside, check_mode=check_mode)
         except FleetError as error:
             done.findings.append((host, error.finding.on(host)))
             continue
         done.moved[host] = inside
+        done.findings += [(host, finding.on(host)) for finding in update.findings]
         done.news.append(_news(nodes[node], check, inside=inside))
     return done
 
@@ -154,19 +151,21 @@ def plan(
     return Plan(changes, None)
 
 
-def move(api: Api, name: str, require: str, check: CheckName = "nccl", *, inside: bool) -> None:
+def move(
+    api: Api,
+    name: str,
+    require: str,
+    check: CheckName = "nccl",
+    *,
+    inside: bool,
+    check_mode: bool = False,
+) -> cordon.Update:
     """Puts the Node in this check's quarantine or takes it out. Others' taints and cordons stay."""
-    for tries_left in reversed(range(_TRIES)):
-        node = api.get(NODE, name)
-        if node is None:
-            fix = "None, if it was removed on purpose."
-            raise FleetError("node_not_found", f"The Node {name} is gone.", fix)
-        try:
-            api.merge(NODE, name, _patch(node, require, check, inside=inside))
-            return
-        except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT or not tries_left:
-                raise
+
+    def marks(node: KubeObject) -> KubeObject:
+        return _marks(node, require, check, inside=inside)
+
+    return cordon.update(api, name, marks, check_mode=check_mode)
 
 
 def renew(
@@ -195,6 +194,8 @@ def _news(node: KubeObject, check: CheckName, *, inside: bool) -> str:
     others = [MODULES[other] for other in failed_checks(node) if other != check]
     if others:
         return f"{name} has passed, and stays in quarantine until it passes {some(others)} too."
+    if cordon.out_reason(node) is not None:
+        return f"{name} has left quarantine, and stays cordoned for its maintenance."
     return f"{name} is out of quarantine."
 
 
@@ -227,35 +228,12 @@ def is_as_strict(require: str, earlier: str) -> bool:
     return _STRICTNESS[require] >= _STRICTNESS.get(earlier, 0)
 
 
-def _patch(node: KubeObject, require: str, check: CheckName, *, inside: bool) -> KubeObject:
-    """None removes a key."""
+def _marks(node: KubeObject, require: str, check: CheckName, *, inside: bool) -> KubeObject:
+    """A merge patch, in which None removes a key."""
     key = TAINTS[check]
     taints = [taint for taint in node["spec"].get("taints", []) if taint["key"] != key]
     if inside:
         taints.append({"key": key, "value": require, "effect": _EFFECT})
-    spec: KubeObject = {"taints": taints}
+    spec = {"taints": taints}
     held_by = failed_checks({"spec": spec})
-    # The taints are one value to the API server. The version guards another writer's new one.
-    metadata: KubeObject = {"resourceVersion": node["metadata"]["resourceVersion"]}
-    if held_by:
-        metadata.update(labels={LABEL: "-".join(held_by)}, annotations={})
-        if not node["spec"].get("unschedulable"):
-            spec["unschedulable"] = True
-            metadata["annotations"][_OUR_CORDON] = "quarantine"
-    else:
-        metadata.update(labels={LABEL: None}, annotations={_OUR_CORDON: None})
-        if _has_our_cordon(node):
-            spec["unschedulable"] = None
-    return {"metadata": metadata, "spec": spec}
-
-
-def _has_our_cordon(node: KubeObject) -> bool:
-    """The annotation outlasts our cordon if someone lifts that, and later sets their own."""
-    metadata = node["metadata"]
-    if _OUR_CORDON not in metadata.get("annotations", {}):
-        return False
-    for entry in metadata.get("managedFields", []):
-        has_set_it = "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
-        if has_set_it and entry.get("manager") != MANAGER:
-            return False
-    return True
+    return {"metadata": {"labels": {LABEL: "-".join(held_by) or None}}, "spec": spec}

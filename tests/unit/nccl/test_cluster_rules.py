@@ -1,9 +1,9 @@
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._kube.patch import merged
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl import quarantine
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.admission import room_in
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.pod_state import pod_state
+from tests.support.fake_api import FakeApi
 from tests.support.options import refusal
 from tests.support.probes import target
 
@@ -28,17 +28,13 @@ def test_a_weaker_pass_lifts_no_quarantine():
     assert quarantine.plan(nodes(8, [0]), [], ["n0"], 25, "any") == ({}, None)
 
 
-class OneNode:
-    """An Api."""
-
+class OneNode(FakeApi):
     def __init__(self, **spec):
-        self.node = {"metadata": {"name": "n", "resourceVersion": "1"}, "spec": spec}
+        super().__init__(node=[{"metadata": {"name": "n"}, "spec": spec}])
 
-    def get(self, kind, name):
-        return self.node
-
-    def merge(self, kind, name, patch):
-        self.node = merged(self.node, patch)
+    @property
+    def node(self):
+        return self.objects["Node", None, "n"]
 
     def move(self, inside):
         quarantine.move(self, "n", "rdma", inside=inside)

@@ -59,7 +59,7 @@ class Cluster(ProbedCluster):
         return super().get(kind, name, namespace)
 
     def each(self, kind, namespace=None, **selectors):
-        if kind == kinds.POD and namespace:
+        if kind == kinds.POD and namespace and "labelSelector" in selectors:
             self.most_pods = max(self.most_pods, len(self.pods))
             return [pod for pod, _events in self._troubled() if pod]
         if kind == kinds.EVENT:
@@ -67,7 +67,8 @@ class Cluster(ProbedCluster):
         return self.objects.get(kind) or super().each(kind, namespace, **selectors)
 
     def create(self, kind, manifest, dry_run=False):
-        assert dry_run
+        if not dry_run:
+            return super().create(kind, manifest)
         return self.judge(copy.deepcopy(manifest))
 
     def pod_log(self, name, namespace, **query):

@@ -90,7 +90,8 @@ def add_uploader(template: KubeObject, upload: Upload, restarts: int) -> None:
     spec = template["spec"]
     trainer = spec["containers"][0]
     signals = {"name": "signals", "mountPath": _SIGNALS}
-    spec["volumes"].append({"name": "signals", "emptyDir": {}})
+    # In memory, or node_maintenance would take it for data that an eviction loses.
+    spec["volumes"].append({"name": "signals", "emptyDir": {"medium": "Memory"}})
     trainer["volumeMounts"].append(signals)
     trainer["command"] = [*_shell(_REPORT), "trainer", *trainer["command"]]
 
