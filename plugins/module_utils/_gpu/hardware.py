@@ -52,6 +52,7 @@ class _QueriedGpu(TypedDict):
 class Gpu(_QueriedGpu, total=False):
     """What an earlier release stored lacks the keys below."""
 
+    serial: str | None  # of its board, as on the label; consumer cards have none
     recovery_action: str | None  # what the driver asks for, as Reboot
     fabric_health: str | None  # Healthy, Limited Capacity or Unhealthy
     fabric_faults: list[str]  # what is wrong with the NVLink fabric, as `bandwidth: Degraded`

@@ -105,6 +105,7 @@ def _gpu(index: int, gpu: Element, slices: list[ListedSlice]) -> Gpu:
         reset_required=_needs_reset(gpu),
         fabric_state=_text(gpu, "fabric/state"),
         fabric_status=_text(gpu, "fabric/status"),
+        serial=_serial(gpu),
         recovery_action=_text(gpu, "gpu_recovery_action"),
         fabric_health=_text(gpu, "fabric/health/summary"),
         fabric_faults=_fabric_faults(gpu),
@@ -113,6 +114,14 @@ def _gpu(index: int, gpu: Element, slices: list[ListedSlice]) -> Gpu:
         default_power_limit_w=_watts(gpu, "default_power_limit"),
         pcie_max_generation=_integer(gpu, "pci/pci_gpu_link_info/pcie_gen/max_link_gen"),
     )
+
+
+def _serial(gpu: Element) -> str | None:
+    """A card that has none may show zeros."""
+    serial = _text(gpu, "serial") or ""
+    if not serial.strip("0"):
+        return None
+    return serial
 
 
 def _fabric_faults(gpu: Element) -> list[str]:

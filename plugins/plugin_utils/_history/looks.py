@@ -1,0 +1,163 @@
+"""From a result of gpu_health_info to what the history keeps of it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from ...module_utils._common.findings import FindingDict
+from ...module_utils._gpu.hardware import HardwareFacts
+from ...module_utils._gpu.health.protocol import HealthResult
+from ...module_utils._gpu.ports import full_name
+from ...module_utils._history.protocol import Card, Look, Machine, Sighting
+
+# The look itself was at fault, and says nothing of the host.
+_NOT_OF_THE_HOST = ("driver_no_permission", "not_checked")
+
+# By code, the options of gpu_health_info that decide whether it is found.
+_LIMITS = {
+    "xid": ("xid_hours",),
+    "memlock_low": ("min_memlock_mib",),
+    "shm_small": ("min_shm_mib",),
+    "nvme_full": ("max_nvme_percent", "nvme_paths"),
+    "driver_missing": ("nvidia_smi",),
+    "smi_timeout": ("timeout",),
+}
+_NEED_THE_DRIVER = (
+    "acs_enabled",
+    "ecc_uncorrectable",
+    "fabric_manager_down",
+    "gpu_fields_missing",
+    "gpu_lost",
+    "gpu_reset_required",
+    "gpus_missing",
+    "memory_repair_failed",
+    "no_gpudirect",
+    "nvlink_fabric_unhealthy",
+    "nvlink_inactive",
+    "row_remap_pending",
+    "smi_complaint",
+)
+
+# nvidia-smi writes 00000000:3B:00.0, and the kernel 0000:3b:00.
+_PCI_ADDRESS = re.compile(r"\b([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\b", re.IGNORECASE)
+_GPU_INDEX = re.compile(r"\bGPU (\d+)\b")
+_XID = re.compile(r"\bS?Xid \d+")
+_PATH = re.compile(r"(?<!\S)/[^\s,;]*")
+
+
+def looks_of(results: Mapping[str, HealthResult]) -> dict[str, Look]:
+    """By host. A result without `hardware`, as of a host that was not reached, gives none."""
+    looks = {host: _look_of(result) for host, result in results.items() if "hardware" in result}
+
+    # Some virtual GPUs all show one UUID, which then tells nothing apart.
+    marks: Counter[tuple[str | None, str | None]] = Counter()
+    for look in looks.values():
+        marks.update((card["uuid"], card["serial"]) for card in look["machine"]["gpus"])
+    for look in looks.values():
+        cards = look["machine"]["gpus"]
+        unique = [card for card in cards if marks[card["uuid"], card["serial"]] == 1]
+        look["machine"]["gpus"] = unique
+        for sighting in look["findings"]:
+            if sighting["gpu"] not in unique:
+                sighting["gpu"] = None
+    return looks
+
+
+def sighting_of(finding: FindingDict, facts: HardwareFacts | None) -> Sighting:
+    """A finding names its port or its GPU only in its message, among numbers that change."""
+    message = finding["message"]
+    return Sighting(
+        code=finding["code"],
+        message=message,
+        severity=finding["severity"],
+        subject=_subject(finding, facts) if facts else "",
+        gpu=_card_named(message, facts) if facts else None,
+    )
+
+
+def _look_of(result: HealthResult) -> Look:
+    facts = result["hardware"]
+    options: Mapping[str, object] = result.get("options", {})
+    findings = []
+    for finding in result["findings"]:
+        if finding["code"] not in _NOT_OF_THE_HOST:
+            findings.append(sighting_of(finding, facts))
+    limits = {}
+    for code, names in _LIMITS.items():
+        limits[code] = json.dumps([options.get(name) for name in names])
+    return Look(
+        machine=Machine(machine_id=facts["machine_id"], gpus=list(_cards(facts).values())),
+        findings=findings,
+        blind_to=_blind_to(result),
+        limits=limits,
+        readings=_readings(facts),
+    )
+
+
+def _blind_to(result: HealthResult) -> list[str]:
+    codes = []
+    if "options" in result:
+        codes += result["options"]["ignore"]
+    if not result.get("kernel_log_read", True):
+        codes.append("xid")
+    if not result["hardware"]["gpus"]:
+        codes += _NEED_THE_DRIVER
+    return codes
+
+
+def _readings(facts: HardwareFacts) -> dict[str, str]:
+    """For the findings that the options and the pool decide on. The hardware must change first."""
+    readings = {
+        "gpus_missing": str(len(facts["gpus"] or [])),
+        "ports_missing": str(len(facts["nics"])),
+    }
+    for port in facts["nics"]:
+        is_active = port["state"] == "ACTIVE"
+        readings[f"port_down {full_name(port)}"] = "up" if is_active else "down"
+        if is_active:
+            readings[f"port_slow {full_name(port)}"] = str(port["rate_gbit"])
+    return readings
+
+
+def _subject(finding: FindingDict, facts: HardwareFacts) -> str:
+    message = finding["message"]
+    if finding["code"] == "xid":
+        return " ".join([*_XID.findall(message), *_addresses_in(message)])
+    if finding["code"] == "nvme_full":
+        return " ".join(_PATH.findall(message)[:1])
+    if finding["code"] == "ports_missing":  # it is worded in many ways
+        return ""
+    words = re.findall(r"[\w:-]*\w", message)
+    ports = {full_name(port) for port in facts["nics"]}
+    return next((word for word in words if word in ports), "")
+
+
+def _cards(facts: HardwareFacts) -> dict[int, Card]:
+    """By index, those that can be told from others."""
+    cards = {}
+    for gpu in facts["gpus"] or []:
+        card = Card(uuid=gpu["uuid"], serial=gpu.get("serial"), pci_bus_id=gpu["pci_bus_id"])
+        if card["uuid"] or card["serial"]:
+            cards[gpu["index"]] = card
+    return cards
+
+
+def _card_named(message: str, facts: HardwareFacts) -> Card | None:
+    """None unless the message names exactly one."""
+    cards = _cards(facts)
+    addresses = _addresses_in(message)
+    if addresses:
+        named = [c for c in cards.values() if _addresses_in(c["pci_bus_id"] or "") == addresses]
+        return named[0] if len(named) == 1 else None
+    indexes = set(_GPU_INDEX.findall(message))
+    if len(indexes) == 1:
+        return cards.get(int(indexes.pop()))
+    return None
+
+
+def _addresses_in(text: str) -> list[str]:
+    found = _PCI_ADDRESS.findall(text.lower())
+    return sorted({f"{int(domain, 16):04x}:{bus}:{device}" for domain, bus, device in found})
