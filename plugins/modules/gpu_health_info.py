@@ -12,6 +12,8 @@ description:
     loads nothing.
   - A fault is a finding, not a failure of the task. What needs root and could not be read is a
     finding too.
+  - It compares the fabric ports' error counters with the last look, which it keeps on the host in
+    C(~/.local/state/gpufleet/links). In check mode it compares them, and keeps nothing.
   - An option that the task does not give is taken from the host's C(gpufleet_health),
     C(gpu_nvidia_smi) and C(gpu_fabric_ports).
 author: The gpufleet.ops maintainers (!UNKNOWN)
@@ -91,6 +93,15 @@ hardware:
     each GPU.
   returned: always
   type: dict
+link_counters:
+  description:
+    - C(link_downed) and C(symbol_error) of each fabric port that has them. Each entry has C(port),
+      C(counter), C(value) and C(compared_since).
+    - C(compared_since) is the time of the last look. It is null if this look proves nothing, as the
+      first does, or the first after a reboot or a reset.
+  returned: always
+  type: list
+  elements: dict
 pool_checks:
   description:
     The codes that P(gpufleet.ops.fleet_health#filter) may add, going by the rest of the pool.
@@ -106,12 +117,14 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import from_dicts
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import HARDWARE_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.check import check
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.check import (
+    check_with_link_counters,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.protocol import HealthOptions
 
 
-def _result(options: HealthOptions) -> Mapping[str, object]:
-    result = check(options)
+def _result(options: HealthOptions, check_mode: bool) -> Mapping[str, object]:
+    result = check_with_link_counters(options, check_mode=check_mode)
     return {**result, "findings": from_dicts(result["findings"])}
 
 
@@ -132,7 +145,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    finish(module, lambda: _result(module.params), report_only=True)
+    finish(module, lambda: _result(module.params, module.check_mode), report_only=True)
 
 
 if __name__ == "__main__":

@@ -64,6 +64,8 @@ def test_writes_pass_and_the_guest_whose_link_is_cut_is_named(lab):
 
 
 def test_facts_and_health_see_a_port_lose_its_link(lab):
+    first_look = lab.play("node3", task("health", "gpu_health_info"), **PATIENT).succeeded()
+    assert "link_flapped" not in codes(first_look.task("health")["node3"])
     lab.on("node3", "ip link set eth1 down")
     try:
         tasks = task("facts", "gpu_facts"), task("health", "gpu_health_info")
@@ -76,3 +78,5 @@ def test_facts_and_health_see_a_port_lose_its_link(lab):
     assert (port["netdev"], port["gid_index"], port["ip_address"]) == ("eth1", 1, "10.201.0.11")
     assert up["health"] != "unhealthy", up["findings"]
     assert (down["health"], codes(down)[0]) == ("unhealthy", "port_down"), down
+    assert "link_flapped" in codes(down), down  # by the kernel's own link_downed
+    assert "link_flapped" not in codes(up)

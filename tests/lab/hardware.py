@@ -127,6 +127,8 @@ def sysfs_classes() -> dict[str, str]:
             "ports/1/phys_state": "5: LinkUp" if is_up else "3: Disabled",
             "ports/1/rate": rate,
             "ports/1/link_layer": link_layer,
+            "ports/1/counters/link_downed": "0",
+            "ports/1/counters/symbol_error": "0",
         }
         files |= {f"infiniband/mlx5_{index}/{name}": value for name, value in device.items()}
     return files

@@ -38,7 +38,9 @@ SAVED_AT = Metric(
     "gpufleet_run_checkpoint_timestamp_seconds", _RUN, "When the newest checkpoint was saved."
 )
 SAVE_AGE = Metric(
-    "gpufleet_run_checkpoint_age_seconds", _RUN, "The newest checkpoint's age when this was written."
+    "gpufleet_run_checkpoint_age_seconds",
+    _RUN,
+    "The newest checkpoint's age when this was written.",
 )
 SAVED_STEP = Metric("gpufleet_run_checkpoint_step", _RUN, "The newest checkpoint's step.")
 

@@ -19,6 +19,8 @@ _CAUSES: tuple[Code, ...] = (
     "port_down",
     "ports_missing",
     "port_slow",
+    "link_flapped",
+    "link_symbol_errors",
     "no_gpudirect",
     "fabric_manager_down",
     "nvlink_inactive",

@@ -11,6 +11,7 @@ def scripted_host(tmp_path, monkeypatch):
     The script prints `output`, except for a plain `-q`, and goes on with the shell code `then`.
     """
     monkeypatch.setattr(facts, "own_address", lambda: "192.0.2.7")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 
     def scripted_host(output, then=""):
         script = f'#!/bin/sh\ncd {tmp_path}\n[ "$*" = -q ] || cat output\n{then}'

@@ -34,14 +34,16 @@ def test_a_broken_driver_fails_gpu_facts(scripted_host):
 def test_the_health_checks_findings_neither_fail_it_nor_warn(scripted_host):
     ansible = run(gpu_health_info, **scripted_host("No devices were found"), min_shm_mib=1 << 40)
     result = checked(ansible.exit_json.call_args.kwargs, HealthResult)
-    assert set(result) == {"changed", "health", "findings", "hardware", "pool_checks"}
+    keys = {"changed", "health", "findings", "hardware", "link_counters", "pool_checks"}
+    assert set(result) == keys
     assert result["health"] == "unhealthy"
     assert {"no_gpus", "shm_small"} <= {finding["code"] for finding in result["findings"]}
     ansible.warn.assert_not_called()
 
 
 def test_a_health_check_that_cannot_be_made_fails_with_a_finding():
-    with mock.patch.object(gpu_health_info, "check", side_effect=OSError("Stale file handle")):
+    stale = OSError("Stale file handle")
+    with mock.patch.object(gpu_health_info, "check_with_link_counters", side_effect=stale):
         ansible = run(gpu_health_info)
     (finding,) = ansible.fail_json.call_args.kwargs["findings"]
     assert finding["code"] == "os_error"

@@ -135,6 +135,17 @@ Code = Literal[
     # A fabric port is slower than expected_rate_gbit, or than the host's fastest.
     # Fix: Reseat or replace its cable; the slowest port paces every collective.
     "port_slow",
+    # A fabric port's link_downed has risen since an earlier look, and not in our maintenance.
+    # Fix: Reseat or replace its cable, and check its switch port. The playbook repair clears the
+    # finding, and so do 24 hours without another rise.
+    "link_flapped",
+    # A fabric port has had over 120 symbol errors in an hour. It is only noted if the looks were
+    # too far apart to tell.
+    # Fix: Clean and reseat its cable, or replace it. It is cleared as link_flapped is.
+    "link_symbol_errors",
+    # A fabric port's error counter has stopped at its highest value, so no rise can show.
+    # Fix: Check its cable, then reset the port's counters with `perfquery -R`.
+    "link_counter_saturated",
     # The host lacks a fabric port that was named, that expected_ports counts, or that its other
     # GPUs or the hosts of its pool have.
     # Fix: Compare `lspci` with the adapter driver's lines in `dmesg`. Check a busy host again when

@@ -9,6 +9,7 @@ the machine itself. To add one:
    xid_rules.py     the driver's errors in the kernel log; xid_catalog.py says what each means
    fabric_rules.py  the training network's ports, and the settings that RDMA needs
    host_rules.py    memory and disks
+   link_rules.py    the fabric ports' error counters; its rules take a `Look` instead
 2. If it needs a value that the facts lack: one of `nvidia-smi -q` is declared in ../hardware.py and
    read in ../smi_output.py; anything else is collected in evidence.py.
    A threshold is an option, in protocol.py and in plugins/modules/gpu_health_info.py.
@@ -27,10 +28,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..._common.findings import Finding, as_dicts, worst_first
+from ..._common.findings import Finding, as_dicts, from_dicts, worst_first
 from ..facts import gather
-from ..hardware import AnsibleFacts, HardwareFacts
-from . import fabric_rules, gpu_rules, host_rules, nvlink_rules, xid_rules
+from ..hardware import AnsibleFacts, HardwareFacts, Port
+from . import fabric_rules, gpu_rules, host_rules, link_memory, link_rules, nvlink_rules, xid_rules
 from .evidence import Evidence, collect
 from .host import Host
 from .protocol import Health, HealthOptions, HealthResult
@@ -53,6 +54,24 @@ def check(options: HealthOptions) -> HealthResult:
     )
     if options["set_facts"]:
         result["ansible_facts"] = AnsibleFacts(gpufleet=hardware.facts)
+    return result
+
+
+def check_with_link_counters(options: HealthOptions, *, check_mode: bool) -> HealthResult:
+    """As `check`, and with what the fabric ports' counters tell of the time since the last look.
+
+    Supervisors do without that: a link that flapped yesterday must keep no run from training.
+    """
+    result = check(options)
+    fabric: list[Port] = [port for port in result["hardware"]["nics"] if port["fabric"]]
+    look = link_memory.look(Path(options["sysfs_root"]), fabric, check_mode=check_mode)
+
+    findings = from_dicts(result["findings"])
+    for rule in link_rules.RULES:
+        findings += [finding for finding in rule(look) if finding.code not in options["ignore"]]
+    result["health"] = health_of(findings)
+    result["findings"] = as_dicts(worst_first(findings))
+    result["link_counters"] = link_rules.counters_of(look)
     return result
 
 

@@ -24,6 +24,13 @@ class HealthOptions(HardwareOptions):
     set_facts: bool
 
 
+class LinkCounter(TypedDict):
+    port: str  # as mlx5_0:1
+    counter: str  # link_downed or symbol_error
+    value: int
+    compared_since: str | None  # the last look's time; None if there was none to compare with
+
+
 class _AlwaysReturned(TypedDict):
     changed: bool
     health: Health
@@ -33,4 +40,5 @@ class _AlwaysReturned(TypedDict):
 
 class HealthResult(_AlwaysReturned, total=False):
     pool_checks: list[str]  # the codes that a comparison with the host's pool may add
+    link_counters: list[LinkCounter]  # of the fabric ports; only gpu_health_info gives them
     ansible_facts: AnsibleFacts  # only with set_facts
