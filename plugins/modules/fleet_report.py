@@ -5,13 +5,15 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: fleet_report
-short_description: Write the state of the fleet as JSON and as one HTML page
+short_description: Write the state of the fleet as JSON, as one HTML page and as metrics
 version_added: 0.1.0
 description:
   - Gathers the cluster's capacity, the last checks, the datasets, the supervised runs and the
     cost.
   - The hosts' health and power come from an earlier task, such as that of the role C(audit).
   - A host counts as healthy only if its own check passed and no error in the report names it.
+  - C(metrics.prom) is for the textfile collector of node_exporter. In it, a host that is not in
+    the play stays as its last audit found it.
   - Writing the report is no change. In check mode nothing is written.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
@@ -91,6 +93,7 @@ health:
     - The hosts that are V(healthy), V(degraded), V(unhealthy), V(in_error) and V(unknown).
     - A host is V(in_error) if its own check passed but an error names it, as for a Node that is
       NotReady or missing. A Node in error that is not in the play is listed there too.
+    - A host that M(gpufleet.ops.node_maintenance) has taken out is only under V(out).
   returned: success
   type: dict
 html:
@@ -101,6 +104,10 @@ json:
   description: The path of the whole report.
   returned: unless in check mode
   type: str
+metrics:
+  description: The path of C(metrics.prom).
+  returned: unless in check mode
+  type: str
 gaps:
   description: What could not be read, as findings. The report has them too.
   returned: success
@@ -108,7 +115,8 @@ gaps:
   elements: dict
 failure_message:
   description:
-    - The errors among RV(gaps) as text, without those of hosts that failed earlier in the playbook.
+    - The errors among RV(gaps) as text, without those of hosts that are out, or that failed
+      earlier in the playbook.
     - It is empty if there are none, or if every host has failed.
   returned: success
   type: str

@@ -126,7 +126,7 @@ def _nccl_report(names):
         else:
             trial.update(passed=True, busbw_gbs=370 + index % 9)
         trials.append(trial)
-    passed = {"verdict": "pass", "transport": "gdrdma", "findings": []}
+    passed = {"verdict": "pass", "transport": "gdrdma", "busbw_gbs": 370.0, "findings": []}
     return {
         "started": "2026-09-21T14:00:00Z",
         "overall": "fail",

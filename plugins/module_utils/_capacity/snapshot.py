@@ -9,7 +9,7 @@ from typing import Literal
 
 from .._common.findings import Finding
 from .._common.foreign import KubeObject
-from .._kube import gke, holds
+from .._kube import cordon, gke, holds
 from .._kube.nodes import has_gpus, is_ready
 from .._kube.placement import ONE_POD, REQUIRED, allocatable_of, labels_of, untolerated
 from .._kube.pods import GPU
@@ -86,7 +86,7 @@ class Pod:
 @dataclass(eq=False)
 class Node:
     name: str
-    manifest: KubeObject  # only its name, labels and spec
+    manifest: KubeObject  # only its name, labels, spec and why it is out
     allocatable: Amounts
     units: dict[str, Unit]  # by GPU resource
     state: NodeState
@@ -117,7 +117,10 @@ class Node:
         # Where the device plugin runs too, both offer the same GPUs.
         for resource, amount in _as_amounts(ledger.allocatable_on(name), node).items():
             allocatable[resource] = max(allocatable.get(resource, 0), amount)
-        metadata = {"name": name, "labels": labels_of(node)}
+        metadata: KubeObject = {"name": name, "labels": labels_of(node)}
+        annotations = node["metadata"].get("annotations") or {}
+        if cordon.OUT in annotations:
+            metadata["annotations"] = {cordon.OUT: annotations[cordon.OUT]}
         return cls(
             name=name,
             manifest={"metadata": metadata, "spec": node.get("spec", {})},

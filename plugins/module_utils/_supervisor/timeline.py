@@ -10,7 +10,14 @@ from .hangs.record import Hang
 from .journal import Attempt
 
 
-class AttemptStatus(TypedDict):
+class _AddedLater(TypedDict, total=False):
+    """The reports of earlier releases lack these."""
+
+    trainkit_saved_at: float | None
+    trainkit_saved_step: int | None
+
+
+class AttemptStatus(_AddedLater):
     """An attempt as users see it. Attempt, in journal.py, explains all but the last three."""
 
     number: int

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 from ...module_utils._capacity import counts
 from ...module_utils._capacity.capacity import Capacity, capacity, read_snapshot
-from ...module_utils._common import state
+from ...module_utils._common import prometheus, state
 from ...module_utils._common.findings import Finding, FleetError, as_dicts, errors, from_dicts
+from ...module_utils._common.foreign import KubeObject
 from ...module_utils._common.module import request
 from ...module_utils._kube.api import Api
 from ...module_utils._kube.labels import LabelResult, label_nodes
@@ -24,12 +26,14 @@ from .._common.orchestrator import ask_orchestrator
 from .._nccl import results as nccl_results
 from .._nccl.check_folder import CheckFolder
 from .._rdma import results as rdma_results
-from . import page, terminal
+from . import metrics, page, terminal
+from .closed import closed_hosts
 from .content import report_of
 from .evidence import Evidence, HostEvidence, host_evidence
-from .health import health_in
+from .health import health_in, out_in
+from .left_out import last_audits
 from .options import FleetReportOptions
-from .results import FORMAT, FleetReportResult, Report
+from .results import FORMAT, Closed, FleetReportResult, LastAudit, Report
 
 _FREE_COUNT_SCOPE = "gpu-free-count"
 _HOST_NOT_READ = ("unreachable", "module_failed")
@@ -58,6 +62,7 @@ class _Cluster:
     capacity: Capacity | None = None
     labels: dict[str, dict[str, str]] = field(default_factory=dict)  # by GPU Node
     labelled: LabelResult | None = None  # None unless the free counts were labelled
+    nodes: dict[str, KubeObject] = field(default_factory=dict)  # as slim as the snapshot's
 
 
 class Audit:
@@ -85,7 +90,7 @@ class Audit:
             lines=terminal.lines(report),
             health=health_in(report),
             gaps=as_dicts(gaps),
-            failure_message=_failure_message(gaps, evidence),
+            failure_message=_failure_message(gaps, evidence, out_in(report)),
             findings=[],
         )
         if cluster.labelled:
@@ -103,6 +108,15 @@ class Audit:
         rdma = self._unless_unreadable(lambda: self._latest_report("rdma", rdma_results.Report))
         burns = self._unless_unreadable(lambda: self._read_burns(hosts))
         runs = self._unless_unreadable(self._read_runs)
+
+        node_of = {host.name: host.node for host in hosts}
+        left_out = self._hosts_left_out(node_of)
+        for host in left_out:
+            node_of[host] = self._fleet.node_name(host)
+        out = self._unless_unreadable(lambda: self._read_out_hosts(list(node_of)))
+        host_of_node = {node: host for host, node in node_of.items()}
+        closed = closed_hosts(out or {}, cluster.nodes, host_of_node)
+        out_nodes = {node_of.get(host, host) for host in closed if closed[host]["kind"] == "out"}
         return Evidence(
             hosts=hosts,
             capacity=cluster.capacity,
@@ -113,7 +127,24 @@ class Audit:
             failed=sorted(self._fleet.failed()),
             rdma=rdma,
             burns=burns or {},
+            out_nodes=out_nodes,
+            closed=closed,
+            left_out=self._last_audits(left_out),
         )
+
+    def _hosts_left_out(self, in_play: Container[str]) -> list[str]:
+        everyone = [*self._fleet.group("gpu_nodes"), *self._fleet.group("gpu_spares")]
+        return [host for host in dict.fromkeys(everyone) if host not in in_play]
+
+    def _last_audits(self, hosts: list[str]) -> dict[str, LastAudit | None]:
+        earlier = None
+        if hosts:
+            with suppress(FleetError):  # their health is then unknown, which has an alert too
+                earlier = state.load(self._folder() / "report.json", FORMAT, Report)
+        return last_audits(hosts, earlier)
+
+    def _read_out_hosts(self, hosts: list[str]) -> dict[str, Closed]:
+        return {}
 
     def _unless_unreadable(self, read: Callable[[], Part]) -> Part | None:
         """None, with a gap that says why, if `read` meets any fault but a wrong option."""
@@ -137,7 +168,8 @@ class Audit:
         if self._options["free_count_label"] and self._fleet.batch:
             labelled = self._label_free_counts(api, found)
         labels = {node.name: node.labels for node in snapshot.nodes}
-        return _Cluster(found, labels, labelled)
+        nodes = {node.name: node.manifest for node in snapshot.nodes}
+        return _Cluster(found, labels, labelled, nodes)
 
     def _label_free_counts(self, api: Api, found: Capacity) -> LabelResult:
         labelled = label_nodes(
@@ -181,29 +213,38 @@ class Audit:
                 gaps.append(finding)
         return list(dict.fromkeys([*gaps, *self._gaps]))
 
-    def _write(self, report: Report, result: FleetReportResult) -> None:
-        """Writes both files, and names them in `result`."""
-        folder = state.state_home() / "audit"
+    def _folder(self) -> Path:
         if self._options["output_dir"]:
-            folder = Path(self._options["output_dir"])
-        folder = folder.absolute()
+            return Path(self._options["output_dir"]).absolute()
+        return (state.state_home() / "audit").absolute()
+
+    def _write(self, report: Report, result: FleetReportResult) -> None:
+        """Writes the three files, and names them in `result`."""
+        folder = self._folder()
         folder.mkdir(parents=True, exist_ok=True)
 
         json_path = folder / "report.json"
         html_path = folder / "report.html"
+        metrics_path = folder / "metrics.prom"
         state.save(json_path, FORMAT, report, mode=_READABLE_BY_ALL)
+        prometheus.write(metrics_path, metrics.render(report))
         html = page.render(report).encode(errors="replace")
         state.write_atomically(html_path, html, mode=_READABLE_BY_ALL)
 
         result["html"] = str(html_path)
         result["json"] = str(json_path)
-        result["lines"] += [f"HTML: {html_path}", f"JSON: {json_path}"]
+        result["metrics"] = str(metrics_path)
+        result["lines"] += [f"Metrics: {metrics_path}", f"HTML: {html_path}", f"JSON: {json_path}"]
 
 
-def _failure_message(gaps: list[Finding], evidence: Evidence) -> str:
-    """Hosts that failed earlier have had their message. If all did, the play has failed already."""
+def _failure_message(gaps: list[Finding], evidence: Evidence, out: set[str]) -> str:
+    """Hosts that failed earlier have had their message. If all did, the play has failed already.
+
+    A host that is out may well be off.
+    """
     failed = set(evidence.failed)
     if all(host.name in failed for host in evidence.hosts):
         return ""
-    news = [gap for gap in errors(gaps) if gap.host not in failed]
+    excused = failed | out
+    news = [gap for gap in errors(gaps) if gap.host not in excused]
     return "\n".join(map(str, news[:_GAPS_SHOWN]))

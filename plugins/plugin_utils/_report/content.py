@@ -13,11 +13,23 @@ from .._burn.history import last_verdict
 from .._capacity.cost import cents
 from .._gpu.fleet_health import FleetHealth, health_of_fleet
 from .._nccl import results as nccl_results
+from .._rdma import results as rdma_results
 from .evidence import CHECKED, Evidence, HostEvidence, as_variables
 from .findings import findings_in
 from .fleet_cost import fleet_cost
 from .options import FleetReportOptions, Power
-from .results import DatasetRow, FleetCost, HostRow, NcclHost, NcclPair, NcclSection, Report, RunRow
+from .results import (
+    DatasetRow,
+    FleetCost,
+    HostRow,
+    NcclHost,
+    NcclPair,
+    NcclSection,
+    RdmaPort,
+    RdmaSection,
+    Report,
+    RunRow,
+)
 from .waste import losses_of
 
 _DIGEST_DIGITS = 12  # enough to tell a dataset's versions apart
@@ -39,6 +51,9 @@ def report_of(evidence: Evidence, options: FleetReportOptions, generated: str) -
         hosts=hosts,
         burn={host: last_verdict(record) for host, record in evidence.burns.items()},
         nccl=_nccl_section(evidence.nccl),
+        rdma=_rdma_section(evidence.rdma),
+        closed=evidence.closed,
+        left_out=evidence.left_out,
         datasets=datasets,
         runs=[_run_row(run, cost, options["checkpoint_seconds"]) for run in evidence.runs],
         cost=cost,
@@ -95,7 +110,9 @@ def _nccl_section(check: nccl_results.Report | None) -> NcclSection | None:
         return None
     hosts = {}
     for host, result in check["hosts"].items():
-        hosts[host] = NcclHost(verdict=result["verdict"], transport=result["transport"])
+        hosts[host] = NcclHost(
+            verdict=result["verdict"], transport=result["transport"], busbw_gbs=result["busbw_gbs"]
+        )
     return NcclSection(
         started=check["started"],
         overall=check["overall"],
@@ -113,6 +130,22 @@ def _pairs(trials: list[nccl_results.TrialRecord]) -> list[NcclPair]:
             pair = NcclPair(hosts=hosts, passed=trial["passed"], busbw_gbs=trial["busbw_gbs"])
             latest[tuple(hosts)] = pair
     return list(latest.values())
+
+
+def _rdma_section(check: rdma_results.Report | None) -> RdmaSection | None:
+    if not check:
+        return None
+    ports = []
+    for host, result in check["hosts"].items():
+        for port in result["ports"]:
+            row = RdmaPort(
+                host=host,
+                port=port["port"],
+                send_gbit=port["send_gbit"],
+                receive_gbit=port["receive_gbit"],
+            )
+            ports.append(row)
+    return RdmaSection(started=check["started"], ports=ports)
 
 
 def _dataset_rows(evidence: Evidence) -> list[DatasetRow]:

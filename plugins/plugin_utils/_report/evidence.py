@@ -17,6 +17,7 @@ from .._dataset.results import DatasetStageResult
 from .._nccl import results as nccl_results
 from .._rdma import results as rdma_results
 from .options import FleetReportOptions
+from .results import Closed, LastAudit
 
 CHECKED = "checked"
 
@@ -45,6 +46,9 @@ class Evidence:
     failed: list[str]  # the hosts that this playbook has stopped
     rdma: rdma_results.Report | None = None  # of the last check
     burns: dict[str, burn_results.Record] = field(default_factory=dict)  # by host, the last
+    out_nodes: set[str] = field(default_factory=set)  # the Nodes of the hosts that are out
+    closed: dict[str, Closed] = field(default_factory=dict)  # as in the report, as are the rest
+    left_out: dict[str, LastAudit | None] = field(default_factory=dict)
 
 
 def host_evidence(host: str, variables: HostVariables, options: FleetReportOptions) -> HostEvidence:

@@ -13,6 +13,7 @@ from .._burn import results as burn_results
 from .._nccl import quarantine
 from .._nccl import results as nccl_results
 from .._rdma import results as rdma_results
+from .closed import findings_of_out
 from .evidence import Evidence, HostEvidence
 from .results import DatasetRow
 
@@ -27,8 +28,9 @@ def findings_in(
     findings += of_health
     for host in evidence.hosts:
         findings += host.why_unchecked
+    findings += findings_of_out(evidence.closed)
     if evidence.capacity:
-        findings += _of_unavailable_nodes(evidence.capacity, evidence.labels)
+        findings += _of_unavailable_nodes(evidence.capacity, evidence.labels, evidence.out_nodes)
         findings += _of_nodes_without_gpus(evidence.capacity)
         findings += _of_missing_nodes(evidence.capacity, evidence.hosts)
         findings += _of_demand(evidence.capacity)
@@ -55,7 +57,7 @@ def _of_playbook(failed: list[str]) -> Iterator[Finding]:
 
 
 def _of_unavailable_nodes(
-    capacity: Capacity, labels: dict[str, dict[str, str]]
+    capacity: Capacity, labels: dict[str, dict[str, str]], out_nodes: set[str]
 ) -> Iterator[Finding]:
     consequence = "so no job can have its GPUs"
     for node in capacity["unavailable"]["not_ready"]:
@@ -63,6 +65,8 @@ def _of_unavailable_nodes(
         fix = "See `kubectl describe node` and the kubelet's log."
         yield Finding("node_not_ready", message, fix, "error", node)
     for node in capacity["unavailable"]["cordoned"]:
+        if node in out_nodes:
+            continue  # it has node_out, and is not to be uncordoned by hand
         message = f"{node} is cordoned, {consequence}."
         fix = "Uncordon it when its maintenance is over."
         if quarantine.LABEL in labels.get(node, {}):

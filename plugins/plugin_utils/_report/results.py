@@ -32,9 +32,29 @@ class HostRow(TypedDict):
     watts: float | None  # of all its GPUs; None unless each reports its power
 
 
-class NcclHost(TypedDict):
+class Closed(TypedDict):
+    """Why a host takes no new work."""
+
+    kind: Literal["out", "quarantined", "cordoned"]
+    reason: str | None  # None for someone else's cordon
+    since: float | None  # seconds since 1970; None unless it is on the orchestrator's list
+
+
+class LastAudit(TypedDict):
+    """One host, as the last audit that included it found it."""
+
+    generated: str  # UTC, in ISO 8601
+    host: HostRow
+    findings: list[FindingDict]  # those that name it or its Node
+
+
+class _NcclHost(TypedDict):
     verdict: Verdict
     transport: str
+
+
+class NcclHost(_NcclHost, total=False):
+    busbw_gbs: float | None  # None if none was measured; earlier releases lack the key
 
 
 class NcclPair(TypedDict):
@@ -50,6 +70,18 @@ class NcclSection(TypedDict):
     overall: Verdict
     hosts: dict[str, NcclHost]
     pairs: list[NcclPair]
+
+
+class RdmaPort(TypedDict):
+    host: str
+    port: str  # as mlx5_0:1
+    send_gbit: float | None  # None if it was not measured, as is the next
+    receive_gbit: float | None
+
+
+class RdmaSection(TypedDict):
+    started: str  # UTC, in ISO 8601
+    ports: list[RdmaPort]
 
 
 class DatasetRow(TypedDict):
@@ -89,9 +121,16 @@ class _Report(TypedDict):
 
 
 class Report(_Report, total=False):
-    """report.json. The page and the terminal's lines are made from this alone."""
+    """report.json. The page, the metrics and the terminal's lines are made from this alone.
 
-    burn: dict[str, LastVerdict]  # by host, if it has one; earlier releases lack the key
+    Earlier releases lack these keys.
+    """
+
+    burn: dict[str, LastVerdict]  # by host, if it has one
+    rdma: RdmaSection | None  # None if no check from this controller can be read
+    closed: dict[str, Closed]  # by host, whatever --limit says; by Node if it is no host's
+    # The fleet's hosts that are not in the play. None for one that no audit has included yet.
+    left_out: dict[str, LastAudit | None]
 
 
 class _AlwaysReturned(TypedDict):
@@ -105,5 +144,6 @@ class _AlwaysReturned(TypedDict):
 
 class FleetReportResult(_AlwaysReturned, total=False):
     diff: list[Diff]  # of the free-count labels, if those were asked for
-    html: str  # a path on the controller; absent in check mode, as is the next
+    html: str  # a path on the controller; absent in check mode, as are the next two
     json: str
+    metrics: str

@@ -20,6 +20,9 @@ Code = Literal[
     # A Node is marked unschedulable, so no new job can have its GPUs.
     # Fix: Uncordon it when its maintenance is over.
     "node_cordoned",
+    # A host has been taken out for maintenance, so no job is put on it.
+    # Fix: Put it back with the repair playbook, or with node_maintenance and state: in.
+    "node_out",
     # A Node has a taint that jobs do not tolerate, so none can have its GPUs.
     # Fix: Remove the taint, or add it to the tolerations in gpufleet_pod.
     "node_tainted",
