@@ -242,4 +242,6 @@ def test_the_audit_reports_a_dead_host_and_labels_only_when_asked(lab):
     assert report["findings"][0]["code"] == "unreachable"
     assert report["findings"][0]["host"] == "node2"
     assert "node2 cannot be reached" in (folder / "report.html").read_text()
+    unknown = 'gpufleet_host_health{host="node2",health="unknown"} 1'
+    assert unknown in (folder / "metrics.prom").read_text()
     assert lab.labels("node1")["gpu.nvidia.com/free-count"] == "5"

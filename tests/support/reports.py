@@ -83,7 +83,12 @@ def invented_run(name, hosts):
     return {
         "name": name,
         "status": "running",
+        "supervised": True,
         "last_step": 21_000,
+        "loss": 2.5,
+        "steps_per_second": 0.3,
+        "restarts": 1,
+        "last_save": {"saved_at": began + 73_400, "age": 600.0, "step": 20_800},
         "gpus": 16,
         "findings": [],
         **accounted([crashed, running], began + 74_000),
