@@ -200,6 +200,12 @@ options:
       - A URL that gets a JSON POST when the run restarts, waits, ends or has a finding. It is never
         logged.
     type: str
+  metrics_dir:
+    description:
+      - A folder on the orchestrator, as an absolute path, in which the supervisor keeps
+        C(gpufleet-run-NAME.prom) current for the textfile collector of node_exporter.
+      - A folder that cannot be written gives a warning, and does not harm the run.
+    type: str
   systemd:
     description: Enable a unit on the orchestrator that starts the supervisor again after a reboot.
     type: bool
@@ -210,7 +216,9 @@ options:
     default: {}
     suboptions:
       enabled:
-        description: V(false) leaves Kubernetes alone, and does not look for pods that use the GPUs.
+        description:
+          - V(false) writes nothing to Kubernetes, and does not look for pods that use the GPUs.
+            Cordons still count, but a drain cannot be told from one.
         type: bool
         default: true
       namespace:
@@ -250,12 +258,19 @@ options:
         safely.
     type: bool
     default: false
+  ignore_cordons:
+    description:
+      - Use a host or a spare although someone has cordoned its Node, as you may do to keep it for
+        this run. It can be changed while the run trains.
+      - A Node that is in quarantine, out for maintenance or being drained stays closed.
+    type: bool
+    default: false
   ignore_nccl_check:
-    description: Launch although a host failed its last NCCL check.
+    description: Launch although a host failed its last NCCL check, or is in quarantine for that.
     type: bool
     default: false
   ignore_burn_check:
-    description: Launch although a host failed its last burn check.
+    description: Launch although a host failed its last burn check, or is in quarantine for that.
     type: bool
     default: false
   wait:

@@ -11,6 +11,7 @@ from typing import TypedDict
 
 from .._common.foreign import KubeObject
 from .api import MANAGED_BY, MANAGER, Api
+from .hold_signal import SIGNAL_FILE
 from .kinds import JOB, POD, Kind
 from .placement import REQUIRED
 from .pods import without_empty
@@ -21,9 +22,11 @@ OURS = f"{LABEL},{MANAGED_BY}={MANAGER}"
 
 _RUN = "run.gpufleet.ops/"
 _HAS_A_RUN = 'set -- /holds/*; [ -e "$1" ]'
-# It ignores SIGTERM. So an evicted pod holds the GPUs through its grace period, during which the
-# Job waits out its back-off (10 s, doubling with each loss) and makes the next one.
-_SCRIPT = f'trap "" TERM; while {_HAS_A_RUN}; do sleep 2; done'
+# SIGTERM does not end it. So an evicted pod holds the GPUs through its grace period, during which
+# the Job waits out its back-off (10 s, doubling with each loss) and makes the next one.
+_ON_SIGTERM = f'trap "" TERM; {_HAS_A_RUN} && echo > /holds/{SIGNAL_FILE}'
+# A trap would wait for a sleep in the foreground, and the grace period may be shorter.
+_SCRIPT = f"trap '{_ON_SIGTERM}' TERM; while {_HAS_A_RUN}; do sleep 2 & wait; done"
 _GRACE_SECONDS = 30
 _NEVER_GIVE_UP = 2**31 - 1
 _KEEP_FINISHED_SECONDS = 600
@@ -141,6 +144,14 @@ def is_running(pod: KubeObject) -> bool:
     return bool(_container_status(pod).get("started"))
 
 
+def is_being_evicted(pod: KubeObject) -> bool:
+    """By the Eviction API, as `kubectl drain` does it. Kubernetes tells that from 1.26 on."""
+    if "deletionTimestamp" not in pod["metadata"]:
+        return False
+    conditions = pod["status"].get("conditions", [])
+    return any(each.get("reason") == "EvictionByEvictionAPI" for each in conditions)
+
+
 def start_failure(pod: KubeObject) -> str | None:
     """Why the container cannot start, such as an image that cannot be pulled."""
     waiting = _container_state(pod).get("waiting", {})
@@ -173,7 +184,7 @@ def pod_spec(
             "requests": {"cpu": "1m", "memory": "8Mi", **gpus},
             "limits": {"cpu": "100m", "memory": "64Mi", **gpus},  # a quota may demand both
         },
-        "volumeMounts": [{"name": "holds", "mountPath": "/holds", "readOnly": True}],
+        "volumeMounts": [{"name": "holds", "mountPath": "/holds"}],
     }
     # Not nodeName. While the device plugin is away, the kubelet would fail one pod after another
     # and the Job's back-off would grow to 10 minutes. The scheduler keeps one pod waiting.

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._common.findings import Finding
+from .cordons.guard import CordonGuard
 from .journal import Attempt, Journal
 from .nodes import Nodes
 from .policy import Ending
@@ -44,6 +45,7 @@ class Scene:
     # What the next `watch` calls are to ask for.
     wants_inspections: bool = False
     wants_nccl_view_of: str | None = None  # a host
+    cordons: CordonGuard | None = None  # the run's, which outlives the attempt
 
     def findings_on(self, host: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.host == host]

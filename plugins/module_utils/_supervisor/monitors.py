@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from .._common.findings import Finding
 from .alerts import Alerts
+from .cordons.monitor import CordonMonitor
 from .hangs.monitor import HangMonitor
 from .monitor import Delivery, Monitor, Scene
 from .notifier import Notifier
@@ -17,7 +18,7 @@ from .stragglers.monitor import StragglerMonitor
 from .vitals.monitor import VitalsMonitor
 
 # The earlier has the first word on whether to end the attempt, and the last on why it ended.
-KINDS: list[type[Monitor]] = [VitalsMonitor, HangMonitor, StragglerMonitor]
+KINDS: list[type[Monitor]] = [VitalsMonitor, HangMonitor, StragglerMonitor, CordonMonitor]
 
 _JUDGE_EVERY = 0.5  # seconds
 _NO_FAILURES = ("none", "stopped", "nan")

@@ -141,6 +141,15 @@ class RankReport(_RankCounts, total=False):
     saved_ago: float  # seconds
 
 
+class Hold(TypedDict):
+    """A run's part in the placeholder of one host."""
+
+    is_held: bool  # the run's file is in the placeholder's folder
+    # Seconds since a placeholder pod was told to end, which an eviction and a deletion both do.
+    # None if none was since the run last took its hold.
+    signalled_ago: float | None
+
+
 class Report(TypedDict):
     """An attempt's state on one node. It gives ages, so that no two hosts' clocks are compared."""
 
@@ -163,6 +172,7 @@ class Report(TypedDict):
     inspection: Inspection | None  # only if one was asked for and is new: each is sent once
     vitals: Vitals | None  # the host's health; None if `watch` was given no health options
     arrivals: Arrivals | None  # None in a `lost_report`
+    hold: Hold | None  # likewise
 
     # The rest is read from the log, which has the output of torchrun and of this node's ranks.
     # An agent that connects late reads only the log's last 8 MiB, and knows nothing before that.
@@ -203,6 +213,7 @@ def lost_report(evidence: str) -> Report:
         inspection=None,
         vitals=None,
         arrivals=None,
+        hold=None,
         log="",
         log_size=0,
         step=None,
@@ -270,7 +281,7 @@ class AgentCalls(Protocol):
         """
 
     def ask_to_stop(self, *, attempt_id: str, signal_name: str, grace: float) -> None:
-        """Signals the ranks, and waits up to `grace` for the attempt to end. It kills nothing."""
+        """Signals the ranks once, and waits up to `grace` for their end. It kills nothing."""
 
     def clear(self, *, attempt_id: str, patience: float) -> None:
         """Ends the attempt's processes, and returns only when they have let go of their GPUs.
@@ -283,6 +294,12 @@ class AgentCalls(Protocol):
 
         A hold `across_restart` outlives `release`, and ends with the next plain hold.
         """
+
+    def look_at_hold(self) -> Hold:
+        """What a Report has of it, for a host without ranks."""
+
+    def let_go(self) -> Hold:
+        """Ends the hold, unless the run has ranks here."""
 
     def release(self, *, finished: bool, patience: float) -> None:
         """The run is over: clears its last attempt, and frees its memory and its hold.

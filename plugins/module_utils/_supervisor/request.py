@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypedDict, Union
 
 from .._common.findings import Finding, FindingDict
+from .cordons.protocol import ClusterView
 from .journal import Status
 from .status import RunSummary
 
@@ -26,6 +27,7 @@ class StartRequest(TypedDict):
     waits: bool  # the task stays until the run has ended
     addresses: dict[str, str]  # of the declared hosts
     pods: dict[str, list[str]]  # that use GPUs, by host
+    cluster: ClusterView | None  # None if the playbook has no cluster at hand
     withheld: FindingDict | None  # what keeps it from being launched; None if nothing does
     code_archive: CodeArchive | None  # None until it is asked for
     is_complete: bool  # the controller has answered `Needs`
@@ -56,5 +58,5 @@ class ControlReply(_Outcome, total=False):
     needs: Needs
     run: RunSummary
     status: StatusOrAbsent  # of a run that this call did not launch, and has nothing to tell of
-    holds: dict[str, str]  # as in the settings
+    holds: dict[str, str]  # as in the settings, less the closed hosts that have no rank
     diff: Diff

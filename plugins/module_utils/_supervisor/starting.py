@@ -13,6 +13,8 @@ from .._common.text import some
 from . import admission, orphans, preflight, process
 from .admission import Examination
 from .checkpoints.catalog import Catalog
+from .cordons import at_launch, rules, views
+from .cordons.protocol import Closed
 from .journal import Journal, RunFolder, identity_of
 from .request import ControlReply, Diff, Needs, StartRequest, StatusOrAbsent
 from .settings import Settings
@@ -20,7 +22,7 @@ from .status import describe, in_words
 from .systemd import Unit
 
 # These follow from the inventory and the cluster. They are kept fresh, and are no change to a run.
-_DERIVED = ("bundle", "routes", "racks", "health", "holds", "usable_spares", "ignore_preflight")
+_DERIVED = ("bundle", "routes", "identities", "racks", "health", "holds", "usable_spares", "ignore_preflight")
 
 
 class Starter:
@@ -86,10 +88,11 @@ class Starter:
         if not self._check_mode:
             settings = self._hand_over(journal, settings, stored)
 
-        reply = self._described(self._folder.existing_journal(), "warning")
+        journal = self._folder.existing_journal()
+        reply = self._described(journal, "warning")
         reply["changed"] = changed
         reply["findings"] = [*findings, *reply["findings"]]
-        reply["holds"] = settings["holds"]
+        reply["holds"] = at_launch.holds_to_keep(settings, journal, self._request["cluster"])
         return reply
 
     def _hand_over(self, journal: Journal, settings: Settings, stored: Settings | None) -> Settings:
@@ -97,10 +100,11 @@ class Starter:
         folder = self._folder
         self._store_code(settings)
         held = stored["holds"] if stored else {}
-        settings = asyncio.run(admission.hold_hosts(settings, journal, self._request["pods"], held))
+        settings = self._hold(settings, journal, held)
         if stored:  # for spares that are in use, and no longer declared
             settings["routes"] = {**stored["routes"], **settings["routes"]}
             settings["health"] = {**stored["health"], **settings["health"]}
+            settings["identities"] = {**stored["identities"], **settings["identities"]}
 
         our_program = folder.program_of(base64.b64decode(settings["bundle"]))
         process.dismiss(folder, unless_it_runs=our_program)
@@ -117,22 +121,51 @@ class Starter:
             return ControlReply(changed=False, findings=findings, status=status)
 
         name = self._folder.name
+        closed = self._closed_hosts(self._new_journal(earlier))
+        refusals = rules.refusals(name, self._settings["hosts"], closed)
+        if refusals:
+            return self._refuse(earlier, refusals, status)
+
         diff = Diff(before={name: status}, after={name: "running"})
         needs = self._needs(earlier)
         if needs:
             return ControlReply(changed=False, findings=[], needs=needs)
 
         if self._check_mode:
-            reply = self._foretell(earlier, status)
+            reply = self._foretell(earlier, status, closed)
         else:
-            reply = self._examine_and_launch(earlier)
+            reply = self._examine_and_launch(earlier, closed)
         reply["diff"] = diff if reply["changed"] else Diff()
         return reply
 
-    def _foretell(self, earlier: Journal | None, status: StatusOrAbsent) -> ControlReply:
+    def _refuse(
+        self, earlier: Journal | None, refusals: list[Finding], status: StatusOrAbsent
+    ) -> ControlReply:
+        """A run whose journal is lost may be training all the same, perhaps on a spare."""
+        if earlier is None and not self._check_mode:
+            reply = self._start_adopted()
+            if reply:
+                return reply
+        return ControlReply(changed=False, findings=refusals, status=status)
+
+    def _closed_hosts(self, journal: Journal) -> dict[str, Closed]:
+        return at_launch.closed_hosts(self._settings, journal, self._request["cluster"])
+
+    def _hold(self, settings: Settings, journal: Journal, held: dict[str, str]) -> Settings:
+        """The view comes first, or a supervisor might let go again of a host that has opened."""
+        view = self._request["cluster"]
+        if view:
+            at_launch.hand_over(self._folder, settings, journal, view)
+        closed = self._closed_hosts(journal)
+        pods = self._request["pods"]
+        return asyncio.run(admission.hold_hosts(settings, journal, pods, held, closed))
+
+    def _foretell(
+        self, earlier: Journal | None, status: StatusOrAbsent, closed: dict[str, Closed]
+    ) -> ControlReply:
         """What _examine_and_launch would do. It writes nothing, here or on a host."""
         journal = self._new_journal(earlier)
-        examining = admission.examine(self._settings, journal, self._request, check_mode=True)
+        examining = admission.examine(self._settings, journal, self._request, closed, check_mode=True)
         examination = asyncio.run(examining)
         findings = [preflight.in_check_mode(finding) for finding in examination.findings]
 
@@ -147,17 +180,15 @@ class Starter:
             return ControlReply(changed=False, findings=findings, status="done")
         return ControlReply(changed=not errors(findings), findings=findings, status=status)
 
-    def _examine_and_launch(self, earlier: Journal | None) -> ControlReply:
+    def _examine_and_launch(self, earlier: Journal | None, closed: dict[str, Closed]) -> ControlReply:
         """An earlier run goes on training unless its successor passes the preflight."""
         journal = self._new_journal(earlier)
-        examination = asyncio.run(admission.examine(self._settings, journal, self._request))
+        examination = asyncio.run(admission.examine(self._settings, journal, self._request, closed))
 
         if earlier is None and examination.is_there_already:
-            adopted = self._adopt()
-            if adopted:
-                reply = self.start(adopted)
-                reply["changed"] = True
-                return reply
+            of_adopted = self._start_adopted()
+            if of_adopted:
+                return of_adopted
 
         is_first_start = earlier is None and self._request["restart"] == "never"
         if is_first_start and self._has_finished_unseen(examination):
@@ -188,7 +219,8 @@ class Starter:
             journal.checkpoints = Catalog(settings["checkpoint_dir"], concluded=last_number)
         self._store_code(settings)
         folder.keep_only_code(settings["code"])
-        settings = asyncio.run(admission.hold_hosts(settings, journal, self._request["pods"], {}))
+        views.remove(folder)  # an earlier launch's
+        settings = self._hold(settings, journal, {})
         self._store_settings(settings)
         folder.write(journal)
         process.spawn(folder, until=lambda: _has_begun(folder.existing_journal()))
@@ -206,14 +238,17 @@ class Starter:
             journal.owner = earlier.owner
         return journal
 
-    def _adopt(self) -> Journal | None:
-        """Writes a journal for the attempt that is running on the hosts, if one is."""
+    def _start_adopted(self) -> ControlReply | None:
+        """Writes a journal for the attempt that is running on the hosts. None if none is."""
         journal, _silent = asyncio.run(orphans.journal_from_hosts(self._settings))
-        if journal:
-            journal.addresses = self._request["addresses"]
-            asyncio.run(orphans.learn_baseline(self._settings, journal))
-            self._folder.write(journal)
-        return journal
+        if journal is None:
+            return None
+        journal.addresses = self._request["addresses"]
+        asyncio.run(orphans.learn_baseline(self._settings, journal))
+        self._folder.write(journal)
+        reply = self.start(journal)
+        reply["changed"] = True
+        return reply
 
     def _has_finished_unseen(self, examination: Examination) -> bool:
         """It may have done so while no supervisor was there to say so."""
@@ -240,7 +275,8 @@ class Starter:
         settings = self._settings
         if earlier.status == "running":
             spares = admission.usable_spares(settings, self._request["pods"])
-            staying = [*settings["hosts"], *spares]
+            closed = self._closed_hosts(earlier)
+            staying = [host for host in (*settings["hosts"], *spares) if host not in closed]
             asyncio.run(admission.hold_across_restart(settings, earlier, staying))
             if process.can_supervise(self._folder):
                 process.stop_by_supervisor(self._folder)

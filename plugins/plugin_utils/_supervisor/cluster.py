@@ -8,10 +8,14 @@ from contextlib import contextmanager
 from ...module_utils._common.findings import Finding, FleetError
 from ...module_utils._common.text import some
 from ...module_utils._kube import dra, holds
-from ...module_utils._kube.api import Api
+from ...module_utils._kube.api import Api, ApiError
 from ...module_utils._kube.busy import GpuHolders
+from ...module_utils._supervisor import placeholder
+from ...module_utils._kube.config import ClusterOptions, pinned
+from ...module_utils._kube.kinds import NODE
+from ...module_utils._supervisor.cordons.protocol import Access, Closed, ClusterView, Rules
+from ...module_utils._supervisor.cordons.rules import closed_to_run
 from .._common.fleet import Fleet
-from . import placeholder
 from .options import SupervisedRunOptions
 
 
@@ -26,10 +30,40 @@ class RunInCluster:
         self.findings: list[Finding] = []  # warnings
         self._run = options["name"]
         self._options = options["placeholder"]
+        self._run_options = options
         self._fleet = fleet
-        self._api: Api | None = None
+        self._api: Api | None = None  # for the placeholders
+        self._is_down = False
         if self._options["enabled"]:
             self._api = fleet.optional_cluster(options)
+
+    def view(self, hosts: list[str]) -> ClusterView | None:
+        """Which of the hosts are closed, and how the supervisor can see that for itself."""
+        options = self._run_options
+        try:
+            api = self._api or self._fleet.optional_cluster(options)
+        except FleetError as error:
+            self.findings.append(_cordons_unseen(self._run, error.finding))
+            return None
+        if api is None:
+            return None
+        view = ClusterView(
+            access=_access_to(api, options),
+            rules=Rules(
+                ignore_cordons=options["ignore_cordons"],
+                ignore_nccl_check=options["ignore_nccl_check"],
+                ignore_burn_check=options["ignore_burn_check"],
+            ),
+            nodes={host: self._fleet.node_name(host) for host in hosts},
+            placeholder=self._options if self._options["enabled"] else None,
+            closed=None,
+        )
+        if not self._is_down:  # which has been reported
+            try:
+                view["closed"] = _closed_hosts(api, view)
+            except FleetError as error:
+                self.findings.append(_cordons_unseen(self._run, error.finding))
+        return view
 
     def gpu_pods(self, hosts: list[str]) -> dict[str, list[str]]:
         """By host, the pods and claims that hold its GPUs, if any do. Placeholders are none."""
@@ -76,12 +110,32 @@ class RunInCluster:
             yield
         except FleetError as error:
             self._api = None
+            self._is_down = not isinstance(error, ApiError)
             cause = error.finding
             message = f"The placeholder pods of {self._run} were left as they are. {cause.message}"
             self.findings.append(Finding("gpus_not_held", message, cause.fix, "warning"))
 
 
+def _access_to(api: Api, options: ClusterOptions) -> Access:
+    return {**pinned(options), "server": api.server}
+
+
+def _closed_hosts(api: Api, view: ClusterView) -> dict[str, Closed]:
+    nodes = {node["metadata"]["name"]: node for node in api.each(NODE)}
+    closed_hosts = {}
+    for host, name in view["nodes"].items():
+        closed = closed_to_run(nodes.get(name, {}), view["rules"])
+        if closed:
+            closed_hosts[host] = closed
+    return closed_hosts
+
+
+def _cordons_unseen(run: str, cause: Finding) -> Finding:
+    message = f"The Nodes of {run} could not be read, and may be cordoned. {cause.message}"
+    return Finding("cordons_unseen", message, cause.fix, "warning")
+
+
 def _not_held_from_dra(nodes: list[str]) -> Finding:
     message = f"DRA may give away the GPUs of {some(nodes)}, as a placeholder holds no claim."
-    fix = "Cordon or taint those Nodes for as long as the run lasts."
+    fix = "Taint those Nodes for as long as the run lasts, or cordon them and set ignore_cordons."
     return Finding("gpus_not_held", message, fix, "warning")

@@ -26,6 +26,7 @@ class SupervisedRunOptions(SharedOptions, ClusterOptions):
     placeholder: PlaceholderOptions
     restart: bool
     restart_if_changed: bool
+    ignore_cordons: bool
     ignore_nccl_check: bool
     ignore_burn_check: bool
     wait: bool

@@ -73,6 +73,7 @@ class Run:
             waits=self._options["wait"],
             addresses={host: fleet.identity(host) for host in settings["hosts"]},
             pods=self._cluster.gpu_pods(list(settings["routes"])),
+            cluster=self._cluster.view(list(settings["routes"])),
             withheld=None,
             code_archive=None,
             is_complete=False,

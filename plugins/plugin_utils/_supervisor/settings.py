@@ -54,6 +54,7 @@ def settings_of(options: SupervisedRunOptions, fleet: Fleet, code: Code | None =
         "observe": options["observe"],
         "bundle": bundle(*_ENTRY_POINTS, trainkit=True),
         "routes": {},
+        "identities": {},
         "health": {},
         "racks": {},
         "holds": {},
@@ -69,6 +70,7 @@ def add_routes(settings: Settings, hosts: Iterable[str], fleet: Fleet) -> None:
             continue
         rack = fleet.host_variables(host, "gpu_rack")["gpu_rack"]
         settings["routes"][host] = fleet.route_to(host)
+        settings["identities"][host] = fleet.identity(host)
         health = fleet.validated("gpu_health_info", health_options(fleet, host))
         settings["health"][host] = cast(HealthOptions, health)
         settings["racks"][host] = None if rack is None else str(rack)
@@ -151,6 +153,9 @@ def _secret_problem(options: SupervisedRunOptions) -> str | None:
 def _folder_problem(options: SupervisedRunOptions) -> str | None:
     if options["code"] is not None and not options["code"].strip():
         return "has an empty code"
+    metrics_dir = options["metrics_dir"]
+    if metrics_dir is not None and not posixpath.isabs(metrics_dir):
+        return f"has the metrics_dir {metrics_dir!r}, and needs an absolute path"
     folder = options["checkpoint_dir"]
     if folder is None:
         return None

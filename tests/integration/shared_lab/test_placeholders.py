@@ -16,7 +16,7 @@ HOLD = """
 import json, sys
 sys.path.insert(0, ".collections")
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.placeholder import hold
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.placeholder import hold
 kubeconfig, *arguments = json.loads(sys.argv[1])
 changed, findings = hold(Api(kubeconfig), *arguments)
 print(json.dumps([changed, {each.code: each.message for each in findings}]))

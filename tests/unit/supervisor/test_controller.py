@@ -23,7 +23,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node impo
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.orchestrator import (
     CONTROL_MODULE,
 )
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor import placeholder
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import placeholder
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.overview import run_info
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.run import Run
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.settings import settings_of

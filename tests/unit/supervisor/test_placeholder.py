@@ -2,7 +2,7 @@
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube import holds
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor import placeholder
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import placeholder
 from tests.support.clusters import GPU, node
 from tests.support.fake_api import FakeApi
 

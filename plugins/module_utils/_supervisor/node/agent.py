@@ -23,7 +23,7 @@ from ..._gpu.driver_container import DriverContainer
 from ..._gpu.health.protocol import HealthOptions
 from ..checkpoints.node.service import CheckpointService, require_free
 from ..checkpoints.protocol import Session
-from ..protocol import AgentCalls, Job, Ready, Recalled, Report, RunNote, Sender, Survey
+from ..protocol import AgentCalls, Hold, Job, Ready, Recalled, Report, RunNote, Sender, Survey
 from ..torchrun import wrapped
 from ..vitals.node.lookout import Lookout
 from . import code, logind, observed, places, survey
@@ -213,10 +213,12 @@ class Agent(AgentCalls):
     def ask_to_stop(self, *, attempt_id: str, signal_name: str, grace: float) -> None:
         # The signal goes to the ranks themselves, as torchrun would allow them only 30 s.
         ranks = processes.ranks_of(attempt_id)
-        if ranks:
+        if not ranks:
+            return
+        if not self._files.was_interrupted(attempt_id):  # a second signal could tear a save
             self._files.note_interrupted(attempt_id)
             processes.send(ranks, signal.Signals[signal_name])
-            self._await_keepers_end(attempt_id, grace)
+        self._await_keepers_end(attempt_id, grace)
 
     def clear(self, *, attempt_id: str, patience: float) -> None:
         if processes.ranks_of(attempt_id):
@@ -240,6 +242,15 @@ class Agent(AgentCalls):
             self._files.hold.touch()
             self._files.restart_hold.unlink(missing_ok=True)
         return str(self._files.hold.parent)
+
+    def look_at_hold(self) -> Hold:
+        return self._files.hold_state()
+
+    def let_go(self) -> Hold:
+        if not self._files.is_kept():
+            self._files.hold.unlink(missing_ok=True)
+            self._files.restart_hold.unlink(missing_ok=True)
+        return self._files.hold_state()
 
     def release(self, *, finished: bool, patience: float) -> None:
         self._dismiss_standby()

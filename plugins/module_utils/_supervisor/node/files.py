@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import fcntl
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, TypedDict
 
 from ..._common import state
 from ..._common.findings import FleetError
+from ..._kube.hold_signal import SIGNAL_FILE
 from ..masking import Fingerprint
-from ..protocol import NodeRecord
+from ..protocol import Hold, NodeRecord
 
 FORMAT = 1
 
@@ -77,6 +79,14 @@ class NodeFiles:
         if new:
             state.save(self.masks, FORMAT, _Masks(fingerprints=[*known, *new]))
 
+    def hold_state(self) -> Hold:
+        held_at = _changed_at(self.hold)
+        signalled_at = _changed_at(self.hold.with_name(SIGNAL_FILE))
+        ago = None
+        if signalled_at and signalled_at > (held_at or 0):
+            ago = max(time.time() - signalled_at, 0)
+        return Hold(is_held=held_at is not None, signalled_ago=ago)
+
     def is_kept(self) -> bool:
         """Whether a keeper is here, and so an attempt that may hold GPUs."""
         return state.is_locked(self.lock)
@@ -131,6 +141,13 @@ class NodeFiles:
 
     def _interrupted(self, attempt_id: str) -> Path:
         return self.folder / f"{attempt_id}.interrupted"
+
+
+def _changed_at(path: Path) -> float | None:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return None
 
 
 def _claim_prefix(run_id: str, owner: str) -> str:

@@ -73,6 +73,7 @@ class Reporter:
             inspection=None,
             vitals=None,
             arrivals=self._samples.arrivals(asked_at),
+            hold=self._files.hold_state(),
             log=str(follower.path),
             log_size=follower.size,
             step=follower.log.step,

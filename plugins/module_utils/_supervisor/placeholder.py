@@ -1,7 +1,7 @@
 """The pods that hold a supervised run's GPUs, which Kubernetes would otherwise give away.
 
 A node has one, whichever runs use it. It ends by itself when the last of them removes its file from
-a folder on the node, so the supervisor needs no access to the cluster.
+a folder on the node, so that needs no access to the cluster.
 
 We create the first pod ourselves: it holds the GPUs at once, and a refusal comes straight back to
 us. A Job then adopts it, and replaces it whenever it is lost. The manifests are in _kube/holds.py.
@@ -13,14 +13,14 @@ import time
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
-from ...module_utils._common.findings import Finding, FleetError
-from ...module_utils._common.foreign import KubeObject
-from ...module_utils._kube import holds
-from ...module_utils._kube.api import Api, ApiError, in_parallel
-from ...module_utils._kube.holds import HoldOptions, Placeholder
-from ...module_utils._kube.kinds import JOB, NODE, POD, Kind
-from ...module_utils._kube.refusals import refusal_in
-from ...module_utils._kube.requests import is_gpu
+from .._common.findings import Finding, FleetError
+from .._common.foreign import KubeObject
+from .._kube import holds
+from .._kube.api import Api, ApiError, in_parallel
+from .._kube.holds import HoldOptions, Placeholder
+from .._kube.kinds import JOB, NODE, POD, Kind
+from .._kube.refusals import refusal_in
+from .._kube.requests import is_gpu
 
 _WAIT_SECONDS = 12
 _POLL_SECONDS = 0.5

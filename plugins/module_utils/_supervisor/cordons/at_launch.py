@@ -1,0 +1,42 @@
+"""What a playbook knows of closed hosts, from the cluster and from the orchestrator's own list."""
+
+from __future__ import annotations
+
+from .. import out_list
+from ..journal import Journal, RunFolder
+from ..settings import Settings
+from . import views
+from .protocol import Closed, ClusterView
+from .rules import PUT_BACK
+
+
+def closed_hosts(
+    settings: Settings, journal: Journal, view: ClusterView | None
+) -> dict[str, Closed]:
+    closed = {}
+    if view and view["closed"]:
+        closed.update(view["closed"])
+    for host, record in out_list.out_among(settings, journal).items():
+        closed[host] = Closed(phrase=f"out for maintenance ({record['reason']})", fix=PUT_BACK)
+    return closed
+
+
+def holds_to_keep(settings: Settings, journal: Journal, view: ClusterView | None) -> dict[str, str]:
+    """A closed host gets a placeholder only while it has ranks."""
+    freed = set(closed_hosts(settings, journal, view))
+    if journal.open_attempt:
+        freed -= set(journal.open_attempt.hosts)
+    return {host: folder for host, folder in settings["holds"].items() if host not in freed}
+
+
+def hand_over(folder: RunFolder, settings: Settings, journal: Journal, view: ClusterView) -> None:
+    """Gives the supervisor the playbook's view."""
+    view = view.copy()
+    earlier = views.load(folder)
+    if earlier:  # for spares that are in use, and no longer declared
+        view["nodes"] = {**earlier["nodes"], **view["nodes"]}
+    if view["closed"]:
+        # The supervisor reads the list itself. So it sees their return, also without the cluster.
+        out = out_list.out_among(settings, journal)
+        view["closed"] = {host: why for host, why in view["closed"].items() if host not in out}
+    views.store(folder, view)
