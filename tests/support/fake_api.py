@@ -26,6 +26,9 @@ class FakeApi:
             for thing in things:
                 self.add(getattr(kinds, name.upper()), thing)
 
+    def whereabouts(self):
+        return {"kubeconfig": "/no/kubeconfig", "context": None, "server": "https://fake.invalid"}
+
     def add(self, kind, thing):
         """As someone else would."""
         stored = self._as_stored(kind, thing)

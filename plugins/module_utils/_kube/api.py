@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 from .._common.findings import Finding, FleetError
 from .._common.foreign import KubeObject
-from .config import ClusterOptions
+from .config import ClusterOptions, Whereabouts, pinned
 from .connection import CONNECTIONS, Connection
 from .kinds import POD, Kind
 from .retries import Availability, Retries
@@ -49,11 +49,16 @@ class Api:
     def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
         self._connection = Connection(kubeconfig, context)
         self._availability = Availability()
+        self._kubeconfig = kubeconfig
+        self._context = context
 
     @classmethod
     def of(cls, options: ClusterOptions) -> Api:
         """The cluster that a task's options name."""
         return cls(options["kubeconfig"], options["context"])
+
+    def whereabouts(self) -> Whereabouts:
+        return {**pinned(self._kubeconfig, self._context), "server": self._connection.server}
 
     def clock(self) -> float:
         """As time.monotonic, but it stands still while an outage is waited out. For deadlines."""

@@ -28,6 +28,12 @@ class ClusterOptions(TypedDict):
     context: str | None
 
 
+class Whereabouts(ClusterOptions):
+    """By which another process finds the same cluster. It holds no credential."""
+
+    server: str  # its URL; on another machine, the same path may lead to another cluster
+
+
 class Access(NamedTuple):
     configuration: Configuration
     credentials: Source
@@ -78,6 +84,17 @@ def current_context(kubeconfig: str | None) -> str | None:
     if merged is None:
         return None
     return merged.safe_get("current-context") or None
+
+
+def pinned(kubeconfig: str | None, context: str | None) -> ClusterOptions:
+    """Options that mean the same in any folder and environment, and after `kubectl use-context`."""
+    paths = kubeconfig or os.environ.get("KUBECONFIG") or ""
+    absolute = []
+    for path in filter(None, paths.split(os.pathsep)):
+        absolute.append(os.path.abspath(os.path.expanduser(path)))
+    return ClusterOptions(
+        kubeconfig=os.pathsep.join(absolute) or None, context=context or current_context(kubeconfig)
+    )
 
 
 def _from_files(paths: str, context: str | None, configuration: Configuration) -> Access:

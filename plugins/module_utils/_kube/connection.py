@@ -34,6 +34,10 @@ class Connection:
         self._pool: PoolManager | None = None
         self._pools_certificate: str | None = None
 
+    @property
+    def server(self) -> str:
+        return self._server
+
     def request(
         self, method: str, url: str, body: bytes | None, headers: Mapping[str, str]
     ) -> BaseHTTPResponse:

@@ -22,7 +22,16 @@ from .status import describe, in_words
 from .systemd import Unit
 
 # These follow from the inventory and the cluster. They are kept fresh, and are no change to a run.
-_DERIVED = ("bundle", "routes", "identities", "racks", "health", "holds", "usable_spares", "ignore_preflight")
+_DERIVED = (
+    "bundle",
+    "routes",
+    "identities",
+    "racks",
+    "health",
+    "holds",
+    "usable_spares",
+    "ignore_preflight",
+)
 
 
 class Starter:
@@ -165,7 +174,9 @@ class Starter:
     ) -> ControlReply:
         """What _examine_and_launch would do. It writes nothing, here or on a host."""
         journal = self._new_journal(earlier)
-        examining = admission.examine(self._settings, journal, self._request, closed, check_mode=True)
+        examining = admission.examine(
+            self._settings, journal, self._request, closed, check_mode=True
+        )
         examination = asyncio.run(examining)
         findings = [preflight.in_check_mode(finding) for finding in examination.findings]
 
@@ -180,7 +191,9 @@ class Starter:
             return ControlReply(changed=False, findings=findings, status="done")
         return ControlReply(changed=not errors(findings), findings=findings, status=status)
 
-    def _examine_and_launch(self, earlier: Journal | None, closed: dict[str, Closed]) -> ControlReply:
+    def _examine_and_launch(
+        self, earlier: Journal | None, closed: dict[str, Closed]
+    ) -> ControlReply:
         """An earlier run goes on training unless its successor passes the preflight."""
         journal = self._new_journal(earlier)
         examination = asyncio.run(admission.examine(self._settings, journal, self._request, closed))

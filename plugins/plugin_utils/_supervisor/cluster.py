@@ -11,9 +11,8 @@ from ...module_utils._kube import dra, holds
 from ...module_utils._kube.api import Api, ApiError
 from ...module_utils._kube.busy import GpuHolders
 from ...module_utils._supervisor import placeholder
-from ...module_utils._kube.config import ClusterOptions, pinned
 from ...module_utils._kube.kinds import NODE
-from ...module_utils._supervisor.cordons.protocol import Access, Closed, ClusterView, Rules
+from ...module_utils._supervisor.cordons.protocol import Closed, ClusterView, Rules
 from ...module_utils._supervisor.cordons.rules import closed_to_run
 from .._common.fleet import Fleet
 from .options import SupervisedRunOptions
@@ -48,7 +47,7 @@ class RunInCluster:
         if api is None:
             return None
         view = ClusterView(
-            access=_access_to(api, options),
+            access=api.whereabouts(),
             rules=Rules(
                 ignore_cordons=options["ignore_cordons"],
                 ignore_nccl_check=options["ignore_nccl_check"],
@@ -114,10 +113,6 @@ class RunInCluster:
             cause = error.finding
             message = f"The placeholder pods of {self._run} were left as they are. {cause.message}"
             self.findings.append(Finding("gpus_not_held", message, cause.fix, "warning"))
-
-
-def _access_to(api: Api, options: ClusterOptions) -> Access:
-    return {**pinned(options), "server": api.server}
 
 
 def _closed_hosts(api: Api, view: ClusterView) -> dict[str, Closed]:

@@ -10,11 +10,12 @@ from ..._common.foreign import KubeObject
 from ..._kube import holds
 from ..._kube.api import Api
 from ..._kube.busy import GpuHolders
+from ..._kube.config import Whereabouts
 from ..._kube.cordon import why_closed
 from ..._kube.holds import HoldOptions
 from ..._kube.kinds import NODE, POD
 from .. import placeholder
-from .protocol import Access, Closed, ClusterView
+from .protocol import Closed, ClusterView
 from .rules import closed_to_run
 
 _FROM_ITS_CACHE = "0"  # as resourceVersion; the API server then spares its etcd
@@ -28,9 +29,9 @@ class Look(NamedTuple):
     evicted: set[str]  # of these, those whose placeholder pod is ending by an eviction
 
 
-def connect(access: Access) -> Api:
+def connect(access: Whereabouts) -> Api:
     api = Api.of(access)
-    if api.server != access["server"]:
+    if api.whereabouts()["server"] != access["server"]:
         message = "The orchestrator's kubeconfig leads to another server than the playbook's."
         raise FleetError("kubeconfig_invalid", message, "Give both the same.")
     return api

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypedDict
 
-from ..._kube.config import ClusterOptions
+from ..._kube.config import Whereabouts
 from ..._kube.holds import HoldOptions
 
 
@@ -13,12 +13,6 @@ class Closed(TypedDict):
 
     phrase: str  # completes "node3 is …"
     fix: str
-
-
-class Access(ClusterOptions):
-    """Where the credentials are. They themselves are never stored."""
-
-    server: str  # its URL; on another machine, the same path may lead to another cluster
 
 
 class Rules(TypedDict):
@@ -32,7 +26,7 @@ class Rules(TypedDict):
 class ClusterView(TypedDict):
     """cluster.json, in the run's folder. Each playbook that starts the run writes it anew."""
 
-    access: Access
+    access: Whereabouts
     rules: Rules
     nodes: dict[str, str]  # by host, the name of its Node
     placeholder: HoldOptions | None  # None if the run has no placeholder pods
