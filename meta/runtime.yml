@@ -2,6 +2,7 @@
 requires_ansible: ">=2.19.0"
 action_groups:
   kubernetes:
+    - _record_health
     - cluster_inventory
     - dataset_stage
     - fleet_report
@@ -11,7 +12,6 @@ action_groups:
     - mig_config
     - namespaces
     - nccl_check
-    - node_history_info
     - node_labels
     - node_maintenance
     - rdma_check

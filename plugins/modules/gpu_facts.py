@@ -67,6 +67,7 @@ ansible_facts:
               C(slowdowns), C(ecc_uncorrectable), C(memory_repair_pending), C(memory_repair_failed),
               C(reset_required), C(recovery_action), C(sm_clock_mhz), C(default_power_limit_w),
               C(pcie_max_generation).
+            - Each has its board's C(serial), which is V(null) on a consumer card.
             - For its NVLink fabric, each has C(fabric_state), C(fabric_status), C(fabric_health),
               C(fabric_faults), and C(fabric_clique), which GPUs share if NVLink joins their hosts.
           type: list

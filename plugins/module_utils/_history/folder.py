@@ -53,16 +53,16 @@ class Folder:
             if self._has_read_all:
                 self._prune()
 
-    def host(self, identity: str) -> HostRecord:
+    def host(self, identity: str, name: str | None = None) -> HostRecord:
         path = self._host_path(identity)
         if path not in self._hosts:
-            self._hosts[path] = self._load(path, HostRecord) or new_host(identity)
+            self._hosts[path] = self._load(path, HostRecord, name) or new_host(identity)
         return self._hosts[path]
 
     def machine(self, key: str, host: str) -> MachineRecord:
         path = self._machine_path(key)
         if path not in self._machines:
-            self._machines[path] = self._load(path, MachineRecord) or new_machine(key, host)
+            self._machines[path] = self._load(path, MachineRecord, host) or new_machine(key, host)
         return self._machines[path]
 
     def all_machines(self) -> list[MachineRecord]:
@@ -113,7 +113,7 @@ class Folder:
     def _machine_path(self, key: str) -> Path:
         return self._root / "machines" / f"{Path(key).name}.json"
 
-    def _load(self, path: Path, shape: type[Shape]) -> Shape | None:
+    def _load(self, path: Path, shape: type[Shape], host: str | None) -> Shape | None:
         try:
             stored = state.load(path, FORMAT, shape)
         except FleetError as error:
@@ -122,7 +122,7 @@ class Folder:
             self._damaged.add(path)
             message = f"{error.finding.message} That part of the nodes' history starts afresh."
             fix = f"None. The next record keeps the file as {_kept_as(path).name}."
-            self.findings.append(Finding("state_unreadable", message, fix, "warning"))
+            self.findings.append(Finding("state_unreadable", message, fix, "warning", host))
             return None
         self._as_read[path] = json.dumps(stored)
         return stored

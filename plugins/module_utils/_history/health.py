@@ -72,9 +72,9 @@ def cleared(known: list[OpenFinding], look: Look, now: float) -> list[OpenFindin
     for finding in known:
         if any(_is_same(sighting, finding) for sighting in look["findings"]):
             continue
-        if finding["gpu"] and not is_among(finding["gpu"], look["machine"]["gpus"]):
+        if finding["gpu"] and not is_among(finding["gpu"], look["gpus"]):
             continue  # a card that has fallen off the bus has not got better
-        if finding["code"] in look["blind_to"] and not look["machine"]["gpus"]:
+        if finding["code"] in look["blind_to"] and not look["gpus"]:
             continue
         if _disproves(look, finding) or now - finding["seen"] > _UNSEEN_SECONDS:
             gone.append(finding)

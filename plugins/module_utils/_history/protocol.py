@@ -100,7 +100,7 @@ class Sighting(TypedDict):
 class Look(TypedDict):
     """One health check of one host."""
 
-    machine: Machine  # without GPUs if the driver is broken
+    gpus: list[Card]  # those that it saw; none if the driver is broken
     findings: list[Sighting]
     blind_to: list[str]  # the codes that it could not have found
     limits: dict[str, str]  # by code, the options that decide it
@@ -122,6 +122,7 @@ class _News(TypedDict):
 class News(_News, total=False):
     """All that one visit has to say of one host."""
 
+    machine: Machine
     look: Look
     check: CheckOutcome
     events: list[NewEvent]

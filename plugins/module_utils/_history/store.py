@@ -132,7 +132,7 @@ def not_recorded(reason: str) -> Finding:
 
 
 def _node(folder: Folder, name: str, identity: str, now: float) -> Node:
-    host = folder.host(identity)
+    host = folder.host(identity, name)
     return Node(name, host, folder.machine(host["machine"], name), now)
 
 
@@ -141,13 +141,16 @@ def _nodes_with_news(folder: Folder, news: list[News], now: float) -> list[tuple
     tracker = Tracker(folder)
     nodes = []
     for item in news:
+        has_news = "machine" in item or "check" in item or item.get("events")
+        if not has_news and not folder.has_host(item["identity"]):
+            continue
         try:
             node = _node(folder, item["host"], item["identity"], now)
         except FleetError as error:
             folder.findings.append(not_recorded(str(error)).on(item["host"]))
             continue
-        if "look" in item:
-            tracker.follow(node, item["look"]["machine"])
+        if "machine" in item:
+            tracker.follow(node, item["machine"])
         nodes.append((node, item))
     return nodes
 

@@ -55,7 +55,9 @@ class Tracker:
         elif known is None:  # these were recorded before anyone had looked at the machine
             _move_events(before, node.record, None)
         if returned:
-            message = f"This machine was known before, as {returned['host']}, and keeps its history."
+            message = (
+                f"This machine was known before, as {returned['host']}, and keeps its history."
+            )
             node.note("machine_returned", message)
             returned["host"] = node.name
 

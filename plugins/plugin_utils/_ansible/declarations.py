@@ -15,6 +15,7 @@ from ...module_utils._common.text import some
 from ...module_utils._kube.pods import require_consistent
 from ...module_utils._scheduling.queue import require_legal_weight
 from .._dataset.spec import nested_dests, spec_of
+from .._history.calls import rule_of
 from .._report.audit import require_sound_prices
 from .._supervisor.settings import require_launchable
 from .options import documented_spec, require_known, validated
@@ -43,6 +44,7 @@ _MAPPINGS = {
     "gpufleet_audit": ["fleet_report"],
     "gpufleet_burn": ["gpu_burn_check"],
     "gpufleet_health": ["gpu_health_info"],
+    "gpufleet_history": ["node_history_info"],
     "gpufleet_mig": ["mig_config"],
     "gpufleet_nccl": ["nccl_check"],
     "gpufleet_pod": ["training_runtime", "tf_job"],
@@ -62,7 +64,7 @@ _NAMESPACES = "gpufleet_namespaces"
 JUDGED = (*_LISTS, *_MAPPINGS, *_SWITCHES, _NAMESPACES)
 
 Unknown = Callable[[Iterable[str]], list[str]]  # those of these hosts that the inventory lacks
-_Judge = Callable[[Any], None]  # takes a module's options, and raises FleetError
+_Judge = Callable[[Any], object]  # takes a module's options, and raises FleetError
 
 
 def faults_in(declared: AnsibleData, unknown: Unknown) -> Iterator[Finding]:
@@ -128,6 +130,8 @@ def _fault_in_shared_options(variable: str, module: str, shared: AnsibleData) ->
     options.update(shared)
     if module == "fleet_report":
         return _fault(variable, module, options, require_sound_prices)
+    if module == "node_history_info":
+        return _fault(variable, module, options, rule_of)
     if variable == "gpufleet_pod":
         return _fault(variable, module, options, require_consistent)
     return _fault(variable, module, options, None)

@@ -10,7 +10,7 @@ history.py      keeps each host's last verdict, for the gate and the audit
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import cast
 
@@ -18,9 +18,11 @@ from ...module_utils._burn.on_host import HostState
 from ...module_utils._common.findings import Finding, FleetError, as_dicts, errors
 from ...module_utils._common.text import count
 from .._common.fleet import Fleet
+from .._history.checks import FinishedCheck, record_check
 from .._nccl import quarantine
 from .._nccl.check_folder import CheckFolder
 from .._nccl.launchers import cluster_for
+from .._nccl.peers import excuse
 from .._nccl.records import machine_of
 from .._nccl.report import apply_coverage, host_verdict, overall
 from .._nccl.results import ReportPaths
@@ -34,15 +36,25 @@ from .verdict import hosts_to_try_again, judge
 
 
 class BurnCheck:
-    """It runs once. `say` shows the user its progress and its table of verdicts."""
+    """It runs once. `say` shows the user its progress and its table of verdicts.
+
+    `peers` are those of its hosts that only partner a suspect.
+    """
 
     def __init__(
-        self, options: BurnOptions, fleet: Fleet, say: Callable[[str], None], *, check_mode: bool
+        self,
+        options: BurnOptions,
+        fleet: Fleet,
+        say: Callable[[str], None],
+        *,
+        check_mode: bool,
+        peers: Collection[str] = (),
     ) -> None:
         require_in_range(options)
         self._options = options
         self._fleet = fleet
         self._say = say
+        self._peers = peers
         self._check_mode = check_mode
         self._hosts = fleet.taking_part(options["hosts"])
         self._folder = CheckFolder("burn", options["output_dir"])
@@ -66,12 +78,18 @@ class BurnCheck:
                 conclusions[host] = Conclusion.left_out(found.obstacles[host])
             else:
                 conclusions[host] = of_loads[host]
+        excuse(conclusions, self._peers, Conclusion)
 
         # Before the coverage, which says nothing of any one host.
         records = self._consult_history(conclusions, found)
         least_coverage = 0 if self._check_mode else self._options["min_coverage_percent"]
         coverage = apply_coverage(conclusions, least_coverage, "burn_coverage")
         moved = self._quarantine(conclusions, records)
+        if not self._check_mode:
+            facts = {host: state["health"]["hardware"] for host, state in found.states.items()}
+            at_fault = {host for host, each in conclusions.items() if each.hardware_at_fault}
+            finished = FinishedCheck("burn", conclusions, facts, at_fault, moved)
+            record_check(self._fleet, finished, self._api)
 
         results = {}
         for host, conclusion in conclusions.items():

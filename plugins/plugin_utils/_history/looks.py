@@ -48,48 +48,45 @@ _XID = re.compile(r"\bS?Xid \d+")
 _PATH = re.compile(r"(?<!\S)/[^\s,;]*")
 
 
-def looks_of(results: Mapping[str, HealthResult]) -> dict[str, Look]:
-    """By host. A result without `hardware`, as of a host that was not reached, gives none."""
-    looks = {host: _look_of(result) for host, result in results.items() if "hardware" in result}
+def machines_of(facts: Mapping[str, HardwareFacts]) -> dict[str, Machine]:
+    """By host. Some virtual GPUs all show one UUID, which tells none apart: they are left out."""
+    cards = {host: list(_cards(hardware).values()) for host, hardware in facts.items()}
+    times_seen: Counter[tuple[str | None, str | None]] = Counter()
+    for of_host in cards.values():
+        times_seen.update((card["uuid"], card["serial"]) for card in of_host)
 
-    # Some virtual GPUs all show one UUID, which then tells nothing apart.
-    marks: Counter[tuple[str | None, str | None]] = Counter()
-    for look in looks.values():
-        marks.update((card["uuid"], card["serial"]) for card in look["machine"]["gpus"])
-    for look in looks.values():
-        cards = look["machine"]["gpus"]
-        unique = [card for card in cards if marks[card["uuid"], card["serial"]] == 1]
-        look["machine"]["gpus"] = unique
-        for sighting in look["findings"]:
-            if sighting["gpu"] not in unique:
-                sighting["gpu"] = None
-    return looks
+    machines = {}
+    for host, of_host in cards.items():
+        unique = [card for card in of_host if times_seen[card["uuid"], card["serial"]] == 1]
+        machines[host] = Machine(machine_id=facts[host]["machine_id"], gpus=unique)
+    return machines
 
 
-def sighting_of(finding: FindingDict, facts: HardwareFacts | None) -> Sighting:
+def sighting_of(finding: FindingDict, facts: HardwareFacts, machine: Machine) -> Sighting:
     """A finding names its port or its GPU only in its message, among numbers that change."""
     message = finding["message"]
+    card = _card_named(message, facts)
     return Sighting(
         code=finding["code"],
         message=message,
         severity=finding["severity"],
-        subject=_subject(finding, facts) if facts else "",
-        gpu=_card_named(message, facts) if facts else None,
+        subject=_subject(finding, facts),
+        gpu=card if card in machine["gpus"] else None,
     )
 
 
-def _look_of(result: HealthResult) -> Look:
+def look_of(result: HealthResult, machine: Machine) -> Look:
     facts = result["hardware"]
     options: Mapping[str, object] = result.get("options", {})
     findings = []
     for finding in result["findings"]:
         if finding["code"] not in _NOT_OF_THE_HOST:
-            findings.append(sighting_of(finding, facts))
+            findings.append(sighting_of(finding, facts, machine))
     limits = {}
     for code, names in _LIMITS.items():
         limits[code] = json.dumps([options.get(name) for name in names])
     return Look(
-        machine=Machine(machine_id=facts["machine_id"], gpus=list(_cards(facts).values())),
+        gpus=machine["gpus"],
         findings=findings,
         blind_to=_blind_to(result),
         limits=limits,
@@ -139,7 +136,7 @@ def _cards(facts: HardwareFacts) -> dict[int, Card]:
     """By index, those that can be told from others."""
     cards = {}
     for gpu in facts["gpus"] or []:
-        card = Card(uuid=gpu["uuid"], serial=gpu.get("serial"), pci_bus_id=gpu["pci_bus_id"])
+        card = Card(uuid=gpu["uuid"], serial=gpu.get("serial"), pci_bus_id=gpu.get("pci_bus_id"))
         if card["uuid"] or card["serial"]:
             cards[gpu["index"]] = card
     return cards
@@ -152,6 +149,9 @@ def _card_named(message: str, facts: HardwareFacts) -> Card | None:
     if addresses:
         named = [c for c in cards.values() if _addresses_in(c["pci_bus_id"] or "") == addresses]
         return named[0] if len(named) == 1 else None
+    by_uuid = [card for card in cards.values() if card["uuid"] and card["uuid"] in message]
+    if len(by_uuid) == 1:
+        return by_uuid[0]
     indexes = set(_GPU_INDEX.findall(message))
     if len(indexes) == 1:
         return cards.get(int(indexes.pop()))

@@ -17,7 +17,7 @@ from ...module_utils._history.protocol import NewEvent, News
 from ...module_utils._kube.api import Api
 from .._common.fleet import Fleet
 from .calls import ask_store, inventory_rule
-from .looks import looks_of
+from .looks import look_of, machines_of
 from .publishing import publish
 
 
@@ -45,12 +45,15 @@ def record_health(
 
 
 def health_news(fleet: Fleet, results: Mapping[str, HealthResult]) -> list[News]:
-    looks = looks_of(results)
+    """A result without `hardware` is that of a host which could not be read."""
+    facts = {host: result["hardware"] for host, result in results.items() if "hardware" in result}
+    machines = machines_of(facts)
     news = []
     for host in results:
         item = News(host=host, identity=fleet.identity(host))
-        if host in looks:
-            item["look"] = looks[host]
+        if host in machines:
+            item["machine"] = machines[host]
+            item["look"] = look_of(results[host], machines[host])
         news.append(item)
     return news
 

@@ -9,7 +9,7 @@ records.py        keeps the logs, the reports and the history
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from ...module_utils._common.findings import Finding, FleetError, errors
@@ -18,6 +18,7 @@ from ...module_utils._common.text import count, some
 from ...module_utils._kube.api import Api
 from .._common.fleet import Fleet
 from .._gpu.host_health import health_options
+from .._history.checks import FinishedCheck, record_check
 from . import admission, quarantine, report
 from .conclusions import Conclusion, conclude
 from .investigation import Investigation
@@ -25,6 +26,7 @@ from .junit import junit_xml
 from .launchers import cluster_for, launcher_for
 from .options import NcclOptions, require_consistent
 from .outcome import Outcome, Target, Trial
+from .peers import excuse
 from .program import NcclProbe
 from .records import Records
 from .results import (
@@ -40,13 +42,24 @@ from .survey import Survey, survey
 
 
 class Check:
-    """It runs once. `say` shows the user its progress and its table of verdicts."""
+    """It runs once. `say` shows the user its progress and its table of verdicts.
 
-    def __init__(self, options: NcclOptions, fleet: Fleet, say: Callable[[str], None]) -> None:
+    `peers` are those of its hosts that only partner a suspect.
+    """
+
+    def __init__(
+        self,
+        options: NcclOptions,
+        fleet: Fleet,
+        say: Callable[[str], None],
+        *,
+        peers: Collection[str] = (),
+    ) -> None:
         require_consistent(options)
         self._options = options.copy()
         self._fleet = fleet
         self._say = say
+        self._peers = peers
         self._hosts = fleet.taking_part(options["hosts"])
         self._records = Records(options["output_dir"])
         self._api: Api | None = None
@@ -75,6 +88,7 @@ class Check:
                 conclusions[host] = Conclusion.unprobed([found.obstacles[host]])
             else:
                 conclusions[host] = of_targets[host]
+        excuse(conclusions, self._peers, Conclusion)
         for host, doubt in found.doubts.items():
             conclusions[host].findings.append(doubt)
 
@@ -85,6 +99,10 @@ class Check:
         moved: dict[str, bool] = {}
         if self._options["quarantine"]:
             moved = self._quarantine(conclusions, check_mode=check_mode)
+        if not check_mode:
+            at_fault = {host for host, each in conclusions.items() if each.hardware_at_fault}
+            finished = FinishedCheck("nccl", conclusions, found.facts, at_fault, moved)
+            record_check(self._fleet, finished, self._api)
 
         results = _host_results(conclusions, last_passes, moved)
         summary = self._summary(conclusions, coverage)

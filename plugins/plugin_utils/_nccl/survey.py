@@ -28,6 +28,7 @@ class Survey:
     targets: list[Target] = field(default_factory=list)
     obstacles: dict[str, Finding] = field(default_factory=dict)  # by host, why it is not probed
     health: dict[str, list[Finding]] = field(default_factory=dict)  # by host
+    facts: dict[str, HardwareFacts] = field(default_factory=dict)  # by host, if it showed its GPUs
     machines: dict[str, str] = field(default_factory=dict)  # by host, if it showed its GPUs
     doubts: dict[str, Finding] = field(default_factory=dict)  # by target, why it may yet be busy
 
@@ -51,6 +52,7 @@ def survey(hosts: list[str], fleet: Fleet, api: Api | None, options: NcclOptions
         if not facts or not facts["gpus"]:
             found.obstacles[host] = why_no_gpus(host, found.health[host])
             continue
+        found.facts[host] = facts
         found.machines[host] = machine_of(facts)
 
         node_name = fleet.node_name(host)

@@ -9,13 +9,16 @@ port_verdicts.py  gives each port its verdict, and host_verdicts.py each host
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from ...module_utils._common.findings import Finding
 from ...module_utils._common.text import count, some
+from ...module_utils._gpu.hardware import HardwareFacts
 from .._common.fleet import Fleet
+from .._history.checks import FinishedCheck, record_check
 from .._nccl.check_folder import CheckFolder
+from .._nccl.peers import excuse
 from .._nccl.report import apply_coverage, overall
 from .._nccl.results import ReportPaths
 from . import report
@@ -38,6 +41,7 @@ class _Plan:
     endpoints: dict[str, list[Endpoint]] = field(default_factory=dict)  # by host
     notes: dict[str, list[Finding]] = field(default_factory=dict)  # by host, on no port that it has
     unusable: dict[Endpoint, Finding] = field(default_factory=dict)
+    facts: dict[str, HardwareFacts] = field(default_factory=dict)  # of the hosts that answered
 
     @property
     def usable(self) -> list[Endpoint]:
@@ -48,9 +52,17 @@ class _Plan:
 
 
 def check_rdma(
-    options: RdmaOptions, fleet: Fleet, say: Callable[[str], None], *, check_mode: bool
+    options: RdmaOptions,
+    fleet: Fleet,
+    say: Callable[[str], None],
+    *,
+    check_mode: bool,
+    peers: Collection[str] = (),
 ) -> dict[str, CheckResult]:
-    """A result for each host that takes part. Check mode sends nothing and writes nothing."""
+    """A result for each host that takes part. Check mode sends nothing and writes nothing.
+
+    `peers` are those of the hosts that only partner a suspect.
+    """
     require_in_range(options)
     hosts = fleet.taking_part(options["hosts"])
     folder = CheckFolder("rdma", options["output_dir"])
@@ -74,8 +86,12 @@ def check_rdma(
     conclusions = {}
     for host in hosts:
         conclusions[host] = _conclusion(host, plan, verdict_on, investigation, options)
+    excuse(conclusions, peers, Conclusion)
     least_coverage = 0 if check_mode else options["min_coverage_percent"]
     coverage = apply_coverage(conclusions, least_coverage, "rdma_coverage")
+    if not check_mode:
+        finished = FinishedCheck("rdma", conclusions, plan.facts, _with_a_bad_port(conclusions))
+        record_check(fleet, finished, fleet.optional_cluster(options))
     for host, conclusion in conclusions.items():
         conclusion.findings = [finding.on(host) for finding in conclusion.findings]
 
@@ -95,6 +111,7 @@ def check_rdma(
 def _plan(hosts: list[str], fleet: Fleet, options: RdmaOptions) -> _Plan:
     found = survey(hosts, fleet, options)
     plan = _Plan(left_out=dict(found.obstacles))
+    plan.facts = {host.name: host.facts for host in found.hosts}
     for number, fabric in enumerate(fabrics_of(found.hosts)):
         for host in fabric.hosts:
             if host.name not in plan.left_out:
@@ -142,6 +159,14 @@ def _conclusion(
 
     of_host = note_on_memory(endpoints[0].host, endpoints, investigation.refused_gpu, options)
     return conclude(ports, notes + of_host)
+
+
+def _with_a_bad_port(conclusions: dict[str, Conclusion]) -> set[str]:
+    hosts = set()
+    for host, conclusion in conclusions.items():
+        if any(port.verdict == "fail" for port in conclusion.ports):
+            hosts.add(host)
+    return hosts
 
 
 def _would_try(endpoint: Endpoint) -> PortVerdict:

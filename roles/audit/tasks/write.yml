@@ -10,6 +10,13 @@
   ignore_unreachable: true
   ignore_errors: true
 
+- name: Add to the nodes' history
+  gpufleet.ops._record_health:
+    health_from: audit_checked
+    kubeconfig: "{{ audit_options.kubeconfig | default(omit) }}"
+    context: "{{ audit_options.context | default(omit) }}"
+  run_once: true
+
 - name: Write the report
   gpufleet.ops.fleet_report:
     health_from: [audit_checked, gpu_node_checked]

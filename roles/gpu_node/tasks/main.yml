@@ -25,9 +25,17 @@
         gpu_node_fleet: >-
           {{ gpu_node_reported | gpufleet.ops.fleet_health(hostvars, 'gpu_node_checked') }}
 
+    - name: Add to the nodes' history
+      gpufleet.ops._record_health:
+        health_from: gpu_node_checked
+        kubernetes: "{{ gpu_node_kubernetes }}"
+        kubeconfig: "{{ gpu_node_kubeconfig }}"
+        context: "{{ gpu_node_context }}"
+      register: gpu_node_recorded
+
     - name: Report the fleet's health
       ansible.builtin.debug:
-        msg: "{{ gpu_node_fleet.lines }}"
+        msg: "{{ gpu_node_fleet.lines + gpu_node_recorded.lines }}"
 
     - name: Label the Nodes
       gpufleet.ops.node_labels:
