@@ -135,10 +135,10 @@ def _subject(finding: FindingDict, facts: HardwareFacts) -> str:
 def _cards(facts: HardwareFacts) -> dict[int, Card]:
     """By index, those that can be told from others."""
     cards = {}
-    for gpu in facts["gpus"] or []:
+    for index, gpu in enumerate(facts["gpus"] or []):
         card = Card(uuid=gpu["uuid"], serial=gpu.get("serial"), pci_bus_id=gpu.get("pci_bus_id"))
         if card["uuid"] or card["serial"]:
-            cards[gpu["index"]] = card
+            cards[index] = card
     return cards
 
 
