@@ -31,7 +31,14 @@ RETURN = r"""
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control, status
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import (
+    control,
+    out_list,
+    status,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.moves import (
+    control as moves,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import log_tail
 
 
@@ -44,6 +51,8 @@ def main() -> None:
         control.start,
         control.stop,
         control.await_news,
+        *out_list.SERVED,
+        *moves.SERVED,
         status.info,
         status.all_runs,
         log_tail.tail,

@@ -303,6 +303,7 @@ def _settings(hosts, spares, options):
         routes=dict.fromkeys([*hosts, *spares], route),
         health={host: {} for host in [*hosts, *spares]},
         racks={},
+        identities={host: f"{host} {host}" for host in [*hosts, *spares]},
         holds={},
         bundle="",
     )

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from .._common.findings import Finding, FleetError
 from .._common.processes import GRACE
-from . import placement
+from . import placement, spares
+from .closed_hosts import closed_host
 from .journal import Journal
 from .nodes import Nodes
 from .protocol import AgentCalls, Ready, call_to
@@ -19,49 +20,68 @@ _KILL_PATIENCE = 10  # seconds; the next round tries again
 class Assembly(NamedTuple):
     hosts: dict[str, Ready]  # in the order of their node ranks; empty unless each rank has one
     problems: list[Finding]  # of the hosts and spares that are not ready
+    stranded: list[str]  # the closed hosts whose ranks have found no spare
     has_finished: bool = False  # the last attempt came to its end while its hosts were out of reach
 
 
 async def assemble(nodes: Nodes, journal: Journal) -> Assembly:
     """Tries once. The last attempt's hosts keep their ranks, unless a spare is better.
 
-    A host that is not ready becomes a suspect, and one that is chosen no longer is.
+    A host that is not ready becomes a suspect, and one that is chosen no longer is. One that is
+    closed is neither chosen nor suspected.
     """
     settings = nodes.settings
-    preparer = _Preparer(nodes, journal)
-    hosts = journal.last_hosts if journal.counted else settings["hosts"]
-    ready, problems = await nodes.each(hosts, preparer.prepare_host)
+    preparer = Preparer(nodes, journal)
+    before = journal.hosts_now(settings)
+    hosts = before
+    closed = {host: journal.closed[host] for host in hosts if host in journal.closed}
+    # Only a closed host may be able to tell that the last attempt has finished.
+    asked = [host for host in hosts if host not in closed or _may_have_finished(journal)]
+    ready, problems = await nodes.each(asked, preparer.prepare_host)
     if not problems and _has_finished(journal, settings, ready):
-        return Assembly({}, [], has_finished=True)
+        return Assembly({}, [], [], has_finished=True)
 
+    for host, phrase in closed.items():
+        ready.pop(host, None)
+        problems.append(closed_host(host, phrase))
     unusable = [host for host in hosts if host not in ready]
     for host in unusable:
-        journal.suspects.setdefault(host, "node_lost")
-    if placement.wanting_a_spare(hosts, unusable, journal.suspects):
-        pool = [*settings["usable_spares"], *settings["hosts"]]
-        candidates = [host for host in pool if host not in hosts]
-        spares, unfit = await nodes.each(candidates, preparer.prepare_spare)
+        if host not in closed:
+            journal.suspects.setdefault(host, "node_lost")
+    wanted = len(placement.wanting_a_spare(hosts, unusable, journal.suspects))
+    if wanted:
+        claims = spares.claims_of_others(journal.name)
+        fit, unfit = await spares.find(
+            nodes, journal, hosts, wanted, preparer.prepare_spare, claims
+        )
         # A host with a dead GPU can take minutes to examine, so one that is replaced anyway is not.
-        if not placement.has_spares_for_all(hosts, unusable, list(spares), journal.suspects):
+        if not placement.has_spares_for_all(hosts, unusable, list(fit), journal.suspects):
             doubtful = [host for host in ready if placement.is_doubtful(host, journal.suspects)]
             _fit, failures = await nodes.each(doubtful, preparer.examine_host)
             for failure in failures:
                 del ready[str(failure.host)]
             unusable = [host for host in hosts if host not in ready]
             problems += failures
-        hosts = placement.with_spares(hosts, unusable, list(spares), journal.suspects)
-        ready.update(spares)
+        hosts = placement.with_spares(hosts, unusable, list(fit), journal.suspects)
+        ready.update(fit)
         problems += unfit
 
     if any(host not in ready for host in hosts):
-        return Assembly({}, problems)
+        return Assembly({}, problems, [host for host in hosts if host in closed])
+    newcomers = [host for host in hosts if host not in before]
+    if not spares.claim(settings, journal, hosts, newcomers):
+        return Assembly({}, [*problems, spares.lost_to_another_run(newcomers)], [])
     for host in hosts:
         journal.suspects.pop(host, None)
-    return Assembly({host: ready[host] for host in hosts}, problems)
+    return Assembly({host: ready[host] for host in hosts}, problems, [])
+
+
+def _may_have_finished(journal: Journal) -> bool:
+    return bool(journal.counted) and journal.counted[-1].cause == "node_lost"
 
 
 def _has_finished(journal: Journal, settings: Settings, ready: dict[str, Ready]) -> bool:
-    if not journal.counted or journal.counted[-1].cause != "node_lost":
+    if not _may_have_finished(journal):
         return False
     if settings["done_file"]:
         return any(each["done_file"] for each in ready.values())
@@ -69,7 +89,7 @@ def _has_finished(journal: Journal, settings: Settings, ready: dict[str, Ready])
     return all(each["succeeded"] == last for each in ready.values())
 
 
-class _Preparer:
+class Preparer:
     """Clears a host and gives it the code. Raises FleetError if the host cannot train."""
 
     def __init__(self, nodes: Nodes, journal: Journal) -> None:
@@ -87,9 +107,12 @@ class _Preparer:
     async def examine_host(self, host: str) -> None:
         await self._require_fit(host, is_spare=False)
 
+    async def examine_spare(self, host: str) -> None:
+        await self._require_fit(host, is_spare=True)
+
     async def prepare_spare(self, host: str) -> Ready:
         ready = await self._prepare(host, may_be_down=True)
-        await self._require_fit(host, is_spare=True)
+        await self.examine_spare(host)
         return ready
 
     async def _prepare(self, host: str, *, may_be_down: bool) -> Ready:

@@ -58,6 +58,7 @@ class FolderSync:
         # The run may be using a spare that is no longer declared.
         newer["routes"] = {**current["routes"], **newer["routes"]}
         newer["health"] = {**current["health"], **newer["health"]}
+        newer["identities"] = {**current["identities"], **newer["identities"]}
         newer["holds"] = {**current["holds"], **newer["holds"]}
         newer["bundle"] = current["bundle"]  # a supervisor speaks only to agents of its own release
         current.update(newer)

@@ -19,6 +19,7 @@ from .._common.findings import Finding, FindingDict, FleetError, from_dicts
 from .._common.shapes import ShapeError, checked_dataclass
 from .checkpoints.catalog import Catalog, holders_of
 from .hangs.record import Hang
+from .moves.record import Holdup, Move
 from .settings import Settings, StoredSettings, with_defaults
 
 FORMAT = 2  # adds to 1, whose journals open with the defaults below
@@ -132,10 +133,27 @@ class Journal:
     unreleased: list[str] = field(default_factory=list)  # hosts that were out of reach at the end
     checkpoints: Catalog | None = None  # None without checkpoint_dir
 
+    # The hosts and spares that take no launch, each with what completes "node3 is …".
+    closed: dict[str, str] = field(default_factory=dict)
+    # The hosts that no other run may take as a spare, each with its identity.
+    claimed: dict[str, str] = field(default_factory=dict)
+    move: Move | None = None  # from its beginning until the run trains again
+    holdup: Holdup | None = None
+
     @property
     def counted(self) -> list[Attempt]:
         """The attempts since the run was last started by request."""
         return [each for each in self.attempts if each.number >= self.first_attempt]
+
+    @property
+    def failures(self) -> list[Attempt]:
+        """Those of the counted attempts that have ended, and not for a planned move."""
+        return [each for each in self.counted if each.cause not in (None, "moved")]
+
+    @property
+    def restarts(self) -> int:
+        """Since the run was last started by request. A planned move is none."""
+        return sum(each.cause != "moved" for each in self.counted[:-1])
 
     @property
     def comparable(self) -> list[Attempt]:
@@ -165,6 +183,18 @@ class Journal:
         if not self.attempts:
             return []
         return self.attempts[-1].hosts
+
+    def hosts_now(self, settings: Settings | None) -> list[str]:
+        """Those that have the node ranks, or that keep them for the next attempt."""
+        if self.counted or settings is None:
+            return self.last_hosts
+        return settings["hosts"]
+
+    def move_ending(self, attempt: Attempt) -> Move | None:
+        """The move for which the attempt is ended, if it is."""
+        if self.move and self.move["attempt"] == attempt.number:
+            return self.move
+        return None
 
     def hosts_used(self) -> list[str]:
         """Those that may have ranks or saves of the run."""
@@ -338,6 +368,21 @@ class RunFolder:
 
     def is_supervised(self) -> bool:
         return state.is_locked(self.supervisor_lock)
+
+
+def running_journals() -> tuple[list[Journal], list[Finding]]:
+    """By name, those of the runs that have not ended; and a warning for each that is unreadable."""
+    journals = []
+    unreadable = []
+    for path in sorted((state.state_home() / "runs").glob("*/journal.json")):
+        try:
+            journal = RunFolder(path.parent.name).journal()
+        except FleetError as error:
+            unreadable.append(error.finding.as_warning())
+            continue
+        if journal and journal.status == "running":
+            journals.append(journal)
+    return journals, unreadable
 
 
 class FileVersion(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import TypeVar
 
 from .._common.findings import Finding, FleetError
@@ -120,6 +120,11 @@ class Nodes:
             else:
                 answers[host] = outcome
         return answers, problems
+
+    async def hang_up_on_others(self, hosts: Collection[str]) -> None:
+        """Their agents end, and with each the standby torchrun that it kept."""
+        others = [host for host in self._links if host not in hosts]
+        await asyncio.gather(*(self._links.pop(host).close() for host in others))
 
     async def close(self) -> None:
         await asyncio.gather(*(link.close() for link in self._links.values()))

@@ -14,7 +14,12 @@ from .journal import Journal
 from .settings import Settings
 
 # Each of these is an event. Any other finding is a state, and is told when it begins.
-_TOLD_EACH_TIME: tuple[Code, ...] = ("progress_lost", "checkpoint_at_risk", "checkpoint_rejected")
+_TOLD_EACH_TIME: tuple[Code, ...] = (
+    "progress_lost",
+    "checkpoint_at_risk",
+    "checkpoint_rejected",
+    "run_moved",
+)
 _MOST_REASONS_TO_WAIT = 4
 
 log = logging.getLogger("supervisor")

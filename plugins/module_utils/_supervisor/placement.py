@@ -69,18 +69,30 @@ def has_spares_for_all(
     return len(sound) >= len(wanting_a_spare(hosts, unusable, suspects))
 
 
+def best_first(
+    spares: list[str], suspects: dict[str, str], repeat_offenders: Collection[str]
+) -> list[str]:
+    return sorted(
+        spares, key=lambda spare: (spare in repeat_offenders, is_doubtful(spare, suspects))
+    )
+
+
 def with_spares(
     hosts: list[str], unusable: Collection[str], spares: list[str], suspects: dict[str, str]
 ) -> list[str]:
-    """Each spare takes the rank of the host that it replaces. Every other host keeps its own."""
-    best_first = sorted(spares, key=lambda spare: is_doubtful(spare, suspects))
+    """Each spare takes the rank of the host that it replaces. Every other host keeps its own.
+
+    `spares` has the best first.
+    """
+    left = list(spares)
     replacements = {}
     for host in wanting_a_spare(hosts, unusable, suspects):
-        if not best_first:
-            break
-        # A doubtful spare is better than no host, and no better than a doubtful one.
-        if host in unusable or not is_doubtful(best_first[0], suspects):
-            replacements[host] = best_first.pop(0)
+        for spare in left:
+            # A doubtful spare is better than no host, and no better than a doubtful one.
+            if host in unusable or not is_doubtful(spare, suspects):
+                replacements[host] = spare
+                left.remove(spare)
+                break
     return [replacements.get(host, host) for host in hosts]
 
 

@@ -9,6 +9,7 @@ from .._common.text import count
 from .._training_log.crash_log import precedence
 from .hangs import history
 from .journal import Attempt, Journal, Status
+from .moves.record import Move
 from .protocol import Report
 from .settings import Settings
 
@@ -17,9 +18,9 @@ HOST_FAULTS = ("node_lost", "gpu_fault", "port_down", "rank_unkillable")
 # Causes that may lie with the host or the job. They are the host's if they keep coming from it.
 _LIKELY_THE_HOSTS = ("disk_full", "storage", "launch_failed")
 _PERHAPS_THE_HOSTS = ("killed", "host_oom", "stall", "unknown")
-_HOSTS_OR_JOBS = (*_LIKELY_THE_HOSTS, *_PERHAPS_THE_HOSTS)
+HOSTS_OR_JOBS = (*_LIKELY_THE_HOSTS, *_PERHAPS_THE_HOSTS)
 # For these a spare is better, even if the host looks well.
-WORTH_A_SPARE = ("gpu_fault", "port_down", "rank_unkillable", *_HOSTS_OR_JOBS)
+WORTH_A_SPARE = ("gpu_fault", "port_down", "rank_unkillable", *HOSTS_OR_JOBS)
 
 _FAULT_SIGNAL = re.compile(
     r"SIG(SEGV|BUS|ILL|FPE)|(exitcode:|exited with|Signal) -?(4|7|8|11)\b|Segmentation fault"
@@ -92,18 +93,34 @@ def ending_of(
     return Ending("none")
 
 
+def ending_for_move(move: Move, hosts: list[str], reports: dict[str, Report]) -> Ending:
+    """`reports` are the last ones. A script that exits with 0 when told to stop has not finished."""
+    for host, report in reports.items():
+        if report["nan"]:
+            return Ending("nan", host, report["evidence"])
+    has_done_file = any(report["done_file"] for report in reports.values())
+    succeeded = [report for report in reports.values() if report["exit_code"] == 0]
+    if has_done_file or len(succeeded) == len(hosts):
+        return Ending("none")  # it came to its end before the signal did
+    if move["stops_run"]:
+        return Ending("stopped", evidence=move["reason"])
+    return Ending("moved", evidence=move["reason"])
+
+
 def next_status(journal: Journal, settings: Settings) -> Outcome:
     """What becomes of the run after its last attempt."""
     last = journal.attempts[-1]
     if last.cause == "none":
         return DONE
     if last.cause == "stopped":
-        return STOPPED
+        return Outcome("stopped", last.evidence or STOPPED.reason)
+    if last.cause == "moved":
+        return GO_ON
     if last.cause == "nan":
         return Outcome("nan", f"It ended with {account_of(last)}")
 
     stuck = stuck_attempts(journal.counted)
-    if len(journal.counted) > settings["max_restarts"]:
+    if len(journal.failures) > settings["max_restarts"]:
         limit = count(settings["max_restarts"], "restart")
     elif 0 < settings["max_stuck_attempts"] <= stuck:
         limit = f"{count(stuck, 'attempt')} in a row that made no progress"
@@ -140,7 +157,7 @@ def is_hosts_fault(attempts: list[Attempt]) -> bool:
 
     in_a_row = []
     for attempt in reversed(attempts):
-        if attempt.host != last.host or attempt.cause not in _HOSTS_OR_JOBS:
+        if attempt.host != last.host or attempt.cause not in HOSTS_OR_JOBS:
             break
         in_a_row.append(attempt)
     if len(in_a_row) >= 2 and all(map(_points_at_host, in_a_row[:2])):
@@ -158,10 +175,11 @@ def account_of(attempt: Attempt) -> str:
 def stuck_attempts(attempts: list[Attempt]) -> int:
     """How many of the last attempts are known to have come no further than an earlier one."""
     stuck = 0
-    for gain in reversed(_gains(attempts)):
+    for attempt, gain in zip(attempts, _gains(attempts)):
         if gain is not False:
-            break
-        stuck += 1
+            stuck = 0
+        elif attempt.cause != "moved":
+            stuck += 1
     return stuck
 
 
@@ -169,11 +187,11 @@ def pause_after(attempts: list[Attempt]) -> float:
     """Seconds: none after a first failure, then doubling while attempts are short and fruitless."""
     fruitless = 0
     for attempt, gain in zip(attempts, _gains(attempts)):
-        if attempt.seconds < _SHORT_ATTEMPT and not gain:
-            fruitless += 1
-        else:
+        if attempt.seconds >= _SHORT_ATTEMPT or gain:
             fruitless = 0
-    if fruitless < 2:
+        elif attempt.cause != "moved":
+            fruitless += 1
+    if fruitless < 2 or attempts[-1].cause == "moved":
         return 0
     pause: int = 2 ** (fruitless - 1)
     return min(pause, _LONGEST_PAUSE)

@@ -64,6 +64,8 @@ class Settings(_FirstSettings):
     checkpoint_dir: str | None
     observe: bool
     racks: dict[str, str | None]  # by host; None where the inventory does not say
+    identities: dict[str, str]  # by host, what the orchestrator's shared files call it
+    metrics_dir: str | None
 
 
 class _StoredByAll(_FirstSettings):
@@ -71,12 +73,14 @@ class _StoredByAll(_FirstSettings):
 
 
 class StoredSettings(_StoredByAll, total=False):
-    """settings.json. A run that the first release started lacks these four."""
+    """settings.json. A run that an earlier release started may lack these."""
 
     code: str | None
     checkpoint_dir: str | None
     observe: bool
     racks: dict[str, str | None]
+    identities: dict[str, str]
+    metrics_dir: str | None
 
 
 def with_defaults(stored: StoredSettings) -> Settings:
@@ -85,6 +89,8 @@ def with_defaults(stored: StoredSettings) -> Settings:
         "checkpoint_dir": None,
         "observe": True,
         "racks": {},
+        "identities": {},
+        "metrics_dir": None,
     }
     return cast(Settings, {**defaults, **stored})
 

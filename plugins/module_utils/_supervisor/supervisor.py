@@ -16,6 +16,9 @@ The *supervisor* is a process on the *orchestrator*. It speaks to an *agent* on 
 
 A *suspect* is a host that is examined before it trains again. A *spare* may take over its rank.
 
+A host that is *closed* takes no launch (closed_hosts.py). A *move* ends an attempt on purpose, so
+that a spare takes a closed host's rank (moves/mover.py).
+
 Training does not depend on the supervisor. If that dies, the next one goes on from the journal.
 """
 
@@ -33,13 +36,16 @@ from .._common import state
 from .._common.codes.every import Code
 from .._common.findings import Finding, FleetError
 from .._common.text import duration, some
-from . import clearing, losses, policy, torchrun
+from . import blame, clearing, losses, policy, torchrun
 from .assembly import assemble
 from .checkpoints.guard import CheckpointGuard
 from .checkpoints.protocol import Save
 from .checkpoints.recovery import Unready
+from .closed_hosts import ClosedHosts, closed_host
 from .folder_sync import FolderSync
 from .journal import EXIT_CODES, Attempt, Journal, RunFolder, hosts_of
+from .metrics_file import MetricsFile
+from .moves.mover import Mover
 from .nodes import Nodes
 from .notifier import Notifier
 from .policy import Ending, Outcome
@@ -93,6 +99,9 @@ class Supervisor:
         self._settings = self._sync.settings
         self._nodes = Nodes(self._settings, journal)
         self._notifier = Notifier(journal, self._settings)
+        self._metrics = MetricsFile(folder, journal, self._settings)
+        self._closed = ClosedHosts(self._settings, journal)
+        self._mover = Mover(self._nodes, journal, self._closed, self._notifier, lambda _why: None)
         self._guard: CheckpointGuard | None = None
         if journal.checkpoints:
             # On connections of its own, so that a long copy never delays the news of a crash.
@@ -124,7 +133,8 @@ class Supervisor:
             await self._run_attempt()
             outcome = policy.next_status(self._journal, self._settings)
             if outcome.status == "running":
-                self._notifier.event("restart")
+                has_moved = self._journal.attempts[-1].cause == "moved"
+                self._notifier.event("moved" if has_moved else "restart")
         return outcome
 
     async def _catch_up(self) -> Outcome:
@@ -148,7 +158,12 @@ class Supervisor:
         watch = Watch(self._nodes, self._journal, attempt, self._notifier)
         if ending is None:
             ending = await self._watch(attempt, watch)
+        move = self._journal.move_ending(attempt)
         cleared = await self._clear(attempt, watch, ending)
+        if move and ending.cause == "stopped":
+            ending = watch.ending_for(move)
+        if move and ending.cause != "moved":
+            self._journal.move = None
         self._close_attempt(attempt, ending)
         await self._conclude(attempt, cleared, watch.logged_step_at)
 
@@ -180,15 +195,25 @@ class Supervisor:
         if assembly.has_finished:
             await self._mark_as_success(self._journal.attempts[-1])
             raise RunOver(policy.DONE)
+        reason = self._mover.reason_to_stop(assembly)
+        if reason:
+            raise RunOver(Outcome("stopped", reason))
         if not assembly.hosts:
             raise Unready(assembly.problems)
 
         hosts = list(assembly.hosts)
         save = await self._restore_save(hosts)
+        self._require_open(hosts)  # a restore can take minutes
         risk = losses.checkpoint_at_risk(self._journal, hosts)
         if risk:
             self._notifier.finding(risk)
         return Launch(assembly.hosts, save)
+
+    def _require_open(self, hosts: list[str]) -> None:
+        self._refresh_closed()
+        for host, phrase in self._journal.closed.items():
+            if host in hosts:
+                raise Unready([closed_host(host, phrase)])
 
     async def _mark_as_success(self, attempt: Attempt) -> None:
         """For an attempt that was given up as lost, and had in truth run to its end."""
@@ -259,6 +284,7 @@ class Supervisor:
         attempt.logs = logs
         self._sync.write_journal()
         log.info("attempt %d runs on %s", attempt.number, some(attempt.hosts))
+        await self._nodes.hang_up_on_others(attempt.hosts)
         return None
 
     # During an attempt
@@ -266,12 +292,14 @@ class Supervisor:
     async def _watch(self, attempt: Attempt, watch: Watch) -> Ending:
         def tick() -> bool:
             self._notifier.waiting(list(watch.out_of_reach.values()))
-            return self._tick()
+            return self._tick() or self._journal.move_ending(attempt) is not None
 
         async with _in_background(
             clearing.sweep(self._nodes, self._journal, attempt),
             self._take_snapshots(attempt, watch),
             self._look_for_lost_progress(attempt),
+            self._mover.while_training(attempt),
+            self._mover.tell_of_arrival(attempt),
         ):
             ending = await watch.until_the_end(tick)
         self._notifier.waiting([])
@@ -325,6 +353,7 @@ class Supervisor:
                 journal.suspects[host] = "node_lost"
         reachable = [host for host in attempt.hosts if host not in watch.lost]
         if ending.cause == "stopped":
+            self._sync.write_journal()  # or the next supervisor would take a move for a crash
             attempt_id = journal.attempt_id(attempt)
             answered = await clearing.ask_to_stop(self._nodes, attempt_id, reachable)
             await watch.collect_last_reports(answered)
@@ -345,6 +374,7 @@ class Supervisor:
     ) -> None:
         """Keeps the last save that the attempt left. It is safe to do this twice."""
         await self._report_lost_progress(attempt)
+        blame.record_end(self._journal, self._settings, attempt)
         if self._guard:
             await self._guard.after_attempt(attempt, cleared, logged_step_at)
             self._sync.write_journal()
@@ -372,6 +402,7 @@ class Supervisor:
         ended = replace(journal, status=outcome.status, reason=outcome.reason)
         self._notifier.event(outcome.status, ended)
         self._notifier.finish()
+        self._metrics.finish(ended)
         Unit(self._folder).remove()
         journal.end(outcome.status, outcome.reason)
         self._folder.write(journal)
@@ -395,8 +426,13 @@ class Supervisor:
         if not self._folder.supervisor_lock.exists():
             # Without its lock it could not keep a second supervisor out.
             raise SystemExit("The run's folder was deleted. Training goes on, and can be adopted.")
+        self._refresh_closed()
         self._sync.refresh()
+        self._metrics.refresh()
         return self._folder.stop_request.exists()
+
+    def _refresh_closed(self) -> None:
+        self._closed.refresh({}, ())
 
 
 def _note_for_hosts(journal: Journal, attempt: Attempt) -> RunNote:

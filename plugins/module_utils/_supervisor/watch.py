@@ -16,6 +16,7 @@ from . import policy
 from .journal import Attempt, Journal
 from .monitor import Delivery, Scene
 from .monitors import Monitors
+from .moves.record import Move
 from .nodes import Nodes
 from .notifier import Notifier
 from .policy import Ending
@@ -103,6 +104,10 @@ class Watch:
 
         await asyncio.gather(*map(collect, hosts))
         self._journal.ranks = self._steps.ranks()
+
+    def ending_for(self, move: Move) -> Ending:
+        """Once the ranks were told to stop, and their last reports are in."""
+        return policy.ending_for_move(move, self._attempt.hosts, self._reports)
 
     async def _await_news(self) -> None:
         with suppress(asyncio.TimeoutError):

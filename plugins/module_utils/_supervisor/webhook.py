@@ -19,7 +19,7 @@ _TIMEOUT = 5  # seconds
 
 class _EveryMessage(TypedDict):
     run: str
-    event: str  # "restart", "waiting", the status at the run's end, or a finding's code
+    event: str  # "restart", "moved", "waiting", the status at the end, or a finding's code
     status: Status
     attempt: int  # the number of the last one; 0 before the first
     # These four are the last attempt's, but a finding gives its own host and evidence.
@@ -83,6 +83,8 @@ def post(url: str, body: Message) -> str | None:
 def _news(journal: Journal, event: str) -> str:
     if event == "restart" and journal.attempts:
         return f"is restarting after {account_of(journal.attempts[-1])}"
+    if event == "moved" and journal.attempts:
+        return f"has stopped for a planned move. {journal.attempts[-1].evidence}"
     if event == "waiting":
         return f"is waiting for a host. {journal.waiting}"
     if event == "done":

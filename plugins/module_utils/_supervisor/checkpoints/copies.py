@@ -33,6 +33,7 @@ async def make_safe(folders: Folders, save: Save, hosts: Sequence[str]) -> Outco
             continue
         origin = hosts[position % len(hosts)]
         others = keepers_of_copy(origin, hosts, settings["usable_spares"], settings["racks"], load)
+        others = [host for host in others if not _is_away(folders, host)]
         # A host that was lost is asked last, as its silence takes time.
         others.sort(key=lambda host: folders.journal.suspects.get(host) == "node_lost")
         load.update(others[:1])
@@ -97,7 +98,13 @@ def _holders_at_risk(folders: Folders, save: Save) -> list[list[str]]:
 
 
 def _is_safe(folders: Folders, holders: list[str]) -> bool:
-    return len(holders) >= _COPIES or any(map(folders.is_shared, holders))
+    staying = [host for host in holders if not _is_away(folders, host)]
+    return len(staying) >= _COPIES or any(map(folders.is_shared, holders))
+
+
+def _is_away(folders: Folders, host: str) -> bool:
+    """A closed host that has no rank may be rebooted or wiped at any moment."""
+    return host in folders.journal.closed and host not in folders.journal.last_hosts
 
 
 def _unsafe(folders: Folders, save: Save, problems: list[Finding]) -> Finding:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ..._common.findings import Finding, FleetError, worst_first
 from ..._common.text import some
-from .. import placement
+from .. import placement, spares
 from ..hangs import history
 from ..masking import masked, secrets_in
 from ..monitor import Delivery, Monitor, Scene
@@ -136,13 +136,10 @@ class VitalsMonitor(Monitor):
             return ["The run has no restart left."]
         settings = self.scene.settings
         in_use = self.scene.attempt.hosts
-        pool = [*settings["usable_spares"], *settings["hosts"]]
-        candidates = [host for host in pool if host not in in_use]
+        claims = spares.claims_of_others(self.scene.journal.name)
+        candidates, ruled_out = spares.candidates(settings, self.scene.journal, in_use, claims)
         _fit, unfit = await self.scene.nodes.each(candidates, self._survey)
-        reasons = [problem.message for problem in unfit]
-        for spare in settings["spares"]:
-            if spare not in pool and spare not in in_use:
-                reasons.append(f"{spare} had a GPU pod or a failed check when the run was started.")
+        reasons = [problem.message for problem in [*unfit, *ruled_out]]
         if self._spares:
             reasons.append(f"Only {some(sorted(self._spares))} could stand in.")
         return reasons or ["The run has no spare left."]
@@ -158,7 +155,7 @@ class VitalsMonitor(Monitor):
         self._spares.add(spare)
 
     def _may_restart(self) -> bool:
-        return len(self.scene.journal.counted) <= self.scene.settings["max_restarts"]
+        return len(self.scene.journal.failures) < self.scene.settings["max_restarts"]
 
     def _as_one(self, host: str, alike: list[Fault]) -> Finding:
         findings = worst_first(Finding.from_dict(fault["finding"]) for fault in alike)
