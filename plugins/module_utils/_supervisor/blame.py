@@ -34,9 +34,10 @@ def event_for(journal: Journal, attempt: Attempt) -> NewEvent | None:
     is_to_blame = policy.is_hosts_fault(journal.counted)
     if not is_to_blame and attempt.cause not in policy.HOSTS_OR_JOBS:
         return None
+    account = policy.account_of(attempt)
     event = NewEvent(
         code="attempt_ended",
-        message=f"Attempt {attempt.number} of {journal.name} ended with {policy.account_of(attempt)}",
+        message=f"Attempt {attempt.number} of {journal.name} ended with {account}",
         severity="warning",
         cause=attempt.cause,
         run=journal.name,

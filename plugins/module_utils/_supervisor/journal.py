@@ -94,6 +94,9 @@ class Attempt:
     hang: Hang | None = None
     # What its monitors find now, or found at its end.
     findings: list[FindingDict] = field(default_factory=list)
+    # The last save that trainkit made whole on every disk; None if none was seen.
+    trainkit_saved_at: float | None = None
+    trainkit_saved_step: int | None = None
 
     @property
     def seconds(self) -> float:

@@ -94,7 +94,7 @@ def ending_of(
 
 
 def ending_for_move(move: Move, hosts: list[str], reports: dict[str, Report]) -> Ending:
-    """`reports` are the last ones. A script that exits with 0 when told to stop has not finished."""
+    """From the last reports. They show no exit code 0 for a script that was told to stop."""
     for host, report in reports.items():
         if report["nan"]:
             return Ending("nan", host, report["evidence"])

@@ -15,9 +15,7 @@ from .._gpu.health.protocol import HealthOptions
 _Whole = Union[int, bool]
 
 
-class SharedOptions(TypedDict):
-    """The options that become settings as they are."""
-
+class _FirstOptions(TypedDict):
     name: str
     inputs: list[str] | None  # None: tell them from the command and the environment
     nproc_per_node: str  # a number, "gpu", "cpu" or "auto"
@@ -45,7 +43,13 @@ class SharedOptions(TypedDict):
     ignore_preflight: list[str]  # codes of findings
 
 
-class _FirstSettings(SharedOptions):
+class SharedOptions(_FirstOptions):
+    """The options that become settings as they are."""
+
+    metrics_dir: str | None
+
+
+class _FirstSettings(_FirstOptions):
     """What every release has stored."""
 
     hosts: list[str]  # as declared, in the order of their node ranks
@@ -58,14 +62,13 @@ class _FirstSettings(SharedOptions):
     holds: dict[str, str]  # by host, the folder there that keeps its placeholder pod alive
 
 
-class Settings(_FirstSettings):
+class Settings(_FirstSettings, SharedOptions):
     health: dict[str, HealthOptions]  # by host
     code: str | None  # the digest of the folder to ship; None if there is none
     checkpoint_dir: str | None
     observe: bool
     racks: dict[str, str | None]  # by host; None where the inventory does not say
     identities: dict[str, str]  # by host, what the orchestrator's shared files call it
-    metrics_dir: str | None
 
 
 class _StoredByAll(_FirstSettings):

@@ -42,6 +42,7 @@ from .checkpoints.guard import CheckpointGuard
 from .checkpoints.protocol import Save
 from .checkpoints.recovery import Unready
 from .closed_hosts import ClosedHosts, closed_host
+from .cordons.guard import CordonGuard
 from .folder_sync import FolderSync
 from .journal import EXIT_CODES, Attempt, Journal, RunFolder, hosts_of
 from .metrics_file import MetricsFile
@@ -101,7 +102,10 @@ class Supervisor:
         self._notifier = Notifier(journal, self._settings)
         self._metrics = MetricsFile(folder, journal, self._settings)
         self._closed = ClosedHosts(self._settings, journal)
-        self._mover = Mover(self._nodes, journal, self._closed, self._notifier, lambda _why: None)
+        self._cordons = CordonGuard(folder, journal, self._nodes, self._notifier)
+        self._mover = Mover(
+            self._nodes, journal, self._closed, self._notifier, self._cordons.note_no_move
+        )
         self._guard: CheckpointGuard | None = None
         if journal.checkpoints:
             # On connections of its own, so that a long copy never delays the news of a crash.
@@ -114,7 +118,8 @@ class Supervisor:
     async def run(self) -> None:
         """Returns when the run has ended, and the journal says how."""
         try:
-            outcome = await self._attempt_until_over()
+            async with _in_background(self._cordons.work(lambda: self._closed.out)):
+                outcome = await self._attempt_until_over()
         except RunOver as over:
             outcome = over.outcome
         except FleetError as error:
@@ -155,7 +160,7 @@ class Supervisor:
             attempt = await self._open_attempt(launch)
             ending = await self._launch(attempt, launch.hosts)
 
-        watch = Watch(self._nodes, self._journal, attempt, self._notifier)
+        watch = Watch(self._nodes, self._journal, attempt, self._notifier, self._cordons)
         if ending is None:
             ending = await self._watch(attempt, watch)
         move = self._journal.move_ending(attempt)
@@ -191,6 +196,8 @@ class Supervisor:
 
     async def _make_ready(self) -> Launch:
         """Raises Unready while a node rank has no host, or a host lacks the newest save."""
+        await self._cordons.refresh()
+        self._refresh_closed()
         assembly = await assemble(self._nodes, self._journal)
         if assembly.has_finished:
             await self._mark_as_success(self._journal.attempts[-1])
@@ -432,7 +439,7 @@ class Supervisor:
         return self._folder.stop_request.exists()
 
     def _refresh_closed(self) -> None:
-        self._closed.refresh({}, ())
+        self._closed.refresh(self._cordons.closed(), self._cordons.drained())
 
 
 def _note_for_hosts(journal: Journal, attempt: Attempt) -> RunNote:

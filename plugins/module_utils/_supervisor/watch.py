@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from .._common.findings import Finding, FleetError
 from . import policy
+from .cordons.guard import CordonGuard
 from .journal import Attempt, Journal
 from .monitor import Delivery, Scene
 from .monitors import Monitors
@@ -41,7 +42,12 @@ class Watch:
     """
 
     def __init__(
-        self, nodes: Nodes, journal: Journal, attempt: Attempt, notifier: Notifier
+        self,
+        nodes: Nodes,
+        journal: Journal,
+        attempt: Attempt,
+        notifier: Notifier,
+        cordons: CordonGuard | None = None,
     ) -> None:
         self.lost: set[str] = set()
         self.out_of_reach: dict[str, Finding] = {}
@@ -55,7 +61,9 @@ class Watch:
         self._heard_at = dict.fromkeys(attempt.hosts, time.monotonic())
         self._progress = Progress(time.monotonic())
         self._steps = Steps(attempt, journal.before(attempt))
-        self._scene = Scene(self._settings, journal, attempt, self._progress, nodes, notifier.tell)
+        self._scene = Scene(
+            self._settings, journal, attempt, self._progress, nodes, notifier.tell, cordons=cordons
+        )
         self._monitors = Monitors(self._scene, notifier)
         self._cut_off: set[str] = set()  # silent when no other host answered either
         self._news = asyncio.Event()

@@ -10,8 +10,8 @@ from ...module_utils._common.text import some
 from ...module_utils._kube import dra, holds
 from ...module_utils._kube.api import Api, ApiError
 from ...module_utils._kube.busy import GpuHolders
-from ...module_utils._supervisor import placeholder
 from ...module_utils._kube.kinds import NODE
+from ...module_utils._supervisor import placeholder
 from ...module_utils._supervisor.cordons.protocol import Closed, ClusterView, Rules
 from ...module_utils._supervisor.cordons.rules import closed_to_run
 from .._common.fleet import Fleet

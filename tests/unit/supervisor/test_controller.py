@@ -12,7 +12,11 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings impo
     FleetError,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import REPLIED, outcome
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control, status
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import (
+    control,
+    placeholder,
+    status,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
     Attempt,
     Journal,
@@ -23,7 +27,6 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node impo
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.orchestrator import (
     CONTROL_MODULE,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import placeholder
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.overview import run_info
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.run import Run
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.settings import settings_of

@@ -92,7 +92,9 @@ def test_it_backs_off_only_while_attempts_are_fruitless():
 )
 def test_spares_take_ranks_and_move_nobody_else(unusable, spares, faulty):
     hosts = list("abcd")
-    placed = placement.with_spares(hosts, unusable, spares, dict.fromkeys(faulty, "gpu_fault"))
+    suspects = dict.fromkeys(faulty, "gpu_fault")
+    best_first = placement.best_first(spares, suspects, repeat_offenders=())
+    placed = placement.with_spares(hosts, unusable, best_first, suspects)
     assert len(set(placed)) == 4
     assert len(unusable & set(placed)) == max(len(unusable) - len(spares), 0)
     for before, after in zip(hosts, placed, strict=True):

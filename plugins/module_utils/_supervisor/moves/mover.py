@@ -41,7 +41,7 @@ class _Planned(NamedTuple):
 
 
 class Mover:
-    """`tell_holdup` is given a sentence whenever a move cannot begin."""
+    """`tell_holdup` is given a sentence while a move cannot begin, and else None."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Mover:
         journal: Journal,
         closed: ClosedHosts,
         notifier: Notifier,
-        tell_holdup: Callable[[str], None],
+        tell_holdup: Callable[[str | None], None],
     ) -> None:
         self._nodes = nodes
         self._settings = nodes.settings
@@ -73,6 +73,7 @@ class Mover:
                 await asyncio.sleep(_TICK)
         finally:
             self._journal.holdup = None
+            self._tell_holdup(None)
             self._journal.clear("run_on_closed_host")
 
     async def tell_of_arrival(self, attempt: Attempt) -> None:
@@ -121,6 +122,7 @@ class Mover:
         journal = self._journal
         self._planned = None
         journal.holdup = None
+        self._tell_holdup(None)
         for spare in set(journal.claimed).difference(attempt.hosts):
             del journal.claimed[spare]
         self._warn_of_closed_hosts(attempt)
