@@ -102,6 +102,14 @@ link_counters:
   returned: always
   type: list
   elements: dict
+options:
+  description: The options that the host was checked with.
+  returned: always
+  type: dict
+kernel_log_read:
+  description: Whether the kernel log could be read. Without it, no Xid can be found.
+  returned: always
+  type: bool
 pool_checks:
   description:
     The codes that P(gpufleet.ops.fleet_health#filter) may add, going by the rest of the pool.

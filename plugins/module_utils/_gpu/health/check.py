@@ -51,6 +51,8 @@ def check(options: HealthOptions) -> HealthResult:
         findings=as_dicts(findings),
         hardware=hardware.facts,
         pool_checks=pool_checks(Host(hardware.facts, evidence, options)),
+        options=options,
+        kernel_log_read=evidence.xids is not None,
     )
     if options["set_facts"]:
         result["ansible_facts"] = AnsibleFacts(gpufleet=hardware.facts)
