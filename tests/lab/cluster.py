@@ -6,6 +6,7 @@ import sys
 from functools import partial
 
 from tests.lab import (
+    bmc,
     control_plane,
     environment,
     hardware,
@@ -51,6 +52,7 @@ def start(shape: Shape, crd_manifests: dict[str, bytes], operators: Operators | 
         object_store.start,
         lambda: inventory.create(shape, object_store.inventory_variables()),
     )
+    hub.start_server("bmc", ["-m", bmc.__name__], {"PYTHONPATH": str(CHECKOUT)}, sys.executable)
     hub.check_servers()
 
 

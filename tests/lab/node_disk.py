@@ -26,9 +26,25 @@ _EMPTY = (
 )
 _EMPTY_WITH_MODE = {"root": 0o700, "tmp": 0o1777, "var/tmp": 0o1777}
 
+BMC_FOLDER = "run/bmc"  # on a node; tests/lab/bmc.py watches it
+_POWER_COMMANDS = ("halt", "poweroff", "reboot", "shutdown", "telinit")
+_POWER_SCRIPT = f"""\
+#!/bin/sh
+case "${{0##*/}} $*" in
+*" -c"* | *" -k"* | *" --help"*) ;;
+"reboot "* | "shutdown -r"*) echo > /{BMC_FOLDER}/reboot; exit ;;
+esac
+echo "A node of the lab knows only 'reboot' and 'shutdown -r'. See 'bin/lab fault'." >&2
+exit 1
+"""
+
 
 def folder(node: Node) -> Path:
     return RUN / "nodes" / node.name
+
+
+def reboot_request(node: Node) -> Path:
+    return folder(node) / "bmc/reboot"
 
 
 def install(node: Node, shape: Shape, authority: Authority | None) -> None:
@@ -48,6 +64,8 @@ def install(node: Node, shape: Shape, authority: Authority | None) -> None:
     write(root / "etc/resolv.conf", "")
     (root / "home/ubuntu").mkdir()
     _install_programs(root, node, shape)
+    _install_power_commands(root, shape)
+    reboot_request(node).parent.mkdir()
 
     write(root / nvidia_smi.DESCRIPTION.lstrip("/"), json.dumps(hardware.gpus_of(node), indent=2))
     for path, value in hardware.sysfs_classes().items():
@@ -76,3 +94,14 @@ def _install_programs(root: Path, node: Node, shape: Shape) -> None:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             # This device is overlayfs's mark for a deleted file.
             os.mknod(root / name, stat.S_IFCHR, os.makedev(0, 0))
+
+
+def _install_power_commands(root: Path, shape: Shape) -> None:
+    """They cover the machine's own. Without root they can only come before those on the PATH."""
+    folders = [root / "usr/local/bin"]
+    if not shape.rootless:
+        for system_folder in ("/sbin", "/usr/sbin"):
+            folders.append(root / Path(system_folder).resolve().relative_to("/"))
+    for programs in folders:
+        for name in _POWER_COMMANDS:
+            write(programs / name, _POWER_SCRIPT, 0o755)

@@ -103,6 +103,7 @@ def mount_root(node: Node, shape: Shape) -> Path:
     linux.mount("tmpfs", root / "run", "mode=755")
     linux.bind(OPT, root / OPT.relative_to("/"), read_only=True)
     linux.bind(RUN / "logs" / node.name, root / _LOGS.relative_to("/"))
+    linux.bind(node_disk.reboot_request(node).parent, root / node_disk.BMC_FOLDER)
     return root
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.lab import linux
 from tests.lab.paths import write
 
-HIDDEN_PROGRAMS = ("usr/bin/nvidia-smi", "usr/bin/rclone")
+HIDDEN_PROGRAMS = ("usr/bin/nvidia-smi", "usr/bin/rclone", "usr/bin/systemctl")
 # As root, sshd wants other users to switch to, and this namespace has none.
 # So the node's `root` is user 1.
 AS_LOGIN_USER = ("--user", "--map-user=1", "--map-group=1")
