@@ -99,6 +99,9 @@ class ScriptedFleet:
     def turns_for(self, hosts):
         return 1
 
+    def drop_connections(self, hosts):
+        pass
+
     def run_module(self, module, arguments, *, forks=None, timeout=0, as_task=True):
         results = {}
         for host, options in arguments.items():

@@ -46,6 +46,23 @@ class NestedPlay:
         """As Fleet.run_module."""
         if not arguments:
             return {}
+        task = {
+            module: _looked_up(arguments),
+            "check_mode": bool(self._task.check_mode),
+            "timeout": timeout,
+            "diff": bool(self._task.diff),
+            "no_log": bool(self._task.no_log),
+        }
+        results = self._results_of(self._play(task, arguments, as_task), forks)
+        lost = {"failed": True, "msg": f"{module} gave no result."}
+        return {host: results.get(host, lost) for host in arguments}
+
+    def drop_connections(self, hosts: list[str]) -> None:
+        """As Fleet.drop_connections."""
+        task = {"ansible.builtin.meta": "reset_connection"}
+        self._results_of(self._play(task, {host: {} for host in hosts}, as_task=True), None)
+
+    def _results_of(self, play: Play, forks: int | None) -> dict[str, AnsibleData]:
         context.CLIARGS = CLIArgs({**context.CLIARGS, **_EVERY_TASK})
         collector = _Collector()
         collector._init_callback_methods()
@@ -53,11 +70,10 @@ class NestedPlay:
             manager = self._queue_manager(forks)
             manager._callback_plugins.append(collector)
             try:
-                manager.run(self._play(module, arguments, timeout, as_task))
+                manager.run(play)
             finally:
                 manager.cleanup()
-        lost = {"failed": True, "msg": f"{module} gave no result."}
-        return {host: collector.results.get(host, lost) for host in arguments}
+        return collector.results
 
     def _queue_manager(self, forks: int | None) -> TaskQueueManager:
         whole_inventory = copy.copy(self._variable_manager._inventory)
@@ -73,19 +89,8 @@ class NestedPlay:
         )
 
     def _play(
-        self,
-        module: str,
-        arguments: Mapping[str, Mapping[str, object]],
-        timeout: int,
-        as_task: bool,
+        self, task: AnsibleData, arguments: Mapping[str, Mapping[str, object]], as_task: bool
     ) -> Play:
-        task = {
-            module: _looked_up(arguments),
-            "check_mode": bool(self._task.check_mode),
-            "timeout": timeout,
-            "diff": bool(self._task.diff),
-            "no_log": bool(self._task.no_log),
-        }
         play: AnsibleData = {
             "hosts": list(arguments),
             "gather_facts": False,

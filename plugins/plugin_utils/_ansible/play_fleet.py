@@ -128,6 +128,9 @@ class PlayFleet:
     def turns_for(self, hosts: int) -> int:
         return self.task.turns_for(hosts)
 
+    def drop_connections(self, hosts: list[str]) -> None:
+        self.task.nested_play.drop_connections(hosts)
+
     def run_module(
         self,
         module: str,

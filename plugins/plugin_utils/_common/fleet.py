@@ -83,6 +83,9 @@ class Fleet(Protocol):
     def turns_for(self, hosts: int) -> int:
         """How many turns the forks need to reach so many hosts."""
 
+    def drop_connections(self, hosts: list[str]) -> None:
+        """The next call connects anew. SSH's shared connection can outlast a reboot, and hang."""
+
     def run_module(
         self,
         module: str,

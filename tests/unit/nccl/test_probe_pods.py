@@ -16,6 +16,7 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl import pod_laun
 from tests.support.attachments import HOSTDEV, NETWORKS, definition
 from tests.support.options import refusal
 from tests.support.probed_fleet import SLOW, ProbedCluster, ProbedFleet
+from tests.support.scripted_fleet import ScriptedFleet
 
 EFA = "vpc.amazonaws.com/efa"
 POD_SECURITY = (
@@ -384,9 +385,7 @@ def test_a_patch_that_replaces_the_probe_is_refused(cluster_of, spec):
 def test_the_patch_and_the_size_of_training_pods_do_not_reach_the_probe():
     for_training = {"pod_patch": {"spec": {"serviceAccountName": "ml"}}, "cpu": 32, "memory": "1Ti"}
     variables = {"gpufleet_pod": {**for_training, "host_network": True}, "gpufleet_nccl": {}}
-    fleet = SimpleNamespace(
-        has_kubernetes=lambda: True, cluster=dict, output_dir=lambda _: {}, settings=variables.get
-    )
+    fleet = ScriptedFleet(["n0"], variables={"all": variables}, api=object())
     assert ActionModule.defaults(ActionModule, fleet) == {"host_network": True}
 
 

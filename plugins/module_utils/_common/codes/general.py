@@ -14,8 +14,14 @@ Code = Literal[
     # The nodes of one job have different versions of a dataset.
     # Fix: Run the stage playbook on all of them.
     "datasets_differ",
-    # A run or a transfer is still at work on the host, so the teardown left it.
-    # Fix: Stop the run, or run again when the transfer has ended.
+    # A Node offers fewer GPUs than it has, or none of its RDMA devices.
+    # Fix: See the log of their device plugin's pod on that Node.
+    "devices_not_advertised",
+    # A repair's archive lacks the kernel log, or the output of `nvidia-smi -q`.
+    # Fix: Its README.txt says why. The kernel log may need root.
+    "evidence_incomplete",
+    # A run, a transfer or a check is still at work on the host, so the task left it.
+    # Fix: Stop the run, or run again when the transfer or the check has ended.
     "host_in_use",
     # The folder for a new inventory holds other files, and `init` overwrites none.
     # Fix: Give `init_dest` a new folder. `diff -r` then shows how the two differ.
@@ -54,15 +60,27 @@ Code = Literal[
     # An object of that name exists, differs, and was not made by this collection.
     # Fix: Choose another name, or set `adopt: true`; `--check --diff` shows what that changes.
     "not_ours",
+    # A host was skipped by a check, failed it with a good peer, or passed too weak a one.
+    # Fix: Mend what the message names, and check it again.
+    "not_proved",
     # A file or folder could not be read or written.
     # Fix: Check the path, its free space and its permissions; the task may need `become`.
     "os_error",
+    # The peer of a check is a spare or did not pass, or there is no known-good peer.
+    # Fix: Free a healthy host of the same pool, and check again.
+    "peer_in_doubt",
     # The Volcano queue takes no new jobs.
     # Fix: Open it with `state: open`, or use another.
     "queue_closed",
     # There is no Volcano queue of that name.
     # Fix: Declare it in `gpufleet_queues`, or correct the name.
     "queue_missing",
+    # A host would not reboot, or is the controller or the orchestrator.
+    # Fix: Run as root or with `--become`, or reboot it by hand.
+    "reboot_refused",
+    # A host that was told to reboot did not go down, or did not come back.
+    # Fix: Look at its console, and cycle its power.
+    "reboot_timeout",
     # A later release of the collection wrote a stored file.
     # Fix: Upgrade the collection.
     "state_too_new",

@@ -1,0 +1,70 @@
+"""The quarantines and launch gates that hold a host until it passes a check again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...module_utils._common.findings import Finding
+from ...module_utils._common.foreign import AnsibleData
+from ...module_utils._kube.api import Api
+from .._common.fleet import Fleet
+from .._nccl import gate, quarantine
+from .._nccl.results import CheckName
+from .._nccl.survey import nodes_by_name
+
+_STRICTNESS_OPTION = {"nccl": "require", "burn": "device"}
+
+
+def gated(fleet: Fleet, hosts: list[str]) -> dict[str, set[CheckName]]:
+    """For each host, the checks whose failure keeps launches off it."""
+    checks: dict[str, set[CheckName]] = {host: set() for host in hosts}
+    heeding_all = gate.GateOptions(ignore_nccl_check=False, ignore_burn_check=False)
+    for failure in gate.failures_of(hosts, fleet, heeding_all):
+        checks[failure.host].add(failure.check)
+    return checks
+
+
+def standing_failures(fleet: Fleet, api: Api | None, hosts: list[str]) -> dict[str, set[CheckName]]:
+    """For each host, the checks that gate it or have its Node in quarantine."""
+    checks = gated(fleet, hosts)
+    if api:
+        nodes = nodes_by_name(api)
+        for host in hosts:
+            checks[host].update(quarantine.failed_checks(nodes.get(fleet.node_name(host), {})))
+    return checks
+
+
+def lift(
+    fleet: Fleet,
+    api: Api | None,
+    check: CheckName,
+    options: AnsibleData,
+    passed: list[str],
+    say: Callable[[str], None],
+) -> dict[str, list[Finding]]:
+    """Ends the quarantine of hosts that have passed. Gives errors for those that are still held.
+
+    The check has lifted its gate. It lifts its quarantine only with `quarantine: true`.
+    """
+    findings: dict[str, list[Finding]] = {host: [] for host in passed}
+    if not passed:
+        return findings
+    if api:
+        # A gate that has outlasted the pass shows that the pass was too weak.
+        cleared = [host for host, checks in gated(fleet, passed).items() if check not in checks]
+        verdicts = quarantine.Verdicts(check, options[_STRICTNESS_OPTION[check]], [], cleared)
+        nodes = {host: fleet.node_name(host) for host in cleared}
+        most_percent = options["max_quarantine_percent"]
+        done = quarantine.enforce(api, nodes, verdicts, most_percent, check_mode=False)
+        for host, finding in done.findings:
+            findings[host].append(finding)
+        for line in done.news:
+            say(line)
+
+    module = quarantine.MODULES[check]
+    for host, checks in standing_failures(fleet, api, passed).items():
+        if check in checks:
+            message = f"{host} has passed {module}, but it had failed a stricter one."
+            fix = f"Give gpufleet_{check} the options of the check that failed, and run again."
+            findings[host].append(Finding("not_proved", message, fix, host=host))
+    return findings
