@@ -1,6 +1,6 @@
 """A pod that shows whether someone has drained a Node while our cordon stood: a drain evicts it.
 
-Only its existence counts. So it serves as well if its image cannot be pulled, or the Node is dead.
+Only its existence counts. So it serves as well if it cannot start, or the Node is dead.
 """
 
 from __future__ import annotations
@@ -15,8 +15,7 @@ from .kinds import NODE, POD, title_of
 LABEL = "gpufleet.ops/cordon-marker"
 
 _NAMESPACE = "default"
-_IMAGE = "busybox:1.37"  # the placeholders' default
-_FOR_EVER = str(2**31 - 1)  # seconds
+_USUAL_IMAGE = "registry.k8s.io/pause:3.10"
 _NOBODY = 65534
 
 
@@ -49,6 +48,15 @@ def _name(node: str) -> str:
     return f"gpufleet-cordon-{readable}-{hashlib.sha256(node.encode()).hexdigest()[:8]}"
 
 
+def _pause_image(node: KubeObject) -> str:
+    """Every Node has one for its pods' sandboxes, but lists only its 50 largest images."""
+    for image in node.get("status", {}).get("images") or []:
+        for name in image.get("names") or []:
+            if "/pause:" in name:
+                return str(name)
+    return _USUAL_IMAGE
+
+
 def _pod(node: KubeObject) -> KubeObject:
     name = node["metadata"]["name"]
     # With a controller, `kubectl drain` needs no --force for it. And it goes with its Node.
@@ -68,8 +76,8 @@ def _pod(node: KubeObject) -> KubeObject:
     }
     container = {
         "name": "marker",
-        "image": _IMAGE,
-        "command": ["sleep", _FOR_EVER],
+        "image": _pause_image(node),
+        "imagePullPolicy": "Never",
         "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         "resources": {
             "requests": {"cpu": "1m", "memory": "8Mi"},

@@ -14,4 +14,22 @@ Code = Literal[
     # A disruption budget forbids the eviction of a pod.
     # Fix: Give its pods room on other Nodes, or ask its owner to relax it.
     "eviction_blocked",
+    # A GPU pod has no controller, or has an emptyDir on disk, so an eviction would lose its work.
+    # Fix: Let its owner end it, or set `force: true`.
+    "eviction_loses_work",
+    # A node that is out has DaemonSet or mirror pods with GPUs. Those are never evicted.
+    # Fix: Stop them yourself if they must not have its GPUs.
+    "gpu_pods_stay",
+    # A node is out, and its GPUs are still in use.
+    # Fix: End what the message names, or raise `timeout`. Then run again.
+    "gpus_not_idle",
+    # A node is out, but its host, its driver or its kubelet cannot say whether the GPUs are idle.
+    # Fix: If the host is up, see that nothing runs there before you work on it.
+    "gpus_unverified",
+    # A teardown let nodes that were out for maintenance take pods again.
+    # Fix: Cordon them if they should not.
+    "maintenance_lifted",
+    # A node is back from maintenance, and its Node is still in quarantine.
+    # Fix: Run the playbook `repair` on it, or the check that it failed.
+    "still_in_quarantine",
 ]
