@@ -25,7 +25,6 @@ from .._supervisor.moves import move_runs, plan_moves
 from .._supervisor.out_hosts import mark_in, mark_out, out_hosts
 from . import runs
 from .gpu_release import GpuRelease
-from .options import State
 from .results import Outcome, add_findings
 
 _NO_REASON = "no reason given"
@@ -87,6 +86,7 @@ class Maintenance:
                 closed=closed,
             )
             runs.note_moves(moves, {host: outcomes[host] for host in self._going_on()})
+            self._record(runs.events_of(moves))
             gpus.free(self._going_on(), deadline - time.monotonic())
             add_findings(begin_maintenance(fleet, list(accepted)), outcomes)
         return outcomes
@@ -102,7 +102,7 @@ class Maintenance:
             self._mark_nodes(dict.fromkeys(hosts))
             back = [host for host in out if not outcomes[host].failed]
             if back and not self._check_mode:
-                self._record("in", dict.fromkeys(back, reason))
+                self._record({host: [_put_back(reason)] for host in back})
                 mark_in(self._fleet, back)
             for host in back:
                 outcomes[host].reason = None
@@ -150,7 +150,7 @@ class Maintenance:
         self._mark_nodes(reasons)
         if not self._check_mode:
             self._listed = out_hosts(self._fleet, reasons)
-            self._record("out", reasons)
+            self._record({host: [_taken_out(reason)] for host, reason in reasons.items()})
 
     def _mark_nodes(self, reasons: Mapping[str, str | None]) -> None:
         def mark(host: str) -> None:
@@ -168,13 +168,11 @@ class Maintenance:
 
         in_parallel(mark, [host for host in reasons if host in self._node_of])
 
-    def _record(self, state: State, reasons: Mapping[str, str | None]) -> None:
-        events = {}
-        for host, reason in reasons.items():
-            event = _event(state, reason)
-            if host in self._listed:  # so that a second try adds nothing
-                event["key"] = f"{self._listed[host]['since']} {event['message']}"
-            events[host] = [event]
+    def _record(self, events: Mapping[str, list[NewEvent]]) -> None:
+        for host, of_host in events.items():
+            for event in of_host:
+                if host in self._listed:  # so that a second try adds nothing
+                    event["key"] = f"{self._listed[host]['since']} {event['message']}"
         add_findings(record(self._fleet, events, self._api), self._outcomes)
 
     def _going_on(self) -> list[str]:
@@ -190,9 +188,11 @@ class Maintenance:
                 self._outcomes[host].add(error.finding)
 
 
-def _event(state: State, reason: str | None) -> NewEvent:
-    if state == "out":
-        return NewEvent(code="maintenance_out", message=f"Taken out for maintenance: {reason}")
+def _taken_out(reason: str) -> NewEvent:
+    return NewEvent(code="maintenance_out", message=f"Taken out for maintenance: {reason}")
+
+
+def _put_back(reason: str | None) -> NewEvent:
     if reason:
         return NewEvent(code="maintenance_in", message=f"Put back after maintenance: {reason}")
     return NewEvent(code="maintenance_in", message="Put back after maintenance.")

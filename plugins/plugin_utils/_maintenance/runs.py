@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...module_utils._common.findings import Finding
+from ...module_utils._history.protocol import NewEvent
 from ...module_utils._supervisor.moves.control import PlannedMove
 from .._supervisor.moves import Moves
 from .results import Outcome, add_findings
@@ -37,6 +38,17 @@ def note_moves(moves: Moves, outcomes: Mapping[str, Outcome]) -> None:
             outcome.stopped_runs.append(moved["run"])
     if moves.changed and not moves.moved:  # a supervisor was replaced
         next(iter(outcomes.values())).changed = True
+
+
+def events_of(moves: Moves) -> dict[str, list[NewEvent]]:
+    """By the host that each run has left."""
+    events: dict[str, list[NewEvent]] = {}
+    for moved in moves.moved:
+        if moved["spare"]:
+            message = f"The run {moved['run']} moved from {moved['host']} to {moved['spare']}."
+            event = NewEvent(code="run_moved", message=message, run=moved["run"])
+            events.setdefault(moved["host"], []).append(event)
+    return events
 
 
 def _foresee(plan: PlannedMove, outcome: Outcome) -> None:

@@ -204,7 +204,7 @@ def test_out_and_in_each_change_once_and_check_mode_foresees_it(site, tmp_path):
     assert site.call("n0", "in")["n0"]["diff"]["after"] == out["diff"]["before"]
     assert not site.call("n0", "in")["n0"]["changed"]
     assert (site.api.cordoned(), site.api.pods()) == ([], [])
-    assert site.events("n0") == ["maintenance_out", "maintenance_in"]
+    assert site.events("n0") == ["maintenance_out", "run_moved", "maintenance_in"]
     assert site.link_marks == [("n0", True), ("n0", True), ("n0", False)]
 
 
@@ -345,7 +345,8 @@ def test_a_kill_at_any_step_is_mended_by_the_next_run(new_site, killed, then):
         assert (site.api.cordoned(), out_list.read()) == ([], {})
         assert set(site.api.pods()) <= {"job"}
         if killed == then:
-            assert site.events("n0") == ["maintenance_out", "maintenance_in"]
+            events = [code for code in site.events("n0") if code != "run_moved"]
+            assert events == ["maintenance_out", "maintenance_in"]
     assert steps > 3
 
 
