@@ -27,14 +27,17 @@ def main() -> None:
 
 
 def _serve(node: Node, shape: Shape) -> None:
+    """It also plays the device plugin after each boot, whatever has caused that."""
+    last_init = power.pid_file(node).living()
     while True:
         time.sleep(_POLL_SECONDS)
-        if not node_disk.reboot_request(node).exists():
-            continue
         try:
-            _reboot(node)
-            if shape.kubelets:
-                _advertise_devices(node)
+            if node_disk.reboot_request(node).exists():
+                _reboot(node)
+            init = power.pid_file(node).living()
+            if shape.kubelets and init and init != last_init:
+                last_init = init
+                _advertise_devices(node, init)
         except (LabError, OSError):  # as when someone cuts its power meanwhile
             traceback.print_exc()
 
@@ -47,12 +50,14 @@ def _reboot(node: Node) -> None:
         power.on(node)
 
 
-def _advertise_devices(node: Node) -> None:
-    """As a device plugin does, once the kubelet is back and has zeroed them."""
-    root = Path(f"/proc/{power.pid_file(node).living()}/root")
-    boot_id = (root / "proc/sys/kernel/random/boot_id").read_text().strip()
+def _advertise_devices(node: Node, init: int) -> None:
+    """Once the kubelet is back, which zeroes them."""
+    root = Path(f"/proc/{init}/root")
+    with locked(RUN / "nodes" / node.name):
+        pass  # until it has booted
 
     def has_reported() -> bool:
+        boot_id = (root / "proc/sys/kernel/random/boot_id").read_text().strip()
         query = "--output=jsonpath={.status.nodeInfo.bootID}"
         return run(*_KUBECTL, "get", "node", node.name, query) == boot_id
 
