@@ -5,6 +5,7 @@ import os
 import runpy
 import subprocess
 import sys
+import time
 from array import array
 from pathlib import Path
 
@@ -72,6 +73,20 @@ def test_several_optimizers_make_one_step_and_children_count_nothing(rank):
         "START": CELLS["START_FRESH"],
         "START_STEP": 0,
     }
+
+
+def test_trainkits_last_save_is_noted_even_if_the_script_ends_with_it(rank, tmp_path):
+    script = MODEL + (
+        "from trainkit.checkpoint import Checkpointer\n"
+        "saver = Checkpointer({'model': model}, 'saves', every=4, max_overhead=0)\n"
+        "for step in range(1, 8): saver.step(step)\n"
+        "saver.save(7)"
+    )
+    began = time.time_ns()
+    rank(script, OBSERVER.parents[3] / "trainkit/src")
+    cells = array("q", (tmp_path / "rank-3").read_bytes())
+    assert cells[CELLS["SAVED_STEP"]] == 7
+    assert began < cells[CELLS["SAVED_AT"]] < time.time_ns()
 
 
 @pytest.mark.parametrize(

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Container
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TypeVar
 
 from ...module_utils._capacity import counts
 from ...module_utils._capacity.capacity import Capacity, capacity, read_snapshot
-from ...module_utils._common import prometheus, state
 from ...module_utils._common.findings import Finding, FleetError, as_dicts, errors, from_dicts
 from ...module_utils._common.foreign import KubeObject
 from ...module_utils._common.module import request
+from ...module_utils._history.protocol import NodeHistory
 from ...module_utils._kube.api import Api
 from ...module_utils._kube.labels import LabelResult, label_nodes
 from ...module_utils._supervisor import status
@@ -23,22 +21,25 @@ from .._burn import results as burn_results
 from .._capacity import cost
 from .._common.fleet import Fleet
 from .._common.orchestrator import ask_orchestrator
+from .._history.reading import read_histories
 from .._nccl import results as nccl_results
 from .._nccl.check_folder import CheckFolder
 from .._rdma import results as rdma_results
-from . import metrics, page, terminal
+from .._supervisor.out_hosts import out_hosts
+from . import terminal
 from .closed import closed_hosts
 from .content import report_of
 from .evidence import Evidence, HostEvidence, host_evidence
+from .files import ReportFiles
 from .health import health_in, out_in
 from .left_out import last_audits
 from .options import FleetReportOptions
-from .results import FORMAT, Closed, FleetReportResult, LastAudit, Report
+from .results import Closed, FleetReportResult, Report
 
 _FREE_COUNT_SCOPE = "gpu-free-count"
 _HOST_NOT_READ = ("unreachable", "module_failed")
 _GAPS_SHOWN = 8  # in the failure message; the report has them all
-_READABLE_BY_ALL = 0o644
+_LATEST_EVENTS = 20  # of each host's history
 
 Part = TypeVar("Part")
 
@@ -73,6 +74,7 @@ class Audit:
         self._options = options
         self._fleet = fleet
         self._check_mode = check_mode
+        self._files = ReportFiles(options["output_dir"])
         self._gaps: list[Finding] = []
 
     def run(self) -> FleetReportResult:
@@ -113,7 +115,11 @@ class Audit:
         left_out = self._hosts_left_out(node_of)
         for host in left_out:
             node_of[host] = self._fleet.node_name(host)
-        out = self._unless_unreadable(lambda: self._read_out_hosts(list(node_of)))
+        out = None
+        history = None
+        if runs is not None:  # an orchestrator that has not answered is not waited for again
+            out = self._unless_unreadable(lambda: self._read_out_hosts(list(node_of)))
+            history = self._unless_unreadable(lambda: self._read_histories(hosts))
         host_of_node = {node: host for host, node in node_of.items()}
         closed = closed_hosts(out or {}, cluster.nodes, host_of_node)
         out_nodes = {node_of.get(host, host) for host in closed if closed[host]["kind"] == "out"}
@@ -129,22 +135,24 @@ class Audit:
             burns=burns or {},
             out_nodes=out_nodes,
             closed=closed,
-            left_out=self._last_audits(left_out),
+            left_out=last_audits(left_out, self._files.earlier()) if left_out else {},
+            history=history or {},
         )
 
     def _hosts_left_out(self, in_play: Container[str]) -> list[str]:
         everyone = [*self._fleet.group("gpu_nodes"), *self._fleet.group("gpu_spares")]
         return [host for host in dict.fromkeys(everyone) if host not in in_play]
 
-    def _last_audits(self, hosts: list[str]) -> dict[str, LastAudit | None]:
-        earlier = None
-        if hosts:
-            with suppress(FleetError):  # their health is then unknown, which has an alert too
-                earlier = state.load(self._folder() / "report.json", FORMAT, Report)
-        return last_audits(hosts, earlier)
+    def _read_histories(self, hosts: list[HostEvidence]) -> dict[str, NodeHistory]:
+        found = read_histories(self._fleet, [host.name for host in hosts], _LATEST_EVENTS)
+        self._gaps += found["findings"]
+        return found["histories"]
 
     def _read_out_hosts(self, hosts: list[str]) -> dict[str, Closed]:
-        return {}
+        out = {}
+        for host, record in out_hosts(self._fleet, hosts).items():
+            out[host] = Closed(kind="out", reason=record["reason"], since=record["since"])
+        return out
 
     def _unless_unreadable(self, read: Callable[[], Part]) -> Part | None:
         """None, with a gap that says why, if `read` meets any fault but a wrong option."""
@@ -198,11 +206,11 @@ class Audit:
                 burns[host.name] = record
         return burns
 
-    def _read_runs(self) -> list[status.RunStatus]:
+    def _read_runs(self) -> list[status.RunStatus] | None:
         answer = ask_orchestrator(self._fleet, request(status.all_runs))
         self._gaps += answer.findings
         if answer.reply is None:
-            return []
+            return None
         return answer.reply["runs"]
 
     def _gaps_in(self, report: Report) -> list[Finding]:
@@ -213,28 +221,15 @@ class Audit:
                 gaps.append(finding)
         return list(dict.fromkeys([*gaps, *self._gaps]))
 
-    def _folder(self) -> Path:
-        if self._options["output_dir"]:
-            return Path(self._options["output_dir"]).absolute()
-        return (state.state_home() / "audit").absolute()
-
     def _write(self, report: Report, result: FleetReportResult) -> None:
-        """Writes the three files, and names them in `result`."""
-        folder = self._folder()
-        folder.mkdir(parents=True, exist_ok=True)
-
-        json_path = folder / "report.json"
-        html_path = folder / "report.html"
-        metrics_path = folder / "metrics.prom"
-        state.save(json_path, FORMAT, report, mode=_READABLE_BY_ALL)
-        prometheus.write(metrics_path, metrics.render(report))
-        html = page.render(report).encode(errors="replace")
-        state.write_atomically(html_path, html, mode=_READABLE_BY_ALL)
-
-        result["html"] = str(html_path)
-        result["json"] = str(json_path)
-        result["metrics"] = str(metrics_path)
-        result["lines"] += [f"Metrics: {metrics_path}", f"HTML: {html_path}", f"JSON: {json_path}"]
+        """Writes the files, and names them in `result`."""
+        files = self._files
+        files.write(report)
+        result["html"] = str(files.html)
+        result["json"] = str(files.json)
+        result["metrics"] = str(files.metrics)
+        result["lines"].append(f"Metrics: {files.metrics}")
+        result["lines"] += [f"HTML: {files.html}", f"JSON: {files.json}"]
 
 
 def _failure_message(gaps: list[Finding], evidence: Evidence, out: set[str]) -> str:

@@ -53,6 +53,7 @@ def report_of(evidence: Evidence, options: FleetReportOptions, generated: str) -
         nccl=_nccl_section(evidence.nccl),
         rdma=_rdma_section(evidence.rdma),
         closed=evidence.closed,
+        history=evidence.history,
         left_out=evidence.left_out,
         datasets=datasets,
         runs=[_run_row(run, cost, options["checkpoint_seconds"]) for run in evidence.runs],

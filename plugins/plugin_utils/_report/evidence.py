@@ -9,6 +9,7 @@ from ...module_utils._capacity.capacity import Capacity
 from ...module_utils._common.findings import Finding
 from ...module_utils._common.foreign import AnsibleData, HostVariables
 from ...module_utils._gpu.health.protocol import HealthResult
+from ...module_utils._history.protocol import NodeHistory
 from ...module_utils._kube.nodes import node_name
 from ...module_utils._supervisor.status import RunStatus
 from .._burn import results as burn_results
@@ -48,6 +49,7 @@ class Evidence:
     burns: dict[str, burn_results.Record] = field(default_factory=dict)  # by host, the last
     out_nodes: set[str] = field(default_factory=set)  # the Nodes of the hosts that are out
     closed: dict[str, Closed] = field(default_factory=dict)  # as in the report, as are the rest
+    history: dict[str, NodeHistory] = field(default_factory=dict)
     left_out: dict[str, LastAudit | None] = field(default_factory=dict)
 
 

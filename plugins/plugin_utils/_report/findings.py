@@ -9,6 +9,7 @@ from ...module_utils._capacity.capacity import Capacity
 from ...module_utils._capacity.pending import PendingPod
 from ...module_utils._common.findings import Finding, errors, from_dicts, worst_first
 from ...module_utils._common.text import count, some
+from ...module_utils._history.protocol import NodeHistory
 from .._burn import results as burn_results
 from .._nccl import quarantine
 from .._nccl import results as nccl_results
@@ -34,6 +35,7 @@ def findings_in(
         findings += _of_nodes_without_gpus(evidence.capacity)
         findings += _of_missing_nodes(evidence.capacity, evidence.hosts)
         findings += _of_demand(evidence.capacity)
+    findings += _of_repeat_offenders(evidence.history)
     findings += _of_burns(evidence.burns)
     findings += _of_rdma(evidence.rdma)
     findings += _of_nccl(evidence.nccl)
@@ -118,6 +120,12 @@ def _of_demand(capacity: Capacity) -> Iterator[Finding]:
         message = f"{stranded:,} of the {free} lie on partly used nodes."
         fix = "Turn on gpu_packing in gpufleet_volcano; fit names the pods to move."
         yield Finding("gpus_stranded", message, fix, "warning" if waiting else "info")
+
+
+def _of_repeat_offenders(histories: dict[str, NodeHistory]) -> Iterator[Finding]:
+    for host, history in histories.items():
+        if history["repeat_offender"]:
+            yield Finding.from_dict(history["repeat_offender"]).on(host)
 
 
 def _of_burns(burns: dict[str, burn_results.Record]) -> Iterator[Finding]:

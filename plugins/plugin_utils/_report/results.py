@@ -7,6 +7,7 @@ from typing import Literal, TypedDict, Union
 from ...module_utils._capacity.capacity import Capacity
 from ...module_utils._common.findings import FindingDict
 from ...module_utils._gpu.health.protocol import Health
+from ...module_utils._history.protocol import NodeHistory
 from ...module_utils._kube.reconcile import Diff
 from ...module_utils._supervisor.status import RunStatus
 from .._burn.results import LastVerdict
@@ -129,6 +130,7 @@ class Report(_Report, total=False):
     burn: dict[str, LastVerdict]  # by host, if it has one
     rdma: RdmaSection | None  # None if no check from this controller can be read
     closed: dict[str, Closed]  # by host, whatever --limit says; by Node if it is no host's
+    history: dict[str, NodeHistory]  # of the play's hosts, with the latest events of each
     # The fleet's hosts that are not in the play. None for one that no audit has included yet.
     left_out: dict[str, LastAudit | None]
 

@@ -11,7 +11,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings impo
     Finding,
     FleetError,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import status
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import out_list, status
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.audit import Audit
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.results import FORMAT, Report
 from tests.support.clusters import node, pod
@@ -33,7 +33,7 @@ def state_home(tmp_path, monkeypatch):
 
 def fleet_of(api=None, **variables):
     """Three hosts that passed their own check, unless a host's `variables` say otherwise."""
-    modules = {CONTROL: lambda _host, options: served(options, status.all_runs)}
+    modules = {CONTROL: lambda _host, options: served(options, status.all_runs, out_list.list_out)}
     variables["all"] = {"audit_checked": health_result()}
     return ScriptedFleet(HOSTS, modules, variables=variables, api=api)
 
@@ -240,7 +240,7 @@ def test_a_runs_losses_are_priced_and_its_findings_are_reported():
         return {"runs": [{**invented_run("gpt", ["a", "b"]), "findings": [waiting]}]}
 
     fleet = fleet_of()
-    fleet.modules[CONTROL] = lambda _host, options: served(options, all_runs)
+    fleet.modules[CONTROL] = lambda _host, options: served(options, all_runs, out_list.list_out)
     report = json.loads(Path(audit(fleet, gpu_hour_price=2)["json"]).read_text())
     (run,) = report["runs"]
     assert run["failures"] == 1
