@@ -13,7 +13,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common import state
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube import holds
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import status
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import out_list, status
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.files import NodeFiles
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._burn.options import from_inventory
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._burn.results import Report
@@ -399,7 +399,8 @@ def test_the_summary_and_the_audit_show_it(fleet):
 
     fleet.burn(hosts=["n0"])  # the audit has more than the last check
     fleet.api = None
-    fleet.modules["gpufleet.ops._run_control"] = lambda _, asked: served(asked, status.all_runs)
+    functions = (status.all_runs, out_list.list_out)
+    fleet.modules["gpufleet.ops._run_control"] = lambda _, asked: served(asked, *functions)
     for host in fleet.batch:
         checked = health_result()
         gpus = [{**checked["hardware"]["gpus"][0], **gpu} for gpu in fleet.hardware[host]["gpus"]]

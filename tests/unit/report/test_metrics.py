@@ -178,7 +178,7 @@ def test_a_host_that_is_out_and_off_reads_as_out_and_fails_nothing():
     assert "Health  2 healthy, 1 out (c)" in result["lines"]
     assert "c is out for maintenance (firmware)." in "\n".join(result["lines"])
     assert result["failure_message"] == ""
-    assert "Health  2 healthy, 1 out (c)" in fleet_summary({}, [], [], audit=result)
+    assert "Health  2 healthy, 1 out (c)" in fleet_summary([], {}, [], audited=result["health"])
 
 
 def test_nobody_is_told_to_uncordon_a_host_that_is_out():
