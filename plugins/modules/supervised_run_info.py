@@ -95,7 +95,8 @@ steps_per_second:
   returned: when the run exists
   type: float
 restarts:
-  description: How often it was relaunched since it was last started by request.
+  description:
+    - How often it was relaunched since it was last started by request. A planned move is none.
   returned: when the run exists
   type: int
 ranks:
@@ -109,6 +110,13 @@ checkpoint:
     - The newest save in C(checkpoint_dir) that would outlive any one host, or V(null).
     - It has C(age) in seconds, C(saved_at), C(step), C(folder), the C(hosts) that keep it, and
       C(shared).
+  returned: when the run exists
+  type: dict
+last_save:
+  description:
+    - The newest save that is known, or V(null). It has C(age) in seconds, C(saved_at) and C(step).
+    - That is the last step that C(trainkit) put on every disk, or the newest save in
+      C(checkpoint_dir), whether or not it has a second copy yet.
   returned: when the run exists
   type: dict
 hosts:
@@ -154,7 +162,7 @@ attempts:
       script, whether it C(cleared), the C(stacks) with like ones grouped, and C(nccl_view).
     - A cause is one of P(gpufleet.ops.crash_cause#filter), or V(killed), V(stall), V(node_lost),
       V(port_down), V(launch_failed), V(unfinished), V(stopped) or V(unknown). It is V(none) for
-      success, and V(null) while the attempt runs.
+      success, V(moved) for a planned move, and V(null) while the attempt runs.
   returned: with O(name)
   type: list
   elements: dict

@@ -9,7 +9,7 @@ from typing import TypedDict
 from .._common import state
 from .._common.codes.every import Code
 from .._common.findings import Finding, FindingDict, FleetError, Severity, as_dicts, from_dicts
-from .checkpoints.catalog import SafeCopy
+from .checkpoints.catalog import SafeCopy, is_empty
 from .journal import EXIT_CODES, Attempt, Journal, Rank, RunFolder, Status
 from .timeline import Timeline, accounted
 
@@ -23,7 +23,21 @@ _BAD_ENDS: dict[Status, Code] = {"nan": "run_nan", "gave_up": "run_gave_up"}
 _BAD_ENDS_IN_WORDS = {"nan": "ended on a NaN", "gave_up": "gave up"}
 
 
-class RunSummary(Timeline):
+class LastSave(TypedDict):
+    """The newest save that is known: trainkit's on every disk, or one in checkpoint_dir."""
+
+    saved_at: float  # the time of day
+    age: float  # seconds
+    step: int | None  # None if it is not known
+
+
+class _AddedLater(TypedDict, total=False):
+    """The reports of earlier releases lack these."""
+
+    last_save: LastSave | None  # None if no save is known
+
+
+class RunSummary(Timeline, _AddedLater):
     name: str
     status: Status
     reason: str | None  # why it ended as it did
@@ -32,7 +46,7 @@ class RunSummary(Timeline):
     last_step: int | None  # None if no step was ever seen
     loss: float | None  # None if none was ever logged
     steps_per_second: float | None  # None unless a supervised attempt has shown a rate
-    restarts: int  # since it was last started by request
+    restarts: int  # since it was last started by request; a planned move is none
     ranks: list[Rank]  # those of the last attempt that the observer was in
     checkpoint: SafeCopy | None  # None if no save would outlive every single host
     hosts: list[str]  # of the last attempt, in the order of their node ranks
@@ -123,9 +137,10 @@ def _summary(folder: RunFolder, journal: Journal) -> RunSummary:
         "last_step": last_step,
         "loss": loss,
         "steps_per_second": rate,
-        "restarts": len(journal.counted[1:]),
+        "restarts": journal.restarts,
         "ranks": journal.ranks,
         "checkpoint": checkpoint,
+        "last_save": _last_save(journal, now),
         **accounted(journal.attempts, now),
         "reason": journal.reason,
         "exit_code": EXIT_CODES.get(journal.status),
@@ -135,6 +150,20 @@ def _summary(folder: RunFolder, journal: Journal) -> RunSummary:
         "supervisor_command": folder.command(),
         "supervisor_log": str(folder.log),
     }
+
+
+def _last_save(journal: Journal, now: float) -> LastSave | None:
+    steps: dict[float, int | None] = {}  # by the moment of each save
+    newest = journal.checkpoints.newest if journal.checkpoints else None
+    if newest and not is_empty(newest):
+        steps[newest["saved_at"]] = newest["step"]
+    for attempt in journal.comparable:
+        if attempt.trainkit_saved_at:
+            steps[attempt.trainkit_saved_at] = attempt.trainkit_saved_step
+    if not steps:
+        return None
+    saved_at = max(steps)
+    return LastSave(saved_at=saved_at, age=round(max(now - saved_at, 0), 1), step=steps[saved_at])
 
 
 def _findings(journal: Journal, is_supervised: bool, severity: Severity) -> list[Finding]:

@@ -53,6 +53,7 @@ class Steps:
         if report["ranks"] or host not in self._ranks:
             self._ranks[host] = report["ranks"]
         attempt.uses_trainkit |= any(rank["uses_trainkit"] for rank in report["ranks"])
+        self._note_save(report["ranks"], now)
         is_new_loss = before is None or before["loss"] != report["loss"]
         if report["loss"] is not None and is_new_loss:
             attempt.loss = report["loss"]
@@ -85,6 +86,17 @@ class Steps:
                     Rank(rank=each["rank"], host=host, step=step, collectives=each["collectives"])
                 )
         return sorted(ranks, key=lambda each: each["rank"])
+
+    def _note_save(self, ranks: list[RankReport], now: float) -> None:
+        """Ranks learn of a save one by one, so a report may still have the one before."""
+        attempt = self._attempt
+        for rank in ranks:
+            if "saved_step" not in rank or rank["saved_step"] == attempt.trainkit_saved_step:
+                continue
+            saved_at = now - rank["saved_ago"]
+            if saved_at > (attempt.trainkit_saved_at or 0):
+                attempt.trainkit_saved_at = saved_at
+                attempt.trainkit_saved_step = rank["saved_step"]
 
     # An attempt whose steps are read from its log
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...module_utils._common import prometheus, state
 from ...module_utils._common.findings import FleetError
 from . import metrics, page
-from .results import FORMAT, Report
+from .results import FORMAT, AuditedHosts, Report
 
 _READABLE_BY_ALL = 0o644
 
@@ -21,10 +21,10 @@ class ReportFiles:
         self.html = self._folder / "report.html"
         self.metrics = self._folder / "metrics.prom"
 
-    def earlier(self) -> Report | None:
+    def earlier(self) -> AuditedHosts | None:
         """The report that the next one replaces; None if there is none that can be understood."""
         try:
-            return state.load(self.json, FORMAT, Report)
+            return state.load(self.json, FORMAT, AuditedHosts)
         except FleetError:
             return None
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .results import LastAudit, Report
+from .results import AuditedHosts, LastAudit
 
 
-def last_audits(hosts: list[str], earlier: Report | None) -> dict[str, LastAudit | None]:
+def last_audits(hosts: list[str], earlier: AuditedHosts | None) -> dict[str, LastAudit | None]:
     """`earlier` is the report that is being replaced. None for a host of which it has nothing."""
     known = {}
     if earlier:
@@ -13,7 +13,7 @@ def last_audits(hosts: list[str], earlier: Report | None) -> dict[str, LastAudit
     return {host: known.get(host) for host in hosts}
 
 
-def audits_in(report: Report) -> dict[str, LastAudit]:
+def audits_in(report: AuditedHosts) -> dict[str, LastAudit]:
     """Of the play's hosts. A finding may name a host or its Node."""
     audits = {}
     by_node = {}

@@ -109,12 +109,22 @@ class FleetCost(PowerCost):
     stranded_monthly: float | None  # None if Kubernetes was not read
 
 
-class _Report(TypedDict):
+class _AuditedHosts(TypedDict):
     generated: str  # UTC, in ISO 8601
-    title: str
     findings: list[FindingDict]  # the worst first
-    capacity: Capacity | None  # None if Kubernetes was not read
     hosts: list[HostRow]  # those of the play
+
+
+class AuditedHosts(_AuditedHosts, total=False):
+    """As much of a report as the next audit reads, whichever release wrote it."""
+
+    # The fleet's hosts that are not in the play. None for one that no audit has included yet.
+    left_out: dict[str, LastAudit | None]
+
+
+class _Report(AuditedHosts):
+    title: str
+    capacity: Capacity | None  # None if Kubernetes was not read
     nccl: NcclSection | None  # None if no check from this controller can be read
     datasets: list[DatasetRow]
     runs: list[RunRow]
@@ -131,8 +141,6 @@ class Report(_Report, total=False):
     rdma: RdmaSection | None  # None if no check from this controller can be read
     closed: dict[str, Closed]  # by host, whatever --limit says; by Node if it is no host's
     history: dict[str, NodeHistory]  # of the play's hosts, with the latest events of each
-    # The fleet's hosts that are not in the play. None for one that no audit has included yet.
-    left_out: dict[str, LastAudit | None]
 
 
 class _AlwaysReturned(TypedDict):

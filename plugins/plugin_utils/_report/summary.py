@@ -219,12 +219,14 @@ def _launched_run_line(run: KnownRun) -> str:
         line += f" at step {run['last_step']}"
     if run["attempts"]:  # a launch that was withheld does not list the earlier ones
         line += f", {count(len(run['attempts']), 'attempt')}"
-    crashes = []
+    endings = []
     for attempt in run["attempts"]:
-        if attempt["evidence"]:
-            crashes.append(f"{attempt['cause']} on {attempt['host'] or 'all'}")
-    if crashes:
-        line += f" ({some(crashes, 3)})"
+        if attempt["cause"] == "moved":
+            endings.append("moved as planned")
+        elif attempt["evidence"]:
+            endings.append(f"{attempt['cause']} on {attempt['host'] or 'all'}")
+    if endings:
+        line += f" ({some(endings, 3)})"
     return line
 
 

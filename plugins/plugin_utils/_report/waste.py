@@ -7,7 +7,8 @@ from typing import TypedDict
 
 from ...module_utils._supervisor.status import RunSummary
 
-_NO_FAILURE = (None, "none", "stopped")  # the causes of an attempt that runs, or ended as asked
+# The causes of an attempt that runs, or ended as asked.
+_NO_FAILURE = (None, "none", "stopped", "moved")
 _SECONDS_AN_HOUR = 3600
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -145,14 +146,6 @@ def test_bandwidth_is_that_of_the_last_check(state_home):
     assert values(text, "nccl_passed") == [1, 0]
 
 
-@needs_promtool
-def test_a_report_of_the_first_release_has_metrics_too():
-    report = json.loads(Path(__file__).with_name("released_report.json").read_text())
-    text = metrics.render(report)
-    promtool("check", "metrics", text=text)
-    assert set(health_of(text).values()) == {"healthy"}
-
-
 def test_each_closed_host_has_its_reason():
     nodes = [node("c", taints=[cordon.QUARANTINE_TAINT]), node("theirs"), node("other")]
     nodes[1]["spec"]["unschedulable"] = True
@@ -189,8 +182,10 @@ def test_nobody_is_told_to_uncordon_a_host_that_is_out():
     assert [each["code"] for each in findings if each["host"] == "c"] == ["node_out"]
 
 
-def test_a_repeat_offender_is_marked():
-    for cause in ("gpu_fault", "node_lost", "storage"):
+def test_a_repeat_offender_is_marked(monkeypatch):
+    now = time.time()
+    for days, cause in [(9, "gpu_fault"), (6, "node_lost"), (0, "storage")]:
+        monkeypatch.setattr(time, "time", lambda days=days: now - days * 86400)
         event = {"code": "attempt_ended", "message": "It did.", "severity": "error", "cause": cause}
         store.record("b b", "b", event)
     assert values(written(fleet_of()), "host_repeat_offender", host="b") == [1]
@@ -223,3 +218,13 @@ def test_a_host_that_has_left_the_inventory_is_dropped():
     fleet = limited(fleet_of(), "a")
     fleet.groups["gpu_nodes"] = ["a", "b"]
     assert health_of(written(fleet)) == {"a": "healthy", "b": "healthy"}
+
+
+def test_the_first_releases_report_serves_as_the_earlier_one(state_home):
+    released = Path(__file__).with_name("released_report.json").read_text()
+    (state_home / "audit").mkdir(parents=True)
+    (state_home / "audit/report.json").write_text(released)
+    host = json.loads(released)["hosts"][0]["name"]
+    fleet = fleet_of()
+    fleet.groups["gpu_spares"] = [host]
+    assert health_of(written(fleet))[host] == "healthy"

@@ -20,6 +20,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal i
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.protocol import lost_report
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_metrics import add_run
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.steps import Steps
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.waste import losses_of
 from tests.support.prometheus import needs_promtool, promtool, values
 from tests.support.scripted_run import ScriptedRun
 
@@ -92,6 +93,18 @@ def test_a_run_that_has_shown_nothing_has_no_step_goodput_or_checkpoint(run):
     assert values(run.text(), "run_restarts_total") == [0]
     for unknown in ("step", "goodput", "checkpoint", "loss", "progress"):
         assert f"gpufleet_run_{unknown}" not in run.text()
+
+
+def test_a_planned_move_is_no_restart_and_no_failure(run):
+    run.journal.attempts = [
+        Attempt(1, ["a"], 0, ended=10, cause="moved"),
+        Attempt(2, ["b"], 10, ended=20, cause="cuda_oom"),
+        Attempt(3, ["b"], 20),
+    ]
+    run.write()
+    assert values(run.text(), "run_restarts_total") == [1]
+    summary = status.describe(run.folder, run.journal, "warning")["run"]
+    assert losses_of(summary, checkpoint_seconds=5)["failures"] == 1
 
 
 def test_a_bad_folder_is_one_warning_until_it_is_mended(run, tmp_path, caplog):
