@@ -15,6 +15,7 @@ from ...module_utils._supervisor import placeholder
 from ...module_utils._supervisor.cordons.protocol import Closed, ClusterView, Rules
 from ...module_utils._supervisor.cordons.rules import closed_to_run
 from .._common.fleet import Fleet
+from .._history import recording
 from .options import SupervisedRunOptions
 
 
@@ -102,6 +103,11 @@ class RunInCluster:
             self.changed |= placeholder.release(
                 self._api, self._run, self._options, check_mode=check_mode
             )
+
+    def publish_events(self, hosts: list[str]) -> None:
+        """The supervisor has only stored what happened on these hosts."""
+        if self._api:
+            self.findings += recording.record(self._fleet, {host: [] for host in hosts}, self._api)
 
     @contextmanager
     def _warning_on_failure(self) -> Iterator[None]:

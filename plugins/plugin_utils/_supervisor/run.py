@@ -55,6 +55,8 @@ class Run:
                 self._wait(reply)
         if _has_ended(reply):
             self._cluster.release(check_mode=self._check_mode)
+        if "run" in reply and not self._check_mode:
+            self._cluster.publish_events(self._hosts_of(reply["run"]))
         reply["changed"] |= self._cluster.changed
         reply["findings"] += self._cluster.findings
         return _result(self._name, reply)
@@ -100,6 +102,13 @@ class Run:
         if holds and not _has_ended(reply):
             self._cluster.hold({host: holds[host] for host in holds if host not in asked["pods"]})
         return reply
+
+    def _hosts_of(self, run: RunSummary) -> list[str]:
+        """Those of all its attempts, as far as the inventory still has them."""
+        hosts: set[str] = set()
+        for attempt in run["attempts"]:
+            hosts.update(attempt["hosts"])
+        return sorted(hosts.difference(self._fleet.unknown(hosts)))
 
     def _restart(self) -> Restart:
         if self._options["restart"]:

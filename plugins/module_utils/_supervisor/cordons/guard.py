@@ -75,12 +75,16 @@ class CordonGuard:
 
     async def work(self, out: Callable[[], Collection[str]]) -> None:
         """Runs until it is cancelled. `out` gives the hosts that are out for maintenance."""
+        was_out: set[str] = set()
         try:
             while True:
+                is_out = set(out())
                 self.lookout.read_view()
-                self.lookout.look_if_due()
+                # A host that is put back is uncordoned too, and may be wanted at once.
+                self.lookout.look_if_due(at_once=bool(was_out - is_out))
+                was_out = is_out
                 self._tell_of_blindness()
-                self._start_visits(out())
+                self._start_visits(is_out)
                 await asyncio.sleep(_TICK)
         finally:
             for visit in self._visits.values():
@@ -150,14 +154,15 @@ class CordonGuard:
 
     def _tell_of_blindness(self) -> None:
         lookout = self.lookout
-        if lookout.api:
+        if lookout.seen_at and not lookout.is_blind:
             self._journal.clear("cordons_unseen")
         blind_for = time.monotonic() - (lookout.seen_at or self._began_at)
-        if lookout.failure is None or blind_for < _BLIND_FOR:
+        if not lookout.is_blind or blind_for < _BLIND_FOR:
             return
+        cause = lookout.failure.message if lookout.failure else "The API server does not answer."
         message = (
             f"The supervisor of {self._journal.name} cannot read the cluster's Nodes, "
-            f"and goes by the cordons that were last seen. {lookout.failure.message}"
+            f"and goes by the cordons that were last seen. {cause}"
         )
         fix = "Give the orchestrator the kubeconfig, or run the train playbook after each cordon."
         # One that has never had access is meant to do without.

@@ -67,10 +67,9 @@ class Lookout:
             if self.is_blind:
                 self.closures.forget_evictions_on_open_nodes()
 
-    def look_if_due(self) -> None:
-        """A placeholder's signal calls for a look at once."""
-        has_news = bool(self.closures.unexplained()) and not self.is_blind
-        if has_news or time.monotonic() - self._began_at >= self._pause:
+    def look_if_due(self, *, at_once: bool) -> None:
+        has_signal = bool(self.closures.unexplained()) and not self.is_blind
+        if at_once or has_signal or time.monotonic() - self._began_at >= self._pause:
             self._start_look()
 
     async def look_now(self) -> None:
