@@ -78,7 +78,9 @@ class Outcome:
     def as_result(self, *, check_mode: bool) -> MaintenanceResult:
         after = self._standing()
         result = MaintenanceResult(
-            **after,
+            state=after["state"],
+            reason=after["reason"],
+            closed=after["closed"],
             changed=self.changed,
             moved_runs=self.moved_runs,
             stopped_runs=self.stopped_runs,
@@ -108,7 +110,7 @@ class Outcome:
 def add_findings(findings: list[Finding], outcomes: Mapping[str, Outcome]) -> None:
     """Each goes to its host. One that is about none of them goes to all."""
     for finding in findings:
-        if finding.host in outcomes:
+        if finding.host and finding.host in outcomes:
             outcomes[finding.host].add(finding)
             continue
         for outcome in outcomes.values():

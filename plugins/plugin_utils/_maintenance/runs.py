@@ -67,4 +67,6 @@ def _foresee(plan: PlannedMove, outcome: Outcome) -> None:
         outcome.add(Finding("run_moved", message, "Nothing: it saves first.", "info"))
         return
     message += " Unless it saves on SIGTERM, it repeats the steps since its last save."
-    outcome.add(Finding("run_moved", message, "wait_for_save keeps those few.", "warning"))
+    outcome.add(
+        Finding("run_moved", message, "With wait_for_save, it moves just after a save.", "warning")
+    )

@@ -127,7 +127,7 @@ class Site(ScriptedFleet):
         if len(usable) < len(leaving):
             obstacle = Finding("no_spare", "The run train would stop.", "Add a spare.")
             return [{**plan, "spares": {}, "obstacle": obstacle.as_dict()}]
-        return [{**plan, "spares": dict(zip(leaving, usable))}]
+        return [{**plan, "spares": dict(zip(leaving, usable, strict=False))}]
 
     def move_runs(self, fleet, hosts, *, closed, **_how):
         assert {self.identity(host) for host in hosts} <= set(out_list.read())
