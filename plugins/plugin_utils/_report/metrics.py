@@ -70,7 +70,7 @@ def _add_hosts(samples: Samples, report: Report) -> None:
 def _findings_by_host_name(report: Report, audits: list[LastAudit]) -> list[Finding]:
     """Each once. One that names a Node gets its host's name, so that series can be joined."""
     findings = from_dicts(report["findings"])
-    host_named = {}
+    host_named: dict[str, str] = {}
     for audit in audits:
         findings += from_dicts(audit["findings"])
         row = audit["host"]
