@@ -81,6 +81,9 @@ class Host:
         self.silent_since = None
         self.longest_silence = 0  # since its last launch
         self.torchrun = None  # the last, whose record outlives a reboot
+        self.gpu_users = []  # that are not the run's
+        self.lacks = []  # paths
+        self.connections = 0
         self.is_released = False
         self.knows_it_finished = False
         self.inspect = None  # gives an Inspection, from the training and `ask_nccl`
@@ -121,9 +124,9 @@ class ScriptedAgent:
     async def survey(self, *, job, health, probe_cuda, inputs):
         return protocol.Survey(
             gpus=GPUS,
-            gpu_users=[],
+            gpu_users=self._host.gpu_users,
             faults={},
-            inputs=inputs,
+            inputs=[path for path in inputs if path not in self._host.lacks],
             datasets={},
             cuda_problem=None,
             logind=[],
@@ -175,6 +178,9 @@ class ScriptedAgent:
         return report
 
     async def ask_to_stop(self, *, attempt_id, signal_name, grace):
+        torchrun = self._torchrun_of(attempt_id)
+        if torchrun:
+            self._run.note_stop_signal(torchrun.training)
         await self.clear(attempt_id=attempt_id, patience=grace)
 
     async def clear(self, *, attempt_id, patience):
@@ -220,7 +226,7 @@ class ScriptedAgent:
             start_step=0,
             first_step_ago=None,
             last_step_ago=None,
-            uses_trainkit=False,
+            uses_trainkit=self._run.saves_on_stop,
             is_exiting=False,
         )
         if training.steps:
@@ -248,6 +254,8 @@ class ScriptedSsh:
         self._host = host
         self._requests = asyncio.Queue()
         self._serving = asyncio.ensure_future(self._serve())
+        self._serving.add_done_callback(self._note_end)
+        host.connections += 1
 
     def write(self, lines):
         request = lines.splitlines()[-1]  # the bundle comes before the first
@@ -258,6 +266,9 @@ class ScriptedSsh:
 
     async def wait(self):
         pass
+
+    def _note_end(self, _serving):
+        self._host.connections -= 1
 
     async def _serve(self):
         try:

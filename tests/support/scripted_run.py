@@ -10,11 +10,16 @@ also fails if the supervisor has broken one of its promises: see the calls of `_
 """
 
 import asyncio
+import math
 import os
 import time
 from unittest import mock
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import link, nodes
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import (
+    link,
+    nodes,
+    out_list,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
     Journal,
     RunFolder,
@@ -45,6 +50,7 @@ class ScriptedRun:
         self.trainings = {}  # by the attempt's id
         self.finished = None  # the training that took the last step
         self.saved_step = 0
+        self.saves_on_stop = False  # as trainkit does
         self.crash_at_step = None  # each attempt then does, before it takes that step
         self.supervisors = 0
         self.seconds = 0  # that the run took
@@ -60,6 +66,8 @@ class ScriptedRun:
         self._death = asyncio.Event()
         self._downtime = 0
         self._is_stop_wanted = False
+        self._requests = {}  # by host that was asked to be left, whether that was forced
+        self._out_since = {}  # by host
         self._has_trained_again = False
         self._settings = _settings(list(hosts), list(spares), options)
 
@@ -136,6 +144,34 @@ class ScriptedRun:
         self._is_stop_wanted = True
         self._folder.stop_request.touch()
 
+    def mark_out(self, host):
+        out_list.mark_out({f"{host} {host}": host}, {f"{host} {host}": "firmware"})
+        self._out_since.setdefault(host, time.time())
+
+    def take_out(self, host, force=False, wait_for_save=False, seconds=600):
+        """Marks it as out, and asks for a move."""
+        self.mark_out(host)
+        self.allow_move_off(host, force)
+        with out_list.editing() as records:
+            records[f"{host} {host}"]["move"] = out_list.MoveRequest(
+                asked_at=time.time(),
+                until=time.time() + seconds,
+                force=force,
+                wait_for_save=wait_for_save,
+                closed={},
+            )
+
+    def allow_move_off(self, host, force=False):
+        self._requests[host] = force or self._requests.get(host, False)
+
+    def put_back(self, host):
+        out_list.mark_in([f"{host} {host}"])
+        self._out_since.pop(host, None)
+
+    def journal(self):
+        """As it is on the disk now."""
+        return self._folder.journal()
+
     def kill_supervisor(self, downtime=1):
         self._downtime = downtime
         self._death.set()
@@ -161,6 +197,8 @@ class ScriptedRun:
         self._require(f"--node_rank={hosts.index(host.name)}" in command, "each has its node rank")
         recorded = self._stored.open_attempt
         self._require(recorded and recorded.hosts == hosts, "an attempt is recorded, then launched")
+        out_since = self._out_since.get(host.name, math.inf)
+        self._require(recorded and recorded.started <= out_since, "no launch on a host that is out")
         if attempt_id not in self.trainings:
             self.trainings[attempt_id] = Training(attempt_id, hosts, self.saved_step)
         training = self.trainings[attempt_id]
@@ -168,8 +206,18 @@ class ScriptedRun:
         host.longest_silence = 0
         training.torchruns[host.name] = host.torchrun
 
+    def note_stop_signal(self, training):
+        if self.saves_on_stop and training.is_healthy:
+            self.saved_step = training.start_step + training.steps
+
     def require_cause_to_end(self, training):
         if not training.is_healthy or self._is_stop_wanted:
+            return
+        move = self._stored.move
+        if move and training.id.endswith(f"-{move['attempt']}"):
+            asked = [self._requests[host] for host in training.hosts if host in self._requests]
+            self._require(asked, "no move without a request")
+            self._require(any(asked) or not move["stops_run"], "only force stops a run")
             return
         patience = self._settings["node_timeout"]
         if training.was_seen_to_train and not training.looked_lost:
@@ -246,7 +294,8 @@ class ScriptedRun:
 
     def _check_the_end(self, journal):
         most_attempts = self._settings["max_restarts"] + 1
-        self._require(len(journal.attempts) <= most_attempts, "restarts stay within the limit")
+        unplanned = [attempt for attempt in journal.attempts if attempt.cause != "moved"]
+        self._require(len(unplanned) <= most_attempts, "restarts stay within the limit")
         self._require(journal.open_attempt is None, "every attempt has an end")
         self._require(journal.status != "done" or self.finished, "only a finished job is done")
         if self.finished and not self._was_out_of_reach(self.finished) and not self._is_stop_wanted:
@@ -292,10 +341,8 @@ class ScriptedRun:
 
 
 def _settings(hosts, spares, options):
-    given = {**_DEFAULTS, **options}
-    settings = options_of(
-        "supervised_run", name="scripted", hosts=hosts, command=["train.py"], **given
-    )
+    given = {"command": ["train.py"], **_DEFAULTS, **options}
+    settings = options_of("supervised_run", name="scripted", hosts=hosts, **given)
     route = {"command": [], "python": [], "address": None}
     settings.update(
         spares=spares,

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from .._common import state
 from .._common.findings import Finding, FleetError
-from . import orphans, process
+from . import metrics_file, orphans, process
 from .journal import Journal, RunFolder, version_of
 from .request import ControlReply, Diff, Needs, StartRequest
 from .settings import Settings
@@ -132,6 +132,7 @@ def _stop_without_supervisor(
     folder.create()
     Unit(folder).remove()
     folder.write(journal)
+    metrics_file.write_end(folder, journal)
     changed = was_running or journal.unreleased != hosts
     return _stopped(folder, journal, changed=changed, check_mode=False)
 
