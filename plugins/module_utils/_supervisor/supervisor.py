@@ -155,6 +155,7 @@ class Supervisor:
         """Takes over the attempt that is running, or else launches one, and sees it to its end."""
         attempt = self._journal.open_attempt
         ending = None
+        was_launch_cut_short = attempt is not None and not attempt.logs
         if attempt is None:
             launch = await self._await_hosts()
             attempt = await self._open_attempt(launch)
@@ -169,6 +170,8 @@ class Supervisor:
             ending = watch.ending_for(move)
         if move and ending.cause != "moved":
             self._journal.move = None
+        if self._journal.move and was_launch_cut_short and ending.cause == "launch_failed":
+            ending = Ending("moved", evidence="The supervisor died in the launch after a move.")
         self._close_attempt(attempt, ending)
         await self._conclude(attempt, cleared, watch.logged_step_at)
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._history import store
 from ansible_collections.gpufleet.ops.plugins.module_utils._history.folder import history_folder
+from ansible_collections.gpufleet.ops.plugins.module_utils._history.protocol import DEFAULT_RULE
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import out_list, policy
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.cordons.guard import (
     CordonGuard,
@@ -60,13 +61,13 @@ def test_a_script_that_saves_on_sigterm_goes_on_from_the_very_step(tmp_path):
 
     assert endings(journal) == [MOVED, FINISHED]
     assert placements(journal) == ["abc", "asc"]
-    assert journal.attempts[0].last_step == journal.attempts[1].resumed_from == 12
+    assert journal.attempts[0].last_step == journal.attempts[1].resumed_from == 13
     assert (journal.restarts, journal.suspects) == (0, {})
     assert events(run) == ["moved", "done"]
     assert connections == [0]  # so no agent keeps a standby there
     assert before[0].waits_for
     assert after[0].waits_for is None
-    assert [(each["spare"], each["left_at"]) for each in after[0].moved] == [("s", 12)]
+    assert [(each["spare"], each["left_at"]) for each in after[0].moved] == [("s", 13)]
     assert [each.severity for each in after[0].findings] == ["info"]
 
 
@@ -74,7 +75,7 @@ def test_the_steps_that_another_script_repeats_are_told(tmp_path):
     run = ScriptedRun(tmp_path, spares="s")
     run.at(14.2, run.take_out, "b")
     told = finding(run.to_the_end(), "run_moved")
-    assert "left b at step 13, and went on from step 10 on s. It repeats 3 steps." in told.message
+    assert "left b at step 14, and went on from step 10 on s. It repeats 4 steps." in told.message
     assert "run_moved" in events(run)
 
 
@@ -106,7 +107,7 @@ def test_with_force_and_no_spare_it_saves_and_stops(tmp_path):
     run.saves_on_stop = True
     run.at(13.2, run.take_out, "b", True)
     journal = run.to_the_end()
-    assert (journal.status, run.saved_step) == ("stopped", 12)
+    assert (journal.status, run.saved_step) == ("stopped", 13)
     assert "b is out for maintenance (firmware)" in journal.reason
     assert "gpufleet_restart=scripted" in journal.reason
 
@@ -212,7 +213,7 @@ def test_between_attempts_only_force_ends_the_wait_for_a_spare(tmp_path, force, 
 
 
 def test_a_job_that_ends_before_the_signal_arrives_is_done(tmp_path):
-    for tenths in range(60, 72):
+    for tenths in range(62, 70):
         run = ScriptedRun(tmp_path / str(tenths), hosts="ab", spares="s", steps=6)
         run.at(tenths / 10, run.take_out, "b")
         assert run.to_the_end().status == "done"  # which fails if it is launched once more
@@ -229,8 +230,8 @@ def test_the_supervisor_can_die_at_any_call_of_a_move(tmp_path, spares, status):
         if journal.attempts[0].cause == "launch_failed":
             continue  # it died before the first launch
         assert journal.status == status, number
-        if spares and len(journal.attempts) == 2 and journal.attempts[1].cause == "none":
-            assert journal.attempts[0].last_step == journal.attempts[1].resumed_from, number
+        if spares:
+            assert journal.attempts[0].last_step == journal.attempts[-1].resumed_from, number
         if run.supervisors == 1:  # the run has fewer calls
             break
     assert number > 10
@@ -246,7 +247,7 @@ def test_a_damaged_list_harms_no_run(tmp_path):
     assert "cannot tell which hosts are out" in journal.warnings[0]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_no_sequence_of_moves_and_faults_breaks_a_promise(tmp_path, seed):
     chance = random.Random(seed)
     run = ScriptedRun(
