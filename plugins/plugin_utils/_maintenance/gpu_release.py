@@ -13,11 +13,11 @@ from ...module_utils._gpu.facts import HARDWARE_OPTIONS
 from ...module_utils._gpu.smi_output import gpu_processes
 from ...module_utils._kube import holds
 from ...module_utils._kube.api import Api, ApiError, in_parallel
-from ...module_utils._kube.eviction import GpuPods, is_ending, loss_from_evicting
 from ...module_utils._kube.kinds import JOB, NODE, POD, title_of
 from ...module_utils._kube.nodes import is_ready
 from .._common.fleet import Fleet, findings_of
 from .._gpu.host_health import health_options
+from .gpu_pods import GpuPods, is_ending, loss_from_evicting
 from .results import Outcome
 
 _POLL_SECONDS = 2

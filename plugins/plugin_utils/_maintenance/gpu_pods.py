@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection
 
-from .._common.foreign import KubeObject
-from . import dra, holds
-from .api import Api
-from .dra_claims import claims_of
-from .kinds import POD, title_of
-from .requests import UNFINISHED, wants_gpus
+from ...module_utils._common.foreign import KubeObject
+from ...module_utils._kube import dra, holds
+from ...module_utils._kube.api import Api
+from ...module_utils._kube.dra_claims import claims_of
+from ...module_utils._kube.kinds import POD, title_of
+from ...module_utils._kube.requests import UNFINISHED, wants_gpus
 
 _MIRROR = "kubernetes.io/config.mirror"
 
