@@ -170,7 +170,7 @@ class ProbedCluster:
             metadata[field] = {key: text for key, text in merged.items() if text}
 
     def create(self, kind, manifest, dry_run=False):
-        if not dry_run:
+        if not dry_run and kind != kinds.EVENT:
             assert cordon_marker.LABEL in manifest["metadata"]["labels"]
             self.markers[manifest["metadata"]["name"]] = manifest
         return manifest

@@ -58,7 +58,7 @@ def machines_of(facts: Mapping[str, HardwareFacts]) -> dict[str, Machine]:
     machines = {}
     for host, of_host in cards.items():
         unique = [card for card in of_host if times_seen[card["uuid"], card["serial"]] == 1]
-        machines[host] = Machine(machine_id=facts[host]["machine_id"], gpus=unique)
+        machines[host] = Machine(machine_id=facts[host].get("machine_id"), gpus=unique)
     return machines
 
 
