@@ -14,7 +14,8 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.file
 from tests.lab.processes import wait_until
 from tests.support.clusters import node
 from tests.support.fake_api import FakeApi
-from tests.unit.supervisor.test_controller import ON_A_CPU, codes, fleet, reconcile  # noqa: F401
+from tests.unit.supervisor import test_controller
+from tests.unit.supervisor.test_controller import ON_A_CPU, codes, reconcile
 from tests.unit.supervisor.test_placeholder import OPTIONS
 
 NCCL = "gpufleet.ops/quarantine"
@@ -22,6 +23,8 @@ BURN = "gpufleet.ops/quarantine-burn"
 OURS = {"gpufleet.ops/cordoned": "true"}
 OUT = {"gpufleet.ops/out": "firmware", **OURS}
 EVERY_OVERRIDE = ("ignore_cordons", "ignore_nccl_check", "ignore_burn_check")
+
+fleet = test_controller.fleet
 
 
 def cordoned(name, taints=(), annotations=None):

@@ -1,19 +1,26 @@
 """The supervisor's guard in virtual time, with a cluster and hosts that a test scripts."""
 
 import asyncio
+import json
 import os
 import time
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube import holds, kinds
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.cordons import (
     cluster,
     holder,
     lookout,
     views,
+)
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.cordons.closures import (
+    Closures,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.cordons.guard import (
     CordonGuard,
@@ -288,3 +295,54 @@ def test_without_the_cluster_a_signal_is_told_and_the_next_playbook_explains_it(
         assert world.guard.closed() == {"a": "cordoned"}
 
     play(story)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.sampled_from(["open", "cordoned", "evicted", "signal"]), max_size=12))
+def test_a_drain_is_a_cordon_and_a_placeholders_end_since_the_node_was_last_open(events):
+    closures = Closures()
+    since_open = set()
+    for at, event in enumerate(events):
+        since_open.add(event)
+        if event == "signal":
+            closures.note_signal("a", at)
+        elif event == "open":
+            since_open.clear()
+            closures.note_look(["a"], cluster.Look({}, set(), set()), at)
+        else:
+            evicted = {"a"} if event == "evicted" else set()
+            closures.note_look(["a"], cluster.Look({"a": CORDONED}, {"a"}, evicted), at)
+        is_drained = "evicted" in since_open or since_open >= {"cordoned", "signal"}
+        assert bool(closures.drained()) == is_drained
+        assert closures.drained() <= closures.closed().keys()
+
+
+def test_a_supervisor_keeps_to_the_playbooks_cluster_and_stores_no_credential(
+    monkeypatch, tmp_path
+):
+    def write_kubeconfig(current, port):
+        config = {
+            "current-context": current,
+            "users": [{"name": "me", "user": {"token": "s3cr3t"}}],
+            "contexts": [
+                {"name": name, "context": {"cluster": name, "user": "me"}} for name in "ab"
+            ],
+            "clusters": [
+                {"name": "a", "cluster": {"server": f"http://127.0.0.1:{port}"}},
+                {"name": "b", "cluster": {"server": "http://127.0.0.1:2"}},
+            ],
+        }
+        (tmp_path / "config").write_text(json.dumps(config))
+
+    write_kubeconfig("a", port=1)
+    with monkeypatch.context() as playbook:
+        playbook.chdir(tmp_path)
+        playbook.setenv("KUBECONFIG", "config")
+        access = Api().whereabouts()
+    assert "s3cr3t" not in str(access)
+
+    write_kubeconfig("b", port=1)
+    assert cluster.connect(access).whereabouts()["server"] == "http://127.0.0.1:1"
+    write_kubeconfig("a", port=3)
+    with pytest.raises(FleetError, match="another server"):
+        cluster.connect(access)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -21,8 +20,6 @@ _TICK = 0.5
 _VISIT_EVERY = 5  # to a host without ranks, and to one whose last visit did not settle it
 _BLIND_FOR = 300  # after which that is a finding
 
-log = logging.getLogger("supervisor")
-
 
 class CordonGuard:
     """It does nothing for a run that is in no cluster."""
@@ -37,6 +34,7 @@ class CordonGuard:
         self._holder = Holder(self._nodes, journal, self.lookout, notifier)
         self._visits: dict[str, asyncio.Future[None]] = {}
         self._visited: dict[str, tuple[float, bool]] = {}  # when, and whether it was closed then
+        self._out: set[str] = set()
         self._began_at = time.monotonic()
 
     def closed(self) -> dict[str, str]:
@@ -75,22 +73,27 @@ class CordonGuard:
 
     async def work(self, out: Callable[[], Collection[str]]) -> None:
         """Runs until it is cancelled. `out` gives the hosts that are out for maintenance."""
-        was_out: set[str] = set()
         try:
             while True:
-                is_out = set(out())
-                self.lookout.read_view()
-                # A host that is put back is uncordoned too, and may be wanted at once.
-                self.lookout.look_if_due(at_once=bool(was_out - is_out))
-                was_out = is_out
-                self._tell_of_blindness()
-                self._start_visits(is_out)
+                try:
+                    self._tick(set(out()))
+                except Exception as error:  # the next tick may do better
+                    problem = type(error).__name__
+                    self._journal.warn(f"It failed to follow the cordons ({problem}).")
                 await asyncio.sleep(_TICK)
         finally:
             for visit in self._visits.values():
                 visit.cancel()
             await asyncio.gather(*self._visits.values(), return_exceptions=True)
             await self._nodes.close()
+
+    def _tick(self, out: set[str]) -> None:
+        self.lookout.read_view()
+        # A host that is put back is uncordoned too, and may be wanted at once.
+        self.lookout.look_if_due(at_once=bool(self._out - out))
+        self._out = out
+        self._tell_of_blindness()
+        self._start_visits()
 
     def _closed_by_cluster(self) -> dict[str, str]:
         closures = self.lookout.closures
@@ -110,7 +113,7 @@ class CordonGuard:
         attempt = self._journal.open_attempt
         return set(attempt.hosts) if attempt else set()
 
-    def _start_visits(self, out: Collection[str]) -> None:
+    def _start_visits(self) -> None:
         view = self.lookout.view
         if view is None or view["placeholder"] is None:
             return
@@ -118,7 +121,7 @@ class CordonGuard:
         own = self._own_hosts()
         ranked = self._ranked()
         pool = {*settings["hosts"], *settings["usable_spares"], *own}
-        closed = {*self._closed_by_cluster(), *out}
+        closed = {*self._closed_by_cluster(), *self._out}
         harmless = self.lookout.closures.harmless()
 
         for host in view["nodes"].keys() & {*pool, *settings["holds"]}:
