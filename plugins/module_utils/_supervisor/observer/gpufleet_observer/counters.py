@@ -23,6 +23,7 @@ EXITED = 6  # 1 once Python has begun to exit in good order
 USES_TRAINKIT = 7
 SAVED_STEP = 8  # of the last save that trainkit made whole on every disk
 SAVED_AT = 9  # 0 before the first
+NEEDS_OWN_DISK = 10  # 1 if trainkit keeps no copy of a host's save elsewhere
 RECENT_STEPS = 16  # from here on: when each of the last steps was taken
 
 START_UNKNOWN = 0

@@ -111,6 +111,8 @@ class Observer:
             step, saved_at = sys.modules["trainkit.checkpoint._checkpointer"].last_save
             self._cells[counters.SAVED_STEP] = step
             self._cells[counters.SAVED_AT] = saved_at
+            writer = sys.modules["trainkit.checkpoint._writer"]
+            self._cells[counters.NEEDS_OWN_DISK] = writer.needs_own_disk
 
     def _note_load(self) -> None:
         self._has_loaded_tensors = True
