@@ -6,6 +6,7 @@ action_groups:
     - cluster_inventory
     - dataset_stage
     - fleet_report
+    - fleet_sweep
     - gpu_burn_check
     - gpu_capacity_info
     - job_status_info

@@ -50,6 +50,7 @@ _MAPPINGS = {
     "gpufleet_pod": ["training_runtime", "tf_job"],
     "gpufleet_rdma": ["rdma_check"],
     "gpufleet_staging": ["dataset_stage"],
+    "gpufleet_sweep": ["fleet_sweep"],
     "gpufleet_training": ["supervised_run"],
     "gpufleet_volcano": ["volcano_scheduler"],
     "gpufleet_volcano_location": ["volcano_scheduler"],

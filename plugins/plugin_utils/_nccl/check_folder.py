@@ -8,7 +8,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ...module_utils._common import state
@@ -35,12 +35,11 @@ class CheckFolder:
     @contextmanager
     def sole_use_of(self, hosts: list[str]) -> Iterator[None]:
         """Waits for this controller's other checks of these hosts, which would disturb this one."""
-        lock = state.state_home() / "nccl/hosts.lock"  # one for all kinds of check
-        lock.parent.mkdir(parents=True, exist_ok=True)
+        lock = _lock_file()
         # Now, so that a bad output_dir wastes no probe.
         self.folder.mkdir(parents=True, exist_ok=True)
         # Each host is one byte of the file. All checks lock in one order, so none deadlocks.
-        offsets = sorted(int(digest(host)[:12], 16) for host in hosts)
+        offsets = sorted(map(_offset, hosts))
         with open(lock, "a") as file:
             for offset in offsets:
                 fcntl.lockf(file, fcntl.LOCK_EX, 1, offset)
@@ -67,6 +66,28 @@ class CheckFolder:
         new_link.symlink_to(self.folder.name)
         new_link.replace(self.latest)
         return ReportPaths(report=str(report_path), junit=str(junit_path))
+
+
+@contextmanager
+def hosts_without_a_check(hosts: list[str]) -> Iterator[list[str]]:
+    """Those that no other check of this controller has. They are kept for this process's next."""
+    free = []
+    with open(_lock_file(), "a") as file:
+        for host in hosts:
+            with suppress(BlockingIOError):
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _offset(host))
+                free.append(host)
+        yield free
+
+
+def _lock_file() -> Path:
+    lock = state.state_home() / "nccl/hosts.lock"  # one for all kinds of check
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    return lock
+
+
+def _offset(host: str) -> int:
+    return int(digest(host)[:12], 16)
 
 
 def digest(text: str) -> str:

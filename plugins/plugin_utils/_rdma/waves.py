@@ -17,6 +17,7 @@ from ...module_utils._common.network import SPARE_PORTS
 from ...module_utils._rdma.on_host import run_jobs, turn_seconds
 from ...module_utils._rdma.protocol import Job, JobReply, Limits
 from .._common.fleet import Fleet, ask
+from .._nccl.deadline import require_time_for
 from .commands import client_command, server_command
 from .endpoints import Endpoint
 from .options import RdmaOptions
@@ -81,6 +82,7 @@ def run_wave(wave: Wave, fleet: Fleet, options: RdmaOptions) -> WaveOutcome:
             run_jobs, turns=turns, limits=limits, hardware=host.health_options, has_gpus=has_gpus
         )
     timeout = _longest_seconds(wave, limits, list(hosts.values()))
+    require_time_for(timeout)
     # A fork for each host, as they wait for each other.
     answers = ask(fleet, PROBE_MODULE, requests, forks=len(requests), timeout=timeout)
 
