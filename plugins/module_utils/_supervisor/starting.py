@@ -163,10 +163,13 @@ class Starter:
     def _hold(self, settings: Settings, journal: Journal, held: dict[str, str]) -> Settings:
         """The view comes first, or a supervisor might let go again of a host that has opened."""
         view = self._request["cluster"]
+        pods = self._request["pods"]
+        if view and view["closed"] is not None:
+            view = at_launch.with_busy_spares(view, settings, journal, pods)
+            pods = {}  # so that those spares are not dropped for good
         if view:
             at_launch.hand_over(self._folder, settings, journal, view)
-        closed = self._closed_hosts(journal)
-        pods = self._request["pods"]
+        closed = at_launch.closed_hosts(settings, journal, view)
         return asyncio.run(admission.hold_hosts(settings, journal, pods, held, closed))
 
     def _foretell(

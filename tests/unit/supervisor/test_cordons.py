@@ -249,6 +249,22 @@ def test_a_closed_spare_is_let_go_and_held_again_once_its_gpus_are_free(play):
     play(story)
 
 
+def test_a_spare_that_was_busy_at_the_launch_stays_closed_through_an_outage(play):
+    async def story(world):
+        world.api.add(kinds.POD, pod("probe", on="s"))
+        del world.held_at["s"]
+        await world.seconds(12)
+        world.reach = "refused"
+        await world.seconds(30)
+        assert world.guard.closed() == {"s": "in use by pod default/probe"}
+        world.api.delete(kinds.POD, "probe", "default")
+        world.reach = "good"
+        await world.seconds(45)
+        assert (world.guard.closed(), world.pods_made) == ({}, ["s"])
+
+    play(story)
+
+
 def test_a_host_that_is_out_is_held_only_while_it_has_ranks(play):
     async def story(world):
         world.out = ["a"]
@@ -317,9 +333,7 @@ def test_a_drain_is_a_cordon_and_a_placeholders_end_since_the_node_was_last_open
         assert closures.drained() <= closures.closed().keys()
 
 
-def test_a_supervisor_keeps_to_the_playbooks_cluster_and_stores_no_credential(
-    monkeypatch, tmp_path
-):
+def test_a_supervisor_keeps_to_the_playbooks_cluster_without_its_token(monkeypatch, tmp_path):
     def write_kubeconfig(current, port):
         config = {
             "current-context": current,

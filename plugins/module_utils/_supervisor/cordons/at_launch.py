@@ -7,7 +7,7 @@ from ..journal import Journal, RunFolder
 from ..settings import Settings
 from . import views
 from .protocol import Closed, ClusterView
-from .rules import PUT_BACK
+from .rules import PUT_BACK, in_use
 
 
 def closed_hosts(
@@ -27,6 +27,18 @@ def holds_to_keep(settings: Settings, journal: Journal, view: ClusterView | None
     if journal.open_attempt:
         freed -= set(journal.open_attempt.hosts)
     return {host: folder for host, folder in settings["holds"].items() if host not in freed}
+
+
+def with_busy_spares(
+    view: ClusterView, settings: Settings, journal: Journal, pods: dict[str, list[str]]
+) -> ClusterView:
+    """A spare whose GPUs pods have is closed, until the supervisor sees that they have gone."""
+    training = journal.open_attempt.hosts if journal.open_attempt else []
+    closed = dict(view["closed"] or {})
+    for host in settings["spares"]:
+        if host in pods and host not in training:
+            closed.setdefault(host, in_use(pods[host]))
+    return {**view, "closed": closed}
 
 
 def hand_over(folder: RunFolder, settings: Settings, journal: Journal, view: ClusterView) -> None:

@@ -14,17 +14,21 @@ from ..notifier import Notifier
 from ..protocol import AgentCalls, Hold, call_to
 from .holder import Holder
 from .lookout import Lookout
+from .rules import in_use
 
 # All in seconds.
 _TICK = 0.5
 _VISIT_EVERY = 5  # to a host without ranks, and to one whose last visit did not settle it
+_VISIT_BUSY_EVERY = 20  # to one whose GPUs pods have taken, as that costs the API server more
 _BLIND_FOR = 300  # after which that is a finding
 
 
 class CordonGuard:
     """It does nothing for a run that is in no cluster."""
 
-    def __init__(self, folder: RunFolder, journal: Journal, nodes: Nodes, notifier: Notifier):
+    def __init__(
+        self, folder: RunFolder, journal: Journal, nodes: Nodes, notifier: Notifier
+    ) -> None:
         self.lookout = Lookout(folder)
         self.why_no_move: str | None = None  # of a host that is drained
         self._journal = journal
@@ -40,9 +44,10 @@ class CordonGuard:
     def closed(self) -> dict[str, str]:
         """The hosts that take no launch, each with what completes "node3 is …"."""
         phrases = {}
+        for host, pods in self._holder.gpu_pods.items():
+            if not self.lookout.is_blind or host not in self._own_hosts():
+                phrases[host] = in_use(pods)["phrase"]
         if not self.lookout.is_blind:
-            for host, pods in self._holder.gpu_pods.items():
-                phrases[host] = f"in use by {pods}"
             # Pods may have taken its GPUs, which the next visit finds out.
             for host in self._holder.unchecked - self._ranked():
                 phrases.setdefault(host, "without a placeholder pod")
@@ -138,7 +143,8 @@ class CordonGuard:
         if host not in self._visits:
             return True
         visited_at, had_to_free = self._visited[host]
-        is_time = time.monotonic() - visited_at >= _VISIT_EVERY
+        pause = _VISIT_BUSY_EVERY if host in self._holder.gpu_pods else _VISIT_EVERY
+        is_time = time.monotonic() - visited_at >= pause
         return self._visits[host].done() and (is_time or must_free != had_to_free)
 
     async def _visit(self, host: str, *, must_free: bool, may_hold: bool) -> None:
@@ -149,7 +155,9 @@ class CordonGuard:
             if must_free and hold["is_held"]:
                 await holder.let_go(host)
             elif may_hold and holder.wants_hold(host):
-                await holder.hold(host, has_ranks=host in self._ranked())
+                await holder.hold(
+                    host, has_ranks=host in self._ranked(), is_own=host in self._own_hosts()
+                )
             elif hold["is_held"] and host in self.lookout.closures.harmless():
                 # Or a later supervisor would take the signal and a later cordon for a drain.
                 await holder.renew(host)

@@ -9,11 +9,9 @@ import logging
 from dataclasses import replace
 
 from ..._common.findings import Finding
-from ..._common.text import some
 from ..journal import Journal
 from ..nodes import Nodes
 from ..notifier import Notifier
-from ..placement import MOST_USERS_NAMED
 from ..protocol import AgentCalls, call_to
 from . import cluster
 from .lookout import Lookout, off_loop
@@ -24,9 +22,11 @@ log = logging.getLogger("supervisor")
 class Holder:
     """Its coroutines raise FleetError if the host or the cluster fails. They can be repeated."""
 
-    def __init__(self, nodes: Nodes, journal: Journal, lookout: Lookout, notifier: Notifier):
+    def __init__(
+        self, nodes: Nodes, journal: Journal, lookout: Lookout, notifier: Notifier
+    ) -> None:
         self.unchecked: set[str] = set()  # unheld, and nobody has yet tried to hold them again
-        self.gpu_pods: dict[str, str] = {}  # by unheld host, those that have taken its GPUs
+        self.gpu_pods: dict[str, list[str]] = {}  # by unheld host, those that have taken its GPUs
         self._nodes = nodes
         self._journal = journal
         self._lookout = lookout
@@ -58,7 +58,8 @@ class Holder:
         """The host forgets its placeholder's signal. Returns the placeholder's folder."""
         return await self._nodes.ask_if_there(host, call_to(AgentCalls.hold, across_restart=False))
 
-    async def hold(self, host: str, *, has_ranks: bool) -> None:
+    async def hold(self, host: str, *, has_ranks: bool, is_own: bool) -> None:
+        """`is_own` is false for a spare."""
         view = self._lookout.view
         api = self._lookout.api
         options = view["placeholder"] if view else None
@@ -74,9 +75,9 @@ class Holder:
             pods = await off_loop(lambda: cluster.gpu_pods(api, node))
         finally:
             self.unchecked.discard(host)  # an account that may not see pods must block no launch
-        may_share = "gpus_busy" in self._nodes.settings["ignore_preflight"]
+        may_share = is_own and "gpus_busy" in self._nodes.settings["ignore_preflight"]
         if pods and not has_ranks and not may_share:
-            self.gpu_pods[host] = some(pods, MOST_USERS_NAMED)
+            self.gpu_pods[host] = pods
             return
         self.gpu_pods.pop(host, None)
         folder = await self.renew(host)

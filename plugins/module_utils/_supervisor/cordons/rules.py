@@ -6,7 +6,9 @@ from collections.abc import Mapping
 
 from ..._common.findings import Finding
 from ..._common.foreign import KubeObject
+from ..._common.text import some
 from ..._kube import cordon
+from ..placement import MOST_USERS_NAMED
 from .protocol import Closed, Rules
 
 PUT_BACK = "Put it back with node_maintenance (state: in) when the work on it is done."
@@ -31,6 +33,10 @@ def closed_to_run(node: KubeObject, rules: Rules) -> Closed | None:
         "If the cordon is there to keep the Node for this run, set ignore_cordons: true."
     )
     return Closed(phrase=closure.phrase, fix=fix)
+
+
+def in_use(pods: list[str]) -> Closed:
+    return Closed(phrase=f"in use by {some(pods, MOST_USERS_NAMED)}", fix="Wait for their end.")
 
 
 def refusals(run: str, hosts: list[str], closed: Mapping[str, Closed]) -> list[Finding]:
