@@ -39,7 +39,7 @@ def health_in(report: Report) -> HostsByHealth:
     if report["capacity"]:
         in_play = {host["node"] for host in report["hosts"]}
         for node in report["capacity"]["nodes"]:
-            if node["name"] in named and node["name"] not in in_play:
+            if node["name"] in named and node["name"] not in in_play and node["name"] not in out:
                 by_health[IN_ERROR].append(node["name"])
     return by_health
 
