@@ -117,7 +117,9 @@ machine:
   returned: success
   type: dict
 findings:
-  description: The warning V(repeat_offender), and one for a damaged file.
+  description:
+    - The warning V(repeat_offender), and one for a damaged file.
+    - Each has C(code), C(severity), C(host), C(message) and C(fix).
   returned: always
   type: list
   elements: dict

@@ -55,6 +55,16 @@ def health_result(health="healthy", findings=()):
     return {"health": health, "findings": list(findings), "hardware": hardware}
 
 
+def invented_history(host, incidents, text="It is slow."):
+    events = []
+    for day in range(1, incidents + 1):
+        event = {"id": str(day), "time": f"2026-09-{day:02}T03:00:00Z", "host": host}
+        events.append({**event, "code": "nccl_failed", "message": text, "severity": "error"})
+        events.append({**event, "code": "nccl_passed", "message": "It passed.", "severity": "info"})
+    offender = {"code": "repeat_offender"} if incidents >= 3 else None
+    return {"events": events, "incidents": incidents, "repeat_offender": offender}
+
+
 def invented_run(name, hosts):
     """It lost its second host's GPU once, and is running again."""
     began = 1_790_000_000

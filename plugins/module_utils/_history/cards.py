@@ -6,8 +6,14 @@ a new one.
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
+
 from .protocol import Card, Event, Machine
 from .records import MachineRecord
+
+# nvidia-smi writes 00000000:3B:00.0, and the kernel 0000:3b:00.
+_PCI_ADDRESS = re.compile(r"\b([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\b")
 
 
 def is_same_card(one: Card, other: Card) -> bool:
@@ -27,6 +33,19 @@ def cards_of(record: MachineRecord) -> list[Card]:
     if record["machine"] is None:
         return []
     return record["machine"]["gpus"]
+
+
+def addresses_in(text: str) -> list[str]:
+    """The PCI addresses, as the kernel writes them."""
+    found = _PCI_ADDRESS.findall(text.lower())
+    return sorted({f"{int(domain, 16):04x}:{bus}:{device}" for domain, bus, device in found})
+
+
+def card_at(address: str | None, cards: Iterable[Card]) -> Card | None:
+    for card in cards:
+        if address in addresses_in(card["pci_bus_id"] or ""):
+            return card
+    return None
 
 
 def own_events(record: MachineRecord) -> list[Event]:

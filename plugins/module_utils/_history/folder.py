@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,8 @@ from .._common.findings import Finding, FleetError
 from .._common.shapes import Shape
 from .records import FORMAT, HostRecord, MachineRecord, new_host, new_machine
 
-_MOST_MACHINES_AWAY = 1000  # that no host has now; they are kept in case they return
+MOST_HOSTS = 10_000  # twice the largest cluster
+MOST_MACHINES_AWAY = 1000  # that no host has now; they are kept in case they return
 
 
 def history_folder() -> Path:
@@ -77,34 +79,42 @@ class Folder:
         return list(self._machines.values())
 
     def forget(self, identities: list[str]) -> None:
-        """Removes these hosts, and their machines unless another host has them too."""
-        keys = {self.host(identity)["machine"] for identity in identities}
+        """Removes these hosts and their machines, under any name that those have had."""
+        keys = set()
         for identity in identities:
-            path = self._host_path(identity)
-            self._hosts.pop(path, None)
-            _remove(path)
-        for key in keys - self._machines_in_use():
+            keys.add(self.host(identity)["machine"])
+            _remove(self._host_path(identity))
+        self._hosts.clear()
+        for path, host in self._stored_hosts().items():
+            if host["machine"] in keys:
+                _remove(path)
+        for key in keys:
             _remove(self._machine_path(key))
 
     def has_host(self, identity: str) -> bool:
         return self._host_path(identity).exists()
 
     def _prune(self) -> None:
-        if len(self._machines) <= _MOST_MACHINES_AWAY:
+        """In a cloud, hosts come and go for ever."""
+        oldest_first = sorted(self._root.glob("hosts/*.json"), key=os.path.getmtime)
+        for path in oldest_first[:-MOST_HOSTS]:
+            _remove(path)
+
+        if len(self._machines) <= MOST_MACHINES_AWAY:
             return
-        in_use = self._machines_in_use()
+        in_use = {host["machine"] for host in self._stored_hosts().values()}
         away = [each for each in self._machines.values() if each["key"] not in in_use]
         away.sort(key=lambda machine: machine["changed"])
-        for machine in away[:-_MOST_MACHINES_AWAY]:
+        for machine in away[:-MOST_MACHINES_AWAY]:
             _remove(self._machine_path(machine["key"]))
 
-    def _machines_in_use(self) -> set[str]:
-        keys = set()
+    def _stored_hosts(self) -> dict[Path, HostRecord]:
+        hosts = {}
         for path in self._root.glob("hosts/*.json"):
             host = self._load_if_understood(path, HostRecord)
             if host:
-                keys.add(host["machine"])
-        return keys
+                hosts[path] = host
+        return hosts
 
     def _host_path(self, identity: str) -> Path:
         name = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:24]

@@ -12,6 +12,7 @@ from .records import DAY, OpenFinding, shortened
 
 # After this a finding clears even if no look can disprove it, as when the user has changed a limit.
 _UNSEEN_SECONDS = 7 * DAY
+_OF_LINK_COUNTERS = ("link_flapped", "link_symbol_errors", "link_counter_saturated")
 _MOST_OPEN = 100
 _MOST_LIMITS = 8
 
@@ -72,10 +73,9 @@ def cleared(known: list[OpenFinding], look: Look, now: float) -> list[OpenFindin
     for finding in known:
         if any(_is_same(sighting, finding) for sighting in look["findings"]):
             continue
-        if finding["gpu"] and not is_among(finding["gpu"], look["gpus"]):
-            continue  # a card that has fallen off the bus has not got better
-        if finding["code"] in look["blind_to"] and not look["gpus"]:
-            continue
+        is_about_the_gpus = finding["gpu"] or finding["code"] in look["blind_to"]
+        if is_about_the_gpus and not look["gpus"]:
+            continue  # the driver is broken
         if _disproves(look, finding) or now - finding["seen"] > _UNSEEN_SECONDS:
             gone.append(finding)
     return gone
@@ -84,6 +84,10 @@ def cleared(known: list[OpenFinding], look: Look, now: float) -> list[OpenFindin
 def _disproves(look: Look, finding: OpenFinding) -> bool:
     if finding["code"] in look["blind_to"]:
         return False
+    if finding["gpu"] and not is_among(finding["gpu"], look["gpus"]):
+        return False  # a card that has fallen off the bus has not got better
+    if finding["code"] in _OF_LINK_COUNTERS:
+        return finding["subject"] in look["counted_ports"]
     if finding["reading"] is not None:
         return _reading(finding, look) not in (None, finding["reading"])
     return look["limits"].get(finding["code"], "") in finding["limits"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._common.findings import Severity
 from . import health
-from .cards import cards_of, is_among
+from .cards import card_at, cards_of
 from .incidents import first_events, incident_for, note_mended
 from .protocol import Card, CheckOutcome, Event, LastCheck, Look, NewEvent
 from .records import HostRecord, MachineRecord, as_text, new_event
@@ -60,6 +60,9 @@ class Node:
     def add_look(self, look: Look, outages: set[str]) -> None:
         """`outages` has the codes of the faults that have come to much of the fleet at once."""
         known = self.record["open"]
+        for sighting in look["findings"]:
+            if sighting["gpu"] is None:
+                sighting["gpu"] = card_at(sighting["pci_address"], cards_of(self.record))
         # Before those that clear, as a fault that only changes its look is still one incident.
         for sighting in health.appeared(known, look):
             event = self.note(sighting["code"], sighting["message"], sighting["severity"])
@@ -100,13 +103,6 @@ class Node:
             if check in failing:
                 del failing[check]
                 note_mended(self.record)
-
-    def drop_findings_of_other_cards(self) -> None:
-        """A card that has been taken out takes its fault with it."""
-        cards = cards_of(self.record)
-        for finding in list(self.record["open"]):
-            if finding["gpu"] and not is_among(finding["gpu"], cards):
-                self.record["open"].remove(finding)
 
     def _blame(self, event: Event, witness: str, *, is_outage: bool) -> None:
         excused = is_outage or self.host["out"]

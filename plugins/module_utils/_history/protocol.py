@@ -95,6 +95,7 @@ class Sighting(TypedDict):
     severity: Severity
     subject: str  # which port or Xid; empty if the code says it all
     gpu: Card | None
+    pci_address: str | None  # that it names, by which a card is found that the driver has lost
 
 
 class Look(TypedDict):
@@ -105,6 +106,7 @@ class Look(TypedDict):
     blind_to: list[str]  # the codes that it could not have found
     limits: dict[str, str]  # by code, the options that decide it
     readings: dict[str, str]  # by `code subject`, the state of the hardware that decides it
+    counted_ports: list[str]  # those whose link counters it compared
 
 
 class CheckOutcome(TypedDict):

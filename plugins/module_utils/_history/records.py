@@ -47,6 +47,7 @@ class MachineRecord(TypedDict):
     machine: Machine | None
     events: list[Event]  # also those of cards that were taken out, until they turn up elsewhere
     open: list[OpenFinding]
+    taken_out: list[OpenFinding]  # those of cards that were taken out, likewise
     incident: Incident | None  # the latest
     last_checks: dict[str, LastCheck]
     failing: dict[str, str | None]  # by check that has not passed since it failed, the incident
@@ -78,6 +79,7 @@ def new_machine(key: str, host: str) -> MachineRecord:
         machine=None,
         events=[],
         open=[],
+        taken_out=[],
         incident=None,
         last_checks={},
         failing={},

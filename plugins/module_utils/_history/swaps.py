@@ -9,7 +9,9 @@ from .folder import Folder
 from .incidents import note_mended
 from .node import Node, trimmed
 from .protocol import Card, Machine
-from .records import MachineRecord, new_event, new_id
+from .records import MachineRecord, OpenFinding, new_event, new_id
+
+_MOST_TAKEN_OUT = 50
 
 
 class Tracker:
@@ -77,26 +79,17 @@ class Tracker:
                 absent.remove(replaced)
                 message += f" The one before, {name_of(replaced)}, takes its history with it."
                 node.note("gpu_swapped", message)
-                note_mended(node.record)
+                _release(node.record, replaced)
             elif came_from or known:
                 node.note("gpu_added", message)
 
         cards = sorted([*seen["gpus"], *absent], key=lambda card: str(card["pci_bus_id"]))
         node.record["machine"] = Machine(machine_id=seen["machine_id"], gpus=cards)
-        node.drop_findings_of_other_cards()
 
     def _take_record_of(self, card: Card, node: Node) -> str | None:
         """Moves the card's events and findings to the node. Returns the host that had it."""
         came_from = None
         for other in self._records_of([card]):
-            if other is node.record:
-                continue
-            if _move_events(other, node.record, card):
-                came_from = other["host"]
-            for finding in list(other["open"]):
-                if is_among(finding["gpu"], [card]):
-                    other["open"].remove(finding)
-                    node.record["open"].append(finding)
             if other["machine"] and is_among(card, other["machine"]["gpus"]):
                 came_from = other["host"]
                 rest = [each for each in other["machine"]["gpus"] if not is_among(each, [card])]
@@ -104,7 +97,10 @@ class Tracker:
                 message = f"The GPU {name_of(card)} has gone to {node.name}, with its history."
                 left = new_event(other["host"], node.now, "gpu_removed", message)
                 other["events"] = trimmed([*other["events"], left])
-                note_mended(other)
+                _release(other, card)
+            node.record["open"] += _take_findings(other["taken_out"], card)
+            if other is not node.record and _move_events(other, node.record, card):
+                came_from = other["host"]
         return came_from
 
     def _records_of(self, cards: list[Card]) -> list[MachineRecord]:
@@ -134,6 +130,32 @@ def _marks(card: Card) -> list[str]:
 
 def _share_a_slot(one: Card, other: Card) -> bool:
     return one["pci_bus_id"] == other["pci_bus_id"]
+
+
+def _release(record: MachineRecord, card: Card) -> None:
+    """The incidents of a card that has left no longer count against the machine.
+
+    That includes what others saw of them, such as an attempt that the card's fault ended.
+    """
+    of_card = [event for event in record["events"] if is_among(event.get("gpu"), [card])]
+    incidents = {event["incident"] for event in of_card if "incident" in event}
+    for event in record["events"]:
+        if "gpu" not in event and event.get("incident") in incidents:
+            del event["incident"]
+    for check, incident in list(record["failing"].items()):
+        if incident in incidents:  # if it fails without the card too, that is a new one
+            del record["failing"][check]
+    note_mended(record)
+    taken_out = [*record["taken_out"], *_take_findings(record["open"], card)]
+    record["taken_out"] = taken_out[-_MOST_TAKEN_OUT:]
+
+
+def _take_findings(findings: list[OpenFinding], card: Card) -> list[OpenFinding]:
+    """Removes those of the card from the list, and returns them."""
+    taken = [finding for finding in findings if is_among(finding["gpu"], [card])]
+    for finding in taken:
+        findings.remove(finding)
+    return taken
 
 
 def _move_events(source: MachineRecord, target: MachineRecord, card: Card | None) -> bool:

@@ -71,7 +71,14 @@ def _fault(
     first = faults[0]
     if facts and machine:
         return sighting_of(first.as_dict(), facts, machine)
-    return Sighting(code=first.code, message=first.message, severity="error", subject="", gpu=None)
+    return Sighting(
+        code=first.code,
+        message=first.message,
+        severity="error",
+        subject="",
+        gpu=None,
+        pci_address=None,
+    )
 
 
 def _quarantine_event(check: CheckName, is_quarantined: bool) -> NewEvent:

@@ -11,6 +11,7 @@ from ...module_utils._common.findings import FindingDict
 from ...module_utils._gpu.hardware import HardwareFacts
 from ...module_utils._gpu.health.protocol import HealthResult
 from ...module_utils._gpu.ports import full_name
+from ...module_utils._history.cards import addresses_in, card_at
 from ...module_utils._history.protocol import Card, Look, Machine, Sighting
 
 # The look itself was at fault, and says nothing of the host.
@@ -25,6 +26,7 @@ _LIMITS = {
     "driver_missing": ("nvidia_smi",),
     "smi_timeout": ("timeout",),
 }
+_OF_THE_NETWORK = ("acs_enabled", "ports_missing")
 _NEED_THE_DRIVER = (
     "acs_enabled",
     "ecc_uncorrectable",
@@ -41,8 +43,6 @@ _NEED_THE_DRIVER = (
     "smi_complaint",
 )
 
-# nvidia-smi writes 00000000:3B:00.0, and the kernel 0000:3b:00.
-_PCI_ADDRESS = re.compile(r"\b([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\b", re.IGNORECASE)
 _GPU_INDEX = re.compile(r"\bGPU (\d+)\b")
 _XID = re.compile(r"\bS?Xid \d+")
 _PATH = re.compile(r"(?<!\S)/[^\s,;]*")
@@ -65,13 +65,21 @@ def machines_of(facts: Mapping[str, HardwareFacts]) -> dict[str, Machine]:
 def sighting_of(finding: FindingDict, facts: HardwareFacts, machine: Machine) -> Sighting:
     """A finding names its port or its GPU only in its message, among numbers that change."""
     message = finding["message"]
-    card = _card_named(message, facts)
+    address = None
+    card = None
+    # A message about the network may name the GPU beside a port, which is not at fault.
+    if finding["code"] not in _OF_THE_NETWORK and not _port_named(message, facts):
+        addresses = addresses_in(message)
+        if len(addresses) == 1:
+            address = addresses[0]
+        card = _card_named(message, address, facts)
     return Sighting(
         code=finding["code"],
         message=message,
         severity=finding["severity"],
         subject=_subject(finding, facts),
         gpu=card if card in machine["gpus"] else None,
+        pci_address=address,
     )
 
 
@@ -91,6 +99,7 @@ def look_of(result: HealthResult, machine: Machine) -> Look:
         blind_to=_blind_to(result),
         limits=limits,
         readings=_readings(facts),
+        counted_ports=sorted({counter["port"] for counter in result.get("link_counters", [])}),
     )
 
 
@@ -122,11 +131,16 @@ def _readings(facts: HardwareFacts) -> dict[str, str]:
 def _subject(finding: FindingDict, facts: HardwareFacts) -> str:
     message = finding["message"]
     if finding["code"] == "xid":
-        return " ".join([*_XID.findall(message), *_addresses_in(message)])
+        return " ".join([*_XID.findall(message), *addresses_in(message)])
     if finding["code"] == "nvme_full":
         return " ".join(_PATH.findall(message)[:1])
     if finding["code"] == "ports_missing":  # it is worded in many ways
         return ""
+    return _port_named(message, facts)
+
+
+def _port_named(message: str, facts: HardwareFacts) -> str:
+    """The first; empty if there is none."""
     words = re.findall(r"[\w:-]*\w", message)
     ports = {full_name(port) for port in facts["nics"]}
     return next((word for word in words if word in ports), "")
@@ -142,13 +156,11 @@ def _cards(facts: HardwareFacts) -> dict[int, Card]:
     return cards
 
 
-def _card_named(message: str, facts: HardwareFacts) -> Card | None:
-    """None unless the message names exactly one."""
+def _card_named(message: str, address: str | None, facts: HardwareFacts) -> Card | None:
+    """By its address, its UUID or its index. None unless the message names exactly one."""
     cards = _cards(facts)
-    addresses = _addresses_in(message)
-    if addresses:
-        named = [c for c in cards.values() if _addresses_in(c["pci_bus_id"] or "") == addresses]
-        return named[0] if len(named) == 1 else None
+    if address:
+        return card_at(address, cards.values())
     by_uuid = [card for card in cards.values() if card["uuid"] and card["uuid"] in message]
     if len(by_uuid) == 1:
         return by_uuid[0]
@@ -156,8 +168,3 @@ def _card_named(message: str, facts: HardwareFacts) -> Card | None:
     if len(indexes) == 1:
         return cards.get(int(indexes.pop()))
     return None
-
-
-def _addresses_in(text: str) -> list[str]:
-    found = _PCI_ADDRESS.findall(text.lower())
-    return sorted({f"{int(domain, 16):04x}:{bus}:{device}" for domain, bus, device in found})

@@ -38,6 +38,7 @@ class PoolMap:
 def pool_maps(report: Report, by_health: HostsByHealth) -> list[PoolMap]:
     """Every Node with GPUs, and every host that is not one, in the order of pool, rack and name."""
     tiles = _tiles(report, set(by_health[IN_ERROR]))
+    _mark_closed(tiles, report)
     prefix = _shared_prefix([tile.name for tile in tiles])
     for tile in tiles:
         tile.short_name, _dot, _domain = tile.name.removeprefix(prefix).partition(".")
@@ -76,6 +77,17 @@ def _tiles(report: Report, in_error: set[str]) -> list[Tile]:
     for host in hosts_by_node.values():
         tiles.append(_tile_of_host(host, host_state, in_error))
     return tiles
+
+
+def _mark_closed(tiles: list[Tile], report: Report) -> None:
+    """Also without Kubernetes. A Node that is out is cordoned too, which then says no more."""
+    closed = report.get("closed", {})
+    host_of_node = {host["node"]: host["name"] for host in report["hosts"]}
+    for tile in tiles:
+        why = closed.get(host_of_node.get(tile.name, tile.name))
+        if why:
+            others = [fault for fault in tile.faults if fault not in ("cordoned", why["kind"])]
+            tile.faults = [why["kind"], *others]
 
 
 def _tile_of_node(node: NodeRow, host: HostRow | None, in_error: set[str]) -> Tile:

@@ -7,24 +7,24 @@ import re
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 import jinja2
 from markupsafe import Markup, escape
 
 from ...module_utils._common.findings import FindingDict
 from ...module_utils._common.text import count, duration, some
-from ...module_utils._supervisor.timeline import AttemptStatus
 from .findings import pods_in_no_gang
 from .health import health_in
+from .node_histories import node_histories
 from .node_map import natural_order, pool_maps
-from .results import NcclPair, NcclSection, Report, RunRow
+from .results import NcclPair, NcclSection, Report
+from .run_charts import attempt_rows, loss_chart, timeline
 from .terminal import burn_line, unit_name
 
 _MATRIX_SIDE = 24  # beyond so many hosts, a row stands for a group of them
 _MOST_LARGE_TILES = 64  # a map of more nodes has small tiles
 _MOST_CELLS = 16  # a node with more units gets a bar
-_SHORTEST_SPAN = 0.05  # seconds; less is only rounding
 _IN_BACKTICKS = re.compile(r"`([^`\n]+)`")
 
 
@@ -34,14 +34,6 @@ class Matrix(TypedDict):
     names: list[str]  # of the rows
     cells: dict[tuple[int, int], NcclPair]  # by row and column, the worst of the pairs there
     size: int  # how many hosts a row stands for
-
-
-class Span(TypedDict):
-    """A stretch of a run's time: training that was kept or redone, or no training."""
-
-    kind: Literal["kept", "redone", "down"]
-    seconds: float
-    attempt: int  # its number
 
 
 def render(report: Report) -> str:
@@ -57,6 +49,7 @@ def render(report: Report) -> str:
         healthy_hosts=len(by_health["healthy"]),
         all_hosts=sum(map(len, by_health.values())),
         burn_line=burn_line(report) if report.get("burn") else None,
+        histories=node_histories(report),
         pools=pools,
         roomy=tiles <= _MOST_LARGE_TILES,
         most_cells=_MOST_CELLS,
@@ -84,17 +77,6 @@ def matrix(nccl: NcclSection) -> Matrix:
     return Matrix(names=names, cells=cells, size=size)
 
 
-def timeline(run: RunRow) -> list[Span]:
-    """All of the run's time, in order."""
-    spans = []
-    for attempt in run["attempts"]:
-        if run["goodput"] is None:  # without steps, nothing tells training from waiting
-            spans.append(Span(kind="kept", seconds=attempt["seconds"], attempt=attempt["number"]))
-        else:
-            spans += _spans_of(attempt)
-    return [span for span in spans if span["seconds"] > _SHORTEST_SPAN]
-
-
 def with_code(text: str) -> Markup:
     """The text, escaped, with what stands between two backticks as code."""
     return Markup(_IN_BACKTICKS.sub(r"<code>\1</code>", str(escape(text))))
@@ -112,6 +94,7 @@ def _templates() -> jinja2.Environment:
         amounts=_amounts,
         counted=count,
         duration=duration,
+        loss=_loss,
         moment=_moment,
         money="{:,.2f}".format,
         number="{:,}".format,
@@ -120,29 +103,18 @@ def _templates() -> jinja2.Environment:
         with_code=with_code,
     )
     templates.globals.update(
-        matrix=matrix, pods_in_no_gang=pods_in_no_gang, timeline=timeline, unit_name=unit_name
+        attempt_rows=attempt_rows,
+        loss_chart=loss_chart,
+        matrix=matrix,
+        pods_in_no_gang=pods_in_no_gang,
+        timeline=timeline,
+        unit_name=unit_name,
     )
     return templates
 
 
 def _quality(pair: NcclPair) -> tuple[bool, float]:
     return pair["passed"], pair["busbw_gbs"] or 0
-
-
-def _spans_of(attempt: AttemptStatus) -> list[Span]:
-    starting = 0.0
-    training = 0.0
-    if attempt["first_progress"] and attempt["last_progress"]:
-        starting = attempt["first_progress"] - attempt["started"]
-        training = attempt["last_progress"] - attempt["first_progress"]
-    kept = attempt["useful_seconds"]
-    number = attempt["number"]
-    return [
-        Span(kind="down", seconds=starting, attempt=number),
-        Span(kind="kept", seconds=kept, attempt=number),
-        Span(kind="redone", seconds=training - kept, attempt=number),
-        Span(kind="down", seconds=attempt["seconds"] - starting - training, attempt=number),
-    ]
 
 
 def _finding_groups(findings: list[FindingDict]) -> list[list[FindingDict]]:
@@ -158,6 +130,12 @@ def _amounts(gpus: dict[str, int]) -> str:
     for resource, number in gpus.items():
         parts.append(f"{number} {resource.removeprefix('nvidia.com/')}")
     return ", ".join(parts)
+
+
+def _loss(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.4g}"
 
 
 def _moment(seconds: float) -> str:
