@@ -10,6 +10,7 @@ import json
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
@@ -142,6 +143,7 @@ class Journal:
     claimed: dict[str, str] = field(default_factory=dict)
     move: Move | None = None  # from its beginning until the run trains again
     holdup: Holdup | None = None
+    needs_own_disks: bool = False  # trainkit has said that no other host could fill a spare
 
     @property
     def counted(self) -> list[Attempt]:
@@ -371,6 +373,13 @@ class RunFolder:
 
     def is_supervised(self) -> bool:
         return state.is_locked(self.supervisor_lock)
+
+
+def locked_across_runs() -> AbstractContextManager[None]:
+    """Guards what the runs share: their claims on spares, and the list of hosts that are out."""
+    runs = state.state_home() / "runs"
+    runs.mkdir(parents=True, exist_ok=True)
+    return state.locked(runs / ".lock")
 
 
 def running_journals() -> tuple[list[Journal], list[Finding]]:

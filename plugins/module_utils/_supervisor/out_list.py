@@ -13,7 +13,7 @@ from typing import TypedDict
 
 from .._common import state
 from .._common.findings import Finding
-from .journal import Journal
+from .journal import Journal, locked_across_runs
 from .settings import Settings
 
 _FORMAT = 1
@@ -47,7 +47,7 @@ class OutReply(TypedDict):
 
 
 def path() -> Path:
-    return state.state_home() / "out" / "hosts.json"
+    return state.state_home() / "out.json"
 
 
 def read() -> dict[str, OutRecord]:
@@ -84,11 +84,12 @@ def identities_of(
 @contextmanager
 def editing() -> Iterator[dict[str, OutRecord]]:
     """What the block does to the records is stored at its end."""
-    path().parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with state.locked(path().with_name("lock")):
+    with locked_across_runs():
         records = read()
         yield records
-        if records != read():
+        if not records:
+            path().unlink(missing_ok=True)
+        elif records != read():
             state.save(path(), _FORMAT, _Stored(hosts=records))
 
 

@@ -10,12 +10,11 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
-from .._common import state
 from .._common.findings import Finding
 from .._history import store
 from . import placement
 from .closed_hosts import closed_host
-from .journal import Journal, RunFolder, running_journals
+from .journal import Journal, RunFolder, locked_across_runs, running_journals
 from .nodes import Nodes
 from .out_list import identities_of
 from .settings import Settings
@@ -80,15 +79,14 @@ async def find(
 
 def claim(settings: Settings, journal: Journal, hosts: list[str], spares: list[str]) -> bool:
     """Makes these the run's claims. Returns False if another run has one of the `spares` by now."""
-    folder = RunFolder(journal.name)
     identities = identities_of(settings, journal)
     # A full disk is no reason not to go on. The survey at the launch still finds a busy spare.
-    with suppress(OSError), state.locked(folder.path.parent.with_name("claims.lock")):
+    with suppress(OSError), locked_across_runs():
         claims = claims_of_others(journal.name)
         if any(identities[spare] in claims for spare in spares):
             return False
         journal.claimed = {host: identities[host] for host in [*hosts, *spares]}
-        folder.write(journal)
+        RunFolder(journal.name).write(journal)
     return True
 
 

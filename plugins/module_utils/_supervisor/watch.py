@@ -219,6 +219,7 @@ class Watch:
         self._attempt.logs[host] = report["log"]
         self._note_progress(host, report, now)
         self._note_steps(host, report, now)
+        self._journal.needs_own_disks = any(rank.get("needs_own_disk") for rank in report["ranks"])
         self._monitors.note(Delivery(host, report, asked_at, now))
         if report["warning"]:
             self._journal.warn(f"{host}: {report['warning']}")

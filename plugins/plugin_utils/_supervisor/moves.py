@@ -39,7 +39,7 @@ class Moves(NamedTuple):
 def hosts_of_runs(fleet: Fleet, hosts: Iterable[str] | None = None) -> HostsOfRuns:
     """Among `hosts`, or else among all GPU nodes and spares."""
     if hosts is None:
-        hosts = [*fleet.group("gpu_nodes"), *fleet.group("gpu_spares")]
+        hosts = _all_hosts(fleet)
     names = {fleet.identity(host): host for host in hosts}
     found = reply_to(fleet, request(control.runs_on, identities=list(names)))
     return HostsOfRuns(
@@ -141,8 +141,15 @@ def _await_moves(
 
 
 def _release(fleet: Fleet) -> Release:
-    defaults = fleet.validated("gpu_health_info", {})
-    return Release(bundle=bundle(*_ENTRY_POINTS, trainkit=True), health=defaults)
+    return Release(
+        bundle=bundle(*_ENTRY_POINTS, trainkit=True),
+        health=fleet.validated("gpu_health_info", {}),
+        identities={host: fleet.identity(host) for host in _all_hosts(fleet)},
+    )
+
+
+def _all_hosts(fleet: Fleet) -> list[str]:
+    return [*fleet.group("gpu_nodes"), *fleet.group("gpu_spares")]
 
 
 def _by_identity(fleet: Fleet, closed: Mapping[str, str] | None) -> dict[str, str]:

@@ -165,6 +165,18 @@ def test_trainkit_needs_the_next_host_to_stay(tmp_path, leaving, moves):
     assert endings(run.to_the_end()) == [MOVED] * moves + [FINISHED]
 
 
+def test_a_sharded_state_on_local_disks_is_not_left_behind(tmp_path):
+    run = ScriptedRun(tmp_path, spares="s", command=["train.py", "/mnt/nvme/gpt"])
+    run.saves_on_stop = True
+    run.hosts["s"].lacks = ["/mnt/nvme/gpt"]
+    for host in run.hosts.values():
+        host.amend = lambda report, _training: report["ranks"][0].update(needs_own_disk=True)
+    run.at(12, run.take_out, "b")
+    seen = progress_at(run, 20, ["b"])
+    assert endings(run.to_the_end()) == [FINISHED]
+    assert "S3 or a shared folder" in seen[0].findings[0].fix
+
+
 def test_a_run_that_starts_over_fails_its_move(tmp_path):
     run = ScriptedRun(tmp_path, spares="s")
     run.at(14.1, setattr, run, "saved_step", 0)

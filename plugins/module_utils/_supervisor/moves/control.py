@@ -33,6 +33,7 @@ class Release(TypedDict):
 
     bundle: str
     health: AnsibleData  # the defaults of gpu_health_info
+    identities: dict[str, str]  # by host
 
 
 class RunsOnHosts(TypedDict):
@@ -190,7 +191,10 @@ def _of_release(settings: Settings, release: Release) -> Settings:
     health = {}
     for host, options in settings["health"].items():
         health[host] = cast(HealthOptions, {**release["health"], **options})
-    return {**settings, "bundle": release["bundle"], "health": health}
+    identities = dict(settings["identities"])
+    for host in settings["routes"].keys() & release["identities"].keys():
+        identities.setdefault(host, release["identities"][host])
+    return {**settings, "bundle": release["bundle"], "health": health, "identities": identities}
 
 
 async def _plan(
@@ -245,9 +249,20 @@ def _set_request(identities: list[str], request: MoveRequest) -> None:
     with out_list.editing() as records:
         for identity in identities:
             if identity not in records:
-                message = f"{identity} is not marked as out, so no run leaves it."
-                raise FleetError("move_failed", message, "Take it out again.")
+                raise _not_out(identity)
             records[identity]["move"] = request
+
+
+def _require_still_out(hosts: list[str]) -> None:
+    out = {record["host"] for record in out_list.read().values()}
+    for host in hosts:
+        if host not in out:
+            raise _not_out(host)
+
+
+def _not_out(host: str) -> FleetError:
+    message = f"{host} has been put back meanwhile, so no run leaves it."
+    return FleetError("move_unfinished", message, "Take it out again.")
 
 
 def _news_of(run: str, hosts: list[str], asked_at: float, force: bool) -> RunNews:
@@ -259,6 +274,7 @@ def _news_of(run: str, hosts: list[str], asked_at: float, force: bool) -> RunNew
                 if folder.existing_journal().status == "running":
                     process.spawn_unless_supervised(folder)
         journal = folder.existing_journal()
+        _require_still_out(hosts)
     except FleetError as error:
         return RunNews(waits_for=None, moved=[], findings=[error.finding.as_dict()])
     progress = progress_of(journal, hosts, asked_at, time.time(), force=force)

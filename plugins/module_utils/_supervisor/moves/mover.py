@@ -27,7 +27,7 @@ from . import planning, progress
 from .planning import Plan
 from .record import Holdup, Move
 
-_TICK = 0.1  # seconds, as is the next
+_TICK = 0.2  # seconds, as is the next
 _PLAN_LASTS = 30
 
 log = logging.getLogger("supervisor")
@@ -166,7 +166,7 @@ class Mover:
         """Unless a last look finds a host gone."""
         chosen = list(plan.spares.values())
         async with self._nodes.with_new_connections() as nodes:
-            _answers, silent = await nodes.each([*attempt.hosts, *chosen], nodes.greet)
+            _answers, silent = await nodes.each([*plan.leaving, *chosen], nodes.greet)
         if any(problem.host in chosen for problem in silent):
             self._planned = None
             return

@@ -67,7 +67,8 @@ def no_spare(
     if fit:
         reasons.insert(0, f"Only {some(fit)} could stand in.")
     why = " ".join(reasons) or "It has no spare left."
-    message = f"The run {journal.name} would stop, as no spare can replace {some(leaving)}. {why}"
+    verb = "would stop" if journal.open_attempt else "has to wait"
+    message = f"The run {journal.name} {verb}, as no spare can replace {some(leaving)}. {why}"
     fix = "Add a spare and run the train playbook. Or set force, and the run saves and stops."
     return Finding("no_spare", message, fix)
 
@@ -110,7 +111,7 @@ def _hosts_without_copy(journal: Journal, settings: Settings, leaving: list[str]
     """Those of `leaving` whose own disk nothing brings to a spare."""
     if journal.checkpoints or not any(map(losses.may_have_saved, journal.comparable)):
         return []
-    if not _uses_trainkit(journal):
+    if not _uses_trainkit(journal) or journal.needs_own_disks:
         return leaving
     if any("s3://" in text for text in [*settings["command"], *settings["env"].values()]):
         return []
@@ -149,6 +150,8 @@ def _would_lose_all(journal: Journal, host: str, spare: str, paths: list[str]) -
         f"of {host}, and has no checkpoint_dir that would bring it to {spare}."
     )
     fix = "Restart the run with checkpoint_dir. If its saves are elsewhere, set force."
-    if _uses_trainkit(journal) and len(journal.last_hosts) > 1:
+    if _uses_trainkit(journal) and (journal.needs_own_disks or len(journal.last_hosts) == 1):
+        fix = "Let trainkit save to S3 or a shared folder, as no other host can fill the spare."
+    elif _uses_trainkit(journal):
         fix = "Take its hosts out one at a time, as trainkit fills a spare from the next host."
     return Finding("move_loses_progress", message, fix)

@@ -120,7 +120,9 @@ def _save_left_behind(
 
 def _after_the_end(journal: Journal, left: Attempt) -> list[Finding]:
     if journal.status == "done":
-        return []
+        message = f"The run {journal.name} has finished at {_step(left.last_step)}, and not moved."
+        fix = "If that is too early, the script makes its done_file on SIGTERM. Restart it without."
+        return [Finding("run_not_moved", message, fix, "warning")]
     message = f"The run {journal.name} is over, at {_step(left.last_step)}. {journal.reason}"
     if left.cause == "moved" and journal.status != "stopped":
         fix = "Keep the host's disk, which has its last save. Put it back, and restart the run."

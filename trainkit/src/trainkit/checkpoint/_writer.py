@@ -14,6 +14,10 @@ from trainkit.checkpoint._state import first_non_finite
 from trainkit.checkpoint._tiers import Tiers
 from trainkit.checkpoint._tree import filled, require_loadable
 
+# Whether the last save has neither S3 nor a patch from which a spare could be filled. The observer
+# of a supervised run reads this name, so that no planned move leaves the only copy behind.
+needs_own_disk = False
+
 
 class Outcome(NamedTuple):
     non_finite: str | None = None  # the path of the first such tensor
@@ -34,6 +38,7 @@ def write(
     tiers: Tiers, snapshot: Snapshot, order: Order, may_be_infinite: Collection[str]
 ) -> Outcome:
     """Runs in the background. A snapshot that is unfit to resume from is stored nowhere."""
+    global needs_own_disk
     key = order.record.key
     outcome = Outcome(non_finite=first_non_finite(snapshot.flat, may_be_infinite))
     skeleton = b""
@@ -58,6 +63,7 @@ def write(
             patch = tiers.buddy.exchange(key, order.topic, snapshot if sound else None, checksums)
         except RuntimeError as error:
             warn(f"No other node can rebuild {key.folder}: {str(error).splitlines()[0]}")
+    needs_own_disk = sound and patch is None and tiers.bucket is None
     try:
         tiers.disk.require_vacant(key)
         if sound and patch:
