@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 
 from ...module_utils._common.findings import FindingDict
 from ...module_utils._kube.config import ClusterOptions
-from ...module_utils._kube.labels import Diff
+from ...module_utils._kube.reconcile import Diff
 from .._nccl.results import Verdict
 from .._repair.checks import ActiveCheck
 

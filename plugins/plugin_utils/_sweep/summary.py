@@ -103,4 +103,6 @@ def _next_step(visits: Mapping[str, Visit], findings: list[Finding]) -> str:
         return "mend the error above, and sweep again"
     if any(visit.reason == OUT_OF_TIME for visit in visits.values()):
         return "sweep again, or raise budget in gpufleet_sweep"
+    if any(finding.severity == "warning" for finding in findings):
+        return "see to the warnings when there is time"
     return "nothing"

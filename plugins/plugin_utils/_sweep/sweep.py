@@ -80,7 +80,7 @@ class Sweep:
         patience = min(_HEALTH_SECONDS, self._options["budget"])
         results = {}
         for host, result in check_health(self._fleet, list(self._visits), patience).items():
-            self._visits[host].findings = errors(findings_of(host, result))
+            self._visits[host].findings = findings_of(host, result)
             if "hardware" in result:
                 self._visits[host].health = result["health"]
                 results[host] = cast(HealthResult, result)

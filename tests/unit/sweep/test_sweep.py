@@ -154,6 +154,14 @@ def test_faults_fail_it_unless_the_host_is_closed(fleet):
     assert "playbook repair" in result["lines"][-1]
 
 
+def test_a_warning_is_shown_and_stops_nothing(fleet):
+    fleet.health["n0"] = [Finding("shm_small", "/dev/shm is small.", "Enlarge it.", "warning")]
+    result = fleet.sweep(checks=[])
+    assert "warning shm_small on n0 - /dev/shm is small." in result["lines"]
+    assert (in_state(result, "checked"), fleet.touched()) == (fleet.batch, set())
+    assert not result["failure_message"]
+
+
 def test_the_longest_unchecked_go_first_and_the_rest_wait_for_the_next_sweep(fleet):
     for host, year in {"n0": 2003, "n1": 2004, "n2": 2001, "n3": 2005, "n4": 2002}.items():
         fleet.last_checks[host] = {"burn": {"time": str(year)}}
