@@ -63,7 +63,6 @@ class NestedPlay:
         self._results_of(self._play(task, {host: {} for host in hosts}, as_task=True), None)
 
     def _results_of(self, play: Play, forks: int | None) -> dict[str, AnsibleData]:
-        context.CLIARGS = CLIArgs({**context.CLIARGS, **_EVERY_TASK})
         collector = _Collector()
         collector._init_callback_methods()
         with _signal_handlers_kept():
@@ -91,6 +90,8 @@ class NestedPlay:
     def _play(
         self, task: AnsibleData, arguments: Mapping[str, Mapping[str, object]], as_task: bool
     ) -> Play:
+        # Before the Play is made, as that reads the tags.
+        context.CLIARGS = CLIArgs({**context.CLIARGS, **_EVERY_TASK})
         play: AnsibleData = {
             "hosts": list(arguments),
             "gather_facts": False,
