@@ -1,0 +1,44 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _repair_progress
+short_description: Internal; keeps the progress of node_repair on the orchestrator
+version_added: 0.1.0
+description:
+  - Not for use in playbooks, and may change in any release. Use M(gpufleet.ops.node_repair).
+author: The gpufleet.ops maintainers (!UNKNOWN)
+extends_documentation_fragment:
+  - gpufleet.ops.attributes
+options:
+  request:
+    description: What to do, as JSON in base64.
+    type: str
+    required: true
+"""
+
+EXAMPLES = r"""
+# Called by gpufleet.ops.node_repair.
+"""
+
+RETURN = r"""
+# What the function that the request names returns.
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
+from ansible_collections.gpufleet.ops.plugins.module_utils._repair import progress
+
+
+def main() -> None:
+    module = AnsibleModule(
+        {"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True
+    )
+    serve(module, progress.read_progress, progress.replace_progress)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+"""Decides which hosts are repaired, in which order, and how many may be out. It does nothing."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from ...module_utils._common.findings import Finding, FleetError
+from ...module_utils._common.text import some
+from ...module_utils._repair.progress import Entry
+
+UNFINISHED = ("taking_out", "out", "putting_in")
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Whether a host is in service, and what keeps it from it."""
+
+    pool: str
+    out_reason: str | None = None  # None unless it is out for maintenance
+    cordoned: bool = False  # by anyone
+    failed_checks: list[str] = field(default_factory=list)  # whose quarantine or gate holds it
+
+    @property
+    def is_out(self) -> bool:
+        return self.out_reason is not None
+
+    @property
+    def is_closed(self) -> bool:
+        return self.is_out or self.cordoned
+
+
+@dataclass(frozen=True)
+class Turn:
+    hosts: list[str]
+    refusals: dict[str, Finding]  # only if nobody may go: those who come back make room
+
+
+def is_current(entry: Entry | None, standing: Standing) -> bool:
+    """False once the host is back in service, whether a repair or an operator did that."""
+    if entry is None or entry["stage"] == "back":
+        return False
+    return standing.is_out or entry["stage"] == "taking_out"
+
+
+def has_come_back(entry: Entry | None, standing: Standing) -> bool:
+    return entry is not None and entry["stage"] in ("putting_in", "back") and not standing.is_out
+
+
+def is_operators(entry: Entry | None, standing: Standing) -> bool:
+    """Whether it is out for a reason that no repair gave."""
+    if not standing.is_out:
+        return False
+    if entry is None or not is_current(entry, standing):
+        return True
+    return entry["out_reason"] != standing.out_reason
+
+
+def why_faulty(entry: Entry | None, standing: Standing, faults: list[Finding]) -> str | None:
+    """None if nothing calls for a repair. `faults` are the errors of its health check."""
+    if faults:
+        return some(dict.fromkeys(fault.code for fault in faults), 3)
+    if standing.failed_checks:
+        return f"failed the {' and the '.join(standing.failed_checks)} check"
+    if entry is None or not is_current(entry, standing):
+        return None
+    if entry["stage"] == "failed":
+        return f"its last repair failed ({entry['failure']})"
+    return "its last repair was interrupted"
+
+
+def require_some_contact(health: Mapping[str, list[Finding]]) -> None:
+    """If no host at all can be checked, the fault is more likely a key or a route of ours."""
+    silences = []
+    for findings in health.values():
+        if findings and findings[0].code in ("unreachable", "module_failed"):
+            silences.append(findings[0])
+    if len(health) > 1 and len(silences) == len(health):
+        first = silences[0]
+        message = f"None of {len(health)} hosts can be checked, so none is taken out."
+        fix = f"{first.fix} If the hosts are at fault, name them in --limit."
+        raise FleetError(first.code, f"{message} {first.message}", fix)
+
+
+def in_order(
+    hosts: list[str], standings: Mapping[str, Standing], faulty: Collection[str]
+) -> list[str]:
+    """The closed ones first, as their return makes room. Healthy ones can wait the longest."""
+    return sorted(hosts, key=lambda host: (not standings[host].is_closed, host not in faulty))
+
+
+def most_closed(pool_size: int, percent: float) -> int:
+    """Even the smallest pool may repair one host."""
+    return max(1, math.floor(pool_size * percent / 100))
+
+
+def next_wave(
+    waiting: list[str],
+    standings: Mapping[str, Standing],
+    claimed: Collection[str],
+    at_once: int,
+    percent: float,
+) -> Turn:
+    """`standings` has the whole fleet. `claimed` are the hosts that other repairs work on."""
+    sizes = Counter(standing.pool for standing in standings.values())
+    closed: dict[str, list[str]] = {pool: [] for pool in sizes}
+    for host, standing in standings.items():
+        if standing.is_closed or host in claimed:
+            closed[standing.pool].append(host)
+
+    hosts: list[str] = []
+    for host in waiting:
+        pool = standings[host].pool
+        if standings[host].is_closed:
+            hosts.append(host)
+        elif len(closed[pool]) < most_closed(sizes[pool], percent):
+            hosts.append(host)
+            closed[pool].append(host)
+        if len(hosts) == at_once:
+            break
+    if hosts:
+        return Turn(hosts, {})
+
+    refusals = {}
+    for host in waiting:
+        pool = standings[host].pool
+        message = (
+            f"{host} was not taken out: the pool {pool} has {len(closed[pool])} of its "
+            f"{sizes[pool]} hosts closed ({some(closed[pool], 4)}), and "
+            f"{most_closed(sizes[pool], percent)} may be."
+        )
+        fix = f"Put others back first, or raise repair_max_out_percent from {percent:g}."
+        refusals[host] = Finding("repair_refused", message, fix, host=host)
+    return Turn([], refusals)

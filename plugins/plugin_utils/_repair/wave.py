@@ -1,0 +1,250 @@
+"""Takes a few hosts together from out to in. Each leaves the wave at its first error.
+
+It may be killed anywhere. Every step can be repeated but two, the evidence and the reboot, and the
+entry says whether those are done.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ...module_utils._common.findings import Finding, errors
+from ...module_utils._common.text import some
+from ...module_utils._history.protocol import NewEvent
+from ...module_utils._repair.progress import Stage
+from . import reasons
+from .cases import Case
+from .checks import CHECKS
+from .claims import Claims
+from .options import RepairOptions
+from .steps import Steps
+
+
+class Wave:
+    def __init__(
+        self, options: RepairOptions, steps: Steps, claims: Claims, cases: list[Case]
+    ) -> None:
+        self._options = options
+        self._steps = steps
+        self._claims = claims
+        self._cases = {case.host: case for case in cases}
+        self._entries = claims.store.entries()
+        self._hosts = list(self._cases)  # those that are still on their way
+
+    def run(self) -> None:
+        for case in self._cases.values():
+            case.verdict = "unfinished"
+        # A host that an interrupted repair has rebooted is not yet unreachable.
+        self._steps.await_contact([host for host in self._hosts if self._entries[host]["boot_id"]])
+        self._take_out()
+        self._keep_evidence()  # also of a host that is unreachable, or will not get idle
+        for step in (
+            self._reboot,
+            self._await_ready,
+            self._check_health,
+            self._run_active_checks,
+            self._restage,
+            self._check_health,  # again, for an Xid or a flapping link that the load brought out
+            self._label,
+            self._hold_back,
+            self._put_back,
+        ):
+            self._end_failed()
+            if self._hosts:
+                step()
+
+    def rehearse(self) -> None:
+        """For check mode."""
+        self._take_out()
+        checks = self._steps.checks_for(self._hosts)
+        for host, choice in self._steps.peers(self._hosts, self._in_repair()).items():
+            case = self._cases[host]
+            case.verdict = "would_repair"
+            case.changed = True
+            case.peer = choice.peer
+            case.add(choice.findings)
+            plan = ["take it out", "keep the evidence"]
+            if self._options["reboot"] and not self._entries[host]["boot_id"]:
+                plan.append("reboot it")
+            plan.append(f"check it ({', '.join(['health', *checks[host]])})")
+            plan += ["restage it", "put it back if it passes"]
+            case.notes.append(f"plan - {', '.join(plan)}")
+        if self._options["reboot"]:
+            self._add(self._steps.reboot_obstacles(self._hosts))
+
+    def _take_out(self) -> None:
+        out_reasons = {host: self._entries[host]["out_reason"] for host in self._hosts}
+        for host, outcome in self._steps.take_out(out_reasons).items():
+            case = self._cases[host]
+            case.add(outcome.findings)
+            case.changed = outcome.changed
+            case.note_list("runs moved", outcome.moved_runs)
+            case.note_list("runs stopped", outcome.stopped_runs)
+            case.note_list("pods evicted", outcome.evicted_pods)
+            if outcome.state == "in":
+                case.verdict = "not_started"
+                self._hosts.remove(host)
+                self._claims.save({host: None})
+        self._save("out")
+
+    def _keep_evidence(self) -> None:
+        started = {}
+        to_collect = {}
+        unreachable = self._steps.unreachable(self._hosts)
+        self._add(unreachable)
+        for host in self._hosts:
+            case = self._cases[host]
+            case.evidence = self._entries[host]["evidence"]
+            if not case.evidence:
+                started[host] = NewEvent(code="repair_started", message=f"In repair: {case.why}.")
+                to_collect[host] = [*case.health, *case.findings]
+        if not to_collect:
+            return
+        self._steps.record(started)
+        for host, evidence in self._steps.collect_evidence(to_collect).items():
+            case = self._cases[host]
+            case.add(evidence.findings)
+            case.evidence = evidence.path
+            if not case.failed:  # else it may lack the host's own part, so it is made again
+                self._entries[host]["evidence"] = evidence.path
+        self._save("out")
+
+    def _reboot(self) -> None:
+        if not self._options["reboot"]:
+            return
+        self._add(self._steps.reboot_obstacles(self._hosts))
+        self._require_idle()
+        for host, boot_id in self._steps.boot_ids(self._hosts).items():
+            if isinstance(boot_id, Finding):
+                self._cases[host].add([boot_id])
+            elif not self._entries[host]["boot_id"]:
+                self._entries[host]["boot_id"] = boot_id
+        self._end_failed()
+        self._save("out")  # first: only a host that still has the stored id is rebooted
+
+        boot_ids = {host: str(self._entries[host]["boot_id"]) for host in self._hosts}
+        events = {}
+        for host, rebooted in self._steps.reboot(boot_ids).items():
+            case = self._cases[host]
+            case.add(rebooted.findings)
+            case.changed |= rebooted.rebooted
+            if not case.failed:
+                case.rebooted = True
+                key = f"rebooted {boot_ids[host]}"
+                events[host] = NewEvent(code="rebooted", message="Rebooted by repair.", key=key)
+        self._steps.record(events)
+
+    def _require_idle(self) -> None:
+        """Once more, as work may have begun on a host while its evidence was collected."""
+        for host, outcome in self._steps.take_out(dict.fromkeys(self._hosts)).items():
+            case = self._cases[host]
+            case.add(outcome.findings)
+            if not self._options["force"]:
+                case.add(reasons.maybe_busy(host, outcome.findings, case.health))
+
+    def _await_ready(self) -> None:
+        self._add(self._steps.await_ready(self._hosts))
+        self._steps.count_link_errors(self._hosts)
+
+    def _check_health(self) -> None:
+        for host, findings in self._steps.check_health(self._hosts).items():
+            self._cases[host].add(findings)
+            self._cases[host].checks["health"] = "fail" if errors(findings) else "pass"
+
+    def _run_active_checks(self) -> None:
+        self._save("out")
+        due = []
+        for host, turned_on in self._steps.checks_for(self._hosts).items():
+            for check in CHECKS:
+                self._cases[host].checks[check] = "not_run" if check in turned_on else "off"
+            if turned_on:
+                due.append(host)
+
+        peers = {}
+        for host, choice in self._steps.peers(due, self._in_repair()).items():
+            self._cases[host].add(choice.findings)
+            peers[host] = choice.peer
+            if choice.peer is None:
+                for finding in choice.findings:
+                    self._cases[host].notes.append(f"peer - none. {finding}")
+        for host, proof in self._steps.run_active_checks(peers).items():
+            case = self._cases[host]
+            case.peer = proof.peer
+            case.checks.update(proof.verdicts.items())
+            case.add(proof.findings)
+            assert proof.passed or case.failed
+
+    def _restage(self) -> None:
+        self._save("out")
+        self._add(self._steps.restage(self._hosts))
+
+    def _label(self) -> None:
+        self._add(self._steps.label(self._hosts))
+
+    def _hold_back(self) -> None:
+        """The hosts that have passed, and may not return all the same."""
+        offenders = self._steps.repeat_offenders(self._hosts)
+        standings = self._steps.standings()
+        for host in self._hosts:
+            case = self._cases[host]
+            standing = standings[host]
+            if standing.failed_checks:
+                case.add([reasons.still_held(host, standing)])
+            if standing.is_out and standing.out_reason != case.out_reason:
+                case.add([reasons.left_out(host, standing)])
+            if host in offenders and not self._options["return_repeat_offenders"]:
+                case.add([reasons.not_unasked(offenders[host])])
+
+    def _put_back(self) -> None:
+        self._save("putting_in")
+        events = {}
+        for host in self._hosts:
+            message = f"Passed its repair: {self._cases[host].verdicts()}."
+            events[host] = NewEvent(code="repair_passed", message=message)
+        self._steps.record(events)
+
+        for host, outcome in self._steps.put_back(self._hosts).items():
+            case = self._cases[host]
+            case.add(outcome.findings)
+            case.changed |= outcome.changed
+            if outcome.closure and not case.failed:
+                phrase = outcome.closure.phrase
+                case.notes.append(f"is still {phrase}. Someone else did that, so it stays.")
+        self._end_failed()
+        for host in self._hosts:
+            self._cases[host].verdict = "returned"
+        self._save("back")
+
+    def _in_repair(self) -> list[str]:
+        return [*self._hosts, *self._claims.of_others(self._claims.store.entries())]
+
+    def _add(self, findings: Mapping[str, list[Finding]]) -> None:
+        for host, of_host in findings.items():
+            self._cases[host].add(of_host)
+
+    def _end_failed(self) -> None:
+        events = {}
+        for host in list(self._hosts):
+            faults = errors(self._cases[host].findings)
+            if not faults:
+                continue
+            self._hosts.remove(host)
+            self._cases[host].verdict = "stays_out"
+            self._entries[host]["stage"] = "failed"
+            self._entries[host]["failure"] = some(dict.fromkeys(each.code for each in faults), 3)
+            message = f"Stays out. {faults[0].message}"
+            events[host] = NewEvent(
+                code="repair_failed", message=message, severity="warning", cause=faults[0].code
+            )
+        if events:
+            self._steps.record(events)
+            self._steps.excuse_link_errors(list(events))
+            self._claims.save({host: self._entries[host] for host in events})
+
+    def _save(self, stage: Stage) -> None:
+        """It also shows other controllers that we live, and drops a host that one has taken."""
+        for host in self._hosts:
+            self._entries[host]["stage"] = stage
+        for host in self._claims.save({host: self._entries[host] for host in self._hosts}):
+            self._cases[host].add([reasons.taken_over(host)])
+            self._hosts.remove(host)
