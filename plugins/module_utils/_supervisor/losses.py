@@ -38,7 +38,7 @@ def lost_progress(journal: Journal, attempt: Attempt) -> Finding | None:
 def checkpoint_at_risk(journal: Journal, hosts: list[str]) -> Finding | None:
     """For the launch on `hosts`, if it leaves out a host whose disk nothing has copied."""
     left_out = [host for host in journal.last_hosts if host not in hosts]
-    if not left_out or not any(map(may_have_saved, journal.comparable)):
+    if not left_out or not any(map(_may_have_saved, journal.comparable)):
         return None
     if any(attempt.uses_trainkit for attempt in journal.comparable):
         return None  # it keeps copies of its own, and raises where it cannot resume
@@ -105,5 +105,5 @@ def _has_started_over(start: int, earlier: list[Attempt], *, has_moved: bool) ->
     return start <= first_start and steps_lost > enough
 
 
-def may_have_saved(attempt: Attempt) -> bool:
+def _may_have_saved(attempt: Attempt) -> bool:
     return attempt.last_progress is not None or attempt.seconds > _LONG_ENOUGH_TO_SAVE

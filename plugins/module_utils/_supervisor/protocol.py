@@ -136,9 +136,10 @@ class _RankCounts(TypedDict):
 class RankReport(_RankCounts, total=False):
     """What the observer has counted in one rank. Counts begin at 0 in each attempt."""
 
-    # Both are there once trainkit has made a save whole on every disk.
+    # These are there once trainkit has made a save whole on every disk.
     saved_step: int
     saved_ago: float  # seconds
+    needs_own_disk: bool  # neither S3 nor another host could give that save to a spare
 
 
 class Hold(TypedDict):

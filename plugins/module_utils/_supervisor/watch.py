@@ -219,7 +219,9 @@ class Watch:
         self._attempt.logs[host] = report["log"]
         self._note_progress(host, report, now)
         self._note_steps(host, report, now)
-        self._journal.needs_own_disks = any(rank.get("needs_own_disk") for rank in report["ranks"])
+        for rank in report["ranks"]:
+            if "needs_own_disk" in rank:
+                self._journal.needs_own_disks = rank["needs_own_disk"]
         self._monitors.note(Delivery(host, report, asked_at, now))
         if report["warning"]:
             self._journal.warn(f"{host}: {report['warning']}")

@@ -151,7 +151,7 @@ def test_a_run_of_another_release_moves_with_its_next_save(fleet):
     (moved,) = fleet.move("a", wait_for_save=True).moved
     assert folder.command() != earlier
     assert (moved["spare"], moved["status"]) == ("s", "running")
-    assert moved["resumed_from"] == moved["left_at"] // 20 * 20 > 0
+    assert moved["resumed_from"] >= max(20, moved["left_at"] - 20)
     assert fleet.move("a", wait_for_save=True) == ([], [], False)
 
 

@@ -27,8 +27,9 @@ from . import planning, progress
 from .planning import Plan
 from .record import Holdup, Move
 
-_TICK = 0.2  # seconds, as is the next
+_TICK = 0.2  # seconds, as are the next two
 _PLAN_LASTS = 30
+_REQUEST_COMES_BY = 30  # after a host was marked as out, if one is to come
 
 log = logging.getLogger("supervisor")
 
@@ -194,7 +195,7 @@ class Mover:
         journal = self._journal
         overdue = []
         for host, record in self._closed.out.items():
-            if host in attempt.hosts and time.time() - record["since"] > _PLAN_LASTS:
+            if host in attempt.hosts and time.time() - record["since"] > _REQUEST_COMES_BY:
                 overdue.append(host)
         if not overdue:
             journal.clear("run_on_closed_host")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..._common.findings import Finding
 from ..._common.text import some
 from ..._dataset.pinning import paths_in
-from .. import losses, spares
+from .. import spares
 from ..journal import Journal
 from ..nodes import Nodes
 from ..settings import Settings
@@ -48,7 +48,7 @@ async def plan_move(
 
 def saves_on_stop(journal: Journal, settings: Settings) -> bool:
     """Whether the script is known to save when it is told to stop. Any other may do so too."""
-    return _uses_trainkit(journal) and settings["stop_signal"] == "SIGTERM"
+    return _uses_trainkit(journal, settings) and settings["stop_signal"] == "SIGTERM"
 
 
 def has_saved_since(journal: Journal, moment: float) -> bool:
@@ -73,8 +73,10 @@ def no_spare(
     return Finding("no_spare", message, fix)
 
 
-def _uses_trainkit(journal: Journal) -> bool:
-    return any(attempt.uses_trainkit for attempt in journal.counted)
+def _uses_trainkit(journal: Journal, settings: Settings) -> bool:
+    """The observer tells. Without one, as in the first release, only a module's name can."""
+    is_observed_to = any(attempt.uses_trainkit for attempt in journal.counted)
+    return is_observed_to or any(word.startswith("trainkit.") for word in settings["command"])
 
 
 def _saves_unseen(journal: Journal, settings: Settings) -> Finding | None:
@@ -103,15 +105,19 @@ async def _save_left_behind(
             continue
         local = [path for path in surveys[host]["inputs"] if path not in surveys[spare]["inputs"]]
         if local:
-            return _would_lose_all(journal, host, spare, local)
+            message = (
+                f"The run {journal.name} would lose its progress. It writes {some(local)} on "
+                f"the disk of {host}, and nothing brings that to {spare}."
+            )
+            return Finding("move_loses_progress", message, _fix_for_loss(journal, nodes.settings))
     return None
 
 
 def _hosts_without_copy(journal: Journal, settings: Settings, leaving: list[str]) -> list[str]:
     """Those of `leaving` whose own disk nothing brings to a spare."""
-    if journal.checkpoints or not any(map(losses.may_have_saved, journal.comparable)):
+    if journal.checkpoints or not journal.attempts:
         return []
-    if not _uses_trainkit(journal) or journal.needs_own_disks:
+    if not _uses_trainkit(journal, settings) or journal.needs_own_disks:
         return leaving
     if any("s3://" in text for text in [*settings["command"], *settings["env"].values()]):
         return []
@@ -144,14 +150,12 @@ def _possible_outputs(journal: Journal, settings: Settings) -> list[str]:
     return [path for path in dict.fromkeys(paths) if path not in no_saves]
 
 
-def _would_lose_all(journal: Journal, host: str, spare: str, paths: list[str]) -> Finding:
-    message = (
-        f"The run {journal.name} would lose its progress. It writes {some(paths)} on the disk "
-        f"of {host}, and has no checkpoint_dir that would bring it to {spare}."
-    )
-    fix = "Restart the run with checkpoint_dir. If its saves are elsewhere, set force."
-    if _uses_trainkit(journal) and (journal.needs_own_disks or len(journal.last_hosts) == 1):
-        fix = "Let trainkit save to S3 or a shared folder, as no other host can fill the spare."
-    elif _uses_trainkit(journal):
-        fix = "Take its hosts out one at a time, as trainkit fills a spare from the next host."
-    return Finding("move_loses_progress", message, fix)
+def _fix_for_loss(journal: Journal, settings: Settings) -> str:
+    if not _uses_trainkit(journal, settings):
+        return (
+            "Restart the run with checkpoint_dir. "
+            "If its saves are elsewhere, or it uses trainkit unobserved, set force."
+        )
+    if journal.needs_own_disks or len(journal.last_hosts) == 1:
+        return "Let trainkit save to S3 or a shared folder, as no other host can fill the spare."
+    return "Take its hosts out one at a time, as trainkit fills a spare from the next host."

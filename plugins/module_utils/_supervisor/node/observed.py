@@ -105,6 +105,7 @@ class ObservedRank:
         if self._cells[counters.SAVED_AT]:
             report["saved_step"] = self._cells[counters.SAVED_STEP]
             report["saved_ago"] = now - self._cells[counters.SAVED_AT] / 1e9
+            report["needs_own_disk"] = bool(self._cells[counters.NEEDS_OWN_DISK])
         return report
 
     def _time_of(self, step: int) -> float:
