@@ -1,6 +1,7 @@
-# What each playbook needs. Bind those that the account is to run; site.yml needs all but the first
-# and the last.
+# What each playbook needs. Bind those that the account is to run. site.yml needs those from label
+# to audit.
 # Server-side apply needs patch, and create for what does not exist yet.
+# Events show a Node's history in `kubectl describe node`. They are made in the namespace default.
 # resource.k8s.io shows the GPUs that DRA gives out. Without it, a task says what it could not see.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -23,8 +24,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: gpufleet-label
+  labels: {gpufleet.ops/for-repair: "true", gpufleet.ops/for-sweep: "true"}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
   # Before repartitioning.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list]}
@@ -33,6 +36,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: gpufleet-stage
+  labels: {gpufleet.ops/for-repair: "true"}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
 ---
@@ -57,13 +61,15 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: gpufleet-validate
+  labels: {gpufleet.ops/for-repair: "true", gpufleet.ops/for-sweep: "true"}
 rules:
   # For nccl_check and gpu_burn_check alike.
   # get and patch only for quarantine.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   - {apiGroups: [""], resources: [pods, events, resourcequotas], verbs: [list]}
-  # Only dry runs, which show whether the probe would be admitted.
-  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Dry runs, which show whether the probe would be admitted, and the marker pod of a quarantine.
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods/log, configmaps], verbs: [get]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
   - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get]}
@@ -84,7 +90,7 @@ rules:
   # A supervised run's placeholders, and the Jobs that keep them. The rest is for training jobs.
   - {apiGroups: [""], resources: [pods], verbs: [list, create, patch, delete]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, create, patch, delete]}
-  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [list, create]}
   - {apiGroups: [""], resources: [namespaces, pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create, delete]}
   - {apiGroups: [""], resources: [secrets, persistentvolumeclaims], verbs: [get, create, patch]}
@@ -105,12 +111,45 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: gpufleet-audit
+  labels: {gpufleet.ops/for-sweep: "true"}
 rules:
   # free_count_label also needs gpufleet-stage.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list]}
+---
+# For the module node_maintenance.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpufleet-maintenance
+  labels: {gpufleet.ops/for-repair: "true"}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  # A cordon's marker pod, and placeholders that no run needs, with their Jobs.
+  - {apiGroups: [""], resources: [pods], verbs: [list, create, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, delete]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list]}
+---
+# Kubernetes fills this and the next with the rules of the roles above that have their label.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpufleet-repair
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {gpufleet.ops/for-repair: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpufleet-sweep
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {gpufleet.ops/for-sweep: "true"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

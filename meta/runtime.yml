@@ -15,6 +15,7 @@ action_groups:
     - nccl_check
     - node_labels
     - node_maintenance
+    - node_repair
     - rdma_check
     - supervised_run
     - teardown

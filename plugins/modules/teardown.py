@@ -12,8 +12,9 @@ description:
   - Removes the collection's jobs, runtimes, queues, HyperNodes, Secrets, labels and taints from the
     cluster, and puts Volcano's configuration back. With C(--limit), only what belongs to those
     hosts goes.
-  - Objects that were adopted stay, and so does what others' jobs and runtimes use, MIG layouts, and
-    reports.
+  - Forgets the hosts' history, maintenance and repairs, and lifts the collection's own cordons.
+  - Objects that were adopted stay, and so does what others' jobs and runtimes use, MIG layouts,
+    reports, and the evidence that a repair has kept.
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes

@@ -68,6 +68,7 @@ def codes(result):
 class Lab:
     def __init__(self, state, operators=""):
         self.state = state
+        self.ansible_prefix = ()  # the words before each Ansible command
         # In CI the collection gives other advice, and the tests are to see the same everywhere.
         inherited = {name: value for name, value in os.environ.items() if name not in CI_VARIABLES}
         self.variables = inherited | {"LAB_DIR": str(state), "LAB_OPERATORS": operators}
@@ -136,7 +137,7 @@ class Lab:
             "ANSIBLE_LOAD_CALLBACK_PLUGINS": "true",
         }
         extra = ["--extra-vars", json.dumps(variables)] if variables else []
-        done = self.run("exec", "--", *command, *extra, env=env, cwd=cwd)
+        done = self.run("exec", "--", *self.ansible_prefix, *command, *extra, env=env, cwd=cwd)
         output = done.stdout + done.stderr
         assert not _TRACEBACK.search(output), output
         records = [json.loads(line) for line in record.read_text().splitlines()]

@@ -16,6 +16,7 @@ from .._common.text import some
 from .._dataset import job, node
 from .._dataset.rclone import SHIPPED
 from .._dataset.store import Store
+from .._gpu.health import link_memory
 from .._supervisor.checkpoints.node import store
 from .._supervisor.node import code, places
 from .._supervisor.node.files import NodeFiles
@@ -144,6 +145,7 @@ class _HostTeardown:
 
     def remove_own_folders(self) -> None:
         folders = [state.state_home() / name for name in _STATE_FOLDERS]
+        folders += link_memory.state_folders()
         folders.append(Path(os.path.expanduser(SHIPPED)).parent)
         for folder in folders:
             if folder.is_dir():

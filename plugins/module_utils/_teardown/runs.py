@@ -6,7 +6,7 @@ import shutil
 from typing import TypedDict
 
 from .._common.findings import FleetError
-from .._supervisor import status
+from .._supervisor import metrics_file, status
 from .._supervisor.journal import Journal, RunFolder, Status
 
 
@@ -29,18 +29,22 @@ def runs_on(addresses: dict[str, str]) -> FoundRuns:
 
 
 def forget(names: list[str], *, check_mode: bool) -> Forgotten:
-    """Removes the journals and logs of these runs, which must have ended."""
+    """Removes the journals, logs and metrics of these runs, which must have ended."""
     removed = []
     for name in names:
         folder = RunFolder(name)
         if not folder.path.is_dir():
             continue
         removed.append(f"the run {name}")
+        metrics = metrics_file.path_of(folder)
+        if metrics:
+            removed.append(str(metrics))
         if check_mode:
             continue
         if folder.is_supervised():
             message = f"The run {name} was started again meanwhile."
             raise FleetError("host_in_use", message, "Run again.")
+        metrics_file.remove(folder)
         shutil.rmtree(folder.path)
     return Forgotten(removed=removed)
 

@@ -155,7 +155,8 @@ class ClusterTeardown:
 
         def lift(name: str) -> None:
             for check in quarantined[name]:
-                quarantine.move(self._api, name, "", check, inside=False)
+                update = quarantine.move(self._api, name, "", check, inside=False)
+                self.findings.extend(update.findings)
 
         if not self._check_mode:
             in_parallel(lift, quarantined)

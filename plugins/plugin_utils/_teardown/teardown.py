@@ -1,4 +1,4 @@
-"""The order of a teardown: the runs, the hosts, then the cluster."""
+"""The order of a teardown: the runs, the hosts, the cluster, then the hosts' records."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ...module_utils._common.findings import (
 )
 from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._common.module import Reply, Request, request
+from ...module_utils._common.text import some
 from ...module_utils._dataset.pinning import paths_in
 from ...module_utils._kube.api import Api
 from ...module_utils._teardown import host, runs
@@ -23,6 +24,9 @@ from ...module_utils._teardown.host import Removal, Snapshots
 from .._common.fleet import Fleet, ask
 from .._common.orchestrator import ask_orchestrator
 from .._dataset.spec import checked_dest
+from .._history import reading
+from .._maintenance.removal import forget_maintenance
+from .._repair.store import forget_repairs
 from .._supervisor.options import SupervisedRunOptions
 from .._supervisor.run import stop_run
 from .cluster import ClusterTeardown
@@ -77,7 +81,29 @@ def tear_down(
             cluster.findings.append(error.finding)
         reporter["removed"] += cluster.removed
         reporter["findings"] += cluster.findings
+    try:
+        _forget_hosts(fleet, api, cleared, reporter, check_mode=check_mode)
+    except FleetError as error:
+        reporter["findings"].append(error.finding)
     return {name: _result(removals[name]) for name in names}
+
+
+def _forget_hosts(
+    fleet: Fleet, api: Api | None, names: list[str], removal: Removal, *, check_mode: bool
+) -> None:
+    """Their maintenance, repairs and history. Adds to `removal` as it goes."""
+    maintenance = forget_maintenance(fleet, api, names, check_mode=check_mode)
+    removal["removed"] += maintenance.removed
+    removal["findings"] += maintenance.findings
+
+    in_repair = forget_repairs(fleet, names, check_mode=check_mode)
+    if in_repair:
+        removal["removed"].append(f"the repair of {some(in_repair)}")
+
+    history = reading.forget(fleet, names, check_mode=check_mode)
+    removal["findings"] += history.findings
+    if history.reply and history.reply["hosts"]:
+        removal["removed"].append(f"the history of {some(history.reply['hosts'])}")
 
 
 def _end_runs(fleet: Fleet, names: list[str], *, check_mode: bool) -> _EndedRuns:

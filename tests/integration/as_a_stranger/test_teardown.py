@@ -19,7 +19,9 @@ def their_queue(name):
     }
 
 
-def test_a_teardown_removes_what_is_ours_and_data_only_when_asked(lab, on_my_cluster, runner):
+def test_a_teardown_removes_what_is_ours_and_data_only_when_asked(
+    lab, my_cluster, on_my_cluster, runner
+):
     def objects():
         return lab.kubectl("get", KINDS, "--output=name").split()
 
@@ -35,6 +37,10 @@ def test_a_teardown_removes_what_is_ours_and_data_only_when_asked(lab, on_my_clu
     lab.kubectl("label", "clustertrainingruntime", "kept", "app.kubernetes.io/managed-by-")
     # As where only the Training Operator is installed.
     lab.kubectl("delete", "crd", "jobsets.jobset.x-k8s.io")
+    shared_objects = objects()
+    take_out = ("ansible", "node1", "-m", "gpufleet.ops.node_maintenance", "-a", "state=out")
+    lab.ansible("env", "--unset=ANSIBLE_INVENTORY", *take_out, "-i", my_cluster).succeeded()
+    assert len(objects()) == len(shared_objects) + 1  # the cordon's marker
 
     objects_before = objects()
     files_before = lab.on("node1", LEFT)
@@ -57,6 +63,11 @@ def test_a_teardown_removes_what_is_ours_and_data_only_when_asked(lab, on_my_clu
     assert "test_batch" in files
     assert "rank-00000.pt" in files
     assert "/root" not in files
+    assert lab.on("node1", "find ~operator1 -path '*/gpufleet/links*'") == ""
+    node = lab.get("node", "node1")
+    assert not node["spec"].get("unschedulable")
+    assert not [key for key in node["metadata"]["annotations"] if "gpufleet" in key]
+    assert not (lab.state / "home/.local/state/gpufleet/history").exists()
     assert len(lab.get("pvc")["items"]) == 1
 
     everything = {"teardown_datasets": "yes", "teardown_checkpoints": "yes"}

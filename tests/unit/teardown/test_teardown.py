@@ -1,23 +1,42 @@
 """The whole of a teardown, on hosts that are folders and in no cluster."""
 
+from functools import partial
+
 import pytest
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._history import store
+from ansible_collections.gpufleet.ops.plugins.module_utils._repair import progress
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import out_list
 from ansible_collections.gpufleet.ops.plugins.module_utils._teardown import host, runs
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._history.reading import histories
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._history.recording import record
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.out_hosts import (
+    mark_out,
+    out_hosts,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._teardown.teardown import tear_down
 from tests.support.hosts import write_tree
 from tests.support.options import options_of, refusal
 from tests.support.scripted_fleet import ScriptedFleet, served
 
+SERVED = {
+    "_teardown_host": (host.clear, runs.runs_on, runs.forget),
+    "_run_control": (out_list.list_out, out_list.mark_out, out_list.mark_in),
+    "_repair_progress": (progress.read_progress, progress.replace_progress),
+    "_history_store": store.SERVED,
+}
+
 
 @pytest.fixture
 def fleet(tmp_path, monkeypatch):
-    def on_host(name, options):
+    def on_host(functions, name, options):
         monkeypatch.setenv("HOME", str(tmp_path / name))
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / name))
-        return served(options, host.clear, runs.runs_on, runs.forget)
+        return served(options, *functions)
 
     write_tree(tmp_path, {"a/gpufleet/bundles/x": "", "b/gpufleet/bundles/x": ""})
-    return ScriptedFleet(["a", "b"], {"gpufleet.ops._teardown_host": on_host})
+    modules = {f"gpufleet.ops.{name}": partial(on_host, SERVED[name]) for name in SERVED}
+    return ScriptedFleet(["a", "b"], modules, groups={"orchestrator": ["localhost"]})
 
 
 def run(fleet, *, check_mode=False, **options):
@@ -37,6 +56,21 @@ def test_a_host_that_is_down_stops_no_other(fleet, tmp_path):
         "findings": [],
     }
     assert not run(fleet)["b"]["changed"]
+
+
+def test_a_hosts_records_go_with_it_and_those_of_one_that_is_down_stay(fleet, tmp_path):
+    event = {"code": "maintenance_out", "message": "Firmware."}
+    mark_out(fleet, {"a": "firmware", "b": "firmware"})
+    record(fleet, {"a": [event], "b": [event]}, None)
+    write_tree(tmp_path, {"b/gpufleet/links/look.json": ""})
+    fleet.down.add("a")
+
+    foreseen = run(fleet, check_mode=True)["b"]["removed"]
+    assert {"the maintenance of b", "the history of b"} < set(foreseen)
+    assert run(fleet)["b"]["removed"] == foreseen
+    assert list(out_hosts(fleet, ["a", "b"])) == ["a"]
+    assert [len(each["events"]) for each in histories(fleet, ["a", "b"]).values()] == [1, 0]
+    assert not (tmp_path / "b/gpufleet").exists()
 
 
 def test_nothing_goes_if_the_orchestrator_cannot_tell_what_is_running(fleet, tmp_path):

@@ -101,16 +101,19 @@ def mark_maintenance(sysfs_root: str, *, is_under_way: bool) -> Marked:
     return marked
 
 
-def _latest_maintenance() -> Maintenance:
-    """Under sudo the SSH user's note counts too, as maintenance may have run without become."""
+def state_folders() -> list[Path]:
+    """Under sudo the SSH user's too, as a look or maintenance may have run without become."""
     folders = [_own_folder()]
     ssh_user = os.environ.get("SUDO_USER")
     if ssh_user:
         home = Path(os.path.expanduser(f"~{ssh_user}"))
         folders.append(home / ".local/state/gpufleet" / STATE_FOLDER)
+    return list(dict.fromkeys(folders))
 
+
+def _latest_maintenance() -> Maintenance:
     latest = Maintenance(ended=None, began=None)
-    for folder in folders:
+    for folder in state_folders():
         try:
             stored = state.load(_maintenance_file(folder), _FORMAT, Maintenance)
         except (OSError, FleetError):
