@@ -61,6 +61,8 @@ def progress_of(
             findings = [account_of_move(journal, left, attempt)]
             findings += _save_left_behind(journal, left, attempt, force=force)
             return Progress(None, _moved(journal, hosts, left, attempt), findings)
+    if is_running and left.cause == "stopped":
+        return Progress(f"The run {name} has stopped, and lets go of its hosts.", [], [])
     if is_running:
         waiting = f"The run {name} has left {some(hosts)}, and does not train again yet."
         return Progress(f"{waiting} {journal.waiting or ''}".strip(), [], [])
@@ -80,7 +82,7 @@ def trains_again(journal: Journal, attempt: Attempt, now: float) -> bool:
 
 
 def account_of_move(journal: Journal, left: Attempt, arrived: Attempt) -> Finding:
-    """A warning unless it is known that no step was lost."""
+    """A warning if steps are repeated, or if that cannot be told."""
     gone = [host for host in left.hosts if host not in arrived.hosts]
     new = [host for host in arrived.hosts if host not in left.hosts]
     message = (
@@ -91,9 +93,13 @@ def account_of_move(journal: Journal, left: Attempt, arrived: Attempt) -> Findin
         fix = "See in its log whether it resumed from its last save."
         return Finding("run_moved", message, fix, "warning")
     repeated = left.last_step - arrived.resumed_from
+    if not left.observed:
+        message += " Steps that its log does not show are not counted."
+    if repeated <= 0 and not left.observed:
+        return Finding("run_moved", message, "Nothing, if the script saves on SIGTERM.", "info")
     if repeated <= 0:
         return Finding("run_moved", message, "Nothing: no step was lost.", "info")
-    fix = "To lose fewer next time, let the script save on SIGTERM, or set wait_for_save."
+    fix = "To lose none, let the script save on SIGTERM. Else wait_for_save keeps them few."
     return Finding("run_moved", f"{message} It repeats {count(repeated, 'step')}.", fix, "warning")
 
 
