@@ -141,16 +141,22 @@ class Maintenance:
         return closed
 
     def _close(self, reasons: Mapping[str, str]) -> None:
-        if not self._check_mode:
-            mark_out(self._fleet, reasons)
+        news = {}
         for host, reason in reasons.items():
-            is_listed_so = host in self._listed and self._listed[host]["reason"] == reason
-            self._outcomes[host].changed |= not is_listed_so
+            if host not in self._listed or self._listed[host]["reason"] != reason:
+                news[host] = reason
+        if news and not self._check_mode:
+            mark_out(self._fleet, news)
+        for host, reason in news.items():
+            self._outcomes[host].changed = True
             self._outcomes[host].reason = reason
+
         self._mark_nodes(reasons)
-        if not self._check_mode:
-            self._listed = out_hosts(self._fleet, reasons)
-            self._record({host: [_taken_out(reason)] for host, reason in reasons.items()})
+        if self._check_mode:
+            return
+        if news:
+            self._listed = out_hosts(self._fleet, reasons)  # for the time since which each is out
+        self._record({host: [_taken_out(reason)] for host, reason in reasons.items()})
 
     def _mark_nodes(self, reasons: Mapping[str, str | None]) -> None:
         def mark(host: str) -> None:
