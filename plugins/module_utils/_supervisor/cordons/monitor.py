@@ -61,7 +61,7 @@ def _closed(run: str, host: str, closed: Closed) -> Finding:
 def _drained(run: str, host: str, why_no_move: str | None) -> Finding:
     message = f"{host} is being drained, and {run} still has ranks on its GPUs."
     if why_no_move:
-        message += f" {why_no_move}"
+        message += f" The move is held up: {why_no_move}"
     fix = (
         "Do not reboot it before the run has left. If it stays, add a spare, "
         "take the host out with node_maintenance, or uncordon it."
