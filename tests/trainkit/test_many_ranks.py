@@ -5,7 +5,7 @@ import torch
 import torch.distributed as dist
 
 from tests.trainkit.training import Cluster, Job
-from trainkit.checkpoint import CheckpointError, NonFiniteError
+from trainkit.checkpoint import CheckpointError, NonFiniteError, _writer
 
 SHARDED = {"sharded": True, "width": 200_000}  # too large for a patch
 
@@ -58,6 +58,15 @@ def test_nodes_of_different_sizes_pair_up(cluster):
         return len(list(folder.glob("*/*.patch")))
 
     assert cluster.run(work) == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("options", "expected"), [({}, False), (SHARDED, True)])
+def test_the_observer_can_tell_whether_a_spare_could_be_filled(cluster, options, expected):
+    def work(folder):
+        Job(folder, **options).train(5).checkpoints.wait()
+        return _writer.needs_own_disk
+
+    assert cluster.run(work) == [expected] * 3
 
 
 def test_fsdp_resumes_and_fills_a_fresh_node_from_s3(cluster, bucket):

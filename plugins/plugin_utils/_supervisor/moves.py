@@ -13,8 +13,9 @@ from ...module_utils._common.findings import Finding, from_dicts
 from ...module_utils._common.module import request
 from ...module_utils._common.text import duration
 from ...module_utils._supervisor.moves import control
-from ...module_utils._supervisor.moves.control import Asked, PlannedMove, Release, RunNews
+from ...module_utils._supervisor.moves.control import Asked, PlannedMove, RunNews
 from ...module_utils._supervisor.moves.progress import MovedRun
+from ...module_utils._supervisor.moves.takeover import Release
 from .._common.bundle import bundle
 from .._common.fleet import Fleet
 from .out_hosts import reply_to

@@ -6,14 +6,11 @@ Each takes hosts by their identity.
 from __future__ import annotations
 
 import asyncio
-import base64
 import time
-from typing import TypedDict, cast
+from typing import TypedDict
 
 from ..._common import state
 from ..._common.findings import Finding, FindingDict, FleetError, as_dicts
-from ..._common.foreign import AnsibleData
-from ..._gpu.health.protocol import HealthOptions
 from .. import masking, out_list, process, spares
 from ..assembly import Preparer
 from ..closed_hosts import named, phrase_for
@@ -21,19 +18,11 @@ from ..journal import Journal, RunFolder, running_journals
 from ..nodes import Nodes
 from ..out_list import MoveRequest, identities_of
 from ..settings import Settings
-from ..systemd import Unit
 from . import planning
 from .progress import MovedRun, progress_of
+from .takeover import Release, of_release, supervise_with
 
 _POLL = 0.2  # seconds
-
-
-class Release(TypedDict):
-    """What a run needs of the controller's release, if an earlier one started it."""
-
-    bundle: str
-    health: AnsibleData  # the defaults of gpu_health_info
-    identities: dict[str, str]  # by host
 
 
 class RunsOnHosts(TypedDict):
@@ -103,7 +92,7 @@ def plan_moves(
         stored = process.usable_settings(folder)
         if _among(identities, stored, journal).keys().isdisjoint(journal.hosts_now(stored)):
             continue
-        settings = _of_release(folder.settings(), release)
+        settings = of_release(folder.settings(), release)
         journal.closed = {**_closed_in_cluster(journal), **named(closed, settings, journal)}
         claims = {**spares.claims_of_others(journal.name), **promised}
         planned = asyncio.run(_plan(settings, journal, claims, wait_for_save))
@@ -138,7 +127,7 @@ def ask_for_moves(
         if _has_yet_to_leave(journal, settings, hosts):
             asked["leaving"][journal.name] = hosts
         try:
-            asked["changed"] |= _supervise_with(release, folder)
+            asked["changed"] |= supervise_with(release, folder)
         except FleetError as error:
             asked["findings"].append(error.finding.as_warning())  # await_moves finds it too
     if asked["leaving"]:
@@ -187,16 +176,6 @@ def _closed_in_cluster(journal: Journal) -> dict[str, str]:
     return {}
 
 
-def _of_release(settings: Settings, release: Release) -> Settings:
-    health = {}
-    for host, options in settings["health"].items():
-        health[host] = cast(HealthOptions, {**release["health"], **options})
-    identities = dict(settings["identities"])
-    for host in settings["routes"].keys() & release["identities"].keys():
-        identities.setdefault(host, release["identities"][host])
-    return {**settings, "bundle": release["bundle"], "health": health, "identities": identities}
-
-
 async def _plan(
     settings: Settings, journal: Journal, claims: dict[str, str], wait_for_save: bool
 ) -> PlannedMove:
@@ -226,23 +205,6 @@ def _has_yet_to_leave(journal: Journal, settings: Settings | None, hosts: list[s
         return True
     now = time.time()
     return progress_of(journal, hosts, now, now, force=True).waits_for is not None
-
-
-def _supervise_with(release: Release, folder: RunFolder) -> bool:
-    """Returns whether a supervisor had to be started. The ranks do not notice."""
-    bundle = base64.b64decode(release["bundle"])
-    program = folder.program_of(bundle)
-    with state.locked(folder.control_lock):
-        settings = _of_release(folder.settings(), release)
-        process.dismiss(folder, unless_it_runs=program)
-        if folder.is_supervised() or folder.existing_journal().status != "running":
-            return False
-        folder.write_settings(settings)
-        folder.install(bundle)
-        if settings["systemd"]:
-            Unit(folder).install()
-        process.spawn_unless_supervised(folder)
-    return True
 
 
 def _set_request(identities: list[str], request: MoveRequest) -> None:
