@@ -10,6 +10,7 @@ import pytest
 from ansible_collections.gpufleet.ops.plugins.module_utils._common import state
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import Finding
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.api import Api
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._history.reading import histories
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl import pod_launcher, quarantine
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.records import Records
 from tests.support.options import refusal
@@ -186,6 +187,11 @@ def test_a_mended_node_leaves_quarantine_and_an_unreachable_one_never_enters(lau
     for name in ("n1", "n2"):
         assert taints(cluster, name) == []
         assert quarantine.LABEL not in cluster.nodes[name]["metadata"]["labels"]
+
+    mended, unreachable = histories(fleet, ["n1", "n2"]).values()
+    told = [event["code"] for event in mended["events"]]
+    assert told == ["nccl_failed", "quarantined", "nccl_passed", "quarantine_lifted"]
+    assert (mended["incidents"], unreachable["incidents"]) == (1, 0)
 
 
 def test_a_pod_that_cannot_start_fails_its_own_host_alone(in_cluster):
