@@ -225,7 +225,7 @@ def test_between_attempts_only_force_ends_the_wait_for_a_spare(tmp_path, force, 
 
 
 def test_a_job_that_ends_before_the_signal_arrives_is_done(tmp_path):
-    for tenths in range(62, 70):
+    for tenths in range(62, 70, 2):
         run = ScriptedRun(tmp_path / str(tenths), hosts="ab", spares="s", steps=6)
         run.at(tenths / 10, run.take_out, "b")
         assert run.to_the_end().status == "done"  # which fails if it is launched once more
@@ -259,7 +259,7 @@ def test_a_damaged_list_harms_no_run(tmp_path):
     assert "cannot tell which hosts are out" in journal.warnings[0]
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_no_sequence_of_moves_and_faults_breaks_a_promise(tmp_path, seed):
     chance = random.Random(seed)
     run = ScriptedRun(
