@@ -11,10 +11,10 @@ from ...module_utils._common.module import request
 from ...module_utils._history import store
 from ...module_utils._history.protocol import Event
 from ...module_utils._kube.api import Api, ApiError, in_parallel
-from ...module_utils._kube.events import NAMESPACE, NodeEvent, manifest_of
 from ...module_utils._kube.kinds import EVENT
 from .._common.fleet import Fleet
 from .calls import ask_store
+from .kube_events import NAMESPACE, NodeEvent, manifest_of
 
 _WILL_NEVER_BE_TAKEN = (
     HTTPStatus.BAD_REQUEST,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .._common.foreign import KubeObject
-from .api import MANAGED_BY, MANAGER
-from .kinds import EVENT
+from ...module_utils._common.foreign import KubeObject
+from ...module_utils._kube.api import MANAGED_BY, MANAGER
+from ...module_utils._kube.kinds import EVENT
 
 NAMESPACE = "default"  # the API server takes Events about a Node in no other
 _LONGEST_NAME = 253
