@@ -90,6 +90,7 @@ def _sources(options: HardwareOptions) -> dict[str, Callable[[], _Reading]]:
         "journal-this-boot.log": partial(_journal, 0, options["timeout"]),
         "journal-previous-boot.log": partial(_journal, -1, options["timeout"]),
         "nvidia-smi-q.txt": partial(_nvidia_smi, options, "-q"),
+        "nvidia-smi-q.xml": partial(_nvidia_smi, options, "-q", "-x"),
         "nvlink-status.txt": partial(_nvidia_smi, options, "nvlink", "--status"),
         "nvlink-errors.txt": partial(_nvidia_smi, options, "nvlink", "--errorcounters"),
         "rdma-ports.txt": partial(_rdma_ports, sysfs),

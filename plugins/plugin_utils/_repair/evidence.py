@@ -108,11 +108,11 @@ def _readme(host: str, stamp: str, content: HostEvidence) -> str:
 
 def _gaps(host: str, content: HostEvidence, path: Path) -> list[Finding]:
     """Few hosts have every source, so only the lack of a main one is worth a warning."""
-    files = content["files"]
+    whole = content["files"].keys() - content["unread"].keys()
     lacking = []
-    if "kernel.log" not in files and "journal-this-boot.log" not in files:
+    if whole.isdisjoint(["kernel.log", "journal-this-boot.log"]):
         lacking.append("the kernel log")
-    if "nvidia-smi-q.txt" not in files:
+    if whole.isdisjoint(["nvidia-smi-q.txt", "nvidia-smi-q.xml"]):
         lacking.append("`nvidia-smi -q`")
     if not lacking:
         return []
