@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.accounts import as_role
 from tests.support.lab import needs_root
 
 pytestmark = needs_root
@@ -25,15 +26,17 @@ def test_it_burns_the_idle_host_names_a_flapped_link_and_leaves_a_cordoned_node(
     lab.on("node2", f"echo 1 > {LINK_DOWNED}")
     lab.kubectl("cordon", "node3")
     try:
-        ran = sweep(lab, gpufleet_sweep={"checks": ["burn"]})
+        ran = sweep(as_role(lab, "sweep"), gpufleet_sweep={"checks": ["burn"]})
         health_label = lab.labels("node2")["gpu.health"]
         is_still_cordoned = lab.get("node", "node3")["spec"].get("unschedulable")
     finally:
         lab.kubectl("uncordon", "node3")
         lab.kubectl("label", "node", "node2", "gpu.health-")
         lab.on("node2", f"echo 0 > {LINK_DOWNED}; rm -rf ~/.local/state/gpufleet/links")
+        lab.shell("rm -rf $XDG_STATE_HOME/gpufleet/history")  # or node2 may become an offender
 
-    print(ran.output)
+    assert "(403)" not in ran.output
+    assert "no right to" not in ran.output
     hosts = result_of(ran)["hosts"]
     assert ran.status == 2, ran.output
     assert hosts["node1"]["verdicts"] == {"burn": "pass"}, ran.output
@@ -45,7 +48,7 @@ def test_it_burns_the_idle_host_names_a_flapped_link_and_leaves_a_cordoned_node(
 
 
 @pytest.mark.long
-def test_two_at_once_fail_no_host_and_a_dry_run_writes_nothing(lab):
+def test_two_at_once_fail_no_host_and_a_dry_run_starts_no_job(lab):
     writes = len(lab.writes())
     dry_run = sweep(lab, "--check", "--limit", "node1,node2").succeeded()
     assert list(result_of(dry_run)["hosts"]) == ["node1", "node2"]
@@ -57,9 +60,7 @@ def test_two_at_once_fail_no_host_and_a_dry_run_writes_nothing(lab):
     with lab.start("exec", "--", "env", other_state, *playbook) as other:
         ran = sweep(lab)
         output, _errors = other.communicate()
-    print(dry_run.output, ran.output, output)
     assert (ran.status, other.returncode) == (0, 0), ran.output + output
 
     alone = sweep(lab).succeeded()
-    print(alone.output)
     assert {host["state"] for host in result_of(alone)["hosts"].values()} == {"checked"}
