@@ -17,7 +17,11 @@ CIFAR10 = {
     "checksum": "{{ lab_cifar10_checksum }}",
     "dest": "{{ cifar10_path }}",
 }
-QUICK = {"gpufleet_datasets": [CIFAR10], "gpufleet_burn": {"device": "cpu", "seconds": 2}}
+QUICK = {
+    "gpufleet_datasets": [CIFAR10],
+    "gpufleet_burn": {"device": "cpu", "seconds": 2},
+    "gpufleet_history": {"repeat_incidents": 50},  # other tests have broken node2 too
+}
 REPAIR = ("ansible-playbook", "gpufleet.ops.repair")
 # What the playbook prints as it begins each stage.
 STAGES = (
@@ -133,7 +137,7 @@ def kill_repair_at(lab, words, variables):
 
 @pytest.mark.long
 def test_it_carries_on_after_a_kill_at_each_stage(lab):
-    variables = {**QUICK, "repair_reboot": True, "repair_return_repeat_offenders": True}
+    variables = {**QUICK, "repair_reboot": True}
     reboots_before = history(lab, "node2").count("rebooted")
     evidence = lab.state / "home/.local/state/gpufleet/evidence"
     archives_before = set(evidence.glob("node2-*"))
@@ -160,7 +164,7 @@ def test_it_carries_on_after_a_kill_at_each_stage(lab):
 
 @pytest.mark.long
 def test_a_pass_lifts_the_quarantine_and_not_someone_elses_cordon(lab):
-    variables = {**QUICK, "repair_return_repeat_offenders": True}
+    variables = {**QUICK}
     lab.kubectl("cordon", "node2")
     try:
         lab.kubectl("taint", "node", "node2", "gpufleet.ops/quarantine-burn=cpu:PreferNoSchedule")
@@ -184,8 +188,7 @@ def test_a_pass_lifts_the_quarantine_and_not_someone_elses_cordon(lab):
 
 @pytest.mark.long
 def test_without_kubernetes_an_unreachable_host_stays_out_until_it_passes(lab):
-    variables = {**QUICK, "repair_return_repeat_offenders": True}
-    variables.update(lab_kubernetes=False, lab_kubelets=False)
+    variables = {**QUICK, "lab_kubernetes": False, "lab_kubelets": False}
     with lab.fault("node2", "off"):
         failed = lab.ansible(*REPAIR, **variables)
     print(failed.output)
