@@ -247,8 +247,8 @@ class _Steps:
             outcomes[host] = Outcome(host, None, closure, changed=True)
         return outcomes
 
-    def _nothing(self, _hosts):
+    def _nothing(self, *_arguments):
         return {}
 
     await_contact = await_ready = count_link_errors = excuse_link_errors = _nothing
-    label = record = reboot_obstacles = _nothing
+    label = record = say = reboot_obstacles = _nothing

@@ -93,15 +93,13 @@ class Steps:
         deadline = time.monotonic() + self._options["reboot_timeout"]
         silent = list(self.unreachable(hosts))
         if silent:
-            self._say("Waiting for the reboot of", silent)
+            self.say("Waiting for the reboot of", silent)
         while silent and time.monotonic() < deadline:
             self._fleet.drop_connections(silent)
             time.sleep(_POLL_SECONDS)
             silent = list(self.unreachable(silent))
 
     def take_out(self, reasons: Mapping[str, str | None]) -> dict[str, Outcome]:
-        if not self._check_mode:
-            self._say("Taking out", [host for host, reason in reasons.items() if reason])
         return self._maintenance.take_out(
             reasons,
             force=self._options["force"],
@@ -110,7 +108,7 @@ class Steps:
         )
 
     def collect_evidence(self, findings: Findings) -> dict[str, evidence.Evidence]:
-        self._say("Keeping the evidence of", list(findings))
+        self.say("Keeping the evidence of", list(findings))
         folder = Path(self._options["output_dir"] or state.state_home() / "evidence")
         return evidence.collect_evidence(self._fleet, list(findings), findings, folder)
 
@@ -122,11 +120,10 @@ class Steps:
         return reboot.boot_ids(self._fleet, hosts)
 
     def reboot(self, boot_ids: Mapping[str, str]) -> dict[str, reboot.Rebooted]:
-        self._say("Rebooting", list(boot_ids))
         return reboot.reboot(self._fleet, boot_ids, self._options["reboot_timeout"])
 
     def await_ready(self, hosts: list[str]) -> Findings:
-        self._say("Waiting for the GPUs of", hosts)
+        self.say("Waiting for the GPUs of", hosts)
         return readiness.await_ready(self._fleet, self._api, hosts, self._options["ready_timeout"])
 
     def count_link_errors(self, hosts: list[str]) -> None:
@@ -145,12 +142,12 @@ class Steps:
 
     def run_active_checks(self, peer_of: Mapping[str, str | None]) -> dict[str, checks.Proof]:
         hosts = list(peer_of)
-        self._say("Checking", hosts)
+        self.say("Checking", hosts)
         say = self._display.display
         return checks.run_active_checks(self._fleet, self._api, hosts, peer_of, say)
 
     def restage(self, hosts: list[str]) -> Findings:
-        self._say("Restaging", hosts)
+        self.say("Restaging", hosts)
         cluster = {"kubeconfig": self._options["kubeconfig"], "context": self._options["context"]}
         findings = restaging.restage_datasets(self._fleet, hosts, cluster, self._display)
         if self._api:
@@ -172,20 +169,20 @@ class Steps:
         return offenders
 
     def put_back(self, hosts: list[str]) -> dict[str, Outcome]:
-        self._say("Putting back", hosts)
+        self.say("Putting back", hosts)
         return self._maintenance.put_back(hosts, "it has passed its repair")
 
     def record(self, events: Mapping[str, NewEvent]) -> None:
         by_host = {host: [event] for host, event in events.items()}
         self._warn(recording.record(self._fleet, by_host, self._api))
 
+    def say(self, doing: str, hosts: list[str]) -> None:
+        if hosts:
+            self._display.display(f"{doing} {some(hosts)}")
+
     def _health_of(self, hosts: list[str]) -> dict[str, HealthResult]:
         results = self._health.results
         return {host: results[host] for host in hosts if host in results}
-
-    def _say(self, doing: str, hosts: list[str]) -> None:
-        if hosts:
-            self._display.display(f"{doing} {some(hosts)}")
 
     def _warn(self, warnings: list[Finding]) -> None:
         for warning in warnings:

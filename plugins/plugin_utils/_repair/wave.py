@@ -36,6 +36,7 @@ class Wave:
             case.verdict = "unfinished"
         # A host that an interrupted repair has rebooted is not yet unreachable.
         self._steps.await_contact([host for host in self._hosts if self._entries[host]["boot_id"]])
+        self._steps.say("Taking out", self._hosts)
         self._take_out()
         self._keep_evidence()  # also of a host that is unreachable, or will not get idle
         for step in (
@@ -114,7 +115,8 @@ class Wave:
             return
         self._add(self._steps.reboot_obstacles(self._hosts))
         self._require_idle()
-        for host, boot_id in self._steps.boot_ids(self._hosts).items():
+        current_ids = self._steps.boot_ids(self._hosts)
+        for host, boot_id in current_ids.items():
             if isinstance(boot_id, Finding):
                 self._cases[host].add([boot_id])
             elif not self._entries[host]["boot_id"]:
@@ -123,6 +125,8 @@ class Wave:
         self._save("out")  # first: only a host that still has the stored id is rebooted
 
         boot_ids = {host: str(self._entries[host]["boot_id"]) for host in self._hosts}
+        due = [host for host in self._hosts if boot_ids[host] == current_ids[host]]
+        self._steps.say("Rebooting", due)
         events = {}
         for host, rebooted in self._steps.reboot(boot_ids).items():
             case = self._cases[host]

@@ -1,12 +1,12 @@
 """A node's way out from under a run, through a failed repair, and back."""
 
 import json
-import tarfile
 from contextlib import contextmanager
 
 import pytest
 
 from tests.benchmarks.ordeal import Ordeal
+from tests.support.accounts import as_role
 from tests.support.lab import codes, needs_root
 
 pytestmark = needs_root
@@ -86,23 +86,23 @@ def test_a_node_leaves_a_run_fails_its_repair_and_returns_once_mended(lab):
     finally:
         run.stop()  # so that there is an idle peer
 
+    limited = as_role(lab, "repair")
     with port_down(lab, "node2"):
-        failed = lab.ansible(*REPAIR, "--limit", "node2", **QUICK)
+        failed = limited.ansible(*REPAIR, "--limit", "node2", **QUICK)
     print(failed.output)
     result = failed.task("Repair the hosts")["node2"]
     assert failed.status != 0
     assert result["verdict"] == "stays_out"
     assert "port_down" in codes(result)
     assert f"node2 evidence - {result['evidence']}" in failed.task("Summary")["node2"]["msg"]
-    with tarfile.open(result["evidence"]) as archive:
-        assert any("nvidia-smi" in name for name in archive.getnames())
+    assert "nvidia-smi" in lab.shell(f"tar -tzf {result['evidence']}")
     assert is_cordoned(lab, "node2")
 
     lab.kubectl("label", "node", "node2", "dataset.gpufleet.ops/cifar-10-batches-py-")
     first_boot = boot_id(lab, "node2")
-    mended = lab.ansible(*REPAIR, "--limit", "node2", repair_reboot=True, **QUICK).succeeded()
+    mended = limited.ansible(*REPAIR, "--limit", "node2", repair_reboot=True, **QUICK)
     print(mended.output)
-    result = mended.task("Repair the hosts")["node2"]
+    result = mended.succeeded().task("Repair the hosts")["node2"]
     assert result["verdict"] == "returned"
     assert result["checks"] == {"health": "pass", "burn": "pass", "rdma": "off", "nccl": "pass"}
     assert boot_id(lab, "node2") != first_boot
@@ -110,6 +110,8 @@ def test_a_node_leaves_a_run_fails_its_repair_and_returns_once_mended(lab):
     labels = lab.labels("node2")
     assert labels["gpu.health"] == "healthy"
     assert {"gpu.model", "dataset.gpufleet.ops/cifar-10-batches-py"} <= set(labels)
+    for refusal in ("(403)", "no right to"):
+        assert refusal not in failed.output + mended.output
 
     story = ["maintenance_out", "port_down", "repair_failed"]
     story += ["rebooted", "repair_passed", "maintenance_in"]
@@ -156,7 +158,9 @@ def test_it_carries_on_after_a_kill_at_each_stage(lab):
     assert len(boots | {boot_id(lab, "node2")}) == 2
     assert history(lab, "node2").count("rebooted") == reboots_before + 1
     assert len(set(evidence.glob("node2-*")) - archives_before) == 1
-    assert lab.get("pods", "--all-namespaces", "-l", "app.kubernetes.io/managed-by")["items"] == []
+    # Those of the killed checks have ended. Their Jobs' time to live removes them.
+    pods = lab.get("pods", "--all-namespaces", "--selector=gpufleet.ops/check")["items"]
+    assert {pod["status"]["phase"] for pod in pods} <= {"Succeeded", "Failed"}
     again = lab.ansible(*REPAIR, **variables).succeeded()
     assert "Nothing to repair." in again.output
     assert again.changed() == []
@@ -164,20 +168,19 @@ def test_it_carries_on_after_a_kill_at_each_stage(lab):
 
 @pytest.mark.long
 def test_a_pass_lifts_the_quarantine_and_not_someone_elses_cordon(lab):
-    variables = {**QUICK}
     lab.kubectl("cordon", "node2")
     try:
         lab.kubectl("taint", "node", "node2", "gpufleet.ops/quarantine-burn=cpu:PreferNoSchedule")
-        planned = lab.ansible(*REPAIR, "--check", repair_reboot=True, **variables).succeeded()
+        planned = lab.ansible(*REPAIR, "--check", repair_reboot=True, **QUICK).succeeded()
         print(planned.output)
         assert planned.task("Repair the hosts")["node2"]["verdict"] == "would_repair"
         assert lab.module("node2", "node_maintenance", "--check", state="in").changed() == []
 
-        refused = lab.ansible(*REPAIR, "--limit", "node1", **variables)
+        refused = lab.ansible(*REPAIR, "--limit", "node1", **QUICK)
         print(refused.output)
         assert codes(refused.task("Repair the hosts")["node1"]) == ["repair_refused"]
 
-        repaired = lab.ansible(*REPAIR, **variables).succeeded()
+        repaired = lab.ansible(*REPAIR, **QUICK).succeeded()
         print(repaired.output)
         assert "node2 is still cordoned" in repaired.output
         assert "quarantine" not in json.dumps(lab.get("node", "node2")["spec"])
