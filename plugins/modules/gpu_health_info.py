@@ -14,6 +14,8 @@ description:
     finding too.
   - It compares the fabric ports' error counters with the last look, which it keeps on the host in
     C(~/.local/state/gpufleet/links). In check mode it compares them, and keeps nothing.
+  - By itself it adds nothing to the nodes' history. The playbooks C(label), C(audit) and C(sweep)
+    do.
   - An option that the task does not give is taken from the host's C(gpufleet_health),
     C(gpu_nvidia_smi) and C(gpu_fabric_ports).
 author: The gpufleet.ops maintainers (!UNKNOWN)
@@ -102,6 +104,10 @@ link_counters:
   returned: always
   type: list
   elements: dict
+uid:
+  description: The user that it ran as. Each has a last look at the link counters of their own.
+  returned: always
+  type: int
 options:
   description: The options that the host was checked with.
   returned: always

@@ -86,8 +86,8 @@ def _disproves(look: Look, finding: OpenFinding) -> bool:
         return False
     if finding["gpu"] and not is_among(finding["gpu"], look["gpus"]):
         return False  # a card that has fallen off the bus has not got better
-    if finding["code"] in _OF_LINK_COUNTERS:
-        return finding["subject"] in look["counted_ports"]
+    if finding["code"] in _OF_LINK_COUNTERS and finding["subject"] not in look["counted_ports"]:
+        return False
     if finding["reading"] is not None:
         return _reading(finding, look) not in (None, finding["reading"])
     return look["limits"].get(finding["code"], "") in finding["limits"]

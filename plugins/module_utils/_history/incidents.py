@@ -45,6 +45,15 @@ def note_mended(record: MachineRecord) -> None:
         record["incident"]["mended"] = True
 
 
+def note_trained(record: MachineRecord, when: float) -> None:
+    """A fault that has ended an attempt is over once the machine has trained again."""
+    latest = record["incident"]
+    if latest is None or latest["id"] in record["failing"].values():
+        return
+    if "run" in latest["witnesses"] and latest["last"] < when:
+        latest["mended"] = True
+
+
 def _goes_on(incident: Incident, record: MachineRecord, witness: str, now: float) -> bool:
     if incident["mended"]:
         return False

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .._common.findings import Severity
 from . import health
 from .cards import card_at, cards_of
-from .incidents import first_events, incident_for, note_mended
+from .incidents import first_events, incident_for, note_mended, note_trained
 from .protocol import Card, CheckOutcome, Event, LastCheck, Look, NewEvent
 from .records import HostRecord, MachineRecord, as_text, new_event
 
@@ -47,6 +47,8 @@ class Node:
             event["cause"] = new["cause"]
         if "run" in new:
             event["run"] = new["run"]
+        if "trained_at" in new:
+            note_trained(self.record, new["trained_at"])
 
         if new["code"] == "attempt_ended" and event["severity"] == "error":
             self._blame(event, "run", is_outage=False)
@@ -54,6 +56,7 @@ class Node:
             self.host["out"] = True
         elif new["code"] == "maintenance_in":
             self.host["out"] = False
+            note_mended(self.record)
         elif new["code"] == "repair_passed":
             note_mended(self.record)
 

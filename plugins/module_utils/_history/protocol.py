@@ -32,6 +32,7 @@ class NewEvent(_NewEvent, total=False):
     severity: Severity  # info if absent. Only an error counts towards a repeat offender
     cause: str  # the code of the finding behind it, or the attempt's cause
     run: str  # the name of the supervised run
+    trained_at: float  # when the attempt that the host has ended first made progress on it
     key: str  # a host keeps one event for each key, so that a caller may repeat itself
 
 
@@ -104,7 +105,7 @@ class Look(TypedDict):
     gpus: list[Card]  # those that it saw; none if the driver is broken
     findings: list[Sighting]
     blind_to: list[str]  # the codes that it could not have found
-    limits: dict[str, str]  # by code, the options that decide it
+    limits: dict[str, str]  # by code, the options or the user that decide it
     readings: dict[str, str]  # by `code subject`, the state of the hardware that decides it
     counted_ports: list[str]  # those whose link counters it compared
 

@@ -47,4 +47,7 @@ def event_for(journal: Journal, attempt: Attempt) -> NewEvent | None:
     is_outage = len(lost) > 1 and len(lost) > len(attempt.hosts) / 2
     if is_to_blame and not is_outage:
         event["severity"] = "error"
+    # Not for the other causes: a job's own bug may end each attempt after some steps.
+    if attempt.cause in policy.HOST_FAULTS and attempt.first_progress:
+        event["trained_at"] = attempt.first_progress
     return event

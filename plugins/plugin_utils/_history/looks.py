@@ -26,6 +26,8 @@ _LIMITS = {
     "driver_missing": ("nvidia_smi",),
     "smi_timeout": ("timeout",),
 }
+# Each user of a host has a last look of their own, so only one may have seen a counter rise.
+_BY_USER = ("link_flapped", "link_symbol_errors")
 _OF_THE_NETWORK = ("acs_enabled", "ports_missing")
 _NEED_THE_DRIVER = (
     "acs_enabled",
@@ -93,6 +95,8 @@ def look_of(result: HealthResult, machine: Machine) -> Look:
     limits = {}
     for code, names in _LIMITS.items():
         limits[code] = json.dumps([options.get(name) for name in names])
+    for code in _BY_USER:
+        limits[code] = str(result.get("uid"))
     return Look(
         gpus=machine["gpus"],
         findings=findings,

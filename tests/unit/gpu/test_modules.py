@@ -35,7 +35,7 @@ def test_the_health_checks_findings_neither_fail_it_nor_warn(scripted_host):
     ansible = run(gpu_health_info, **scripted_host("No devices were found"), min_shm_mib=1 << 40)
     result = checked(ansible.exit_json.call_args.kwargs, HealthResult)
     keys = {"changed", "health", "findings", "hardware", "link_counters", "pool_checks"}
-    assert set(result) == {*keys, "options", "kernel_log_read"}
+    assert set(result) == {*keys, "options", "kernel_log_read", "uid"}
     assert result["health"] == "unhealthy"
     assert {"no_gpus", "shm_small"} <= {finding["code"] for finding in result["findings"]}
     ansible.warn.assert_not_called()

@@ -110,6 +110,17 @@ def test_only_a_look_at_a_ports_counters_clears_what_they_showed(site):
     assert site.codes("n0") == ["link_flapped", "health_cleared"]
 
 
+def test_a_user_who_has_not_seen_a_flap_does_not_clear_it(site):
+    machine = site.machines["n0"]
+    port = f"{machine.port['name']}:1"
+    as_root = {**machine.health(), "link_counters": [{"port": port}], "uid": 0}
+    flapped = Finding("link_flapped", f"The link of the fabric port {port} went down.", "Reseat.")
+    as_user = {**as_root, "uid": 1000, "findings": [flapped.as_dict()]}
+    for result in [as_user, as_root] * 3:
+        record_health(site.fleet, {"n0": result}, None)
+    assert site.codes("n0") == ["link_flapped"]
+
+
 def test_a_pass_is_an_event_only_after_a_failure(site):
     for verdict in ("pass", "fail", "skipped", "inconclusive", "pass", "pass"):
         site.check("rdma", verdict, "n0")

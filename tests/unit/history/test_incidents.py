@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from ansible_collections.gpufleet.ops.plugins.module_utils._history import store
 from ansible_collections.gpufleet.ops.plugins.module_utils._history.incidents import is_outage
 from tests.support.histories import DAY, HOUR, Machine
+from tests.support.scripted_run import ScriptedRun
 
 _new_hosts = (f"host{number}" for number in itertools.count())
 
@@ -74,6 +75,42 @@ def test_a_crash_loop_is_one_incident_and_crashes_hours_apart_are_several(site):
         site.now += 2 * HOUR
         site.crash("n1")
     assert (site.incidents("n0"), site.incidents("n1")) == (1, 3)
+
+
+def test_a_host_that_trains_between_its_three_failures_is_a_repeat_offender(tmp_path, monkeypatch):
+    run = ScriptedRun(tmp_path, steps=100)
+    for second in (10, 60, 110):
+        run.at(second, run.power_off, "b")
+        run.at(second + 25, run.power_on, "b")
+    journal = run.to_the_end()
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    rule = {"incidents": 3, "days": 100_000}  # the run has a clock of its own
+    history = store.read_all({"b": "b b"}, rule, None)["histories"]["b"]
+    assert [attempt.cause for attempt in journal.attempts] == [*["node_lost"] * 3, "none"]
+    assert history["incidents"] == 3
+
+
+def test_one_fault_that_ends_three_runs_is_one_incident(site):
+    began = site.now
+    for _ in range(3):
+        site.crash("n0", trained_at=began)
+    assert site.incidents("n0") == 1
+
+
+def test_a_run_that_meets_what_a_check_has_found_adds_no_incident(site):
+    site.check("burn", "fail", "n0")
+    for _ in range(3):
+        site.crash("n0", trained_at=site.now + 30)
+    assert site.incidents("n0") == 1
+
+
+def test_a_fault_after_maintenance_is_a_new_incident(site):
+    site.crash("n0")
+    site.tell("n0", "maintenance_out")
+    site.tell("n0", "maintenance_in")
+    site.flap("n0")
+    assert site.incidents("n0") == 2
 
 
 def test_what_is_not_the_machines_fault_is_told_and_does_not_count(site):

@@ -26,6 +26,7 @@ pool_ports.py and odd_ones.py.
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from ..._common.findings import Finding, as_dicts, from_dicts, worst_first
@@ -74,6 +75,7 @@ def check_with_link_counters(options: HealthOptions, *, check_mode: bool) -> Hea
     result["health"] = health_of(findings)
     result["findings"] = as_dicts(worst_first(findings))
     result["link_counters"] = link_rules.counters_of(look)
+    result["uid"] = os.geteuid()
     return result
 
 

@@ -81,7 +81,8 @@ def unjudged_counters(look: Look) -> Iterator[Finding]:
             "Rises of the link counters do not count: "
             f"the host has been in maintenance since {_date(look.maintenance_since)}."
         )
-        yield Finding("not_checked", message, "End it with node_maintenance, state in.", "info")
+        fix = "Put it back with node_maintenance. If it is back already, take it out and in again."
+        yield Finding("not_checked", message, fix, "info")
 
 
 def counters_of(look: Look) -> list[LinkCounter]:

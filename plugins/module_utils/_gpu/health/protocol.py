@@ -41,6 +41,7 @@ class _AlwaysReturned(TypedDict):
 class HealthResult(_AlwaysReturned, total=False):
     pool_checks: list[str]  # the codes that a comparison with the host's pool may add
     link_counters: list[LinkCounter]  # of the fabric ports; only gpu_health_info gives them
+    uid: int  # of the user with whose last look those were compared
     options: HealthOptions  # those that it was checked with
     kernel_log_read: bool  # without it, no Xid could be found
     ansible_facts: AnsibleFacts  # only with set_facts
