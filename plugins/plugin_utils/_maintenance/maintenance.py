@@ -21,7 +21,7 @@ from .._common.fleet import Fleet
 from .._gpu.link_counters import begin_maintenance, end_maintenance
 from .._history.recording import record
 from .._nccl.survey import nodes_by_name
-from .._supervisor.moves import move_runs, plan_moves
+from .._supervisor.moves import hosts_of_runs, move_runs, plan_moves
 from .._supervisor.out_hosts import mark_in, mark_out, out_hosts
 from . import runs
 from .gpu_release import GpuRelease
@@ -63,6 +63,8 @@ class Maintenance:
         gpus.refuse_or_foresee(self._going_on(), check_mode=self._check_mode)
         plans = plan_moves(fleet, self._going_on(), wait_for_save=wait_for_save, closed=closed)
         runs.refuse_or_foresee(plans, outcomes, force=force, check_mode=self._check_mode)
+        if not force and any(plan["obstacle"] for plan in plans):
+            runs.keep_spares(plans, hosts_of_runs(fleet, self._going_on()).spare, outcomes)
         accepted = {}
         for host in self._going_on():
             accepted[host] = reasons[host] or outcomes[host].reason or _NO_REASON

@@ -26,6 +26,18 @@ def refuse_or_foresee(
                 _foresee(plan, outcome)
 
 
+def keep_spares(
+    plans: list[PlannedMove],
+    runs_of_spare: Mapping[str, list[str]],
+    outcomes: Mapping[str, Outcome],
+) -> None:
+    """A refusal leaves a run as it was, so the spares that were to go with its hosts stay too."""
+    for plan in plans:
+        for spare, its_runs in runs_of_spare.items():
+            if plan["obstacle"] and plan["run"] in its_runs and outcomes[spare].state == "in":
+                outcomes[spare].add(Finding.from_dict(plan["obstacle"]))
+
+
 def note_moves(moves: Moves, outcomes: Mapping[str, Outcome]) -> None:
     """`outcomes` has the hosts that the runs were asked to leave."""
     add_findings(moves.findings, outcomes)

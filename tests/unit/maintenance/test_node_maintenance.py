@@ -22,7 +22,10 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._maintenance.removal 
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._maintenance.task import maintain
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl import quarantine
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.moves import Moves
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.moves import (
+    HostsOfRuns,
+    Moves,
+)
 from tests.support.clusters import node, pod
 from tests.support.fake_api import FakeApi
 from tests.support.options import options_of
@@ -129,6 +132,9 @@ class Site(ScriptedFleet):
             return [{**plan, "spares": {}, "obstacle": obstacle.as_dict()}]
         return [{**plan, "spares": dict(zip(leaving, usable, strict=False))}]
 
+    def hosts_of_runs(self, _fleet, hosts):
+        return HostsOfRuns({}, {host: ["train"] for host in hosts if host in self.spares})
+
     def move_runs(self, fleet, hosts, *, closed, **_how):
         assert {self.identity(host) for host in hosts} <= set(out_list.read())
         moved = []
@@ -166,6 +172,7 @@ def new_site(monkeypatch, tmp_path):
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / str(next(numbers))))
         made = Site()
         monkeypatch.setattr(maintenance, "plan_moves", made.plan_moves)
+        monkeypatch.setattr(maintenance, "hosts_of_runs", made.hosts_of_runs)
         monkeypatch.setattr(maintenance, "move_runs", made.move_runs)
         monkeypatch.setattr(gpu_release.time, "sleep", made.api.sleep)
         return made
@@ -208,9 +215,9 @@ def test_out_and_in_each_change_once_and_check_mode_foresees_it(site, tmp_path):
     assert site.link_marks == [("n0", True), ("n0", True), ("n0", False)]
 
 
-def test_a_run_without_enough_open_spares_refuses_all_its_hosts_unless_forced(site, tmp_path):
+def test_a_run_without_enough_open_spares_keeps_its_hosts_and_spares_unless_forced(site, tmp_path):
     site.training, site.spares = ["n0", "n1"], ["n2"]
-    for result in site.call("n0 n1", "out").values():
+    for result in site.call("n0 n1 n2", "out").values():
         assert (result["state"], result["changed"], codes(result)) == ("in", False, ["no_spare"])
     assert_untouched(site, tmp_path)
 
