@@ -85,6 +85,7 @@ class NodeHistory(TypedDict):
     incidents: int  # within the rule's days
     repeat_offender: FindingDict | None
     last_checks: dict[str, LastCheck]  # by CheckName, of those that have run on this machine
+    failing_checks: list[str]  # those that have blamed its hardware, and not passed since
     machine: Machine | None  # None until a health check has been recorded
 
 

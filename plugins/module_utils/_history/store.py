@@ -176,6 +176,7 @@ def _history_of(node: Node, rule: RepeatRule) -> NodeHistory:
         incidents=len(incidents),
         repeat_offender=offender.as_dict() if offender else None,
         last_checks=node.record["last_checks"],
+        failing_checks=sorted(node.record["failing"]),
         machine=node.record["machine"],
     )
 

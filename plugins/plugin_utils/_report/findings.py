@@ -9,7 +9,7 @@ from ...module_utils._capacity.capacity import Capacity
 from ...module_utils._capacity.pending import PendingPod
 from ...module_utils._common.findings import Finding, errors, from_dicts, worst_first
 from ...module_utils._common.text import count, some
-from ...module_utils._history.protocol import NodeHistory
+from ...module_utils._history.protocol import CheckName, NodeHistory
 from .._burn import results as burn_results
 from .._nccl import quarantine
 from .._nccl import results as nccl_results
@@ -39,6 +39,8 @@ def findings_in(
     findings += _of_burns(evidence.burns)
     findings += _of_rdma(evidence.rdma)
     findings += _of_nccl(evidence.nccl)
+    findings += _of_earlier_checks(evidence.history, "rdma", evidence.rdma)
+    findings += _of_earlier_checks(evidence.history, "nccl", evidence.nccl)
     findings += _of_datasets(datasets)
     for run in evidence.runs:
         findings += from_dicts(run["findings"])
@@ -151,6 +153,22 @@ def _of_nccl(check: nccl_results.Report | None) -> Iterator[Finding]:
         for finding in from_dicts(result["findings"]):
             if finding.severity != "info":
                 yield finding.on(host)
+
+
+def _of_earlier_checks(
+    histories: dict[str, NodeHistory],
+    check: CheckName,
+    last: nccl_results.Report | rdma_results.Report | None,
+) -> Iterator[Finding]:
+    """The last check may be of other hosts, as a sweep and a repair check a few at a time."""
+    for host, history in histories.items():
+        if check not in history["failing_checks"]:
+            continue
+        if last and host in last["hosts"] and last["hosts"][host]["verdict"] == "fail":
+            continue  # that says why
+        message = f"{host} has failed the {check.upper()} check, and has not passed it since."
+        fix = "Read its history with node_history_info, mend it, and run that check on it again."
+        yield Finding("check_still_failing", message, fix, "error", host)
 
 
 def _of_datasets(datasets: list[DatasetRow]) -> Iterator[Finding]:

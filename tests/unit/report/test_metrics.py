@@ -18,6 +18,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._kube import cordon
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import out_list
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._report import metrics
 from tests.support.clusters import node, pod
+from tests.support.histories import Site
 from tests.support.prometheus import needs_promtool, promtool, samples_in, values
 from tests.support.reports import health_result, invented_report
 from tests.support.scripted_fleet import UNREACHABLE
@@ -190,6 +191,25 @@ def test_a_repeat_offender_is_marked(monkeypatch):
         store.record("b b", "b", event)
     assert values(written(fleet_of()), "host_repeat_offender", host="b") == [1]
     assert values(written(fleet_of()), "host_repeat_offender", host="a") == [0]
+
+
+@pytest.mark.parametrize("check", ["nccl", "rdma"])
+def test_a_host_that_failed_in_an_earlier_batch_of_a_sweep_is_in_error(state_home, check):
+    site = Site()
+    site.machines["a"] = site.machines["n0"]
+    site.check(check, "fail", "a")
+    store_nccl_check(state_home / "nccl", [])  # the latest, which is of b and c
+    assert health_of(written(fleet_of()))["a"] == "in_error"
+    site.check(check, "pass", "a")
+    assert health_of(written(fleet_of()))["a"] == "healthy"
+
+
+def test_the_failure_in_the_last_check_is_not_told_twice(state_home):
+    site = Site()
+    site.machines["c"] = site.machines["n0"]
+    site.check("nccl", "fail", "c")
+    store_nccl_check(state_home / "nccl", [NO_GPU])
+    assert values(written(fleet_of()), "findings", host="c", severity="error") == [1]
 
 
 def test_limited_audits_keep_the_other_hosts_as_they_were(state_home):

@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import Literal
 
 Code = Literal[
+    # A host failed an NCCL or RDMA check before the last one, and has not passed it since.
+    # Fix: Read its history with node_history_info, mend it, and run that check on it again.
+    "check_still_failing",
     # Free GPUs lie on partly used nodes, where no job that needs a whole node can have them.
     # Fix: Turn on gpu_packing in gpufleet_volcano. The audit's option fit names the pods to move.
     "gpus_stranded",
