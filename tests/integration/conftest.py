@@ -9,6 +9,7 @@ LONGEST_FIRST = (
     "site",
     "supervised_run",
     "as_a_stranger",
+    "node_loop",
     "frameworks",
     "silent_faults",
     "nccl_check",
