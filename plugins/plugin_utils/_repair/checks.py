@@ -9,6 +9,7 @@ from typing import Literal, cast
 
 from ...module_utils._common.findings import Finding, FleetError, errors, from_dicts
 from ...module_utils._common.foreign import AnsibleData
+from ...module_utils._gpu.hardware import HardwareFacts
 from ...module_utils._kube.api import Api
 from .._burn import options as burn_options
 from .._burn.check import BurnCheck
@@ -18,7 +19,7 @@ from .._nccl.check import Check
 from .._nccl.results import HostVerdict, Verdict
 from .._rdma import options as rdma_options
 from .._rdma.check import check_rdma
-from .idle import pool_of
+from .idle import pool_of, pools_of
 from .standing_failures import lift, standing_failures
 
 ActiveCheck = Literal["burn", "rdma", "nccl"]
@@ -41,12 +42,14 @@ _SWITCHES = {
 _ON_UNLESS_SAID = ("burn", "nccl")
 _TRUE = ("true", "yes", "on", "1")  # as Ansible's `bool` reads them
 _CANNOT_TELL = ("nccl_cannot_tell", "rdma_cannot_tell")
+_NO_PEER = ("nccl_no_peer", "rdma_no_peer")
+_NO_PORTS = "rdma_skipped_no_ports"
 _BY_HAND = "To put it back unproved, use node_maintenance with state: in."
 
 
 @dataclass
 class Proof:
-    """What the checks made of one host. Unless it passed, an error says why."""
+    """What the checks made of one host. Unless it passed all that apply, an error says why."""
 
     peer: str | None = None
     verdicts: dict[ActiveCheck, Verdict] = field(default_factory=dict)  # of those that ran
@@ -54,7 +57,7 @@ class Proof:
 
     @property
     def passed(self) -> bool:
-        return set(self.verdicts.values()) == {"pass"} and not errors(self.findings)
+        return not errors(self.findings)
 
 
 def run_active_checks(
@@ -108,6 +111,16 @@ def checks_for(fleet: Fleet, api: Api | None, hosts: list[str]) -> dict[str, lis
     return checks
 
 
+def ruled_out_by_mig(facts: HardwareFacts) -> list[ActiveCheck]:
+    """The burn needs one whole GPU, and NCCL needs all of them whole."""
+    are_split = [gpu["mig_enabled"] for gpu in facts["gpus"] or []]
+    if not any(are_split):
+        return []
+    if all(are_split):
+        return ["burn", "nccl"]
+    return ["nccl"]
+
+
 def options_of(fleet: Fleet, check: ActiveCheck) -> AnsibleData:
     """As the check's own task would get them. Raises FleetError if they are wrong."""
     given = {**fleet.cluster(), **_FROM_INVENTORY[check](fleet)}
@@ -145,11 +158,14 @@ def _prove(
         return
 
     for host, proof in proofs.items():
+        proof.verdicts[check] = results[host]["verdict"]
+        if _has_no_network_to_prove(fleet, host, results):
+            proof.findings += from_dicts(results[host]["findings"])
+            continue
         findings = _findings(host, check, results[host], proof.peer)
         findings += not_lifted.get(host, [])
         if proof.peer and results[proof.peer]["verdict"] != "pass":
             findings.append(_about_the_peer(proof.peer, check, results[proof.peer]))
-        proof.verdicts[check] = results[host]["verdict"]
         proof.findings += [finding.on(host) for finding in findings]
 
 
@@ -172,7 +188,21 @@ def _has_passed(result: HostVerdict) -> bool:
 
 def _is_partial(result: HostVerdict) -> bool:
     """The burn passes a host on its idle GPUs alone."""
-    return any(finding["code"] == "burn_skipped_busy" for finding in result["findings"])
+    return "burn_skipped_busy" in _codes(result)
+
+
+def _has_no_network_to_prove(fleet: Fleet, host: str, results: Mapping[str, HostVerdict]) -> bool:
+    """True on plain Ethernet for the RDMA check, and in a pool of one. It could never pass."""
+    if len(results) > 1:
+        return all(_NO_PORTS in _codes(result) for result in results.values())
+    if _codes(results[host]).isdisjoint([_NO_PORTS, *_NO_PEER]):
+        return False
+    pools = pools_of(fleet, [host])
+    return list(pools.values()).count(pools[host]) == 1
+
+
+def _codes(result: HostVerdict) -> set[str]:
+    return {finding["code"] for finding in result["findings"]}
 
 
 def _findings(
@@ -192,10 +222,7 @@ def _findings(
 
     reason = findings[0]
     message = f"The {_TITLES[check]} has not proved {host}. {reason.message}"
-    fix = reason.fix
-    if reason.code in ("burn_skipped_mig", "nccl_skipped_mig"):
-        fix = "Turn MIG off, and check it again."
-    return [Finding("not_proved", message, f"{fix} {_BY_HAND}"), *findings[1:]]
+    return [Finding("not_proved", message, f"{reason.fix} {_BY_HAND}"), *findings[1:]]
 
 
 def _about_the_peer(peer: str, check: ActiveCheck, result: HostVerdict) -> Finding:

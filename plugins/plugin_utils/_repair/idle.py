@@ -70,6 +70,12 @@ def pool_of(fleet: Fleet, host: str) -> str:
     return str(fleet.host_variables(host, "gpu_pool")["gpu_pool"] or DEFAULT_POOL)
 
 
+def pools_of(fleet: Fleet, hosts: list[str]) -> dict[str, str]:
+    """Of every GPU host, whatever --limit says, and of `hosts`."""
+    everyone = dict.fromkeys([*fleet.group("gpu_nodes"), *fleet.group("gpu_spares"), *hosts])
+    return {host: pool_of(fleet, host) for host in everyone}
+
+
 def _taken_in_cluster(fleet: Fleet, api: Api, hosts: list[str]) -> dict[str, str]:
     nodes = nodes_by_name(api)
     holders = GpuHolders(api)

@@ -15,7 +15,7 @@ from ...module_utils._kube.api import Api
 from .._common.fleet import Fleet
 from .._gpu.host_health import check_health
 from .._history.reading import histories
-from .idle import IdleHost, idle_hosts, pool_of
+from .idle import IdleHost, idle_hosts, pools_of
 from .standing_failures import gated
 
 _HEALTH_SECONDS = 300
@@ -28,6 +28,7 @@ class Design(NamedTuple):
     model: str
     gpus: int
     link_layer: str | None  # None without a fabric port
+    has_mig: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class PeerChoice:
 
 def choose_peer(design: Design | None, candidates: Iterable[Candidate]) -> Candidate | None:
     """The best of the like hosts. `design` is None for a host that does not show its GPUs."""
-    alike = [each for each in candidates if design is None or _is_like(design, each.design)]
+    alike = [each for each in candidates if _is_like(design, each.design)]
     latest_pass_first = sorted(alike, key=lambda each: each.last_pass, reverse=True)
     return min(latest_pass_first, key=_drawbacks, default=None)
 
@@ -62,12 +63,11 @@ def choose_peers(
 
     It is of the host's pool, unless the host is alone in that. Several hosts may get one peer.
     """
-    everyone = dict.fromkeys([*fleet.group("gpu_nodes"), *fleet.group("gpu_spares"), *hosts])
-    pools = {host: pool_of(fleet, host) for host in everyone}
+    pools = pools_of(fleet, hosts)
     neighbours = {host: _neighbours(host, pools) for host in hosts}
     in_repair = {*hosts, *exclude}
     wanted = set[str]().union(*neighbours.values()) - in_repair
-    candidates, why_not = _survey(fleet, api, [host for host in everyone if host in wanted])
+    candidates, why_not = _survey(fleet, api, [host for host in pools if host in wanted])
     why_not.update(dict.fromkeys(in_repair, "to be checked itself"))
 
     choices = {}
@@ -91,8 +91,12 @@ def _drawbacks(candidate: Candidate) -> tuple[bool, ...]:
     return (bool(candidate.spare_of), candidate.is_repeat_offender, candidate.is_degraded)
 
 
-def _is_like(suspect: Design, peer: Design) -> bool:
+def _is_like(suspect: Design | None, peer: Design) -> bool:
     """A suspect may have lost a GPU or its adapters, which is for the checks to show."""
+    if suspect is None:
+        return not peer.has_mig
+    if peer.has_mig and not suspect.has_mig:  # it could not join the NCCL check
+        return False
     has_same_fabric = suspect.link_layer in (None, peer.link_layer)
     return suspect.model == peer.model and suspect.gpus <= peer.gpus and has_same_fabric
 
@@ -100,7 +104,9 @@ def _is_like(suspect: Design, peer: Design) -> bool:
 def _design_of(facts: HardwareFacts) -> Design:
     link_layers = [port["link_layer"] for port in facts["nics"] if port["fabric"]]
     model = hardware_labels(facts).get("gpu.model", "")
-    return Design(model, len(facts["gpus"] or []), next(iter(link_layers), None))
+    gpus = facts["gpus"] or []
+    has_mig = any(gpu["mig_enabled"] for gpu in gpus)
+    return Design(model, len(gpus), next(iter(link_layers), None), has_mig)
 
 
 def _neighbours(host: str, pools: dict[str, str]) -> list[str]:
@@ -126,8 +132,6 @@ def _survey(
             why_not[host] = "unhealthy"
         elif failures[host]:
             why_not[host] = f"yet to pass its {some(sorted(failures[host]))} check again"
-        elif any(gpu["mig_enabled"] for gpu in idle.facts["gpus"] or []):
-            why_not[host] = "split by MIG"
         else:
             candidates[host] = _candidate(host, idle, history_of.get(host))
     return candidates, why_not

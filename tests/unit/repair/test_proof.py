@@ -119,8 +119,14 @@ def test_without_a_peer_each_neighbour_has_its_reason(fleet):
     split(fleet, "n3")
     choice = fleet.choice_for("n0")
     assert choice.peer is None
-    reasons = "n1 is yet to pass its nccl check again, n2 is unhealthy, n3 is split by MIG"
+    reasons = "n1 is yet to pass its nccl check again, n2 is unhealthy, n3 is of other hardware"
     assert reasons in choice.findings[0].message
+
+
+def test_a_host_with_mig_is_a_peer_for_another(fleet):
+    split(fleet, "n0")
+    split(fleet, "n1")
+    assert fleet.choice_for("n0", exclude=["n2", "n3"]).peer == "n1"
 
 
 def test_only_a_pool_of_one_gets_its_peer_from_another_pool(fleet):
@@ -221,6 +227,16 @@ def test_skipped_or_inconclusive_is_no_pass(fleet, spoil, peer):
     assert "n1" not in fleet.held()
 
 
+def test_a_pool_of_one_needs_no_peer_but_must_pass_alone(fleet):
+    fleet.variables["n0"]["gpu_pool"] = "small"
+    proof = fleet.prove(n0=None)["n0"]
+    assert proof.passed
+    assert proof.verdicts == {"burn": "pass", "nccl": "inconclusive"}
+    assert "nccl_no_peer" in codes(proof.findings)
+    fleet.faults["n0"] = probed_fleet.WRONG_SUM
+    assert not fleet.prove(n0=None)["n0"].passed
+
+
 def test_hosts_without_a_peer_prove_each_other(fleet):
     assert all(proof.passed for proof in fleet.prove(n0=None, n1=None).values())
     assert fleet.jobs == [["n0", "n1"]]
@@ -258,3 +274,17 @@ def test_the_rdma_check_fails_a_silent_port_and_passes_it_mended(monkeypatch, tm
     wired.silent.clear()
     assert prove().passed
     assert {host for wave in wired.waves for host in wave} == {"h0", "h2"}
+
+
+def test_a_host_needs_no_rdma_ports_if_its_peer_has_none(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    wired = WiredFleet(3)
+    for host in ("h0", "h1"):
+        wired.edits[host] = lambda survey: survey["health"]["hardware"].update(nics=[])
+
+    def passes_with(peer):
+        proofs = run_active_checks(wired, None, ["h0"], {"h0": peer}, print, checks=["rdma"])
+        return proofs["h0"].passed
+
+    assert passes_with("h1")
+    assert not passes_with("h2")
