@@ -45,6 +45,7 @@ test-unit: checks ## Run the tests that need no lab
 # These are slow. Quicker tests run the same code on the newest ansible-core and Python.
 SIMULATIONS := dataset/test_buckets.py nccl/test_isolation.py supervisor/test_scripted_runs.py
 SIMULATIONS += supervisor/test_hung_runs.py supervisor/test_stragglers.py
+SIMULATIONS += supervisor/test_move_runs.py
 
 test-newest: $(NEWEST)/.installed ## Run the same tests, less the long simulations, on the newest ansible-core
 	$(NEWEST)/bin/python -m pytest tests/unit -p no:cacheprovider $(SIMULATIONS:%=--ignore=tests/unit/%)

@@ -113,10 +113,12 @@ def test_kubernetes_keeps_the_pod_through_an_eviction_and_a_reboot(lab, folder):
     await_phases(lab, "Running")
 
     try:
-        with lab.fault("node1", "off"):
-            advertise_gpus(lab, 0)  # as when the device plugin has not registered yet
-        await_phases(lab, "Failed", "Pending")
-        assert list(hold(lab, "run")[1]) == ["gpus_not_held"]
+        # As when the device plugin has not registered yet: the lab's finds no GPU after the boot.
+        with lab.hardware("node1", lambda host: host.update(gpus=[])):
+            with lab.fault("node1", "off"):
+                advertise_gpus(lab, 0)
+            await_phases(lab, "Failed", "Pending")
+            assert list(hold(lab, "run")[1]) == ["gpus_not_held"]
     finally:
         advertise_gpus(lab, 8)
     await_phases(lab, "Failed", "Running")
