@@ -54,6 +54,7 @@ class Proof:
     peer: str | None = None
     verdicts: dict[ActiveCheck, Verdict] = field(default_factory=dict)  # of those that ran
     findings: list[Finding] = field(default_factory=list)
+    broke_off: bool = False  # a check did, for a fault of no host
 
     @property
     def passed(self) -> bool:
@@ -154,6 +155,7 @@ def _prove(
     except FleetError as error:
         for host, proof in proofs.items():
             proof.verdicts[check] = "inconclusive"
+            proof.broke_off = True
             proof.findings.append(error.finding.on(host))
         return
 

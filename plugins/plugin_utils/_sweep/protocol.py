@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from ...module_utils._common.findings import FindingDict
+from ...module_utils._common.findings import FindingDict, FleetError
 from ...module_utils._kube.config import ClusterOptions
 from ...module_utils._kube.reconcile import Diff
 from .._nccl.results import Verdict
@@ -35,3 +35,11 @@ class SweepResult(TypedDict):
     findings: list[FindingDict]
     lines: list[str]
     failure_message: str
+
+
+def require_in_range(options: SweepOptions) -> None:
+    if options["budget"] < 1:
+        raise FleetError("bad_option", f"budget is {options['budget']}.", "Give 1 second or more.")
+    if options["batch"] < 2:
+        fix = "Give 2 or more, as the network checks need a peer."
+        raise FleetError("bad_option", f"batch is {options['batch']}.", fix)

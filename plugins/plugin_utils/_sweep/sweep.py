@@ -27,17 +27,24 @@ from .._history.recording import record_health
 from .._nccl.check_folder import hosts_without_a_check
 from .._nccl.deadline import deadline_in
 from .._nccl.survey import nodes_by_name
-from .._repair.checks import CHECKS, ActiveCheck, Proof, checks_for, options_of, run_active_checks
+from .._repair.checks import (
+    CHECKS,
+    ActiveCheck,
+    Proof,
+    checks_for,
+    options_of,
+    ruled_out_by_mig,
+    run_active_checks,
+)
 from .._repair.idle import IdleHost, idle_hosts, pool_of
 from .._supervisor.out_hosts import out_hosts
 from . import plan, summary
-from .protocol import SweepOptions, SweepResult
+from .protocol import SweepOptions, SweepResult, require_in_range
 from .summary import OUT_OF_TIME, Visit
 
 _HEALTH_SECONDS = 300
 _HEALTH_SCOPE = "gpu-health"  # as the role gpu_node has it
 _ROUNDS = 2  # a check starts only if it has the time to confirm a fault
-_NO_FAULT = ("not_proved", "sweep_out_of_time")
 
 
 class Sweep:
@@ -46,7 +53,7 @@ class Sweep:
     def __init__(
         self, options: SweepOptions, fleet: Fleet, say: Callable[[str], None], *, check_mode: bool
     ) -> None:
-        _require_in_range(options)
+        require_in_range(options)
         self._options = options
         self._fleet = fleet
         self._say = say
@@ -65,7 +72,8 @@ class Sweep:
         # The report that follows looks at every host again, which takes as long.
         self._deadline -= time.monotonic() - self._began
         try:
-            self._api = self._fleet.optional_cluster(self._options)
+            if self._fleet.has_kubernetes():  # without it, cordons and pods would go unseen
+                self._api = Api.of(self._options)
             self._excuse_closed_hosts()
             self._publish(results)
             self._check_idle_hosts()
@@ -118,8 +126,8 @@ class Sweep:
     def _check_idle_hosts(self) -> None:
         wanted = self._wanted_checks()
         for host, idle in self._idle(list(wanted)).items():
-            if all(gpu["mig_enabled"] for gpu in idle.facts["gpus"] or []):
-                wanted[host] = [check for check in wanted[host] if check == "rdma"]
+            ruled_out = ruled_out_by_mig(idle.facts)
+            wanted[host] = [check for check in wanted[host] if check not in ruled_out]
             if not wanted[host]:
                 self._visits[host].reason = "split by MIG"
 
@@ -210,11 +218,14 @@ class Sweep:
         visit.verdicts[check] = proof.verdicts[check]
         has_failed = proof.verdicts[check] == "fail"
         for finding in proof.findings:
-            if has_failed or finding.code not in _NO_FAULT:
-                visit.findings.append(finding)
-            elif finding.code == "sweep_out_of_time":
+            if finding.code == "sweep_out_of_time":
                 visit.reason = OUT_OF_TIME
                 self._findings.append(finding.on(None).as_warning())
+            elif proof.broke_off:
+                visit.reason = f"left out, as the {check} check broke off"
+                self._findings.append(finding.on(None))
+            elif has_failed or finding.code != "not_proved":
+                visit.findings.append(finding)
             else:
                 _not_proved, _stop, why = finding.message.partition(". ")
                 visit.reason = f"without a verdict of the {check} check ({why.rstrip('.')})"
@@ -248,11 +259,3 @@ class Sweep:
         elif errors(findings):
             result["failure_message"] = str(errors(findings)[0])
         return result
-
-
-def _require_in_range(options: SweepOptions) -> None:
-    if options["budget"] < 1:
-        raise FleetError("bad_option", f"budget is {options['budget']}.", "Give 1 second or more.")
-    if options["batch"] < 2:
-        fix = "Give 2 or more, as the network checks need a peer."
-        raise FleetError("bad_option", f"batch is {options['batch']}.", fix)

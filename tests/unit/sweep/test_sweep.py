@@ -252,6 +252,28 @@ def test_nothing_is_loaded_if_the_runs_cannot_be_asked_for(fleet, monkeypatch):
     assert (fleet.touched(), in_state(result, "checked")) == (set(), [])
 
 
+def test_nor_without_a_kubeconfig(fleet, monkeypatch):
+    def no_cluster(_options):
+        raise FleetError("kubeconfig_missing", "There is no kubeconfig.", "Set KUBECONFIG.")
+
+    monkeypatch.setattr(Api, "of", no_cluster)
+    assert "no kubeconfig" in fleet.sweep()["failure_message"]
+    assert not fleet.touched()
+
+
+def test_a_check_that_breaks_off_fails_the_sweep_and_no_host(fleet):
+    fleet.variables["all"]["gpufleet_burn"] = {"max_parallel": 0}
+    result = fleet.sweep()
+    assert "max_parallel is 0" in result["failure_message"]
+    assert (result["bad_nodes"], len(result["findings"])) == ([], 1)
+
+
+def test_a_host_with_some_mig_is_burnt_and_owes_no_nccl_check(fleet):
+    fleet.hardware["n1"]["gpus"][0]["mig_enabled"] = True
+    swept = fleet.sweep()["hosts"]["n1"]
+    assert (swept["state"], swept["verdicts"]) == ("checked", {"burn": "pass"})
+
+
 @pytest.mark.parametrize("option", [{"budget": 0}, {"batch": 1}, {"checks": ["smoke"]}])
 def test_a_wrong_option_is_refused(fleet, option):
     assert refusal(fleet.sweep, **option).code == "bad_option"
