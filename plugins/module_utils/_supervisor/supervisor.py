@@ -9,7 +9,7 @@ The *supervisor* is a process on the *orchestrator*. It speaks to an *agent* on 
 (protocol.py), and repeats these steps:
 
     find a ready host for each node rank       assembly.py
-    launch an attempt
+    launch an attempt                          launching.py
     watch it until something ends it           watch.py, monitor.py
     clear its processes from the hosts         clearing.py
     decide whether to go again                 policy.py
@@ -36,7 +36,7 @@ from .._common import state
 from .._common.codes.every import Code
 from .._common.findings import Finding, FleetError
 from .._common.text import duration, some
-from . import blame, clearing, losses, policy, torchrun
+from . import blame, clearing, launching, losses, policy
 from .assembly import assemble
 from .checkpoints.guard import CheckpointGuard
 from .checkpoints.protocol import Save
@@ -50,7 +50,7 @@ from .moves.mover import Mover
 from .nodes import Nodes
 from .notifier import Notifier
 from .policy import Ending, Outcome
-from .protocol import AgentCalls, Ready, RunNote, call_to
+from .protocol import Ready
 from .systemd import Unit
 from .watch import Watch
 
@@ -264,34 +264,10 @@ class Supervisor:
         return attempt
 
     async def _launch(self, attempt: Attempt, hosts: dict[str, Ready]) -> Ending | None:
-        """Starts torchrun on every host. Returns an ending if that failed on any."""
-        settings = self._settings
-        attempt_id = self._journal.attempt_id(attempt)
-        master = attempt.hosts[0]
-        rendezvous = torchrun.rendezvous_on(master, hosts[master], settings)
-        env = torchrun.environment(settings, self._journal, attempt)
-        job = self._nodes.job
-        note = _note_for_hosts(self._journal, attempt)
-
-        async def launch_on(host: str) -> str:
-            node_rank = attempt.hosts.index(host)
-            command = torchrun.command(settings, attempt_id, node_rank, rendezvous)
-            call = call_to(
-                AgentCalls.launch,
-                attempt_id=attempt_id,
-                command=command,
-                env=env,
-                job=job,
-                note=note,
-            )
-            return await self._nodes.ask(host, call)
-
-        logs, problems = await self._nodes.each(attempt.hosts, launch_on)
-        if problems:
-            problem = problems[0]
-            cause = "node_lost" if problem.code == "node_lost" else "launch_failed"
-            return Ending(cause, problem.host, str(problem))
-        attempt.logs = logs
+        """Returns an ending if it failed on any host."""
+        ending = await launching.launch(self._nodes, self._journal, attempt, hosts)
+        if ending:
+            return ending
         self._sync.write_journal()
         log.info("attempt %d runs on %s", attempt.number, some(attempt.hosts))
         await self._nodes.hang_up_on_others(attempt.hosts)
@@ -443,18 +419,6 @@ class Supervisor:
 
     def _refresh_closed(self) -> None:
         self._closed.refresh(self._cordons.closed(), self._cordons.drained())
-
-
-def _note_for_hosts(journal: Journal, attempt: Attempt) -> RunNote:
-    return RunNote(
-        identity=journal.identity,
-        hosts=attempt.hosts,
-        started=attempt.started,
-        launch=attempt.launch,
-        code=attempt.code_digest,
-        datasets=journal.datasets,
-        checkpoint_folder=None,
-    )
 
 
 @asynccontextmanager
