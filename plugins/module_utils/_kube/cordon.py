@@ -31,6 +31,10 @@ class Closure(NamedTuple):
     phrase: str  # completes "node3 is …"
 
 
+QUARANTINED = Closure("quarantined", "in quarantine")
+CORDONED = Closure("cordoned", "cordoned")
+
+
 class Update(NamedTuple):
     changed: bool
     closure: Closure | None  # why the Node is closed afterwards
@@ -43,9 +47,9 @@ def why_closed(node: KubeObject) -> Closure | None:
     if reason is not None:
         return Closure("out", f"out for maintenance ({reason})")
     if _is_quarantined(node):
-        return Closure("quarantined", "in quarantine")
+        return QUARANTINED
     if _is_cordoned(node):
-        return Closure("cordoned", "cordoned")
+        return CORDONED
     return None
 
 

@@ -32,7 +32,7 @@ class ClosedHosts:
         self._read_list()
         closed = dict(in_cluster)
         for request in self._requests_for(self.out):
-            closed.update(named(request["closed"], self._settings, journal))
+            closed.update(request["closed"].get(journal.name, {}))
         for host, record in self.out.items():
             closed[host] = phrase_for(record)
         journal.closed = closed
@@ -83,15 +83,6 @@ class ClosedHosts:
 def phrase_for(record: OutRecord) -> str:
     """Completes "node3 is …"."""
     return f"out for maintenance ({record['reason']})"
-
-
-def named(by_identity: Mapping[str, str], settings: Settings, journal: Journal) -> dict[str, str]:
-    """The entries for a run's hosts and spares, by their names."""
-    by_name = {}
-    for host, identity in out_list.identities_of(settings, journal, known=by_identity).items():
-        if identity in by_identity:
-            by_name[host] = by_identity[identity]
-    return by_name
 
 
 def closed_host(host: str, phrase: str) -> Finding:

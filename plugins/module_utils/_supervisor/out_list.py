@@ -26,7 +26,7 @@ class MoveRequest(TypedDict):
     until: float  # no move begins after this
     force: bool
     wait_for_save: bool
-    closed: dict[str, str]  # by identity, why other hosts are no spares either
+    closed: dict[str, dict[str, str]]  # by run and host, why Kubernetes rules out other hosts
 
 
 class OutRecord(TypedDict):

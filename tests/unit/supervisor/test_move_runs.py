@@ -26,8 +26,10 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.out_hosts
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.run import Run
 from tests.lab.processes import wait_until
+from tests.support.fake_api import FakeApi
 from tests.support.options import options_of
 from tests.support.scripted_fleet import ScriptedFleet, served
+from tests.unit.supervisor.test_closed_launch import cordoned
 
 # In torchrun's place. It saves every 20 steps to its host's own disk, and never on SIGTERM.
 SCRIPT = """
@@ -153,6 +155,30 @@ def test_a_run_of_another_release_moves_with_its_next_save(fleet):
     assert (moved["spare"], moved["status"]) == ("s", "running")
     assert moved["resumed_from"] >= max(20, moved["left_at"] - 20)
     assert fleet.move("a", wait_for_save=True) == ([], [], False)
+
+
+def test_a_host_that_has_only_just_been_put_back_is_a_spare(fleet):
+    fleet.start("run", "a")
+    fleet.move("a")
+    mark_in(fleet, "a")
+    (plan,) = moves.plan_moves(fleet, "s")
+    assert (plan["spares"], plan["obstacle"]) == ({"s": "a"}, None)
+
+
+def test_force_does_not_stop_a_run_for_the_cordons_that_it_ignores(fleet):
+    fleet.api = FakeApi(node=[cordoned("a"), cordoned("s")])
+    fleet.start("run", "a", ignore_cordons=True, placeholder={"enabled": False})
+    closed = dict.fromkeys("as", "cordoned")
+    (plan,) = moves.plan_moves(fleet, "a", closed=closed)
+    assert (plan["spares"], plan["obstacle"]) == ({"a": "s"}, None)
+    (moved,) = fleet.move("a", force=True, closed=closed).moved
+    assert (moved["spare"], moved["status"]) == ("s", "running")
+
+
+def test_a_supervisor_without_the_cluster_learns_of_a_cordon_from_the_task(fleet):
+    fleet.start("run", "a")
+    (refusal,) = fleet.move("a", closed={"s": "cordoned"}).findings
+    assert refusal.message.endswith("s is cordoned.")
 
 
 def test_a_move_that_times_out_is_withdrawn(fleet):

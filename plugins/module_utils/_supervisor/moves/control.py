@@ -13,12 +13,12 @@ from ..._common import state
 from ..._common.findings import Finding, FindingDict, FleetError, as_dicts
 from .. import masking, out_list, process, spares
 from ..assembly import Preparer
-from ..closed_hosts import named, phrase_for
+from ..closed_hosts import phrase_for
 from ..journal import Journal, RunFolder, running_journals
 from ..nodes import Nodes
 from ..out_list import MoveRequest, identities_of
 from ..settings import Settings
-from . import planning
+from . import closures, planning
 from .progress import MovedRun, progress_of
 from .takeover import Release, of_release, supervise_with
 
@@ -83,6 +83,7 @@ def plan_moves(
     for identity, record in out_list.read().items():
         closed[identity] = phrase_for(record)
     closed.update(dict.fromkeys(identities, "to be taken out"))
+    closures.await_reopening(identities, closed)
 
     journals, unreadable = running_journals()
     plans = []
@@ -93,7 +94,7 @@ def plan_moves(
         if _among(identities, stored, journal).keys().isdisjoint(journal.hosts_now(stored)):
             continue
         settings = of_release(folder.settings(), release)
-        journal.closed = {**_closed_in_cluster(journal), **named(closed, settings, journal)}
+        journal.closed = closures.seen_by_supervisor(journal) | closures.heeded_by(journal, closed)
         claims = {**spares.claims_of_others(journal.name), **promised}
         planned = asyncio.run(_plan(settings, journal, claims, wait_for_save))
         plans.append(planned)
@@ -114,8 +115,11 @@ def ask_for_moves(
     """For hosts that are out. Every run that knows them gets a supervisor that heeds that."""
     now = time.time()
     request = MoveRequest(
-        asked_at=now, until=now + seconds, force=force, wait_for_save=wait_for_save, closed=closed
+        asked_at=now, until=now + seconds, force=force, wait_for_save=wait_for_save, closed={}
     )
+    # Supervisors read the list themselves, and so see at once if a host is put back.
+    out = out_list.read()
+    closed = {identity: phrase for identity, phrase in closed.items() if identity not in out}
     journals, unreadable = running_journals()
     asked = Asked(asked_at=now, leaving={}, changed=False, findings=unreadable)
     for journal in journals:
@@ -126,6 +130,7 @@ def ask_for_moves(
             continue
         if _has_yet_to_leave(journal, settings, hosts):
             asked["leaving"][journal.name] = hosts
+            request["closed"][journal.name] = closures.heeded_by(journal, closed)
         try:
             asked["changed"] |= supervise_with(release, folder)
         except FleetError as error:
@@ -167,13 +172,6 @@ def _among(identities: list[str], settings: Settings | None, journal: Journal) -
     """The identities of those that are the run's hosts or spares, by their names in the run."""
     of_run = identities_of(settings, journal, known=identities)
     return {host: identity for host, identity in of_run.items() if identity in identities}
-
-
-def _closed_in_cluster(journal: Journal) -> dict[str, str]:
-    """What a dead supervisor last knew may be long out of date."""
-    if RunFolder(journal.name).is_supervised():
-        return journal.closed
-    return {}
 
 
 async def _plan(

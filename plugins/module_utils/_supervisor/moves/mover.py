@@ -211,6 +211,6 @@ class Mover:
     def _why_it_stops(self, hosts: list[str]) -> str:
         return (
             f"It was stopped by force: {self._why_closed(hosts)}, and no spare could stand in. "
-            "To go on, put the host back or add a spare, and restart the run "
+            "To go on, put the host back or declare another in its place, and restart the run "
             f"(-e gpufleet_restart={self._journal.name})."
         )
