@@ -152,6 +152,14 @@ def is_being_evicted(pod: KubeObject) -> bool:
     return any(each.get("reason") == "EvictionByEvictionAPI" for each in conditions)
 
 
+def is_read_only(pod: KubeObject) -> bool:
+    for container in pod["spec"]["containers"]:
+        for mount in container.get("volumeMounts", []):
+            if mount["name"] == "holds":
+                return bool(mount.get("readOnly"))
+    return False
+
+
 def start_failure(pod: KubeObject) -> str | None:
     """Why the container cannot start, such as an image that cannot be pulled."""
     waiting = _container_state(pod).get("waiting", {})
@@ -166,9 +174,17 @@ def labels(node: str) -> dict[str, str]:
 
 
 def pod_spec(
-    node: str, gpus: Mapping[str, object], folder: str, options: HoldOptions
+    node: str,
+    gpus: Mapping[str, object],
+    folder: str,
+    options: HoldOptions,
+    *,
+    read_only: bool = False,
 ) -> KubeObject:
-    """A pod that requests `gpus` for as long as the node's `folder` has a file in it."""
+    """A pod that requests `gpus` for as long as the node's `folder` has a file in it.
+
+    One that is `read_only` cannot tell its host of a SIGTERM.
+    """
     container = {
         "name": "hold",
         "image": options["image"],
@@ -184,7 +200,7 @@ def pod_spec(
             "requests": {"cpu": "1m", "memory": "8Mi", **gpus},
             "limits": {"cpu": "100m", "memory": "64Mi", **gpus},  # a quota may demand both
         },
-        "volumeMounts": [{"name": "holds", "mountPath": "/holds"}],
+        "volumeMounts": [{"name": "holds", "mountPath": "/holds", "readOnly": read_only}],
     }
     # Not nodeName. While the device plugin is away, the kubelet would fail one pod after another
     # and the Job's back-off would grow to 10 minutes. The scheduler keeps one pod waiting.

@@ -155,7 +155,7 @@ class _Reconciler:
         gpus = {}
         for container in pod["spec"]["containers"]:  # a webhook may have put a sidecar first
             gpus.update(_gpus_among(container.get("resources", {}).get("limits", {})))
-        self._create_job(node, gpus, {**holds.runs_of(pod), **self._run})
+        self._create_job(node, gpus, {**holds.runs_of(pod), **self._run}, pod)
 
     def _add_run(self, kind: Kind, thing: KubeObject) -> None:
         if self._run.keys() <= holds.runs_of(thing).keys():
@@ -174,18 +174,26 @@ class _Reconciler:
             runs.update(old.runs)
 
         _delete(self._api, old)
-        spec = holds.pod_spec(node.name, gpus, node.folder, self._options)
-        # The kubelet would refuse a pod while the old one is ending. The scheduler waits for that.
-        if not old.unfinished_pods():
-            spec["nodeName"] = node.name
-        pod = holds.pod(node.name, spec, runs, self._options)
-        self._api.create(POD, pod)
+
+        def create_pod(*, read_only: bool) -> KubeObject:
+            spec = holds.pod_spec(node.name, gpus, node.folder, self._options, read_only=read_only)
+            # The kubelet would refuse a pod while the old one is ending. The scheduler waits.
+            if not old.unfinished_pods():
+                spec["nodeName"] = node.name
+            pod = holds.pod(node.name, spec, runs, self._options)
+            self._api.create(POD, pod)
+            return pod
+
+        try:
+            pod = create_pod(read_only=False)
+        except ApiError:  # a policy may allow only hostPath volumes that are read-only
+            pod = create_pod(read_only=True)
         self.changed = True
         node.has_placeholder = True
         node.created_pods.append(pod["metadata"]["name"])
         node.finding = None
         if not self.jobs_refused:
-            self._create_job(node, gpus, runs)
+            self._create_job(node, gpus, runs, pod)
 
     def _leave(self, node: _Node, placeholder: Placeholder) -> None:
         """Kubernetes has no GPU to give away here. A Job waits for the device plugin's return."""
@@ -195,8 +203,12 @@ class _Reconciler:
         elif not placeholder.pods:
             node.finding = None
 
-    def _create_job(self, node: _Node, gpus: dict[str, str], runs: dict[str, str]) -> None:
-        spec = holds.pod_spec(node.name, gpus, node.folder, self._options)
+    def _create_job(
+        self, node: _Node, gpus: dict[str, str], runs: dict[str, str], pod: KubeObject
+    ) -> None:
+        """It mounts the folder as `pod` does, which the cluster is known to admit."""
+        read_only = holds.is_read_only(pod)
+        spec = holds.pod_spec(node.name, gpus, node.folder, self._options, read_only=read_only)
         try:
             self._api.create(JOB, holds.job(node.name, spec, runs, self._options))
         except ApiError as error:
