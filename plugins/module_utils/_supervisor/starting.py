@@ -100,6 +100,8 @@ class Starter:
         journal = self._folder.existing_journal()
         reply = self._described(journal, "warning")
         reply["changed"] = changed
+        closed = self._closed_hosts(journal)
+        findings += at_launch.untold_closures(journal, closed, told=reply["findings"])
         reply["findings"] = [*findings, *reply["findings"]]
         reply["holds"] = at_launch.holds_to_keep(settings, journal, self._request["cluster"])
         return reply

@@ -10,12 +10,13 @@ import pytest
 from ansible_collections.gpufleet.ops.plugins.module_utils._common import state
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube import holds, kinds
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import out_list
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import Attempt
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.files import NodeFiles
 from tests.lab.processes import wait_until
 from tests.support.clusters import node
 from tests.support.fake_api import FakeApi
 from tests.unit.supervisor import test_controller
-from tests.unit.supervisor.test_controller import ON_A_CPU, codes, reconcile
+from tests.unit.supervisor.test_controller import ON_A_CPU, codes, reconcile, store_run
 from tests.unit.supervisor.test_placeholder import OPTIONS
 
 NCCL = "gpufleet.ops/quarantine"
@@ -63,6 +64,15 @@ def test_a_host_that_is_out_takes_no_launch_without_kubernetes(fleet):
     result = reconcile(fleet, **ON_A_CPU)
     assert (codes(result), result["status"]) == (["node_closed"], "absent")
     assert "node_maintenance" in result["msg"]
+
+
+@pytest.mark.parametrize("ignore_cordons", [False, True])
+def test_a_playbook_tells_at_once_of_a_cordon_under_ranks(fleet, ignore_cordons):
+    store_run(fleet, "running", Attempt(1, ["a", "b"], 0))
+    fleet.api = FakeApi(node=[cordoned("a"), node("b"), node("s")])
+    result = reconcile(fleet, check_mode=True, ignore_cordons=ignore_cordons)
+    closed = [each["host"] for each in result["findings"] if each["code"] == "node_closed"]
+    assert closed == ([] if ignore_cordons else ["a"])
 
 
 def test_a_closed_spare_is_a_warning(fleet):

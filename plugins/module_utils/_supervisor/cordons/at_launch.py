@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from ..._common.findings import Finding
 from .. import out_list
 from ..journal import Journal, RunFolder
 from ..settings import Settings
 from . import views
 from .protocol import Closed, ClusterView
-from .rules import PUT_BACK, in_use
+from .rules import PUT_BACK, closed_under_ranks, in_use
+
+_OF_CLOSED_HOSTS = ("node_closed", "node_drained", "run_on_closed_host")
 
 
 def closed_hosts(
@@ -19,6 +22,20 @@ def closed_hosts(
     for host, record in out_list.out_among(settings, journal).items():
         closed[host] = Closed(phrase=f"out for maintenance ({record['reason']})", fix=PUT_BACK)
     return closed
+
+
+def untold_closures(
+    journal: Journal, closed: dict[str, Closed], told: list[Finding]
+) -> list[Finding]:
+    """Of the hosts that have ranks. A supervisor that has only just started has told of none."""
+    if journal.open_attempt is None:
+        return []
+    known = {each.host for each in told if each.code in _OF_CLOSED_HOSTS}
+    findings = []
+    for host in journal.open_attempt.hosts:
+        if host in closed and host not in known:
+            findings.append(closed_under_ranks(journal.name, host, closed[host]))
+    return findings
 
 
 def holds_to_keep(settings: Settings, journal: Journal, view: ClusterView | None) -> dict[str, str]:

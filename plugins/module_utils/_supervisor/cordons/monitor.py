@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._common.findings import Finding
 from ..monitor import Delivery, Monitor, Scene
-from .protocol import Closed
+from .rules import closed_under_ranks
 
 
 class CordonMonitor(Monitor):
@@ -33,7 +33,7 @@ class CordonMonitor(Monitor):
             if host in drained:
                 findings.append(_drained(run, host, guard.why_no_move))
             elif host in closed:
-                findings.append(_closed(run, host, closed[host]))
+                findings.append(closed_under_ranks(run, host, closed[host]))
             elif host in unexplained:
                 findings.append(_maybe_drained(run, host))
         self._tell_why_it_stays(findings, guard.why_no_move)
@@ -48,14 +48,6 @@ class CordonMonitor(Monitor):
             self.scene.tell(drains[0])
         self._has_told_why = bool(why and hosts)
         self._drains = hosts
-
-
-def _closed(run: str, host: str, closed: Closed) -> Finding:
-    message = (
-        f"{host} is {closed['phrase']}. {run} trains on there, "
-        "but after a crash it would need a spare, or wait."
-    )
-    return Finding("node_closed", message, closed["fix"], "warning", host)
 
 
 def _drained(run: str, host: str, why_no_move: str | None) -> Finding:

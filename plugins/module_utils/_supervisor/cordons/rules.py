@@ -59,6 +59,14 @@ def closed_spares(spares: list[str], closed: Mapping[str, Closed]) -> list[Findi
     return findings
 
 
+def closed_under_ranks(run: str, host: str, closed: Closed) -> Finding:
+    message = (
+        f"{host} is {closed['phrase']}. {run} trains on there, "
+        "but after a crash it would need a spare, or wait."
+    )
+    return Finding("node_closed", message, closed["fix"], "warning", host)
+
+
 def _without_ignored_quarantines(node: KubeObject, rules: Rules) -> KubeObject:
     ignored = []
     if rules["ignore_nccl_check"]:
