@@ -154,7 +154,7 @@ class _Steps:
         health = self.unreachable(hosts)
         for host in hosts:
             fault = self._shop.machines[host].fault
-            if not health[host] and fault in ("port_down", "xid", "smi_timeout"):
+            if not health[host] and fault in ("port_down", "xid", "smi_timeout", "module_failed"):
                 health[host] = _error(fault)
         return health
 

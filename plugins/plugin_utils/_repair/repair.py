@@ -83,7 +83,8 @@ class Repair:
         for host in hosts:
             entry = entries.get(host)
             standing = standings[host]
-            why = selection.why_faulty(entry, standing, errors(self._health[host]))
+            faults = errors(self._health[host])
+            why = selection.why_faulty(entry, standing, faults)
             case = self._cases[host] = Case(host, why, self._health[host])
             if why:
                 faulty.add(host)
@@ -95,6 +96,9 @@ class Repair:
                 case.notes.append("came back before the last repair was interrupted.")
             elif why and not self._named and selection.is_operators(entry, standing):
                 self._leave(case, left_out(host, standing))
+            elif not self._named and selection.is_only_unreadable(entry, standing, faults):
+                case.verdict = "not_started"
+                case.add(faults)
             elif why or self._named:
                 case.why = why or "named in --limit"
                 case.verdict = "not_started"

@@ -108,7 +108,7 @@ def _label(
 
 def _adopts(fleet: Fleet) -> bool:
     given = fleet.host_variables(fleet.me, "gpufleet_adopt")["gpufleet_adopt"] or False
-    options = {"nodes": {}, "scope": "gpu", "adopt": given}
+    options: AnsibleData = {"nodes": {}, "scope": "gpu", "adopt": given}
     return bool(fleet.validated("node_labels", options)["adopt"])  # from -e it comes as text
 
 

@@ -71,6 +71,13 @@ def why_faulty(entry: Entry | None, standing: Standing, faults: list[Finding]) -
     return "its last repair was interrupted"
 
 
+def is_only_unreadable(entry: Entry | None, standing: Standing, faults: list[Finding]) -> bool:
+    """The host answers, and all that is wrong may be our own rights or a missing Python."""
+    if not faults or why_faulty(entry, standing, []):
+        return False
+    return all(fault.code in ("module_failed", "driver_no_permission") for fault in faults)
+
+
 def require_some_contact(health: Mapping[str, list[Finding]]) -> None:
     """If no host at all can be checked, the fault is more likely a key or a route of ours."""
     silences = []

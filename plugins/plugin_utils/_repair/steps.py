@@ -12,6 +12,7 @@ from ...module_utils._common.text import some
 from ...module_utils._gpu.health.protocol import HealthResult
 from ...module_utils._history.protocol import NewEvent
 from ...module_utils._kube import cordon
+from ...module_utils._kube.api import Api
 from .._common.fleet import Fleet
 from .._dataset.stager import Display
 from .._gpu import link_counters
@@ -45,7 +46,8 @@ class Steps:
         self._fleet = fleet
         self._display = display
         self._check_mode = check_mode
-        self._api = fleet.optional_cluster(options)
+        # Never optional: without it, a Node would be rebooted with its pods, and with no cordon.
+        self._api = Api.of(options) if fleet.has_kubernetes() else None
         self._health = PoolHealth(fleet, self._pools)
         self._maintenance = Maintenance(fleet, self._api, display.display, check_mode=check_mode)
 

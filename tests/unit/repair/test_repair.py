@@ -89,6 +89,11 @@ class TestVerdicts:
             shop.repair()
         assert shop.out() == []
 
+    def test_a_host_that_we_only_fail_to_read_is_reported_and_stays_in_service(self):
+        shop = shop_of(Machine(fault="module_failed"))
+        case = shop.repair(reboot=True)["a"]
+        assert (case.verdict, case.failed, shop.out()) == ("not_started", True, [])
+
     def test_a_host_whose_run_has_no_spare_is_left_as_it_is(self):
         shop = shop_of(Machine(fault="xid", has_spare=False))
         case = shop.repair(reboot=True)["a"]

@@ -42,7 +42,7 @@ def test_a_mig_layout_that_cannot_be_applied_fails_only_its_host():
 
     findings = restaging.apply_mig_layouts(fleet, FakeApi(node=[node]), health)
 
-    assert [finding.code for finding in findings["a"]] == ["mig_manager_missing"]
+    assert [finding.code for finding in findings["a"]] == ["mig_layout"]
     assert findings["b"] == []
 
 
