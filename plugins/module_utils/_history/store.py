@@ -127,7 +127,7 @@ def forget(identities: dict[str, str], check_mode: bool) -> Forgotten:
 
 def not_recorded(reason: str) -> Finding:
     message = f"The nodes' history was not updated: {reason}"
-    fix = "Mend that on the orchestrator. Nothing else depends on it."
+    fix = "Mend that on the orchestrator. The task goes on without it."
     return Finding("history_not_recorded", message, fix, "warning")
 
 
