@@ -6,6 +6,7 @@ import math
 import time
 from dataclasses import dataclass, field
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import protocol
 
 # Seconds.
@@ -83,6 +84,7 @@ class Host:
         self.torchrun = None  # the last, whose record outlives a reboot
         self.gpu_users = []  # that are not the run's
         self.lacks = []  # paths
+        self.carry = None  # answers the CarryCalls, if trainkit has a folder here
         self.connections = 0
         self.is_released = False
         self.knows_it_finished = False
@@ -176,6 +178,11 @@ class ScriptedAgent:
             report.update(inspection=self._host.inspect(training, ask_nccl))
         self._host.amend(report, training)
         return report
+
+    async def carry(self, *, job, request, arguments):
+        if request == "leases" and self._host.carry is None:
+            return {}
+        return getattr(self._host.carry, request)(**arguments)
 
     async def ask_to_stop(self, *, attempt_id, signal_name, grace):
         torchrun = self._torchrun_of(attempt_id)
@@ -292,10 +299,13 @@ class ScriptedSsh:
             if host.boots != boots:
                 return
             await self._run.note_call(request["call"])
-            result = await getattr(agent, request["call"])(**request["arguments"])
+            reply = protocol.ReplyLine(number=request["number"])
+            try:
+                reply["result"] = await getattr(agent, request["call"])(**request["arguments"])
+            except FleetError as error:
+                reply["finding"] = error.finding.as_dict()
             await self._run.note_call(request["call"])
             await host.carry_a_line()
             if host.boots != boots:
                 return
-            reply = protocol.ReplyLine(number=request["number"], result=result)
             self.stdout.feed_data(f"{protocol.REPLY_PREFIX}{json.dumps(reply)}\n".encode())

@@ -52,6 +52,7 @@ class ScriptedRun:
         self.saved_step = 0
         self.saves_on_stop = False  # as trainkit does
         self.crash_at_step = None  # each attempt then does, before it takes that step
+        self.earlier = {}  # fields of the journal that a restart has kept
         self.supervisors = 0
         self.seconds = 0  # that the run took
         self.broken = []  # the promises
@@ -262,7 +263,8 @@ class ScriptedRun:
         self._folder.path.mkdir(parents=True)
         self._folder.supervisor_lock.touch()
         self._folder.write_settings(self._settings)
-        self._folder.write(Journal(self._folder.name, "0a0a0a0a", {}, gpus_per_node=GPUS))
+        journal = Journal(self._folder.name, "0a0a0a0a", {}, gpus_per_node=GPUS, **self.earlier)
+        self._folder.write(journal)
         for second, event, arguments in self._script:
             loop.call_later(second, event, *arguments)
         loop.call_later(1, self._train_for_a_second)

@@ -144,6 +144,8 @@ class Journal:
     move: Move | None = None  # from its beginning until the run trains again
     holdup: Holdup | None = None
     needs_own_disks: bool = False  # trainkit has said that no other host could fill a spare
+    # Those on the hosts' own disks in which trainkit saves, as the last move found them.
+    trainkit_folders: list[str] = field(default_factory=list)
 
     @property
     def counted(self) -> list[Attempt]:

@@ -313,6 +313,9 @@ class AgentCalls(Protocol):
     ) -> object:
         """Passes on one of the CheckpointCalls of checkpoints/protocol.py."""
 
+    def carry(self, *, job: Job, request: str, arguments: Mapping[str, object]) -> object:
+        """Passes on one of the CarryCalls of moves/protocol.py."""
+
 
 @dataclass(frozen=True)
 class Call(Generic[Service, Reply]):

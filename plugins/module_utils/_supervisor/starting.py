@@ -352,6 +352,8 @@ def _carry_over(earlier: Journal, journal: Journal, settings: Settings) -> None:
     """A restart by request keeps the history, and the snapshots if their folder is the same."""
     journal.attempts = earlier.attempts
     journal.first_attempt = earlier.next_number
+    journal.needs_own_disks = earlier.needs_own_disks
+    journal.trainkit_folders = earlier.trainkit_folders
 
     differing = set(earlier.differences_from(settings))
     if earlier.checkpoints and differing.isdisjoint({"checkpoint_dir", "chdir"}):

@@ -46,6 +46,7 @@ from .cordons.guard import CordonGuard
 from .folder_sync import FolderSync
 from .journal import EXIT_CODES, Attempt, Journal, RunFolder, hosts_of
 from .metrics_file import MetricsFile
+from .moves import carrying
 from .moves.mover import Mover
 from .nodes import Nodes
 from .notifier import Notifier
@@ -213,7 +214,8 @@ class Supervisor:
 
         hosts = list(assembly.hosts)
         save = await self._restore_save(hosts)
-        self._require_open(hosts)  # a restore can take minutes
+        await carrying.bring_saves(self._nodes, self._journal, hosts, self._notifier.finding)
+        self._require_open(hosts)  # either can take minutes
         risk = losses.checkpoint_at_risk(self._journal, hosts)
         if risk:
             self._notifier.finding(risk)

@@ -221,7 +221,7 @@ class Watch:
         self._note_steps(host, report, now)
         for rank in report["ranks"]:
             if "needs_own_disk" in rank:
-                self._journal.needs_own_disks = rank["needs_own_disk"]
+                self._journal.needs_own_disks |= rank["needs_own_disk"]
         self._monitors.note(Delivery(host, report, asked_at, now))
         if report["warning"]:
             self._journal.warn(f"{host}: {report['warning']}")

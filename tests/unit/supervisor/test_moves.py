@@ -156,7 +156,7 @@ def test_a_save_that_is_only_on_the_leaving_disk_takes_force(tmp_path, force):
 
 
 @pytest.mark.parametrize(("leaving", "moves"), [("ac", True), ("ab", False), ("da", False)])
-def test_trainkit_needs_the_next_host_to_stay(tmp_path, leaving, moves):
+def test_trainkit_with_no_folder_found_needs_the_next_host(tmp_path, leaving, moves):
     run = ScriptedRun(tmp_path, hosts="abcd", spares="st", command=["train.py", "/mnt/nvme/gpt"])
     run.saves_on_stop = True
     for host, spare in zip(leaving, "st", strict=True):
@@ -165,7 +165,7 @@ def test_trainkit_needs_the_next_host_to_stay(tmp_path, leaving, moves):
     assert endings(run.to_the_end()) == [MOVED] * moves + [FINISHED]
 
 
-def test_a_sharded_state_on_local_disks_is_not_left_behind(tmp_path):
+def test_a_sharded_state_whose_folder_is_not_found_is_not_left_behind(tmp_path):
     run = ScriptedRun(tmp_path, spares="s", command=["train.py", "/mnt/nvme/gpt"])
     run.saves_on_stop = True
     run.hosts["s"].lacks = ["/mnt/nvme/gpt"]
@@ -174,7 +174,7 @@ def test_a_sharded_state_on_local_disks_is_not_left_behind(tmp_path):
     run.at(12, run.take_out, "b")
     seen = progress_at(run, 20, ["b"])
     assert endings(run.to_the_end()) == [FINISHED]
-    assert "S3 or a shared folder" in seen[0].findings[0].fix
+    assert "No rank there has trainkit's folder open" in seen[0].findings[0].fix
 
 
 def test_a_run_that_starts_over_fails_its_move(tmp_path):

@@ -29,6 +29,9 @@ Code = Literal[
     # A host is out, but a run still trains on it.
     # Fix: Do not work on it. Take it out again to move the run, or put it back.
     "run_on_closed_host",
+    # trainkit's save could not be brought from a host that the run has left to its next host.
+    # Fix: Keep the first host's disk. Mend what the message names, or put that host back.
+    "save_not_brought",
     # A move is to wait for a save, but the run has no checkpoint_dir that would tell of one.
     # Fix: Take the host out without wait_for_save, just after a save.
     "saves_unseen",

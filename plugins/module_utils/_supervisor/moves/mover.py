@@ -182,6 +182,8 @@ class Mover:
         reason = self._why_it_stops(plan.leaving)
         if chosen:
             reason = f"{self._why_closed(plan.leaving)}, so the run moves to {some(chosen)}."
+        if plan.trainkit_folders or attempt.first_progress:  # ranks that are starting show none
+            self._journal.trainkit_folders = plan.trainkit_folders
         self._journal.move = Move(attempt=attempt.number, stops_run=not chosen, reason=reason)
         log.info("%s", reason)
 

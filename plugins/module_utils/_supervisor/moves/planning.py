@@ -13,6 +13,7 @@ from .. import spares
 from ..journal import Journal
 from ..nodes import Nodes
 from ..settings import Settings
+from . import carrying
 
 _MOST_REASONS = 4
 _HOLDS_NO_SAVE = re.compile(r"(?<![a-z])(logs?|logging|cache|tmpdir|tensorboard|wandb)", re.I)
@@ -22,6 +23,7 @@ class Plan(NamedTuple):
     leaving: list[str]
     spares: dict[str, str]  # by the host that each replaces; empty unless all have one
     obstacle: Finding | None  # an error, which only force overrides
+    trainkit_folders: list[str]  # from which the save can be brought to a spare
 
 
 async def plan_move(
@@ -35,15 +37,29 @@ async def plan_move(
     """For all of the run's hosts that are closed, as the next attempt can use none of them."""
     hosts = journal.hosts_now(nodes.settings)
     leaving = [host for host in hosts if host in journal.closed]
-    fit, problems = await spares.find(nodes, journal, hosts, len(leaving), examine, claims)
+    saves = await carrying.find_saves(nodes, journal, leaving)
+    folders_lacked: dict[str, list[str]] = {}  # by spare
+
+    async def examine_with_room(spare: str) -> None:
+        await examine(spare)
+        folders_lacked[spare] = await carrying.folders_lacked(nodes, spare, saves)
+
+    fit, problems = await spares.find(
+        nodes, journal, hosts, len(leaving), examine_with_room, claims
+    )
     if len(fit) < len(leaving):
-        return Plan(leaving, {}, no_spare(journal, leaving, list(fit), problems))
+        folders = sorted({save.folder for save in saves})
+        return Plan(leaving, {}, no_spare(journal, leaving, list(fit), problems), folders)
 
     replacements = dict(zip(leaving, fit))
-    obstacle = await _save_left_behind(nodes, journal, replacements)
+    found_on = {save.host for save in saves}
+    obstacle = await _save_left_behind(nodes, journal, replacements, found_on)
     if obstacle is None and wait_for_save and journal.open_attempt:
         obstacle = _saves_unseen(journal, nodes.settings)
-    return Plan(leaving, replacements, obstacle)
+    folders = []
+    for spare in replacements.values():
+        folders += folders_lacked[spare]
+    return Plan(leaving, replacements, obstacle, sorted(set(folders)))
 
 
 def saves_on_stop(journal: Journal, settings: Settings) -> bool:
@@ -88,10 +104,14 @@ def _saves_unseen(journal: Journal, settings: Settings) -> Finding | None:
 
 
 async def _save_left_behind(
-    nodes: Nodes, journal: Journal, replacements: dict[str, str]
+    nodes: Nodes, journal: Journal, replacements: dict[str, str], found_on: set[str]
 ) -> Finding | None:
-    """For a run that has written to a place which a leaving host sees, and its spare does not."""
-    at_risk = _hosts_without_copy(journal, nodes.settings, list(replacements))
+    """For a run that has written to a place which a leaving host sees, and its spare does not.
+
+    `found_on` has the hosts on which trainkit's save was found, to be brought to the spare.
+    """
+    without_copy = _hosts_without_copy(journal, nodes.settings, list(replacements))
+    at_risk = [host for host in without_copy if host not in found_on]
     paths = _possible_outputs(journal, nodes.settings)
     if not at_risk or not paths:
         return None
@@ -121,12 +141,7 @@ def _hosts_without_copy(journal: Journal, settings: Settings, leaving: list[str]
         return leaving
     if any("s3://" in text for text in [*settings["command"], *settings["env"].values()]):
         return []
-    hosts = journal.hosts_now(settings)
-    at_risk = []
-    for host, following in zip(hosts, [*hosts[1:], hosts[0]]):
-        if host in leaving and following in leaving:  # trainkit fills a spare from the next host
-            at_risk.append(host)
-    return at_risk
+    return carrying.leaving_with_the_next(journal.hosts_now(settings), leaving)
 
 
 def _possible_outputs(journal: Journal, settings: Settings) -> list[str]:
@@ -152,10 +167,8 @@ def _possible_outputs(journal: Journal, settings: Settings) -> list[str]:
 
 def _fix_for_loss(journal: Journal, settings: Settings) -> str:
     if not _uses_trainkit(journal, settings):
-        return (
-            "Restart the run with checkpoint_dir. "
-            "If its saves are elsewhere, or it uses trainkit unobserved, set force."
-        )
-    if journal.needs_own_disks or len(journal.last_hosts) == 1:
-        return "Let trainkit save to S3 or a shared folder, as no other host can fill the spare."
-    return "Take its hosts out one at a time, as trainkit fills a spare from the next host."
+        return "Restart the run with checkpoint_dir. If its saves are elsewhere, set force."
+    return (
+        "No rank there has trainkit's folder open. Try again when the run trains. "
+        "In a container, mount that folder at the path that it has on the host."
+    )

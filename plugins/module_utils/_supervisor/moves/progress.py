@@ -113,7 +113,7 @@ def _save_left_behind(
     journal: Journal, left: Attempt, arrived: Attempt, *, force: bool
 ) -> list[Finding]:
     """An error keeps whoever asked from wiping the disk that may have the only save."""
-    loss = losses.lost_progress(journal, arrived)
+    loss = losses.lost_progress(journal, arrived) or _older_save_taken(left, arrived)
     if loss is None:
         return []
     if journal.checkpoints or force:
@@ -122,6 +122,15 @@ def _save_left_behind(
     message = f"The run {journal.name} has lost its progress. {loss.message}"
     fix = f"Its save may be on {some(gone)}. Stop the run, copy that to its hosts, and restart it."
     return [replace(loss, message=message, fix=fix, severity="error")]
+
+
+def _older_save_taken(left: Attempt, arrived: Attempt) -> Finding | None:
+    """A spare may have one from an earlier stay."""
+    saved, start = left.trainkit_saved_step, arrived.resumed_from
+    if saved is None or start is None or start >= min(saved, left.last_step or 0):
+        return None
+    message = f"Attempt {arrived.number} began at step {start}, though step {saved} was saved."
+    return Finding("progress_lost", message, "See in its log what trainkit found.", "warning")
 
 
 def _after_the_end(journal: Journal, left: Attempt) -> list[Finding]:

@@ -23,6 +23,7 @@ from ..._gpu.driver_container import DriverContainer
 from ..._gpu.health.protocol import HealthOptions
 from ..checkpoints.node.service import CheckpointService, require_free
 from ..checkpoints.protocol import Session
+from ..moves.node.service import CarryService
 from ..protocol import AgentCalls, Hold, Job, Ready, Recalled, Report, RunNote, Sender, Survey
 from ..torchrun import wrapped
 from ..vitals.node.lookout import Lookout
@@ -58,6 +59,7 @@ class Agent(AgentCalls):
         self._claim: IO[str] | None = None
         self._standby: Keeper | None = None
         self._checkpoints: CheckpointService | None = None
+        self._carry: CarryService | None = None
 
     def greet(self) -> None:
         pass
@@ -209,6 +211,12 @@ class Agent(AgentCalls):
                 self._files, self._run_id, session, self._caller.pulse
             )
         return getattr(self._checkpoints, request)(**arguments)
+
+    def carry(self, *, job: Job, request: str, arguments: Mapping[str, object]) -> object:
+        if not self._carry:
+            chdir = self._with_working_folder(job)["chdir"]
+            self._carry = CarryService(self._files, self._run_id, chdir, self._caller.pulse)
+        return getattr(self._carry, request)(**arguments)
 
     def ask_to_stop(self, *, attempt_id: str, signal_name: str, grace: float) -> None:
         # The signal goes to the ranks themselves, as torchrun would allow them only 30 s.

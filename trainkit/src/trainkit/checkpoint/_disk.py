@@ -1,6 +1,7 @@
 """The disk tier.
 
 `step-N/rank-R.pt` is a plain torch.save, and `rank-R.json`, written last, has its checksum.
+A supervisor that moves a run relies on this layout, and on the name of the lease in _lease.py.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ from trainkit.checkpoint._tiers import Tiers
 from trainkit.checkpoint._tree import filled, require_loadable
 
 # Whether the last save has neither S3 nor a patch from which a spare could be filled. The observer
-# of a supervised run reads this name, so that no planned move leaves the only copy behind.
+# of a supervised run reads this name, so that a planned move brings that save to the spare.
 needs_own_disk = False
 
 

@@ -123,7 +123,7 @@ def _is_never_saved(name: str) -> bool:
 def _writable_descriptors(pids: Iterable[int]) -> list[Path]:
     writable = []
     for pid in pids:
-        for descriptor in _descriptors_of(pid):
+        for descriptor in descriptors_of(pid):
             with suppress(OSError):  # closed meanwhile
                 if os.lstat(descriptor).st_mode & stat.S_IWUSR:
                     writable.append(descriptor)
@@ -137,7 +137,7 @@ def _target_of(descriptor: Path) -> os.stat_result | None:
         return None
 
 
-def _descriptors_of(pid: int) -> list[Path]:
+def descriptors_of(pid: int) -> list[Path]:
     try:
         return list(Path(f"/proc/{pid}/fd").iterdir())
     except OSError:

@@ -126,6 +126,11 @@ def build(entries: dict[str, Entry], store: Store, place: Path, get: GetChunk) -
     if no_room:
         message = f"There is no room for the newest save. {no_room}"
         raise FleetError("checkpoint_disk_full", message, f"Free some; see {store.root}/aside.")
+    write_files(entries, place, get, durable=False)
+
+
+def write_files(entries: dict[str, Entry], place: Path, get: GetChunk, *, durable: bool) -> None:
+    """As `build`, to a `place` that is empty and has room."""
 
     def write_chunk(piece: tuple[str, int]) -> None:
         path, position = piece
@@ -133,6 +138,9 @@ def build(entries: dict[str, Entry], store: Store, place: Path, get: GetChunk) -
         with open(place / path, "r+b") as file:
             file.seek(position * CHUNK_BYTES)
             file.write(content)
+            if durable:  # by the chunk, as a whole file could take longer than a host may be silent
+                file.flush()
+                os.fsync(file.fileno())
 
     files = {path: entry for path, entry in entries.items() if entry["kind"] != "folder"}
     try:
