@@ -123,8 +123,8 @@ peer:
   type: str
 checks:
   description:
-    The verdict of each check. V(off) is one that the inventory turns off, and V(not_run) one after
-    a failure.
+    The verdict of each check. V(off) is one that the inventory turns off, V(mig) one that cannot
+    run with MIG, and V(not_run) one after a failure or in check mode.
   returned: with RV(verdict)
   type: dict
   sample: {health: pass, burn: pass, rdma: "off", nccl: pass}

@@ -39,6 +39,7 @@ class Machine:
     foreign_cordon: bool = False
     failed_checks: list = field(default_factory=list)
     checks: list = field(default_factory=lambda: ["burn"])  # those that its inventory turns on
+    ruled_out_by_mig: list = field(default_factory=list)
     boots: int = 0
     archives: list = field(default_factory=list)
     archived_this_boot: bool = False
@@ -210,21 +211,22 @@ class _Steps:
     def checks_for(self, hosts):
         return {host: self._shop.machines[host].checks for host in hosts}
 
+    def ruled_out_by_mig(self, host):
+        return self._shop.machines[host].ruled_out_by_mig
+
     def peers(self, hosts, _exclude):
         return {host: SimpleNamespace(peer="peer", findings=[]) for host in hosts}
 
-    def run_active_checks(self, peers):
+    def run_active_checks(self, due, _peers):
         proofs = {}
-        for host, machine in self._each_of_ours("checks", peers):
+        for host, machine in self._each_of_ours("checks", due):
             assert not machine.busy
             passed = machine.fault is None
             machine.proved_by = self._number if passed else None
             machine.failed_checks = [] if passed else ["burn"]
             proofs[host] = SimpleNamespace(
-                passed=passed,
                 verdicts={"burn": "pass" if passed else "fail"},
                 findings=[] if passed else _error("burn"),
-                peer=peers[host],
             )
         return proofs
 
@@ -240,7 +242,8 @@ class _Steps:
     def put_back(self, hosts):
         outcomes = {}
         for host, machine in self._each_of_ours("in", hosts):
-            assert machine.proved_by == self._number or not machine.checks
+            has_no_check = set(machine.checks) <= set(machine.ruled_out_by_mig)
+            assert machine.proved_by == self._number or has_no_check
             assert machine.staged_by == self._number
             machine.out_reason = None
             closure = Closure("cordoned", "cordoned") if machine.foreign_cordon else None

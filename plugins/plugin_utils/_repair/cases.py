@@ -24,7 +24,7 @@ _HEADLINES: dict[Verdict, str] = {
     "unfinished": "is not finished",
     "would_repair": "would be repaired",
 }
-_IN_WORDS = {"off": "off in the inventory", "not_run": "not run"}
+_IN_WORDS = {"off": "off in the inventory", "mig": "ruled out by MIG", "not_run": "not run"}
 _ERRORS_SHOWN = 3
 
 

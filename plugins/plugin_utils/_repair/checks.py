@@ -56,31 +56,20 @@ class Proof:
     findings: list[Finding] = field(default_factory=list)
     broke_off: bool = False  # a check did, for a fault of no host
 
-    @property
-    def passed(self) -> bool:
-        return not errors(self.findings)
-
 
 def run_active_checks(
     fleet: Fleet,
     api: Api | None,
-    hosts: list[str],
+    wanted: Mapping[str, Collection[ActiveCheck]],
     peers: Mapping[str, str | None],
     say: Say,
-    *,
-    checks: Collection[ActiveCheck] | None = None,
 ) -> dict[str, Proof]:
-    """Runs `checks`, or else each host's `checks_for`. A host that fails one gets no further one.
+    """Runs each host's `wanted` checks. A host that fails one gets no further one.
 
     A pass lifts that check's quarantine and launch gate. A peer is never gated or quarantined.
     The hosts of a pool that have no peer are tried with each other. Not for check mode.
     """
-    proofs = {host: Proof(peers.get(host)) for host in hosts}
-    if checks is None:
-        wanted: Mapping[str, Collection[ActiveCheck]] = checks_for(fleet, api, hosts)
-    else:
-        wanted = dict.fromkeys(hosts, checks)
-
+    proofs = {host: Proof(peers.get(host)) for host in wanted}
     for check in CHECKS:
         due = {}
         for host, proof in proofs.items():
@@ -88,12 +77,6 @@ def run_active_checks(
                 due[host] = proof
         for group in _groups(fleet, check, due):
             _prove(fleet, api, check, group, say)
-
-    for host, proof in proofs.items():
-        if not proof.verdicts:
-            message = f"The inventory turns off every check that could prove {host}."
-            fix = f"Set nccl_validate_burn or nccl_validate_enabled. {_BY_HAND}"
-            proof.findings.append(Finding("not_proved", message, fix, host=host))
     return proofs
 
 

@@ -24,7 +24,7 @@ from .._nccl.survey import nodes_by_name
 from .._supervisor.out_hosts import out_hosts
 from . import checks, evidence, peers, readiness, reboot, restaging
 from .health import PoolHealth
-from .idle import pool_of
+from .idle import pools_of
 from .options import RepairOptions
 from .restaging import Findings
 from .selection import Standing
@@ -39,8 +39,7 @@ class Steps:
     def __init__(
         self, options: RepairOptions, fleet: Fleet, display: Display, *, check_mode: bool
     ) -> None:
-        every_host = [*fleet.group("gpu_nodes"), *fleet.group("gpu_spares"), *fleet.batch]
-        self._pools = {host: pool_of(fleet, host) for host in dict.fromkeys(every_host)}
+        self._pools = pools_of(fleet, fleet.batch)
         self.whole_fleet = list(self._pools)
         self._options = options
         self._fleet = fleet
@@ -139,14 +138,20 @@ class Steps:
     def checks_for(self, hosts: list[str]) -> dict[str, list[checks.ActiveCheck]]:
         return checks.checks_for(self._fleet, self._api, hosts)
 
+    def ruled_out_by_mig(self, host: str) -> list[checks.ActiveCheck]:
+        if host not in self._health.results:
+            return []
+        return checks.ruled_out_by_mig(self._health.results[host]["hardware"])
+
     def peers(self, hosts: list[str], exclude: list[str]) -> dict[str, peers.PeerChoice]:
         return peers.choose_peers(self._fleet, self._api, hosts, exclude=exclude)
 
-    def run_active_checks(self, peer_of: Mapping[str, str | None]) -> dict[str, checks.Proof]:
-        hosts = list(peer_of)
-        self.say("Checking", hosts)
+    def run_active_checks(
+        self, due: Mapping[str, list[checks.ActiveCheck]], peer_of: Mapping[str, str | None]
+    ) -> dict[str, checks.Proof]:
+        self.say("Checking", list(due))
         say = self._display.display
-        return checks.run_active_checks(self._fleet, self._api, hosts, peer_of, say)
+        return checks.run_active_checks(self._fleet, self._api, due, peer_of, say)
 
     def restage(self, hosts: list[str]) -> Findings:
         self.say("Restaging", hosts)

@@ -14,7 +14,7 @@ from ...module_utils._history.protocol import NewEvent
 from ...module_utils._repair.progress import Stage
 from . import reasons
 from .cases import Case
-from .checks import CHECKS
+from .checks import CHECKS, ActiveCheck
 from .claims import Claims
 from .options import RepairOptions
 from .steps import Steps
@@ -57,17 +57,16 @@ class Wave:
     def rehearse(self) -> None:
         """For check mode."""
         self._take_out()
-        checks = self._steps.checks_for(self._hosts)
-        for host, choice in self._steps.peers(self._hosts, self._in_repair()).items():
+        due = self._due_checks()
+        self._choose_peers(list(due))
+        for host in self._hosts:
             case = self._cases[host]
             case.verdict = "would_repair"
             case.changed = True
-            case.peer = choice.peer
-            case.add(choice.findings)
             plan = ["take it out", "keep the evidence"]
             if self._options["reboot"] and not self._entries[host]["boot_id"]:
                 plan.append("reboot it")
-            plan.append(f"check it ({', '.join(['health', *checks[host]])})")
+            plan.append(f"check it ({', '.join(['health', *due.get(host, [])])})")
             plan += ["restage it", "put it back if it passes"]
             case.notes.append(f"plan - {', '.join(plan)}")
         if self._options["reboot"]:
@@ -157,26 +156,36 @@ class Wave:
 
     def _run_active_checks(self) -> None:
         self._save("out")
-        due = []
-        for host, turned_on in self._steps.checks_for(self._hosts).items():
-            for check in CHECKS:
-                self._cases[host].checks[check] = "not_run" if check in turned_on else "off"
-            if turned_on:
-                due.append(host)
+        due = self._due_checks()
+        self._choose_peers(list(due))
+        peers = {host: self._cases[host].peer for host in due}
+        for host, proof in self._steps.run_active_checks(due, peers).items():
+            self._cases[host].checks.update(proof.verdicts.items())
+            self._cases[host].add(proof.findings)
 
-        peers = {}
-        for host, choice in self._steps.peers(due, self._in_repair()).items():
-            self._cases[host].add(choice.findings)
-            peers[host] = choice.peer
-            if choice.peer is None:
-                for finding in choice.findings:
-                    self._cases[host].notes.append(f"peer - none. {finding}")
-        for host, proof in self._steps.run_active_checks(peers).items():
+    def _due_checks(self) -> dict[str, list[ActiveCheck]]:
+        """Of the hosts that have any. Each case notes why its others do not run."""
+        due: dict[str, list[ActiveCheck]] = {}
+        for host, turned_on in self._steps.checks_for(self._hosts).items():
+            verdicts = self._cases[host].checks
+            for check in CHECKS:
+                if check not in turned_on:
+                    verdicts[check] = "off"
+                elif check in self._steps.ruled_out_by_mig(host):
+                    verdicts[check] = "mig"
+                else:
+                    verdicts[check] = "not_run"
+                    due.setdefault(host, []).append(check)
+        return due
+
+    def _choose_peers(self, hosts: list[str]) -> None:
+        in_repair = [*self._hosts, *self._claims.of_others(self._claims.store.entries())]
+        for host, choice in self._steps.peers(hosts, in_repair).items():
             case = self._cases[host]
-            case.peer = proof.peer
-            case.checks.update(proof.verdicts.items())
-            case.add(proof.findings)
-            assert proof.passed or case.failed
+            case.peer = choice.peer
+            case.add(choice.findings)
+            if choice.peer is None:
+                case.notes += [f"peer - none. {finding}" for finding in choice.findings]
 
     def _restage(self) -> None:
         self._save("out")
@@ -218,9 +227,6 @@ class Wave:
         for host in self._hosts:
             self._cases[host].verdict = "returned"
         self._save("back")
-
-    def _in_repair(self) -> list[str]:
-        return [*self._hosts, *self._claims.of_others(self._claims.store.entries())]
 
     def _add(self, findings: Mapping[str, list[Finding]]) -> None:
         for host, of_host in findings.items():

@@ -194,10 +194,9 @@ class Sweep:
             idle = list(self._idle(free))  # work may have come since the last look
             if not idle:
                 return
+            wanted = {host: [check] for host in idle}
             with deadline_in(self._deadline - time.monotonic()):
-                proofs = run_active_checks(
-                    self._fleet, self._api, idle, {}, self._say, checks=[check]
-                )
+                proofs = run_active_checks(self._fleet, self._api, wanted, {}, self._say)
         for host, proof in proofs.items():
             self._take_in(host, check, proof)
 

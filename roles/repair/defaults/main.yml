@@ -1,6 +1,6 @@
 ---
 # An empty --limit, as from an unset shell variable, names no host.
-repair_select: "{{ 'all' if ansible_limit | default('', true) | trim else 'faulty' }}"
+repair_select: "{{ 'all' if ansible_limit | default('', true) | trim(' ,') else 'faulty' }}"
 repair_reboot: false
 repair_at_once: 2
 repair_max_out_percent: 25

@@ -115,6 +115,14 @@ class TestVerdicts:
         assert case.verdict == "returned"
         assert "health pass, burn off in the inventory" in summary_of(case)[2]
 
+    def test_a_host_with_mig_returns_unless_a_failed_check_holds_it(self):
+        split = Machine(ruled_out_by_mig=["burn", "nccl"])
+        shop = shop_of(split, split)
+        shop.machines["b"].failed_checks = ["burn"]
+        cases = shop.repair(["a", "b"])
+        assert verdicts(cases) == {"a": "returned", "b": "stays_out"}
+        assert "health pass, burn ruled out by MIG" in summary_of(cases["a"])[2]
+
     def test_a_repeat_offender_returns_only_when_asked_for(self):
         shop = shop_of(Machine(offender=True))
         assert codes(shop.repair(["a"])["a"]) == ["repair_repeat_offender"]
