@@ -12,9 +12,9 @@ SLEEP = "print('step 1'); import time; time.sleep(600)"
 
 
 class Run:
-    def __init__(self, lab):
+    def __init__(self, lab, name=None):
         self.lab = lab
-        self.name = f"run-{uuid.uuid4().hex[:6]}"
+        self.name = name or f"run-{uuid.uuid4().hex[:6]}"
         self.folder = lab.state / "home/.local/state/gpufleet/runs" / self.name
         self.standby = False  # it costs each host another import of PyTorch
 
