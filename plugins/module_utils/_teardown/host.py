@@ -18,14 +18,14 @@ from .._dataset.rclone import SHIPPED
 from .._dataset.store import Store
 from .._gpu.health import link_memory
 from .._supervisor.checkpoints.node import store
+from .._supervisor.moves.node.trainkit_folder import ASIDE, INCOMING, RUN_MARK
 from .._supervisor.node import code, places
 from .._supervisor.node.files import NodeFiles
 
 _STATE_FOLDERS = ("bundles", "holds", "ranks", "staging")  # those that are made on nodes
 
 # trainkit's files in a folder of checkpoints.
-_WRITER_PREFIX = "trainkit.run-"  # before the name of a run that has saved there
-_MARKS = ("trainkit.id", "trainkit.saved", f"{_WRITER_PREFIX}*", "trainkit.live-*")
+_MARKS = ("trainkit.id", "trainkit.saved", f"{RUN_MARK}*", "trainkit.live-*")
 _STEP = re.compile(r"step-\d+(-branch-\d+)?")
 _PART = re.compile(r"rank-\d+\.(pt|json|patch)(\.partial)?")
 
@@ -156,18 +156,20 @@ class _HostTeardown:
 
 
 def _runs_that_saved_in(folder: Path) -> set[str]:
-    return {mark.name.removeprefix(_WRITER_PREFIX) for mark in folder.glob(f"{_WRITER_PREFIX}*")}
+    return {mark.name.removeprefix(RUN_MARK) for mark in folder.glob(f"{RUN_MARK}*")}
 
 
 def _remove_trainkit_files(folder: Path) -> None:
     """All others stay, such as a final model. On a shared folder, another host may be faster."""
-    for step in list(folder.glob("step-*")):
-        if not _STEP.fullmatch(step.name):
-            continue
+    steps = [step for step in folder.glob("step-*") if _STEP.fullmatch(step.name)]
+    steps += folder.glob(f"{ASIDE}/step-*")
+    for step in steps:
         for part in list(step.glob("rank-*")):
             if _PART.fullmatch(part.name):
                 part.unlink(missing_ok=True)
         _remove_if_empty(step)
+    _remove_if_empty(folder / ASIDE)
+    shutil.rmtree(folder / INCOMING, ignore_errors=True)
     for pattern in _MARKS:
         for mark in list(folder.glob(pattern)):
             mark.unlink(missing_ok=True)

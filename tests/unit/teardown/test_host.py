@@ -39,6 +39,7 @@ def test_only_the_checkpoints_that_the_runs_alone_saved_go(tmp_path):
             *(f"trainkit.run-{name}" for name in names),
         ]
         files += ["trainkit.saved", "trainkit.live-7-a", "step-1-branch-1/rank-1.json"]
+        files += ["set-aside/step-2-rank-0-ab/rank-0.pt", ".incoming.gpufleet/step-3-a/rank-0.pt"]
         write_tree(tmp_path / folder, dict.fromkeys(files, b""))
     outputs = {
         "a": [str(tmp_path / folder) for folder in (*writers, "absent", "mine/model.pt")],

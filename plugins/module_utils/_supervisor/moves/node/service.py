@@ -20,9 +20,6 @@ from ..protocol import CarryCalls, Offer, Shard
 from . import trainkit_folder
 from .trainkit_folder import RUN_MARK, SUFFIXES, branch_and_step
 
-_INCOMING = ".incoming.gpufleet"  # within the folder, so that its files can be renamed into place
-_ASIDE = "set-aside"  # likewise; trainkit does not look there, and nothing there is ever deleted
-
 
 class CarryService(CarryCalls):
     def __init__(self, files: NodeFiles, run_id: str, chdir: str | None, pulse: Pulse) -> None:
@@ -64,7 +61,9 @@ class CarryService(CarryCalls):
         for shard in lacking:
             self._require_vacant(place, shard)
         needed = sum(sum(shard["sizes"].values()) for shard in lacking)
-        left_by_last_try = listing.bytes_in(listing.scan(place / _INCOMING, ignored=[]))
+        left_by_last_try = listing.bytes_in(
+            listing.scan(place / trainkit_folder.INCOMING, ignored=[])
+        )
         _require_room(place, needed - left_by_last_try)
         return lacking
 
@@ -94,7 +93,7 @@ class CarryService(CarryCalls):
 
     def receive(self, *, folder: str, shards: list[Shard], offer: Offer, secret: str) -> None:
         place = self._chdir / folder
-        incoming = place / _INCOMING
+        incoming = place / trainkit_folder.INCOMING
         shutil.rmtree(incoming, ignore_errors=True)
         _fetch(offer, secret, incoming, self._pulse)
 
@@ -164,7 +163,8 @@ def _set_aside(place: Path, shard: Shard) -> None:
     files = _files_in_place_of(place, shard)
     if not files:
         return
-    aside = place / _ASIDE / f"{shard['step_folder']}-{shard['name']}-{secrets.token_hex(4)}"
+    name = f"{shard['step_folder']}-{shard['name']}-{secrets.token_hex(4)}"
+    aside = place / trainkit_folder.ASIDE / name
     aside.mkdir(parents=True)
     for path in reversed(files):  # the record last
         path.rename(aside / path.name)

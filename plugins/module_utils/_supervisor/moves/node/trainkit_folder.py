@@ -15,6 +15,11 @@ from ..protocol import Shard
 RUN_MARK = "trainkit.run-"  # and the name of a run that has saved there
 SUFFIXES = ("json", "pt", "patch")
 
+# What a move adds. Both lie within the folder, so that files can be renamed, and trainkit does not
+# look there.
+INCOMING = ".incoming.gpufleet"
+ASIDE = "set-aside"  # only a teardown of the checkpoints deletes it
+
 _STEP_FOLDER = re.compile(r"step-(\d+)(?:-branch-(\d+))?")
 
 
