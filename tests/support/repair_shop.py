@@ -32,6 +32,7 @@ class Machine:
     # port_down shows in its health, and burn only under load. A reboot mends an xid.
     fault: str | None = None
     reachable: bool = True
+    is_node_ready: bool = False
     busy: bool = True
     has_spare: bool = True
     offender: bool = False
@@ -146,7 +147,11 @@ class _Steps:
         standings = {}
         for host, each in self._shop.machines.items():
             standings[host] = Standing(
-                each.pool, each.out_reason, each.foreign_cordon, list(each.failed_checks)
+                each.pool,
+                each.out_reason,
+                each.foreign_cordon,
+                list(each.failed_checks),
+                each.is_node_ready,
             )
         self._shop.on_step("after standings")
         return standings

@@ -22,6 +22,7 @@ class Standing:
     out_reason: str | None = None  # None unless it is out for maintenance
     cordoned: bool = False  # by anyone
     failed_checks: list[str] = field(default_factory=list)  # whose quarantine or gate holds it
+    is_node_ready: bool = False  # False without a Node
 
     @property
     def is_out(self) -> bool:
@@ -72,10 +73,13 @@ def why_faulty(entry: Entry | None, standing: Standing, faults: list[Finding]) -
 
 
 def is_only_unreadable(entry: Entry | None, standing: Standing, faults: list[Finding]) -> bool:
-    """The host answers, and all that is wrong may be our own rights or a missing Python."""
+    """The host is up, and all that is wrong may be our own key, rights or a missing Python."""
     if not faults or why_faulty(entry, standing, []):
         return False
-    return all(fault.code in ("module_failed", "driver_no_permission") for fault in faults)
+    perhaps_ours = ["module_failed", "driver_no_permission"]
+    if standing.is_node_ready:
+        perhaps_ours.append("unreachable")
+    return all(fault.code in perhaps_ours for fault in faults)
 
 
 def require_some_contact(health: Mapping[str, list[Finding]]) -> None:

@@ -13,6 +13,7 @@ from ...module_utils._gpu.health.protocol import HealthResult
 from ...module_utils._history.protocol import NewEvent
 from ...module_utils._kube import cordon
 from ...module_utils._kube.api import Api
+from ...module_utils._kube.nodes import is_ready
 from .._common.fleet import Fleet
 from .._dataset.stager import Display
 from .._gpu import link_counters
@@ -61,8 +62,13 @@ class Steps:
             reason = cordon.out_reason(node)
             if host in out:
                 reason = out[host]["reason"]
-            is_cordoned = cordon.why_closed(node) is not None
-            standings[host] = Standing(pool, reason, is_cordoned, sorted(failed_checks[host]))
+            standings[host] = Standing(
+                pool,
+                reason,
+                cordoned=cordon.why_closed(node) is not None,
+                failed_checks=sorted(failed_checks[host]),
+                is_node_ready=is_ready(node),
+            )
         return standings
 
     def survey(self, hosts: list[str]) -> Findings:

@@ -83,6 +83,11 @@ class TestVerdicts:
         case = shop.repair(reboot=True)["a"]
         assert (case.verdict, codes(case), shop.out()) == ("stays_out", ["unreachable"], ["a"])
 
+    def test_a_host_that_only_we_cannot_reach_keeps_its_work(self):
+        shop = shop_of(Machine(reachable=False, is_node_ready=True))
+        case = shop.repair()["a"]
+        assert (case.verdict, codes(case), shop.out()) == ("not_started", ["unreachable"], [])
+
     def test_none_is_taken_out_if_none_can_be_reached(self):
         shop = shop_of(*[Machine(reachable=False)] * 8)
         with pytest.raises(FleetError, match="None of 8 hosts can be checked"):
