@@ -78,6 +78,7 @@ def test_a_node_leaves_a_run_fails_its_repair_and_returns_once_mended(lab):
     try:
         run.await_training()
         out = lab.module("node2", "node_maintenance", state="out", reason="a loose cable")
+        print(out.output)
         assert out.succeeded().result["moved_runs"] == ["repaired"]
         run.await_training(attempt=2)
         before, after = run.journal()["attempts"]

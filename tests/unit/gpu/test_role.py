@@ -1,4 +1,4 @@
-"""The role gpu_node in a real play, with its three modules replaced by one scripted action."""
+"""The role gpu_node in a real play, with its modules replaced by one scripted action."""
 
 import json
 import os
@@ -66,6 +66,7 @@ def host(result=None, **variables):
     not_found = [finding("No Node.", "elsewhere"), finding("No Node.", "unnamed")]
     scripted = {
         "gpu_health_info": result or checked(),
+        "_record_health": {"lines": []},
         "node_labels": {"changed_nodes": [], "findings": not_found},
         "mig_config": {
             "nodes": {"sliced": {"state": "changed"}, "busy": {"state": "refused"}},
@@ -78,7 +79,7 @@ def host(result=None, **variables):
 class Play:
     def __init__(self, folder, hosts, **keywords):
         collection = folder / "ansible_collections/gpufleet/ops"
-        modules = ("gpu_health_info", "node_labels", "mig_config")
+        modules = ("gpu_health_info", "_record_health", "node_labels", "mig_config")
         write_tree(collection, {f"plugins/action/{name}.py": ACTION for name in modules})
         for part in ("roles", "plugins/filter", "plugins/module_utils", "plugins/plugin_utils"):
             (collection / part).symlink_to(CHECKOUT / part)
