@@ -182,9 +182,11 @@ def test_a_batch_leaves_the_health_of_other_batches_alone(tmp_path):
     assert play.failures == {}
 
 
-def test_without_kubernetes_only_the_hardware_is_checked(tmp_path):
+def test_without_kubernetes_the_hardware_is_only_checked_and_recorded(tmp_path):
     play = Play(tmp_path, {"alone": host(gpufleet_kubernetes="no", gpu_mig_config="all-balanced")})
-    assert [module for module, _host, _options in play.calls] == ["gpu_health_info"]
+    modules = [module for module, _host, _options in play.calls]
+    assert modules == ["gpu_health_info", "_record_health"]
+    assert play.options("_record_health")[0]["kubernetes"] == "no"
     assert play.failures == {}
 
 
