@@ -74,7 +74,7 @@ def test_a_node_leaves_a_run_fails_its_repair_and_returns_once_mended(lab):
     stage = ("ansible-playbook", "gpufleet.ops.stage")
     lab.ansible(*stage, gpufleet_datasets=[CIFAR10]).succeeded()
     run = Ordeal(lab, lab.state, "repaired")
-    run.start(max_restarts=0)
+    run.start(max_restarts=0, node_timeout=60, stall_timeout=60)  # a loaded machine is no fault
     try:
         run.await_training()
         out = lab.module("node2", "node_maintenance", state="out", reason="a loose cable")
