@@ -10,7 +10,7 @@ version_added: 0.1.0
 description:
   - V(out) cordons each host's Node, lets its supervised runs save and move to spares, evicts its
     GPU pods, and waits until its GPUs are idle. Disruption budgets are respected.
-  - A host is refused, and nothing on it changes, if that would stop a run or lose a pod's work.
+  - A host is refused, and nothing on it changes, if that would stop a run.
   - V(in) undoes only that. A Node stays cordoned if it is in quarantine, or if someone else has
     cordoned or drained it.
   - It works without Kubernetes, and on a host that is down. After an interruption, run it again.
@@ -32,8 +32,7 @@ options:
     type: str
   force:
     description:
-      - Also stop a run that has no spare, and evict a pod that has no controller or has an
-        C(emptyDir) on disk.
+      - Also stop a run that has no spare, and move one that would lose its progress.
       - It never overrides a disruption budget.
     type: bool
     default: false

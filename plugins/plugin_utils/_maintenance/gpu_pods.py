@@ -58,14 +58,12 @@ def is_ending(pod: KubeObject) -> bool:
 
 
 def loss_from_evicting(pod: KubeObject) -> str | None:
-    """What `kubectl drain` would refuse it for. A volume in memory, as /dev/shm is, is no loss."""
-    if is_ending(pod):
-        return None
+    """Completes "The pod …". A volume in memory, as /dev/shm is, is no loss."""
     if _controller_kind(pod) is None:
-        return f"{title_of(pod)} has no controller to start it again"
+        return "has no controller to start it again"
     for volume in pod["spec"].get("volumes") or []:
         if "emptyDir" in volume and not volume["emptyDir"].get("medium"):
-            return f"{title_of(pod)} would lose its emptyDir {volume['name']}"
+            return f"loses its emptyDir {volume['name']}"
     return None
 
 

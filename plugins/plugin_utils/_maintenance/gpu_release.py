@@ -34,18 +34,15 @@ class GpuRelease:
         node_of: Mapping[str, str],
         outcomes: Mapping[str, Outcome],
         say: Callable[[str], None],
-        *,
-        force: bool,
     ) -> None:
         self._fleet = fleet
         self._api = api
         self._node_of = node_of
         self._outcomes = outcomes
         self._say = say
-        self._force = force
 
     def refuse_or_foresee(self, hosts: list[str], *, check_mode: bool) -> None:
-        """Changes nothing. A host whose pods cannot or should not be evicted gets an error."""
+        """Changes nothing. A host whose pods may not be evicted by this account gets an error."""
         pods = self._read_pods(hosts)
         if pods is None:
             return
@@ -54,9 +51,6 @@ class GpuRelease:
             node = self._node_of[host]
             outcome = self._outcomes[host]
             outcome.add(*_doubts(pods, node))
-            losses = [loss for loss in map(loss_from_evicting, pods.evictable(node)) if loss]
-            if losses:
-                outcome.add(_loss(host, losses, force=self._force))
             for pod in pods.evictable(node):
                 refusal = self._evict(pod, dry_run=True)
                 if refusal and refusal.code == "api_forbidden":
@@ -65,8 +59,7 @@ class GpuRelease:
                 if refusal and check_mode:
                     outcome.add(refusal.as_warning())
                 if check_mode and not is_ending(pod):
-                    outcome.evicted_pods.append(title_of(pod))
-                    outcome.changed = True
+                    _note_eviction(pod, outcome)
 
         in_parallel(foresee, [host for host in hosts if host in self._node_of])
 
@@ -108,18 +101,13 @@ class GpuRelease:
         obstacles = []
         ending = []
         for pod in pods.evictable(self._node_of[host]):
-            loss = loss_from_evicting(pod)  # it may have come just before the cordon
-            if loss and not self._force:
-                obstacles.append(_loss(host, [loss], force=False))
-                continue
             refusal = self._evict(pod)
             if refusal:
                 obstacles.append(refusal)
                 continue
             ending.append(title_of(pod))
             if not is_ending(pod) and title_of(pod) not in outcome.evicted_pods:
-                outcome.evicted_pods.append(title_of(pod))
-                outcome.changed = True
+                _note_eviction(pod, outcome)
 
         if not ending:
             return obstacles
@@ -198,12 +186,13 @@ def _doubts(pods: GpuPods, node: str) -> list[Finding]:
     return doubts
 
 
-def _loss(host: str, losses: list[str], *, force: bool) -> Finding:
-    message = f"An eviction from {host} does lasting harm: {some(losses)}."
-    if force:
-        return Finding("eviction_loses_work", message, "Tell the pods' owners.", "warning")
-    fix = "Let their owners end those pods, or set force: true."
-    return Finding("eviction_loses_work", message, fix)
+def _note_eviction(pod: KubeObject, outcome: Outcome) -> None:
+    outcome.evicted_pods.append(title_of(pod))
+    outcome.changed = True
+    loss = loss_from_evicting(pod)
+    if loss:
+        message = f"The evicted pod {title_of(pod)} {loss}."
+        outcome.add(Finding("eviction_loses_work", message, "Tell its owner.", "warning"))
 
 
 def _not_idle(host: str, users: list[str]) -> Finding:

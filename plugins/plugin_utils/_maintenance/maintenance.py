@@ -57,7 +57,7 @@ class Maintenance:
         deadline = time.monotonic() + timeout
         fleet = self._fleet
         outcomes = self._look_at(list(reasons))
-        gpus = GpuRelease(fleet, self._api, self._node_of, outcomes, self._say, force=force)
+        gpus = GpuRelease(fleet, self._api, self._node_of, outcomes, self._say)
         closed = self._closed_hosts()
 
         gpus.refuse_or_foresee(self._going_on(), check_mode=self._check_mode)

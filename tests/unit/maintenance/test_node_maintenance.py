@@ -239,13 +239,15 @@ def test_a_move_that_fails_leaves_the_host_out_and_its_pods_alone(site):
 @pytest.mark.parametrize(
     "precious", [{"owner": None}, {"volumes": [{"name": "work", "emptyDir": {}}]}]
 )
-def test_a_pod_whose_work_would_be_lost_refuses_only_its_own_host(site, precious):
+def test_a_pod_whose_work_is_lost_is_named_also_beforehand(site, precious):
     site.api.add_pod("notebook", **precious)
     site.api.add_pod("job", "n1", volumes=[{"name": "shm", "emptyDir": {"medium": "Memory"}}])
-    results = site.call("n0 n1", "out")
-    assert (codes(results["n0"]), results["n0"]["changed"]) == (["eviction_loses_work"], False)
-    assert (results["n1"]["evicted_pods"], site.api.cordoned()) == (["default/job"], ["n1"])
-    assert site.call("n0", "out", force=True)["n0"]["evicted_pods"] == ["default/notebook"]
+    for check_mode in (True, False):
+        results = site.call("n0 n1", "out", check_mode=check_mode)
+        assert results["n0"]["evicted_pods"] == ["default/notebook"]
+        assert (codes(results["n0"]), codes(results["n1"])) == (["eviction_loses_work"], [])
+        assert "failed" not in results["n0"]
+    assert "notebook" not in site.api.pods()
 
 
 def test_only_gpu_pods_that_can_go_elsewhere_are_evicted(site):

@@ -14,8 +14,8 @@ Code = Literal[
     # A disruption budget forbids the eviction of a pod.
     # Fix: Give its pods room on other Nodes, or ask its owner to relax it.
     "eviction_blocked",
-    # A GPU pod has no controller, or has an emptyDir on disk, so an eviction would lose its work.
-    # Fix: Let its owner end it, or set `force: true`.
+    # An evicted GPU pod has no controller to start it again, or has an emptyDir on disk.
+    # Fix: Tell its owner. Check mode names such pods beforehand.
     "eviction_loses_work",
     # A node that is out has DaemonSet or mirror pods with GPUs. Those are never evicted.
     # Fix: Stop them yourself if they must not have its GPUs.
