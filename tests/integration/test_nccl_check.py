@@ -274,12 +274,12 @@ def test_a_burn_names_a_node_that_is_wrong_in_one_bit_and_keeps_work_off_until_i
 
 def test_pod_security_is_explained(lab, namespace):
     lab.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=baseline")
-    written = len(lab.writes())
+    written = len(lab.writes_besides_events())
     result = lab.module("node1", "nccl_check", namespace=namespace).result
     assert codes(result) == ["probe_refused"]
     assert "IPC_LOCK" in result["findings"][0]["message"]
     assert f"{namespace} enforces the Pod Security level baseline" in result["msg"]
-    assert len(lab.writes()) == written
+    assert len(lab.writes_besides_events()) == written
 
 
 def test_the_probe_passes_under_a_quota_with_a_sidecar_and_after_passing_faults(lab, namespace):
@@ -397,16 +397,16 @@ def test_probes_end_by_themselves_when_the_controller_is_killed(lab):
 def test_a_queue_is_checked_first_and_then_gets_a_gang(lab):
     capability = {"nvidia.com/gpu": "16", "nvidia.com/hostdev": "6"}
     lab.module("localhost", "volcano_queue", name="q", capability=capability).succeeded()
-    written = len(lab.writes())
+    written = len(lab.writes_besides_events())
     assert codes(lab.module("node1,node2", "nccl_check", queue="q").task()["node1"]) == [
         "queue_too_small"
     ]
-    assert len(lab.writes()) == written
+    assert len(lab.writes_besides_events()) == written
     # No Volcano runs here, so the pods stay Pending, as they must without their scheduler.
     ran = lab.module("node1,node2", "nccl_check", queue="q", rdma_per_node=2, timeout=6)
     result = ran.task()["node1"]
     assert "no scheduler has looked at it" in result["msg"]
-    assert any("/podgroups/nccl-" in uri for _, uri in lab.writes()[written:])
+    assert any("/podgroups/nccl-" in uri for _, uri in lab.writes_besides_events()[written:])
 
 
 def test_a_users_own_program_can_stand_in_for_the_probe(lab):

@@ -123,6 +123,10 @@ class Lab:
                 requests.append((entry["verb"], entry["requestURI"]))
         return requests
 
+    def writes_besides_events(self):
+        """A Node gets an Event whenever its health changes, or it fails a check."""
+        return [write for write in self.writes() if "/events?" not in write[1]]
+
     def scratch(self, content="", suffix=""):
         path = self.state / f"scratch-{uuid.uuid4().hex[:8]}{suffix}"
         path.write_text(content)

@@ -81,9 +81,9 @@ def test_faults_set_the_health_label_and_a_broken_driver_keeps_the_others(lab):
     assert lab.labels("node2") == before | {"gpu.health": "unhealthy"}
     assert lab.labels("node3")["gpu.health"] == "degraded"
 
-    written = len(lab.writes())
+    written = len(lab.writes_besides_events())
     label(lab, "--limit=node1,node4").succeeded()
-    ((verb, uri),) = lab.writes()[written:]
+    ((verb, uri),) = lab.writes_besides_events()[written:]
     assert verb == "patch"
     assert uri.partition("?")[0] == "/api/v1/nodes/node1"
 
