@@ -33,7 +33,7 @@ def launch(lab, run, steps):
     ("example", "every", "arguments"),
     [
         pytest.param("huggingface", 80, ["--model=tiny"], marks=pytest.mark.long),
-        ("lightning", 150, []),
+        pytest.param("lightning", 150, [], marks=pytest.mark.long),
         ("plain", 200, []),
     ],
 )

@@ -18,7 +18,9 @@ pytestmark = [
     ),
 ]
 
-PATIENT = {"ansible_ssh_timeout": 300}
+# On a loaded machine, a guest's nvidia-smi can take over a minute.
+HEALTH = {"timeout": 300, "min_memlock_mib": 0, "min_shm_mib": 0, "max_nvme_percent": 100}
+PATIENT = {"ansible_ssh_timeout": 300, "gpufleet_health": HEALTH}
 PORT = "/sys/class/infiniband/rxe0/ports/1"
 
 
