@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Sequence
+
+ISO_8601 = "%Y-%m-%dT%H:%M:%SZ"
 
 
 def some(names: Iterable[str], most: int = 8) -> str:
@@ -61,3 +64,8 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
         cells = map(str.ljust, row, widths)
         lines.append("  ".join(cells).rstrip())
     return lines
+
+
+def utc(seconds: float) -> str:
+    """A moment in ISO 8601. Such times sort as text."""
+    return time.strftime(ISO_8601, time.gmtime(seconds))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from .._common.findings import Finding
-from .._common.text import count, some
+from .._common.text import count, some, utc
 from .protocol import Event, RepeatRule
-from .records import DAY, HOUR, Incident, MachineRecord, as_text, new_id
+from .records import DAY, HOUR, Incident, MachineRecord, new_id
 
 # How long a fault that nobody has seen mended explains the next report.
 _SAME_WITNESS_SECONDS = HOUR  # as when a run crashes again straight after its restart
@@ -82,7 +82,7 @@ def first_events(events: list[Event]) -> list[Event]:
 
 def recent_incidents(events: list[Event], rule: RepeatRule, now: float) -> list[Event]:
     """The first event of each incident that began within the rule's days."""
-    since = as_text(max(0, now - rule["days"] * DAY))
+    since = utc(max(0, now - rule["days"] * DAY))
     return [event for event in first_events(events) if event["time"] >= since]
 
 

@@ -6,11 +6,12 @@ import hashlib
 from dataclasses import dataclass
 
 from .._common.findings import Severity
+from .._common.text import utc
 from . import health
 from .cards import card_at, cards_of
 from .incidents import first_events, incident_for, note_mended, note_trained
 from .protocol import Card, CheckOutcome, Event, LastCheck, Look, NewEvent
-from .records import HostRecord, MachineRecord, as_text, new_event
+from .records import HostRecord, MachineRecord, new_event
 
 MOST_EVENTS = 200
 MOST_INCIDENTS = 50  # their first events outlast all others
@@ -89,7 +90,7 @@ class Node:
         title = _CHECK_TITLES[check]
         last = self.record["last_checks"].get(check)
         verdict = outcome["verdict"]
-        self.record["last_checks"][check] = LastCheck(time=as_text(self.now), verdict=verdict)
+        self.record["last_checks"][check] = LastCheck(time=utc(self.now), verdict=verdict)
 
         fault = outcome["fault"]
         failing = self.record["failing"]

@@ -6,18 +6,17 @@ follow it to another name.
 
 from __future__ import annotations
 
-import time
 import uuid
 from typing import TypedDict
 
 from .._common.findings import Severity
+from .._common.text import utc
 from .protocol import DEFAULT_RULE, Card, Event, LastCheck, Machine, RepeatRule
 
 FORMAT = 1
 HOUR = 3600
 DAY = 24 * HOUR
 
-_ISO_8601 = "%Y-%m-%dT%H:%M:%SZ"
 _LONGEST_MESSAGE = 500
 
 
@@ -91,7 +90,7 @@ def new_machine(key: str, host: str) -> MachineRecord:
 def new_event(host: str, now: float, code: str, message: str, severity: Severity = "info") -> Event:
     return Event(
         id=new_id(),
-        time=as_text(now),
+        time=utc(now),
         code=code,
         message=shortened(message),
         severity=severity,
@@ -103,8 +102,3 @@ def shortened(message: str) -> str:
     if len(message) <= _LONGEST_MESSAGE:
         return message
     return message[: _LONGEST_MESSAGE - 3] + "..."
-
-
-def as_text(seconds: float) -> str:
-    """Such times sort as text."""
-    return time.strftime(_ISO_8601, time.gmtime(seconds))

@@ -45,12 +45,17 @@ def why_closed(node: KubeObject) -> Closure | None:
     """None if the Node is open. One that is out or in quarantine is closed, cordon or not."""
     reason = out_reason(node)
     if reason is not None:
-        return Closure("out", f"out for maintenance ({reason})")
+        return Closure("out", out_phrase(reason))
     if _is_quarantined(node):
         return QUARANTINED
     if _is_cordoned(node):
         return CORDONED
     return None
+
+
+def out_phrase(reason: str) -> str:
+    """Completes "node3 is …"."""
+    return f"out for maintenance ({reason})"
 
 
 def out_reason(node: KubeObject) -> str | None:

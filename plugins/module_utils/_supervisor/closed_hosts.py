@@ -10,6 +10,7 @@ import time
 from collections.abc import Collection, Mapping
 
 from .._common.findings import Finding, FleetError
+from .._kube.cordon import out_phrase
 from . import out_list
 from .journal import FileVersion, Journal, version_of
 from .out_list import MoveRequest, OutRecord
@@ -34,7 +35,7 @@ class ClosedHosts:
         for request in self._requests_for(self.out):
             closed.update(request["closed"].get(journal.name, {}))
         for host, record in self.out.items():
-            closed[host] = phrase_for(record)
+            closed[host] = out_phrase(record["reason"])
         journal.closed = closed
         for host in closed:
             journal.claimed.pop(host, None)
@@ -78,11 +79,6 @@ class ClosedHosts:
                 self._read_for = wanted
         except (FleetError, OSError) as error:
             self._journal.warn(f"It cannot tell which hosts are out now. {error}")
-
-
-def phrase_for(record: OutRecord) -> str:
-    """Completes "node3 is …"."""
-    return f"out for maintenance ({record['reason']})"
 
 
 def closed_host(host: str, phrase: str) -> Finding:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from ...module_utils._common.findings import Finding
+from ...module_utils._common.findings import Finding, FleetError, worst_first
 from ...module_utils._common.module import Reply, Request
 from .fleet import Answer, Fleet, ask
 
@@ -29,3 +29,12 @@ def ask_orchestrator(
         else:
             findings.append(finding.on(None))
     return Answer(None, findings)
+
+
+def reply_to(fleet: Fleet, request: Request[Reply], module: str = CONTROL_MODULE) -> Reply:
+    """Raises FleetError if the orchestrator gives none."""
+    answer = ask_orchestrator(fleet, request, module)
+    if answer.reply is None:
+        cause = worst_first(answer.findings)[0]
+        raise FleetError(cause.code, cause.message, cause.fix)
+    return answer.reply

@@ -24,6 +24,10 @@ def options_from(given: AnsibleData) -> AnsibleData:
     return options
 
 
+def pool_of(fleet: Fleet, host: str) -> str:
+    return str(fleet.host_variables(host, "gpu_pool")["gpu_pool"] or DEFAULT_POOL)
+
+
 def check_health(fleet: Fleet, hosts: list[str], timeout: int) -> dict[str, AnsibleData]:
     """Each host's result, fresh, as GPUs may have become busy since the play began.
 
@@ -38,7 +42,7 @@ def check_health(fleet: Fleet, hosts: list[str], timeout: int) -> dict[str, Ansi
     for host, result in results.items():
         if "hardware" in result:
             checked[host] = cast(HealthResult, result)
-            pools[host] = str(fleet.host_variables(host, "gpu_pool")["gpu_pool"] or DEFAULT_POOL)
+            pools[host] = pool_of(fleet, host)
     for host, revised in revised_by_pools(checked, pools).items():
         results[host] = dict(revised)
     return results

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ...module_utils._common import state
 from ...module_utils._common.shapes import Shape
+from ...module_utils._common.text import utc
 from .results import ReportPaths
 
 FORMAT = 1
@@ -28,7 +29,7 @@ class CheckFolder:
         if output_dir:
             output = Path(output_dir)
         self.latest = output / "latest"
-        self.started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        self.started = utc(time.time())
         compact_time = re.sub("[-:]", "", self.started)
         self.folder = output / f"{compact_time}-{secrets.token_hex(2)}"
 

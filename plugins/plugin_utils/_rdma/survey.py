@@ -18,8 +18,8 @@ from ...module_utils._kube.busy import GpuHolders
 from ...module_utils._rdma.on_host import survey_host
 from ...module_utils._rdma.protocol import HostSurvey, Perftest
 from .._common.fleet import Fleet, ask
-from .._gpu.host_health import health_options
-from .._gpu.pool_ports import DEFAULT_POOL, revised_by_pools
+from .._gpu.host_health import health_options, pool_of
+from .._gpu.pool_ports import revised_by_pools
 from .options import RdmaOptions
 
 PROBE_MODULE = "gpufleet.ops._rdma_probe"
@@ -112,12 +112,8 @@ def _health_among_like_hosts(
 ) -> dict[str, HealthResult]:
     """One host cannot always tell a dead port from a spare."""
     health = {name: reply["health"] for name, reply in replies.items()}
-    pools = {name: _pool_of(name, fleet) for name in replies}
+    pools = {name: pool_of(fleet, name) for name in replies}
     return {**health, **revised_by_pools(health, pools)}
-
-
-def _pool_of(host: str, fleet: Fleet) -> str:
-    return str(fleet.host_variables(host, "gpu_pool")["gpu_pool"] or DEFAULT_POOL)
 
 
 def _host(
@@ -126,7 +122,7 @@ def _host(
     variables = fleet.host_variables(name, "gpu_rack", "gpu_address")
     return Host(
         name=name,
-        pool=_pool_of(name, fleet),
+        pool=pool_of(fleet, name),
         rack=str(variables["gpu_rack"]) if variables["gpu_rack"] else None,
         address=str(variables["gpu_address"] or health["hardware"]["address"]),
         facts=health["hardware"],

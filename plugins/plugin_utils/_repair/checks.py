@@ -14,12 +14,13 @@ from ...module_utils._kube.api import Api
 from .._burn import options as burn_options
 from .._burn.check import BurnCheck
 from .._common.fleet import Fleet
+from .._gpu.host_health import pool_of
 from .._nccl import options as nccl_options
 from .._nccl.check import Check
 from .._nccl.results import HostVerdict, Verdict
 from .._rdma import options as rdma_options
 from .._rdma.check import check_rdma
-from .idle import pool_of, pools_of
+from .idle import pools_of
 from .standing_failures import lift, standing_failures
 
 ActiveCheck = Literal["burn", "rdma", "nccl"]

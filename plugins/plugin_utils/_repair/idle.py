@@ -10,11 +10,10 @@ from ...module_utils._gpu.health.protocol import Health
 from ...module_utils._gpu.smi_output import gpu_processes
 from ...module_utils._kube.api import Api
 from ...module_utils._kube.busy import GpuHolders
-from ...module_utils._kube.cordon import why_closed
+from ...module_utils._kube.cordon import out_phrase, why_closed
 from ...module_utils._kube.nodes import is_ready
 from .._common.fleet import Fleet, findings_of
-from .._gpu.host_health import check_health
-from .._gpu.pool_ports import DEFAULT_POOL
+from .._gpu.host_health import check_health, pool_of
 from .._nccl.survey import nodes_by_name, why_no_gpus
 from .._supervisor.moves import hosts_of_runs
 from .._supervisor.out_hosts import out_hosts
@@ -49,7 +48,7 @@ def idle_hosts(fleet: Fleet, api: Api | None, hosts: list[str]) -> Idleness:
     out = out_hosts(fleet, hosts)
     for host in hosts:
         if host in out:
-            found.why_not[host] = f"out for maintenance ({out[host]['reason']})"
+            found.why_not[host] = out_phrase(out[host]["reason"])
         elif host in runs.training:
             found.why_not[host] = f"in use by the run {some(runs.training[host])}"
 
@@ -64,10 +63,6 @@ def idle_hosts(fleet: Fleet, api: Api | None, hosts: list[str]) -> Idleness:
         else:
             found.idle[host] = IdleHost(result["health"], facts, runs.spare.get(host, []))
     return found
-
-
-def pool_of(fleet: Fleet, host: str) -> str:
-    return str(fleet.host_variables(host, "gpu_pool")["gpu_pool"] or DEFAULT_POOL)
 
 
 def pools_of(fleet: Fleet, hosts: list[str]) -> dict[str, str]:

@@ -6,7 +6,6 @@ import copy
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...module_utils._common.findings import FleetError, errors
 from ...module_utils._common.module import Request, request
 from ...module_utils._repair.progress import (
     Entry,
@@ -16,7 +15,7 @@ from ...module_utils._repair.progress import (
     replace_progress,
 )
 from .._common.fleet import Fleet
-from .._common.orchestrator import ask_orchestrator
+from .._common.orchestrator import reply_to
 
 MODULE = "gpufleet.ops._repair_progress"
 
@@ -68,11 +67,7 @@ class Store:
         return reply["changed"]
 
     def _ask(self, question: Request[ProgressReply]) -> ProgressReply:
-        answer = ask_orchestrator(self._fleet, question, MODULE)
-        if answer.reply is None:
-            fault = errors(answer.findings)[0]
-            raise FleetError(fault.code, fault.message, fault.fix)
-        return answer.reply
+        return reply_to(self._fleet, question, MODULE)
 
 
 def forget_repairs(fleet: Fleet, hosts: list[str], *, check_mode: bool) -> list[str]:

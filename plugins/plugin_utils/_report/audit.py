@@ -12,6 +12,7 @@ from ...module_utils._capacity.capacity import Capacity, capacity, read_snapshot
 from ...module_utils._common.findings import Finding, FleetError, as_dicts, errors, from_dicts
 from ...module_utils._common.foreign import KubeObject
 from ...module_utils._common.module import request
+from ...module_utils._common.text import utc
 from ...module_utils._history.protocol import NodeHistory
 from ...module_utils._kube.api import Api
 from ...module_utils._kube.labels import LabelResult, label_nodes
@@ -83,7 +84,7 @@ class Audit:
         if cluster is None:
             cluster = _Cluster()
         evidence = self._evidence(cluster)
-        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        now = utc(time.time())
         report = report_of(evidence, self._options, now)
 
         gaps = self._gaps_in(report)

@@ -38,7 +38,7 @@ def _why_closed(node: KubeObject) -> Closed | None:
         return None
     reason = None  # Kubernetes keeps none for a cordon
     if closure.kind == "out":
-        reason = node["metadata"]["annotations"][cordon.OUT]
+        reason = cordon.out_reason(node)
     elif closure.kind == "quarantined":
         checks = quarantine.modules_in(labels_of(node).get(quarantine.LABEL, ""))
         reason = f"failed {' and '.join(checks)}"

@@ -9,6 +9,7 @@ from collections import Counter
 from ...module_utils._capacity.capacity import Capacity
 from ...module_utils._common.findings import Finding, from_dicts
 from ...module_utils._common.prometheus import Samples
+from ...module_utils._common.text import ISO_8601
 from ...module_utils._supervisor.run_metrics import add_run
 from . import metric_names as names
 from .health import STATES, hosts_by_health
@@ -137,4 +138,4 @@ def _times(amount: float | None, factor: float) -> float | None:
 
 
 def _seconds(utc: str) -> int:
-    return calendar.timegm(time.strptime(utc, "%Y-%m-%dT%H:%M:%SZ"))
+    return calendar.timegm(time.strptime(utc, ISO_8601))

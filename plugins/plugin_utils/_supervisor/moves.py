@@ -18,7 +18,7 @@ from ...module_utils._supervisor.moves.progress import MovedRun
 from ...module_utils._supervisor.moves.takeover import Release
 from .._common.bundle import bundle
 from .._common.fleet import Fleet
-from .out_hosts import reply_to
+from .._common.orchestrator import reply_to
 from .settings import _ENTRY_POINTS
 
 _REPORT_EVERY = 60  # seconds

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from ...module_utils._common.findings import FleetError, worst_first
-from ...module_utils._common.module import Reply, Request, request
+from ...module_utils._common.module import request
 from ...module_utils._supervisor import out_list
 from ...module_utils._supervisor.out_list import OutRecord
 from .._common.fleet import Fleet
-from .._common.orchestrator import ask_orchestrator
+from .._common.orchestrator import reply_to
 
 
 def out_hosts(fleet: Fleet, hosts: Iterable[str]) -> dict[str, OutRecord]:
@@ -37,11 +36,3 @@ def mark_in(fleet: Fleet, hosts: Iterable[str]) -> bool:
     """They can serve as spares again. Returns whether the list has changed."""
     identities = [fleet.identity(host) for host in hosts]
     return reply_to(fleet, request(out_list.mark_in, identities=identities))["changed"]
-
-
-def reply_to(fleet: Fleet, call: Request[Reply]) -> Reply:
-    answer = ask_orchestrator(fleet, call)
-    if answer.reply is None:
-        cause = worst_first(answer.findings)[0]
-        raise FleetError(cause.code, cause.message, cause.fix)
-    return answer.reply

@@ -18,10 +18,10 @@ from ...module_utils._common.findings import Finding, FleetError, as_dicts, erro
 from ...module_utils._common.text import count, some
 from ...module_utils._gpu.health.protocol import HealthResult
 from ...module_utils._kube.api import Api
-from ...module_utils._kube.cordon import why_closed
+from ...module_utils._kube.cordon import out_phrase, why_closed
 from ...module_utils._kube.labels import LabelResult, label_nodes
 from .._common.fleet import Fleet, findings_of
-from .._gpu.host_health import check_health
+from .._gpu.host_health import check_health, pool_of
 from .._history.reading import histories
 from .._history.recording import record_health
 from .._nccl.check_folder import hosts_without_a_check
@@ -36,7 +36,7 @@ from .._repair.checks import (
     ruled_out_by_mig,
     run_active_checks,
 )
-from .._repair.idle import IdleHost, idle_hosts, pool_of
+from .._repair.idle import IdleHost, idle_hosts
 from .._supervisor.out_hosts import out_hosts
 from . import plan, summary
 from .protocol import SweepOptions, SweepResult, require_in_range
@@ -104,7 +104,7 @@ class Sweep:
                 if closure:
                     closed[host] = closure.phrase
         for host, record in out_hosts(self._fleet, list(self._visits)).items():
-            closed[host] = f"out for maintenance ({record['reason']})"
+            closed[host] = out_phrase(record["reason"])
         for host, phrase in closed.items():
             self._visits[host] = Visit(health=self._visits[host].health, reason=phrase)
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator
 
 from ..._common.findings import Finding
-from ..._common.text import count, duration, some
+from ..._common.text import count, duration, some, utc
 from .link_memory import Look
 from .link_rises import HOUR, REMEMBERED_HOURS, Rise, Series, joined, latest_excess
 from .protocol import LinkCounter
@@ -79,7 +78,7 @@ def unjudged_counters(look: Look) -> Iterator[Finding]:
     if look.maintenance_since is not None:
         message = (
             "Rises of the link counters do not count: "
-            f"the host has been in maintenance since {_date(look.maintenance_since)}."
+            f"the host has been in maintenance since {utc(look.maintenance_since)}."
         )
         fix = "Put it back with node_maintenance. If it is back already, take it out and in again."
         yield Finding("not_checked", message, fix, "info")
@@ -93,7 +92,7 @@ def counters_of(look: Look) -> list[LinkCounter]:
             port=last["port"], counter=last["counter"], value=last["value"], compared_since=None
         )
         if series["compared_since"] is not None:
-            counter["compared_since"] = _date(series["compared_since"])
+            counter["compared_since"] = utc(series["compared_since"])
         counters.append(counter)
     return counters
 
@@ -108,11 +107,7 @@ def _had(series: Series, rise: Rise) -> str:
 
 
 def _span(rise: Rise) -> str:
-    return f"between {_date(rise['since'])} and {_date(rise['until'])}"
-
-
-def _date(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+    return f"between {utc(rise['since'])} and {utc(rise['until'])}"
 
 
 RULES: list[Callable[[Look], Iterator[Finding]]] = [

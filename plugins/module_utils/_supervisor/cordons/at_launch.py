@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._common.findings import Finding
+from ..._kube.cordon import out_phrase
 from .. import out_list
 from ..journal import Journal, RunFolder
 from ..settings import Settings
@@ -20,7 +21,7 @@ def closed_hosts(
     if view and view["closed"]:
         closed.update(view["closed"])
     for host, record in out_list.out_among(settings, journal).items():
-        closed[host] = Closed(phrase=f"out for maintenance ({record['reason']})", fix=PUT_BACK)
+        closed[host] = Closed(phrase=out_phrase(record["reason"]), fix=PUT_BACK)
     return closed
 
 

@@ -11,9 +11,9 @@ from typing import TypedDict
 
 from ..._common import state
 from ..._common.findings import Finding, FindingDict, FleetError, as_dicts
+from ..._kube.cordon import out_phrase
 from .. import masking, out_list, process, spares
 from ..assembly import Preparer
-from ..closed_hosts import phrase_for
 from ..journal import Journal, RunFolder, running_journals
 from ..nodes import Nodes
 from ..out_list import MoveRequest, identities_of
@@ -81,7 +81,7 @@ def plan_moves(
     """As if the hosts were out. It writes nothing, here or on a host."""
     closed = dict(closed)
     for identity, record in out_list.read().items():
-        closed[identity] = phrase_for(record)
+        closed[identity] = out_phrase(record["reason"])
     closed.update(dict.fromkeys(identities, "to be taken out"))
     closures.await_reopening(identities, closed)
 
