@@ -103,7 +103,7 @@ def test_damage_anywhere_is_named_as_such_or_does_no_harm(tmp_path, packing, kin
     for number in range(150):
         # The start says what it is. Near both ends lie the headers.
         place = chance.choice([chance.randrange(6, len(whole)), chance.randrange(6, 250)])
-        place = chance.choice([place, len(whole) - place])
+        place = chance.choice([place, max(len(whole) - place, 6)])
         if number % 3:
             flipped = bytes([whole[place] ^ chance.randrange(1, 256)])
             archive.write_bytes(whole[:place] + flipped + whole[place + 1 :])
