@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import fcntl
 import json
-import platform
 import shutil
 import subprocess
 import sys
@@ -15,19 +14,17 @@ from typing import IO
 
 from .._common import state
 from .._common.findings import Finding, FleetError
-from .._common.network import machine_id, own_address
 from .._common.text import last_line, some
 from . import disk, nesting, rclone
-from .access import Access, access_of
 from .archive_origin import archive_source
-from .holding import Holding
+from .inspection import inspect_dest, require_usable_dest
 from .job import Job
 from .meter import Meter
 from .names import left_out_warnings
 from .origins import is_archive, origin_of
 from .protocol import (
     Assignment,
-    Inspection,
+    HeldVersion,
     InspectReply,
     Orders,
     OriginState,
@@ -47,43 +44,29 @@ _READ_STATUS_EVERY = 0.05  # seconds
 
 def inspect(spec: Spec, *, read_origin: bool, check_mode: bool) -> InspectReply:
     """What this node has. With `read_origin`, also what the origin has, if the node can read it."""
-    store = Store(spec["dest"])
-    nesting.require_outside_other_datasets(store)
-    if spec["require_mount"]:
-        try:
-            disk.require_own_mount(store.dest)
-        except FleetError as error:
-            return InspectReply(lacks_dataset=store.tree() is None, findings=[error.finding])
-    if state.is_locked(store.lock):
-        return InspectReply(busy=True)
+    reply = inspect_dest(spec)
+    if "inspection" not in reply:
+        return reply
+    inspection = reply["inspection"]
+    held = inspection["held"]
+    whole = held if held and not held["damaged"] else None
 
-    access = access_of(spec)
-    held = Holding.of(store, rehash=spec["verify"] == "full")
-    if store.is_foreign() and not store.dest.is_dir():
-        raise store.not_ours("it is no folder")
-    if store.is_foreign() and held is None:
-        nesting.require_no_dataset_inside(store)
-    inspection = Inspection(
-        held=held.summary(spec["dest"]) if held else None,
-        foreign=store.is_foreign(),
-        needs_cleanup=_needs_cleanup(spec, store, held, access),
-        has_rclone=spec["kind"] != "s3" or rclone.find() is not None,
-        processor=platform.machine(),
-        address=own_address(),
-        machine_id=machine_id() or "",
-        origin=None,
-    )
+    # Starting rclone costs more than all the rest, and a node with the pinned version needs none.
+    has_pinned_version = whole is not None and whole["digest"] == spec["checksum"]
+    if spec["kind"] == "s3" and not has_pinned_version:
+        inspection["has_rclone"] = rclone.find() is not None
 
     if read_origin and inspection["has_rclone"]:
         try:
-            inspection["origin"] = _read_origin(spec, store, held, check_mode=check_mode)
+            inspection["origin"] = _read_origin(spec, whole, check_mode=check_mode)
         except FleetError as error:
-            return InspectReply(lacks_dataset=not _is_whole(held), findings=[error.finding])
-    return InspectReply(inspection=inspection)
+            return InspectReply(lacks_dataset=whole is None, findings=[error.finding])
+    return reply
 
 
 def make_room(spec: Spec, source: str, size: int) -> RoomReply:
     """For an archive of `size` bytes that the controller is about to upload."""
+    require_usable_dest(spec)
     store = Store(spec["dest"])
     packed_and_unpacked = [size, size]
     disk.require_room(store.root, packed_and_unpacked, spec["min_free_percent"])
@@ -94,6 +77,7 @@ def make_room(spec: Spec, source: str, size: int) -> RoomReply:
 
 def start(assignment: Assignment, program: str, seconds: float) -> WorkerReply:
     """Starts a worker from `program`, a bundle, and waits up to `seconds` for its outcome."""
+    require_usable_dest(assignment["spec"])
     dest = assignment["spec"]["dest"]
     swarm = assignment["swarm"]
     store = Store(dest)
@@ -162,28 +146,15 @@ def _require_nothing_else_goes(store: Store) -> None:
     nesting.require_no_dataset_inside(store, manifest.entries if manifest else ())
 
 
-def _is_whole(held: Holding | None) -> bool:
-    return held is not None and not held.damaged
-
-
-def _needs_cleanup(spec: Spec, store: Store, held: Holding | None, access: Access) -> bool:
-    if store.prunable(spec["keep_versions"]):
-        return True
-    if held is None or store.current() is None:  # others' files keep their owner and mode
-        return False
-    return held.manifest.access != access
-
-
-def _read_origin(
-    spec: Spec, store: Store, held: Holding | None, *, check_mode: bool
-) -> OriginState:
+def _read_origin(spec: Spec, whole: HeldVersion | None, *, check_mode: bool) -> OriginState:
+    store = Store(spec["dest"])
     origin = origin_of(spec, store, Meter())
     if is_archive(spec):
         return OriginState(is_archive=True, source=archive_source(spec))
     if spec["checksum"]:
         return OriginState(is_archive=False, source=None)
     plan = origin.plan()
-    is_current = held is not None and not held.damaged and held.manifest.source == plan.source
+    is_current = whole is not None and whole["source"] == plan.source
     if not is_current and not check_mode:
         # This spares the worker a second listing.
         store.create()
