@@ -44,6 +44,11 @@ from ansible.template import accept_lazy_markers
 from jinja2 import Undefined
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import HostVariables
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.alike_hosts import AlikeHosts
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.host_variables import (
+    as_written,
+    variables_of,
+)
 
 
 @accept_lazy_markers
@@ -51,8 +56,13 @@ def fleet_agrees(
     hosts: Iterable[str], hostvars: Mapping[str, HostVariables], variable: str
 ) -> bool:
     values: list[object] = []
+    alike = AlikeHosts([variable])
     for host in hosts:
-        value = hostvars[host].get(variable, [])
+        variables = variables_of(host, hostvars)
+        written = as_written(variables)
+        if written and not alike.is_first_of_its_kind(written):
+            continue
+        value = variables.get(variable, [])
         if isinstance(value, Undefined):  # it names a variable of the play, which hostvars lacks
             value = []
         values.append(_comparable(value))

@@ -63,6 +63,9 @@ _value:
 from collections.abc import Callable, Iterable, Mapping
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import HostVariables
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.host_variables import (
+    variables_by_host,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._gpu.fleet_health import (
     FleetHealth,
     health_of_fleet,
@@ -74,7 +77,7 @@ def fleet_health(
     hostvars: Mapping[str, HostVariables],
     registered: str = "gpu_node_checked",  # for users' playbooks; our roles pass their own
 ) -> FleetHealth:
-    return health_of_fleet({host: hostvars[host] for host in hosts}, registered)
+    return health_of_fleet(variables_by_host(hosts, hostvars), registered)
 
 
 class FilterModule:

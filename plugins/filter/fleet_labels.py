@@ -48,6 +48,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.labels import (
     labels_if_fully_read,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_name
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.host_variables import (
+    variables_of,
+)
 
 
 def fleet_labels(
@@ -56,7 +59,7 @@ def fleet_labels(
     labels_by_node = {}
     host_by_node: dict[str, str] = {}
     for host in hosts:
-        variables = hostvars[host]
+        variables = variables_of(host, hostvars)
         node = node_name(host, variables)
         first_host = host_by_node.setdefault(node, host)
         if first_host != host:

@@ -42,6 +42,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign impor
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.hardware import HardwareFacts
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi_output import gpu_processes
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_name
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.host_variables import (
+    variables_of,
+)
 
 
 class FleetMig(TypedDict):
@@ -52,7 +55,7 @@ class FleetMig(TypedDict):
 def fleet_mig(hosts: Iterable[str], hostvars: Mapping[str, HostVariables]) -> FleetMig:
     options = FleetMig(nodes={}, busy={})
     for host in hosts:
-        variables = hostvars[host]
+        variables = variables_of(host, hostvars)
         layout = variables.get("gpu_mig_config")
         facts: HardwareFacts = variables.get("ansible_facts", {}).get("gpufleet", {})
         if layout and facts.get("gpus"):

@@ -38,6 +38,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign impor
     HostVariables,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._kube.nodes import node_name
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.host_variables import (
+    variables_of,
+)
 
 
 def fleet_racks(
@@ -45,7 +48,7 @@ def fleet_racks(
 ) -> dict[str, str | int | None]:
     racks = {}
     for host in hosts:
-        variables = hostvars[host]
+        variables = variables_of(host, hostvars)
         racks[node_name(host, variables)] = variables.get("gpu_rack")
     return racks
 

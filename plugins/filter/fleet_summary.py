@@ -93,12 +93,15 @@ _value:
 from collections.abc import Callable, Iterable, Mapping
 from typing import cast
 
-import yaml
 from ansible.errors import AnsibleFilterError
+from ansible.module_utils.common.yaml import yaml_load
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import (
     AnsibleData,
     HostVariables,
+)
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.host_variables import (
+    variables_by_host,
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.health import HostsByHealth
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.summary import (
@@ -114,12 +117,12 @@ def fleet_summary(
     registered: AnsibleData | None = None,
     audited: HostsByHealth | None = None,
 ) -> list[str]:
-    variables = {host: hostvars[host] for host in hosts}
+    variables = variables_by_host(hosts, hostvars)
     return summary(variables, set(active), _with_defaults(registered or {}), audited)
 
 
 def _with_defaults(given: AnsibleData) -> Registered:
-    documented = yaml.safe_load(DOCUMENTATION)["options"]["registered"]["suboptions"]
+    documented = yaml_load(DOCUMENTATION)["options"]["registered"]["suboptions"]
     for key in given:
         if key not in documented:
             known = ", ".join(documented)

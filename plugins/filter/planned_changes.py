@@ -51,6 +51,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign impor
     HostVariables,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._scheduling.planned import Planned
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.host_variables import (
+    variables_by_host,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._scheduling import dry_run
 
 
@@ -60,7 +63,7 @@ def planned_changes(
     queues: Iterable[AnsibleData] = (),
     tf_jobs: Iterable[AnsibleData] = (),
 ) -> Planned:
-    return dry_run.planned_changes({host: hostvars[host] for host in hosts}, queues, tf_jobs)
+    return dry_run.planned_changes(variables_by_host(hosts, hostvars), queues, tf_jobs)
 
 
 class FilterModule:

@@ -35,10 +35,15 @@ def label_nodes(
     *,
     adopt: bool,
     check_mode: bool,
+    live: Mapping[str, KubeObject] | None = None,
 ) -> LabelResult:
-    """A Node that is missing or cannot be labelled gets a finding, and does not stop the others."""
+    """A Node that is missing or cannot be labelled gets a finding, and does not stop the others.
+
+    `live` is from `metadata_by_name`, for a caller that labels several scopes.
+    """
     _require_mappings(nodes)
-    live = _metadata_by_name(api)
+    if live is None:
+        live = metadata_by_name(api)
 
     findings = []
     plans = {}
@@ -76,7 +81,7 @@ def _require_mappings(nodes: Mapping[str, object]) -> None:
             raise FleetError("bad_option", message, "Give them as {label: value}.")
 
 
-def _metadata_by_name(api: Api) -> dict[str, KubeObject]:
+def metadata_by_name(api: Api) -> dict[str, KubeObject]:
     found = {}
     for node in api.each(NODE, metadata_only=True):
         metadata = node["metadata"]

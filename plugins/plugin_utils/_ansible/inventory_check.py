@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from ...module_utils._common.findings import Finding
 from ...module_utils._common.foreign import AnsibleData
+from .alike_hosts import AlikeHosts
 from .declarations import JUDGED, faults_in
 from .play_fleet import PlayFleet
 from .running_task import Variables
@@ -43,13 +44,16 @@ def _faults(fleet: PlayFleet) -> Iterator[Finding]:
 
     every_name: set[str] = set()
     already_judged: set[str] = set()  # most hosts declare the same
+    alike = AlikeHosts(_MAY_DIFFER_BY_HOST)
     for host in fleet.batch:
         variables = fleet.task.variables_of(host)
         every_name.update(variables.names)
         if host == fleet.me:
             declared = _declared(variables, JUDGED)
-        else:
+        elif alike.is_first_of_its_kind(variables.templar.available_variables):
             declared = _declared(variables, _MAY_DIFFER_BY_HOST)
+        else:
+            continue
         if repr(declared) not in already_judged:
             already_judged.add(repr(declared))
             yield from faults_in(declared, fleet.unknown)

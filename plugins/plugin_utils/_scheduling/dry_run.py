@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import posixpath
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from ...module_utils._common.foreign import AnsibleData, HostVariables, KubeObject
 from ...module_utils._gpu.labels import legal_value
@@ -87,14 +88,14 @@ def _dataset_labels(hosts: Mapping[str, HostVariables]) -> dict[str, dict[str, s
     return dict(labels)
 
 
-def _staged(variables: HostVariables) -> Iterator[tuple[AnsibleData, AnsibleData]]:
+def _staged(variables: HostVariables) -> Iterator[tuple[Mapping[str, Any], AnsibleData]]:
     """Each of a host's datasets that the role came to and that gets a label, with its result."""
     results = {result["dest"]: result for result in variables.get("datasets_results", [])}
     if not results:
         return
     shared = variables.get("gpufleet_staging", {})
     for declared in variables.get("gpufleet_datasets", []):
-        entry = {**shared, **declared}
+        entry = ChainMap(declared, shared)  # a merge would evaluate the options that are not read
         result = results.get(posixpath.normpath(entry["dest"]))
         if result and entry.get("label") is not False:
             yield entry, result
