@@ -56,9 +56,9 @@ class Inspection(TypedDict):
 class Role(TypedDict):
     """Who does what, as one node is told it. Each list has inventory names."""
 
-    receivers: list[str]  # need the dataset
+    receivers: list[str]  # need the dataset; in a large fleet, only those that it deals with
     holders: list[str]  # have it, or will have it first, and stand in for the origin
-    owners: list[str]  # the receivers that each fetch a share of the files, and serve it
+    owners: list[str]  # the receivers that may each fetch a share and serve it; see shares.py
     planners: list[str]  # are asked in turn for the list of files, before the origin is
     digest: str | None  # that of the holders' version; None if no node has the dataset yet
 
@@ -106,7 +106,7 @@ class TransferResult(Version):
 class _Progress(TypedDict):
     expected: int  # bytes to fetch in all; 0 until that is known
     moved: BytesMoved
-    serving: bool  # it listens for peers
+    serving: bool  # it listens for peers; with an outcome, that it stays for them
 
 
 class Status(_Progress, total=False):

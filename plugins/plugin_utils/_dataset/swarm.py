@@ -1,4 +1,9 @@
-"""Decides who does what in a transfer, from what each node has."""
+"""Decides who does what in a transfer, from what each node has.
+
+A large fleet is cut into groups, and the nodes of a group exchange their shares among themselves.
+Only the first group fetches from the holders or the origin. In any other, a node gets its share
+from the node that has the same share in the first. So no node deals with all the others.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +17,7 @@ from ...module_utils._dataset.protocol import HeldVersion, Inspection, Role
 # cost time to start.
 _HOLDERS_FOR_A_FEW = 4
 _PLANNERS = 2  # one may be dead
+_GROUP = 32  # nodes at least, where there are several groups; and the most owners of one
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,9 @@ def current_version(inspection: Inspection, wanted: Wanted) -> HeldVersion | Non
     return held if wanted.matches(held) else None
 
 
-def roles(nodes: Mapping[str, Inspection], wanted: Wanted, *, peers: bool) -> dict[str, Role]:
+def roles(
+    nodes: Mapping[str, Inspection], wanted: Wanted, *, peers: bool, most_owners: int = _GROUP
+) -> dict[str, Role]:
     """A role for each node that has work: to receive, to serve, or only to clean up."""
     digests = {}  # of the nodes that have the dataset
     receivers = []
@@ -52,7 +60,7 @@ def roles(nodes: Mapping[str, Inspection], wanted: Wanted, *, peers: bool) -> di
             assigned[host] = _without_peers(receivers=[])
 
     if peers and receivers:
-        assigned.update(_with_peers(nodes, receivers, digests, is_archive=wanted.is_archive))
+        assigned.update(_with_peers(nodes, receivers, digests, wanted, most_owners))
     else:
         for host in receivers:
             assigned[host] = _without_peers(receivers=[host])
@@ -71,33 +79,65 @@ def _with_peers(
     nodes: Mapping[str, Inspection],
     receivers: list[str],
     digests: dict[str, str],
-    *,
-    is_archive: bool,
+    wanted: Wanted,
+    most_owners: int,
 ) -> dict[str, Role]:
     # A node with someone else's folder at `dest` only compares, so it has no files to serve.
-    owners = [host for host in receivers if not nodes[host]["foreign"]]
-    holders = list(digests)[: max(len(receivers), _HOLDERS_FOR_A_FEW)]
-    if holders:
-        role = Role(
-            receivers=receivers,
-            holders=holders,
-            owners=owners,
-            planners=holders[:_PLANNERS],
-            digest=digests[holders[0]],
+    foreign = {host for host in receivers if nodes[host]["foreign"]}
+    receivers = sorted(receivers, key=lambda host: host in foreign)
+    holders = list(digests)[: max(min(len(receivers), _GROUP), _HOLDERS_FOR_A_FEW)]
+    digest = digests[holders[0]] if holders else None
+
+    # One node unpacks an archive, and is then the holder for the others.
+    unpacker = None
+    if wanted.is_archive and not holders:
+        unpacker = receivers.pop(0)
+        holders = [unpacker]
+
+    first_group, *other_groups = _groups(receivers, foreign)
+    owners_a_group = min(most_owners, _GROUP)
+    shared = Role(
+        receivers=first_group,
+        holders=holders,
+        owners=[host for host in first_group[:owners_a_group] if host not in foreign],
+        planners=holders[:_PLANNERS] or first_group[:1],
+        digest=digest,
+    )
+    assigned = dict.fromkeys(members(shared), shared)
+    if unpacker:
+        assigned[unpacker] = Role(
+            receivers=[unpacker, *first_group],
+            holders=[],
+            owners=[unpacker],
+            planners=[unpacker],
+            digest=None,
         )
-        return dict.fromkeys(members(role), role)
-
-    first = owners[0] if owners else receivers[0]
-    role = Role(receivers=receivers, holders=[], owners=owners, planners=[first], digest=None)
-    if not is_archive:
-        return dict.fromkeys(receivers, role)
-
-    # An archive comes whole, so one node fetches it and is then the holder for the others.
-    fetching = role.copy()
-    fetching["owners"] = [first]
-    following = role.copy()
-    following["holders"] = [first]
-    following["owners"] = [host for host in owners if host != first]
-    assigned = dict.fromkeys(receivers, following)
-    assigned[first] = fetching
+    for group in other_groups:
+        _attach(group, shared, assigned)
     return assigned
+
+
+def _groups(receivers: list[str], foreign: set[str]) -> list[list[str]]:
+    """At least one. Where there are several, each starts with _GROUP nodes that can be owners."""
+    number = max((len(receivers) - len(foreign)) // _GROUP, 1)
+    groups = [receivers[index * _GROUP : (index + 1) * _GROUP] for index in range(number)]
+    for index, host in enumerate(receivers[number * _GROUP :]):
+        groups[index % number].append(host)
+    return groups
+
+
+def _attach(group: list[str], first_group: Role, assigned: dict[str, Role]) -> None:
+    """Gives each node of `group` its role, and makes it known to the node that feeds it."""
+    feeders = first_group["owners"]
+    for position, host in enumerate(group):
+        feeder = feeders[position % len(feeders)]
+        assigned[host] = Role(
+            receivers=group,
+            holders=[feeder],
+            owners=group[: len(feeders)],
+            planners=[group[0], feeder],
+            digest=first_group["digest"],
+        )
+        feeding = assigned[feeder].copy()
+        feeding["receivers"] = [*feeding["receivers"], host]
+        assigned[feeder] = feeding
