@@ -9,7 +9,10 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.inventory_ch
     check_inventory,
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.preload import preload
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.rounds import Results
+
+preload()  # every playbook begins with this task
 
 
 class ActionModule(FleetAction[InventoryCheckOptions]):

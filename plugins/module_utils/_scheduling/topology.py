@@ -10,11 +10,20 @@ from typing import NamedTuple
 from .._common.findings import Finding, FleetError
 from .._common.foreign import KubeObject
 from .._common.text import count, some
-from .._kube.api import Api, all_if_installed
+from .._kube.api import Api, all_if_installed, in_parallel
 from .._kube.kinds import CLUSTER_RUNTIME, HYPERNODE, POD, RUNTIME
 from .._kube.nodes import node_not_found
 from .._kube.placement import labels_of
-from .._kube.reconcile import Change, Changes, combined, is_ours, reconcile, remove, require_ours
+from .._kube.reconcile import (
+    Change,
+    Changes,
+    Reconciled,
+    combined,
+    is_ours,
+    reconcile,
+    remove,
+    require_ours,
+)
 from .._kube.requests import UNFINISHED
 from .cluster import Cluster
 from .domains import domains, nodes_under
@@ -72,14 +81,16 @@ def ensure_topology(api: Api, options: TopologyOptions, *, check_mode: bool) -> 
     if (differing or stale) and not options["force"]:
         _require_gangs_to_fit(api, cluster, [*others, *wanted.values()])
 
-    changes: list[Change] = []
-    hypernodes = []
-    for name, manifest in wanted.items():
-        applied = reconcile(
-            api, HYPERNODE, manifest, live.get(name), adopt=adopt, check_mode=check_mode
-        )
-        changes.append(applied)
-        hypernodes.append(applied["object"])
+    def apply(manifest: KubeObject) -> Reconciled:
+        now = live.get(name_of(manifest))
+        return reconcile(api, HYPERNODE, manifest, now, adopt=adopt, check_mode=check_mode)
+
+    applied = []
+    if wanted:
+        *racks, spine = wanted.values()
+        applied = [*in_parallel(apply, racks), apply(spine)]
+    hypernodes = [each["object"] for each in applied]
+    changes: list[Change] = list(applied)
     for hypernode in stale:
         changes.append(remove(api, HYPERNODE, hypernode, adopt=adopt, check_mode=check_mode))
     return {**combined(changes), "hypernodes": hypernodes, "findings": _warnings(options, cluster)}

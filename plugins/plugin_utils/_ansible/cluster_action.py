@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from contextlib import suppress
 
 from ansible.plugins.action import ActionBase
 
@@ -12,11 +11,9 @@ from ...module_utils._common.findings import warnings_of
 from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._common.module import outcome
 from .options import validated
+from .preload import preload
 
-# Ansible loads this file before it forks, so a playbook pays the client's half second once, and
-# not in every task.
-with suppress(ImportError):
-    importlib.import_module("kubernetes.client.rest")
+preload()
 
 
 class ClusterAction(ActionBase):
