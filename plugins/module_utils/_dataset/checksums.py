@@ -5,15 +5,18 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple, Protocol
 
 from .._common.findings import FleetError
 
 _HEX_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128}
 _ALGORITHM_BY_DIGITS = {digits: algorithm for algorithm, digits in _HEX_DIGITS.items()}
-_BLOCK = 1 << 18
+
+BLOCK = 1 << 18  # bytes that are hashed at a time; they fit the processor's cache
+
+Hashes = dict[str, str]  # in hex, by algorithm
 
 
 class Checksum(NamedTuple):
@@ -72,11 +75,35 @@ def hex_of(digest: str) -> str:
     return digest.partition(":")[2]
 
 
+class Writer(Protocol):
+    def write(self, block: bytes, /) -> int: ...
+
+
+class HashingWriter:
+    """Hashes the bytes on their way into a file."""
+
+    def __init__(self, file: IO[bytes], algorithms: Iterable[str]) -> None:
+        self._file = file
+        self._digests = {algorithm: new_hash(algorithm) for algorithm in algorithms}
+
+    def write(self, block: bytes) -> int:
+        for digest in self._digests.values():
+            digest.update(block)
+        return self._file.write(block)
+
+    def hashes(self) -> Hashes:
+        return {algorithm: digest.hexdigest() for algorithm, digest in self._digests.items()}
+
+
+def new_hash(algorithm: str) -> hashlib._Hash:
+    return hashlib.new(algorithm, usedforsecurity=False)  # or FIPS mode refuses MD5
+
+
 def file_hashes(path: str | Path, algorithms: tuple[str, ...] = ("sha256",)) -> list[str]:
     """One hash in hex for each algorithm, from one reading of the file."""
-    digests = [hashlib.new(algorithm, usedforsecurity=False) for algorithm in algorithms]
+    digests = [new_hash(algorithm) for algorithm in algorithms]
     with open(path, "rb", buffering=0) as file:
-        while block := file.read(_BLOCK):
+        while block := file.read(BLOCK):
             for digest in digests:
                 digest.update(block)
     return [digest.hexdigest() for digest in digests]

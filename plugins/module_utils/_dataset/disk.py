@@ -19,6 +19,9 @@ _KUBELET_FOLDERS = ("/var/lib/kubelet", "/var/lib/containerd", "/var/lib/contain
 _EVICTION_PERCENT = 15
 _EVICTION_INODE_PERCENT = 5
 
+_SYNC_FILE_RANGE_WRITE = 2
+_libc = ctypes.CDLL(None, use_errno=True)
+
 
 def nearest_existing(path: Path) -> Path:
     while not path.exists():
@@ -92,11 +95,18 @@ def _percent_to_keep_free(folder: Path, min_free_percent: float | None) -> float
     return 0
 
 
+def start_writeback(descriptor: int, offset: int, count: int) -> None:
+    """It only leaves less for `flush` to wait for. That one reports what fails."""
+    _libc.sync_file_range(
+        descriptor, ctypes.c_int64(offset), ctypes.c_int64(count), _SYNC_FILE_RANGE_WRITE
+    )
+
+
 def flush(folder: Path) -> None:
     """Writes out this file system alone; another may be an NFS mount that hangs."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
+        if _libc.syncfs(descriptor) != 0:
             number = ctypes.get_errno()
             raise OSError(number, os.strerror(number), str(folder))
     finally:

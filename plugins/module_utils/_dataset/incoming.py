@@ -5,31 +5,26 @@ Every file is hashed here before it counts, wherever it came from.
 
 from __future__ import annotations
 
-import math
 import os
 import secrets
 import shutil
-import threading
-import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO, TypedDict
+from typing import IO
 
 from .._common import state
-from .._common.findings import FleetError
-from . import disk
 from .access import Access, set_access
-from .checksums import file_hashes, sha256_of
+from .checksums import Hashes, HashingWriter, Writer, file_hashes
+from .flusher import Flusher
 from .holding import Holding
 from .manifest import Entry, Manifest, digest_of, walk
+from .partial_file import PartialFile
 from .plan import Item, Plan
 
-_FORMAT = 1
 _HASHERS = min(os.cpu_count() or 1, 16)
-_FLUSH_PAUSE = 0.5  # seconds
-_FILE_TIME_MARGIN = 1  # seconds by which a file's time may lag behind the clock
+_MOST_FOLLOWED = 64  # files, each with its threads; any more are hashed once they are whole
 _COPY_BLOCK = 1 << 20
 
 # Handing a small file to a thread costs as much as hashing it, so threads get batches.
@@ -37,31 +32,28 @@ _BATCH_FILES = 200
 _BATCH_BYTES = 8 << 20
 
 
-class _FlushMark(TypedDict):
-    """Stored beside the tree. After a power cut, it tells which files were safely on the disk."""
-
-    boot: str  # the kernel's boot id
-    time: float  # seconds since the epoch; a file that was last changed before then is on the disk
-
-
 class Incoming:
-    """A file is written to `place_for(path)`, and counts once `accept` has checked it."""
+    """A file is written to `place_for(path)`, and counts once `accept` has checked it.
 
-    def __init__(self, folder: Path, plan: Plan) -> None:
+    With `writing`, `partial` or `follow`, it is hashed on its way, and is not read again.
+    """
+
+    def __init__(self, folder: Path, plan: Plan, *, is_pinned: bool = False) -> None:
+        """If it `is_pinned`, the caller checks the digest at the end, so MD5s prove no more."""
         self.plan = plan
         self.root = folder / "tree"
+        self.is_pinned = is_pinned
         self.have: dict[str, Entry] = {}  # the files that count
         self.unproven: set[str] = set()  # those taken on the word of a peer or of an earlier run
+        self._hashed: dict[str, Hashes] = {}  # on their way, and not yet accepted
+        self._followed: dict[str, PartialFile] = {}
         self._plan_file = folder / "plan"
-        self._mark_file = folder / "flushed.json"
+        self._flusher = Flusher(folder)
         self.root.mkdir(parents=True, exist_ok=True)
 
     def resume(self) -> None:
         """Accepts what an interrupted transfer left, where that can be trusted. The rest goes."""
-        mark = self._read_mark()
-        durable_before = mark["time"]
-        if mark["boot"] == _boot_id():  # no power cut, so nothing that was written is lost
-            durable_before = math.inf
+        durable_before = self._flusher.durable_before()
         earlier_plan = Plan.stored_in(self._plan_file) or Plan("", {})
 
         kept = []
@@ -76,7 +68,7 @@ class Incoming:
         _remove_empty_folders(self.root)  # one may have the name of a file now
 
         state.write_atomically(self._plan_file, self.plan.packed())
-        self._write_mark(mark["time"] if kept else 0)
+        self._flusher.renew_mark(has_files=bool(kept))
 
     def reuse(self, current: Holding, *, copy: bool) -> None:
         """Takes unchanged files from the current version, as hard links unless `copy` is set."""
@@ -105,6 +97,56 @@ class Incoming:
         place.parent.mkdir(parents=True, exist_ok=True)
         return place
 
+    @contextmanager
+    def writing(self, path: str, *, skip_md5: bool = False) -> Iterator[Writer]:
+        """For a file that comes from front to back. `accept` is still to be called."""
+        algorithms = self._algorithms(path, skip_md5=skip_md5 or self.is_pinned)
+        with arriving(self.place_for(path)) as file:
+            writer = HashingWriter(file, algorithms)
+            yield writer
+        self._hashed[path] = writer.hashes()
+
+    @contextmanager
+    def receiving(self, path: str, *, claimed: str, skip_md5: bool = False) -> Iterator[Writer]:
+        """`writing` and then `accept`, for a file from a peer."""
+        with self.writing(path, skip_md5=skip_md5) as writer:
+            yield writer
+        self.accept(path, claimed=claimed)
+
+    def partial(self, path: str, place: Path | None = None) -> PartialFile:
+        """For a file that comes in ranges. It has a hidden name, unless `place` gives one."""
+        algorithms = self._algorithms(path, skip_md5=self.is_pinned)
+        place = place or _partial_name(self.place_for(path))
+        return PartialFile(place, self.plan.items[path].size, algorithms)
+
+    def follow(self, path: str) -> None:
+        """Hashes what has been added to a file that another process writes from front to back."""
+        if path not in self._followed and len(self._followed) < _MOST_FOLLOWED:
+            self._followed[path] = self.partial(path, self.place_for(path))
+        if path in self._followed:
+            self._followed[path].add_growth()
+
+    def put_in_place(self, path: str, file: PartialFile) -> bool:
+        """Closes it. If it was whole, this is true, and `accept` is still to be called."""
+        with file:
+            hashes = file.hashes()
+        if hashes is None:
+            return False
+        self.move_in(path, file.place, hashes)
+        return True
+
+    def move_in(self, path: str, file: Path, hashes: Hashes) -> None:
+        """For a whole file that was hashed as it was written. `accept` is still to be called."""
+        file.replace(self.place_for(path))
+        self._hashed[path] = hashes
+
+    def accept_partial(
+        self, path: str, file: PartialFile, *, claimed: str | None = None, from_origin: bool = False
+    ) -> None:
+        """`put_in_place` and then `accept`."""
+        if self.put_in_place(path, file):
+            self.accept(path, claimed=claimed, from_origin=from_origin)
+
     def accept(
         self,
         path: str,
@@ -113,24 +155,24 @@ class Incoming:
         from_origin: bool = False,
         skip_md5: bool = False,
     ) -> None:
-        """Hashes a file that has arrived. If it is wrong, it is removed and stays missing.
+        """Checks a file that has arrived. If it is wrong, it is removed and stays missing.
 
         `claimed` is the SHA-256 that its sender gave, which counts only if the plan has none.
         """
         item = self.plan.items[path]
         place = os.path.join(self.root, path)
+        hashes = self._hashes_on_the_way(path)
         try:
             stat = os.stat(place)
         except FileNotFoundError:
             return
+        if hashes is None:
+            algorithms = self._algorithms(path, skip_md5=skip_md5)
+            hashes = dict(zip(algorithms, file_hashes(place, algorithms)))
 
-        checks_md5 = bool(item.md5) and not item.sha256 and not skip_md5
-        if checks_md5:
-            sha256, md5 = file_hashes(place, ("sha256", "md5"))
-            md5_differs = md5 != item.md5
-        else:
-            sha256 = sha256_of(place)
-            md5_differs = False
+        sha256 = hashes["sha256"]
+        checks_md5 = bool(item.md5) and "md5" in hashes
+        md5_differs = checks_md5 and hashes["md5"] != item.md5
         expected_sha256 = item.sha256 or claimed
         sha256_differs = bool(expected_sha256) and sha256 != expected_sha256
         if stat.st_size != item.size or sha256_differs or md5_differs:
@@ -150,27 +192,16 @@ class Incoming:
             for path in batch:
                 self.accept(path, from_origin=from_origin, skip_md5=skip_md5)
 
-        with ThreadPoolExecutor(_HASHERS) as threads:
-            list(threads.map(accept_batch, self._batches(paths)))  # `list` raises their errors
+        try:
+            with ThreadPoolExecutor(_HASHERS) as threads:
+                list(threads.map(accept_batch, self._batches(paths)))  # `list` raises their errors
+        finally:
+            while self._followed:  # these never became whole
+                self._followed.popitem()[1].close()
 
-    @contextmanager
-    def flushing(self) -> Iterator[None]:
+    def flushing(self) -> AbstractContextManager[None]:
         """Writes to disk meanwhile, so that a power cut loses little and the commit is quick."""
-        ended = threading.Event()
-
-        def flush_until_ended() -> None:
-            while not ended.wait(_FLUSH_PAUSE):
-                began = time.time()
-                disk.flush(self.root)
-                self._write_mark(began - _FILE_TIME_MARGIN)
-
-        with ThreadPoolExecutor(1) as thread:
-            flusher = thread.submit(flush_until_ended)
-            try:
-                yield
-            finally:
-                ended.set()
-        flusher.result()  # the kernel reports a failed write only once
+        return self._flusher.running()
 
     def drop(self, paths: Iterable[str]) -> None:
         """These files are missing again."""
@@ -204,28 +235,35 @@ class Incoming:
                 size = 0
         yield batch
 
-    def _read_mark(self) -> _FlushMark:
-        """Without a readable mark, no file is known to be on the disk."""
-        try:
-            mark = state.load(self._mark_file, _FORMAT, _FlushMark)
-        except FleetError:
-            mark = None
-        return mark or _FlushMark(boot="", time=0)
+    def _hashes_on_the_way(self, path: str) -> Hashes | None:
+        if path not in self._followed:
+            return self._hashed.pop(path, None)
+        with self._followed.pop(path) as file:
+            file.add_growth()
+            return file.hashes()
 
-    def _write_mark(self, durable_before: float) -> None:
-        state.save(self._mark_file, _FORMAT, _FlushMark(boot=_boot_id(), time=durable_before))
+    def _algorithms(self, path: str, *, skip_md5: bool) -> tuple[str, ...]:
+        """The manifest needs the SHA-256. An MD5 is taken only where it is the sole proof."""
+        item = self.plan.items[path]
+        if item.md5 and not item.sha256 and not skip_md5:
+            return ("sha256", "md5")
+        return ("sha256",)
 
 
 @contextmanager
 def arriving(place: Path) -> Iterator[IO[bytes]]:
     """Opens a file for writing. It gets its name only when it is whole."""
-    partial = place.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = _partial_name(place)
     try:
         with open(partial, "wb") as file:
             yield file
         partial.replace(place)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _partial_name(place: Path) -> Path:
+    return place.with_name(f".{secrets.token_hex(8)}.partial")
 
 
 def _is_resumable(item: Item, earlier: Item | None, *, is_durable: bool) -> bool:
@@ -253,7 +291,3 @@ def _remove_empty_folders(root: Path) -> None:
     for folder, _subfolders, files in os.walk(root, topdown=False):
         if not files and folder != str(root) and not os.listdir(folder):
             os.rmdir(folder)
-
-
-def _boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text()

@@ -6,8 +6,9 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from typing import IO, Literal
+from typing import Literal
 
+from .checksums import Writer
 from .protocol import BytesMoved
 
 Source = Literal["origin", "peers"]
@@ -42,7 +43,7 @@ class Meter:
         self,
         source: Source,
         read: Callable[[int], bytes],
-        writer: IO[bytes],
+        writer: Writer,
         size: float = math.inf,
     ) -> int:
         """Copies up to `size` bytes. Returns how many there were."""

@@ -30,14 +30,14 @@ class Origin(Protocol):
         """
 
 
-def origin_of(spec: Spec, store: Store, meter: Meter) -> Origin:
+def origin_of(spec: Spec, store: Store, meter: Meter, *, check_mode: bool = False) -> Origin:
     """Raises FleetError if the origin and `dest` lie one inside the other."""
     if spec["kind"] == "path":
         require_apart_from_source(store, spec["src"], spec["stall_timeout"])
     if is_archive(spec):
         return Archive(spec, store, meter)
     if spec["kind"] == "s3":
-        return Bucket(spec, meter)
+        return Bucket(spec, meter, check_mode=check_mode)
     return Folder(Path(spec["src"]), meter, spec["stall_timeout"])
 
 

@@ -8,20 +8,21 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from .._common.findings import FleetError
 from .._common.foreign import ToolOutput
 from .._common.processes import die_with_parent
-from .._common.text import last_line
 from . import s3_faults
-from .meter import Meter
-from .rclone_names import VERBATIM, by_encoding
+from .rclone_names import VERBATIM, Encoding
 
 SHIPPED = "~/.local/share/gpufleet/bin/rclone"  # where the controller puts its own
+
+# The log then has all that the store answers. That holds secrets, so it is never quoted or stored.
+DUMP_FLAGS = ("--dump=responses", "-vv")
 
 # Earlier ones write large files in place too, so one of the right size may be half there.
 _OLDEST_VERSION = (1, 63)
@@ -29,221 +30,162 @@ _OLDEST_VERSION = (1, 63)
 _CONNECT_TIMEOUT = 15  # seconds
 
 _COMMON_FLAGS = ("--use-server-modtime", "--retries=1", "--low-level-retries=3", "--use-json-log")
-_LIST_FLAGS = ("--recursive", "--files-only", "--no-mimetype", "--hash-type=md5")
-_COPY_FLAGS = (
-    "--no-unicode-normalization",  # or of two keys that look the same, one is passed over
-    # We know which files are missing, and hash them ourselves.
+_COMMON_VARIABLES = {"GOGC": "400"}  # collecting garbage is a quarter of its start
+_BY_NAME_FLAGS = (
     "--no-traverse",
-    "--no-check-dest",
-    "--ignore-checksum",
-    "--checkers=32",
-    # The log tells how far it is, and which files are whole.
-    "--stats=1s",
-    "--verbose",
+    "--no-unicode-normalization",  # or of two keys that look the same, one is passed over
 )
 
-# With small files, most of the time goes to what is done for each.
-_SMALL_FILE_FLAGS = (
-    "--transfers=32",
-    "--s3-no-head-object",  # asking for the size only serves to fetch a large file in parts
-    "--inplace",  # a file that is written front to back is whole when its size is right
-    "--local-no-preallocate",
-    "--local-no-set-modtime",
-    "--buffer-size=0",
-)
-_SMALL_FILE_VARIABLES = {"GOGC": "off", "GOMEMLIMIT": "80MiB"}  # few garbage collections
-
-# Large ones come in parts, and one for each core, so that some are hashed while others arrive.
-_LARGE_FILES_AT_ONCE = min(max(os.cpu_count() or 0, 2), 16)
-_LARGE_FILE_FLAGS = (f"--transfers={_LARGE_FILES_AT_ONCE}", "--multi-thread-cutoff=64M")
-
-# One try at an empty listing, with all that the store answers.
-_PROBE_FLAGS = ("--low-level-retries=1", "--dump=responses", "-vv")
+# One try at an empty listing.
+_PROBE_FLAGS = ("--low-level-retries=1", *DUMP_FLAGS)
 _PROBE_FOLDER = ".gpufleet-probe/"
 _TRY_FAILED = "low level retry"
 
 _ERROR_LEVELS = ("error", "critical", "fatal")
-
-
-class RemoteFile(NamedTuple):
-    path: str
-    size: int
-    md5: str | None  # None or empty for an object that was uploaded in parts
-    modified: str  # as rclone prints it
+# What DUMP_FLAGS make it say before its log is JSON. That includes its settings, and so the keys.
+_EARLY_LINE = re.compile(r"[\d/ :.]*(DEBUG :|NOTICE: Automatically setting)")
 
 
 def find() -> str | None:
     """The path of an rclone that runs here and is new enough. The controller's comes first."""
-    for name in (os.path.expanduser(SHIPPED), "rclone"):
-        program = shutil.which(name)
-        if program and _is_usable(program):
-            return program
-    return None
+    return next(filter(_is_usable, _installed()), None)
+
+
+def _installed() -> list[str]:
+    found = map(shutil.which, (os.path.expanduser(SHIPPED), "rclone"))
+    return [program for program in found if program]
 
 
 def _is_usable(program: str) -> bool:
+    environment = {**os.environ, **_COMMON_VARIABLES}
     try:
-        ran = subprocess.run([program, "version"], capture_output=True, text=True, check=False)
+        ran = subprocess.run(
+            [program, "version"], env=environment, capture_output=True, text=True, check=False
+        )
     except OSError:  # built for another processor
         return False
     version = re.match(r"rclone v(\d+)\.(\d+)", ran.stdout)
     return version is not None and (int(version[1]), int(version[2])) >= _OLDEST_VERSION
 
 
+def _missing() -> FleetError:
+    message = "This host has no rclone that it can run."
+    return FleetError("rclone_missing", message, "Set rclone to one for its processor.")
+
+
 class Rclone:
-    """Reads one s3://bucket/prefix. It heeds `settings` alone, and not the node's configuration."""
+    """Reads one s3://bucket/prefix. It heeds `settings` alone, and not the node's configuration.
+
+    Threads may share it. Each start of the program takes a tenth of a second, so it makes few.
+    """
 
     def __init__(
         self, url: str, settings: dict[str, str], ca_cert: str | None, timeout: int
     ) -> None:
-        """Raises FleetError at once if there are no keys. It takes the region that it is told."""
-        program = find()
-        if not program:
-            message = "This host has no rclone that it can run."
-            raise FleetError("rclone_missing", message, "Set rclone to one for its processor.")
-        self._remote = remote_of(url)
-        self._url = self._remote.replace(":s3:", "s3://", 1)
+        self.remote = remote_of(url)
+        self.url = self.remote.replace(":s3:", "s3://", 1)
         self._ca_cert = ca_cert
         connect_timeout = min(timeout, _CONNECT_TIMEOUT)
-        timeouts = [f"--timeout={timeout}s", f"--contimeout={connect_timeout}s"]
-        self._command = [program, *timeouts, *_COMMON_FLAGS]
+        self._flags = [f"--timeout={timeout}s", f"--contimeout={connect_timeout}s", *_COMMON_FLAGS]
         self._environment = {}
         for name, value in os.environ.items():
             if not name.startswith("RCLONE_"):
                 self._environment[name] = value
         self._environment["RCLONE_CONFIG"] = os.devnull
+        self._environment.update(_COMMON_VARIABLES)
         self._environment.update(settings)
 
-        self._region_told = self._probe()
-        if self._region_told:
-            self._environment["RCLONE_S3_REGION"] = self._region_told
+        self._program: str | None = None
+        self.region_told: str | None = None
+        self.has_met_store = False  # so the region is settled, and there are keys
+        self._probing = threading.Lock()
 
-    def files(self, *, url_encoded: bool = False) -> Iterator[RemoteFile]:
-        """Every key below the prefix, as it is. Empty markers of folders are none."""
-        arguments = ["lsjson", self._remote, *_LIST_FLAGS, *VERBATIM.flags()]
-        if url_encoded:
-            arguments.append("--s3-list-url-encode=true")
-        # Apart from the listing, as rclone writes its log into the middle of a line of that.
-        with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
-            with self._running(arguments, {}, log) as rclone:
-                assert rclone.stdout
-                for line in rclone.stdout:
-                    if line.strip() not in ("", "[", "]"):
-                        yield self._listed_file(line)
-            if rclone.returncode:
-                log.seek(0)
-                raise self._failure([_log_entry(line) for line in log], rclone.returncode)
-
-    def copy(self, paths: list[str], target: Path, meter: Meter, *, small: bool) -> Iterator[str]:
-        """Yields each file as soon as it is whole. Its hash is the caller's to check."""
-        flags = list(_COPY_FLAGS)
-        variables = {}
-        if small:
-            flags += _SMALL_FILE_FLAGS
-            variables = _SMALL_FILE_VARIABLES
-        else:
-            flags += _LARGE_FILE_FLAGS
-        if meter.bytes_a_second:
-            flags.append(f"--bwlimit={meter.bytes_a_second / 1024:.1f}k")
-
-        for encoding, group in by_encoding(paths, f"{self._remote}{target}").items():
-            path_by_spelling = {encoding.spelled(path): path for path in group}
-            with _temporary_file("\n".join(path_by_spelling)) as names:
-                roots = [encoding.spelled(self._remote), encoding.spelled(str(target))]
-                arguments = ["copy", *roots, *flags, *encoding.flags(), f"--files-from-raw={names}"]
-                for spelling in self._copied(arguments, variables, meter):
-                    if spelling in path_by_spelling:
-                        yield path_by_spelling[spelling]
-
-    def _probe(self) -> str | None:
-        """The bucket's region, if the store refuses a request and tells it.
+    def heed(self, message: str) -> bool:
+        """Takes a line of a log with DUMP_FLAGS. True if it tells the region, so start again.
 
         rclone follows a redirect only without an endpoint, and only for one of the files that are
-        under way. And where there are no keys, it waits for the metadata service at every try.
-        The log holds secrets, so none of it is quoted. Other faults are left to the real work.
+        under way. And where there are no keys, it waits for the metadata service at every try. So
+        this raises FleetError at the first.
         """
-        arguments = ["lsjson", self._remote + _PROBE_FOLDER, *_PROBE_FLAGS, *VERBATIM.flags()]
-        with self._running(arguments, {}) as rclone:
-            assert rclone.stdout
-            for line in rclone.stdout:
-                message = _log_entry(line)["msg"]
-                if s3_faults.lacks_credentials(message):
-                    raise s3_faults.no_credentials(self._url)
-                region = s3_faults.region_in(message)
-                if region or message.startswith(_TRY_FAILED):
-                    rclone.kill()
-                    return region
-        return None
+        if s3_faults.lacks_credentials(message):
+            raise s3_faults.no_credentials(self.url)
+        region = s3_faults.region_in(message)
+        if not region or self.region_told:
+            return False
+        self.region_told = region
+        self._environment["RCLONE_S3_REGION"] = region
+        return True
 
-    def _copied(
-        self, arguments: list[str], variables: Mapping[str, str], meter: Meter
-    ) -> Iterator[str]:
-        counted = 0
-        remarks = []
-        with self._running(arguments, variables) as rclone:
-            assert rclone.stdout
-            for line in rclone.stdout:
-                entry = _log_entry(line)
-                if "stats" in entry:
-                    so_far = entry["stats"].get("bytes", counted)
-                    meter.add("origin", so_far - counted)
-                    counted = so_far
-                elif entry.get("level") == "info" and "Copied" in entry["msg"]:
-                    yield entry.get("object", "")
-                else:
-                    remarks.append(entry)
-        if rclone.returncode:
-            raise self._failure(remarks, rclone.returncode)
+    def meet_store(self) -> None:
+        """Comes before any work but a listing. Other faults than `heed` knows are left to that."""
+        with self._probing:
+            if not self.has_met_store:
+                self._probe()
+                self.has_met_store = True
 
     @contextmanager
-    def _running(
+    def running(
         self,
         arguments: list[str],
-        variables: Mapping[str, str],
-        log: IO[str] | int = subprocess.STDOUT,
-    ) -> Iterator[subprocess.Popen[str]]:
+        variables: Mapping[str, str] | None = None,
+        log: IO[bytes] | int = subprocess.STDOUT,
+    ) -> Iterator[subprocess.Popen[bytes]]:
         """When this is left, rclone has ended."""
         with _temporary_file(self._ca_cert or "") as ca_file:
-            command = [*self._command, *arguments]
+            command = [self._chosen_program(), *self._flags, *arguments]
             if self._ca_cert:
                 command.append(f"--ca-cert={ca_file}")
-            with subprocess.Popen(
-                command,
-                env={**self._environment, **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                encoding="utf-8",
-                errors="replace",
-                preexec_fn=die_with_parent,  # or it would write on, into the next run's transfer
-            ) as rclone:
+            try:
+                rclone = subprocess.Popen(
+                    command,
+                    env={**self._environment, **(variables or {})},
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    preexec_fn=die_with_parent,  # or it would write on, into the next transfer
+                )
+            except OSError:
+                if not find():
+                    raise _missing() from None
+                raise
+            with rclone:
                 try:
                     yield rclone
                 except BaseException:
                     rclone.kill()
                     raise
 
-    def _listed_file(self, line: str) -> RemoteFile:
-        try:
-            listed = json.loads(line.rstrip(",\n"))
-            md5 = (listed.get("Hashes") or {}).get("md5")
-            return RemoteFile(listed["Path"], listed["Size"], md5, listed["ModTime"])
-        except (AttributeError, KeyError, ValueError):
-            message = (
-                f"rclone's listing of {self._url} has a line that is no file: {last_line(line)}"
-            )
-            fix = "Run again. If it stays, put another release of rclone on the host."
-            raise FleetError("origin_failed", message, fix) from None
-
-    def _failure(self, log: list[ToolOutput], exit_code: int) -> FleetError:
+    def failure(self, log: Iterable[ToolOutput], exit_code: int) -> FleetError:
         """The first error is the cause. Else rclone's last words are, as a notice or plain text."""
-        errors = [entry["msg"] for entry in log if entry.get("level") in _ERROR_LEVELS]
-        remarks = " ".join(entry["msg"] for entry in log if entry.get("level") != "info")
+        if not find():
+            return _missing()
+        remarks = [entry for entry in log if entry.get("level") not in ("info", "debug")]
+        errors = [entry["msg"] for entry in remarks if entry.get("level") in _ERROR_LEVELS]
         if errors:
             complaint = errors[0]
         else:
-            complaint = remarks.strip() or f"it exited with {exit_code}"
-        return s3_faults.failure(self._url, complaint, self._region_told)
+            last_words = " ".join(entry["msg"] for entry in remarks).strip()
+            complaint = last_words or f"it exited with {exit_code}"
+        return s3_faults.failure(self.url, complaint, self.region_told)
+
+    def _chosen_program(self) -> str:
+        """The only one is asked for its version only if it fails. One too old refuses to copy."""
+        if not self._program:
+            installed = _installed()
+            self._program = installed[0] if len(installed) == 1 else find()
+        if not self._program:
+            raise _missing()
+        return self._program
+
+    def _probe(self) -> None:
+        arguments = ["lsjson", self.remote + _PROBE_FOLDER, *_PROBE_FLAGS, *VERBATIM.flags()]
+        with self.running(arguments) as rclone:
+            assert rclone.stdout
+            for line in rclone.stdout:
+                message = log_entry(line)["msg"]
+                if self.heed(message) or message.startswith(_TRY_FAILED):
+                    rclone.kill()
+                    return
 
 
 def remote_of(url: str) -> str:
@@ -252,17 +194,27 @@ def remote_of(url: str) -> str:
 
 
 @contextmanager
+def only(spellings: Iterable[str], encoding: Encoding) -> Iterator[list[str]]:
+    """The flags that make rclone ask for these keys, without a listing."""
+    with _temporary_file("\n".join(spellings)) as names:
+        yield [f"--files-from-raw={names}", *_BY_NAME_FLAGS, *encoding.flags()]
+
+
+def log_entry(line: bytes) -> ToolOutput:
+    """It always has `msg`. The log has one object on each line, but a crash prints plain text."""
+    text = line.decode(errors="replace")
+    with suppress(ValueError):
+        entry = json.loads(text)
+        if isinstance(entry, dict):
+            return {"msg": "", **entry}
+    if _EARLY_LINE.match(text):
+        return {"msg": text, "level": "debug"}
+    return {"msg": text}
+
+
+@contextmanager
 def _temporary_file(text: str) -> Iterator[str]:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="surrogateescape") as file:
         file.write(text)
         file.flush()
         yield file.name
-
-
-def _log_entry(line: str) -> ToolOutput:
-    """It always has `msg`. The log has one object on each line, but a crash prints plain text."""
-    with suppress(ValueError):
-        entry = json.loads(line)
-        if isinstance(entry, dict):
-            return {"msg": "", **entry}
-    return {"msg": line}

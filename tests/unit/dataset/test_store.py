@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import disk, incoming
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import disk, flusher, incoming
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.access import Access
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.holding import Holding
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.pinning import pinned
@@ -73,7 +73,7 @@ def test_a_file_without_a_hash_is_resumed_only_if_nothing_can_have_changed_it(
     first.resume()
     write_tree(first.root, {"a": "x"})
     if rebooted:
-        monkeypatch.setattr(incoming, "_boot_id", lambda: "another")
+        monkeypatch.setattr(flusher, "_boot_id", lambda: "another")
     second = incoming.Incoming(store.incoming, Plan("", {"a": Item(1, tag)}))
     second.resume()
     assert ("a" in second.have, (second.root / "a").exists()) == (kept, kept)
