@@ -5,6 +5,7 @@ import sys
 from tests.benchmarks import (
     burn,
     capacity,
+    controller,
     datasets,
     hangs,
     labels,
@@ -38,6 +39,7 @@ BENCHMARKS = {
     "run_health": run_health.measure,
     "checkpoint": training.measure_checkpoint,
     "capacity": capacity.measure,
+    "controller": controller.measure,
     "site": site.measure,
 }
 
