@@ -27,6 +27,24 @@ action_groups:
     - volcano_topology
 plugin_routing:
   modules:
+    _burn_probe:
+      action_plugin: gpufleet.ops._served
+    _history_store:
+      action_plugin: gpufleet.ops._served
+    _link_counters:
+      action_plugin: gpufleet.ops._served
+    _nccl_probe:
+      action_plugin: gpufleet.ops._served
+    _rdma_probe:
+      action_plugin: gpufleet.ops._served
+    _repair_node:
+      action_plugin: gpufleet.ops._served
+    _repair_progress:
+      action_plugin: gpufleet.ops._served
+    _run_control:
+      action_plugin: gpufleet.ops._served
+    _teardown_host:
+      action_plugin: gpufleet.ops._served
     gpu_capacity_info:
       action_plugin: gpufleet.ops._cluster
     job_status_info:

@@ -19,4 +19,5 @@ class ActionModule(FleetAction[TeardownOptions]):
         return {**fleet.cluster(), **fleet.settings("gpufleet_volcano_location")}
 
     def run_once(self, options: TeardownOptions, fleet: PlayFleet) -> dict[str, TeardownResult]:
+        fleet.task.nested_play.keeps_bytecode = False
         return tear_down(options, fleet, check_mode=bool(self._task.check_mode))

@@ -12,12 +12,7 @@ description:
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
-options:
-  request:
-    description:
-      What to do, as JSON in base64. It holds the burn and its environment, so it is never logged.
-    type: str
-    required: true
+  - gpufleet.ops.request
 """
 
 EXAMPLES = r"""
@@ -33,12 +28,14 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.ops.plugins.module_utils._burn.on_host import read_host, run_burn
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
 
+SERVED = (read_host, run_burn)
+
 
 def main() -> None:
     module = AnsibleModule(
         {"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True
     )
-    serve(module, read_host, run_burn)
+    serve(module, *SERVED)
 
 
 if __name__ == "__main__":

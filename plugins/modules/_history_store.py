@@ -13,12 +13,7 @@ description:
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
-options:
-  request:
-    description:
-      - What to do, as JSON in base64.
-    type: str
-    required: true
+  - gpufleet.ops.request
 """
 
 EXAMPLES = r"""
@@ -34,12 +29,15 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
 from ansible_collections.gpufleet.ops.plugins.module_utils._history import store
 
+SERVED = store.SERVED
+IN_ANY_PROCESS = SERVED
+
 
 def main() -> None:
     module = AnsibleModule(
         {"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True
     )
-    serve(module, *store.SERVED)
+    serve(module, *SERVED)
 
 
 if __name__ == "__main__":

@@ -13,12 +13,7 @@ description:
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
-options:
-  request:
-    description:
-      What to do, as JSON in base64.
-    type: str
-    required: true
+  - gpufleet.ops.request
 """
 
 EXAMPLES = r"""
@@ -36,14 +31,15 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.link_memo
     mark_maintenance,
 )
 
+SERVED = (mark_maintenance,)
+NOT_IN_CHECK_MODE = SERVED
+
 
 def main() -> None:
     module = AnsibleModule(
         {"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True
     )
-    if module.check_mode:
-        module.exit_json(changed=False)
-    serve(module, mark_maintenance)
+    serve(module, *SERVED, not_in_check_mode=NOT_IN_CHECK_MODE)
 
 
 if __name__ == "__main__":

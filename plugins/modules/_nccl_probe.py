@@ -12,12 +12,7 @@ description:
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
-options:
-  request:
-    description:
-      What to do, as JSON in base64. It holds the probe and its environment, so it is never logged.
-    type: str
-    required: true
+  - gpufleet.ops.request
 """
 
 EXAMPLES = r"""
@@ -33,12 +28,14 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
 from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.on_host import run_probe
 
+SERVED = (run_probe,)
+
 
 def main() -> None:
     module = AnsibleModule(
         {"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True
     )
-    serve(module, run_probe)
+    serve(module, *SERVED)
 
 
 if __name__ == "__main__":

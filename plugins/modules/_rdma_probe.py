@@ -12,12 +12,7 @@ description:
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
-options:
-  request:
-    description:
-      What to do, as JSON in base64.
-    type: str
-    required: true
+  - gpufleet.ops.request
 """
 
 EXAMPLES = r"""
@@ -36,12 +31,14 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._rdma.on_host import 
     survey_host,
 )
 
+SERVED = (survey_host, run_jobs)
+
 
 def main() -> None:
     module = AnsibleModule(
         {"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True
     )
-    serve(module, survey_host, run_jobs)
+    serve(module, *SERVED)
 
 
 if __name__ == "__main__":

@@ -12,11 +12,7 @@ description:
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
-options:
-  request:
-    description: What to do, as JSON in base64.
-    type: str
-    required: true
+  - gpufleet.ops.request
 """
 
 EXAMPLES = r"""
@@ -37,15 +33,16 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._repair.reboot import
     reboot_from,
 )
 
+SERVED = (read_boot, read_evidence, read_readiness, reboot_from)
+NOT_IN_CHECK_MODE = (reboot_from,)
+IN_ANY_PROCESS = (read_boot,)
+
 
 def main() -> None:
     module = AnsibleModule(
         {"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True
     )
-    if module.check_mode:
-        serve(module, read_boot, read_evidence, read_readiness)
-    else:
-        serve(module, read_boot, read_evidence, read_readiness, reboot_from)
+    serve(module, *SERVED, not_in_check_mode=NOT_IN_CHECK_MODE)
 
 
 if __name__ == "__main__":

@@ -12,12 +12,7 @@ description:
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
-options:
-  request:
-    description:
-      - What to do, as JSON in base64. It holds the run's environment, so it is never logged.
-    type: str
-    required: true
+  - gpufleet.ops.request
 """
 
 EXAMPLES = r"""
@@ -41,22 +36,22 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.moves imp
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import log_tail
 
+IN_ANY_PROCESS = (*out_list.SERVED, status.info, status.all_runs)
+SERVED = (
+    *IN_ANY_PROCESS,
+    control.start,
+    control.stop,
+    control.await_news,
+    *moves.SERVED,
+    log_tail.tail,
+)
+
 
 def main() -> None:
     module = AnsibleModule(
         {"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True
     )
-    serve(
-        module,
-        control.start,
-        control.stop,
-        control.await_news,
-        *out_list.SERVED,
-        *moves.SERVED,
-        status.info,
-        status.all_runs,
-        log_tail.tail,
-    )
+    serve(module, *SERVED)
 
 
 if __name__ == "__main__":

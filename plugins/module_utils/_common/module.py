@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
-
-from ansible.module_utils.basic import AnsibleModule
 
 from .findings import Finding, FleetError, as_dicts, errors, failure, warnings_of
 from .foreign import AnsibleData
 
 if TYPE_CHECKING:
     from typing import ParamSpec
+
+    from ansible.module_utils.basic import AnsibleModule
 
     Parameters = ParamSpec("Parameters")
 
@@ -64,6 +64,7 @@ class Request(Generic[Reply]):
 
     function: str
     arguments: Mapping[str, object]
+    module: str  # the Python module that has the function
 
     def as_options(self) -> dict[str, str]:
         """One opaque value: Ansible then logs none of it, yet censors no word of the result."""
@@ -76,15 +77,28 @@ def request(
 ) -> Request[Reply]:
     """mypy checks the arguments against the function. They are given by name, and must be JSON."""
     assert not args
-    return Request(function.__name__, arguments)
+    return Request(function.__name__, arguments, function.__module__)
+
+
+def named_in(options: Mapping[str, object]) -> tuple[str, AnsibleData]:
+    """The function's name and its arguments, from the options of a Request."""
+    name, arguments = json.loads(base64.b64decode(str(options["request"])))
+    return name, arguments
 
 
 def answer(options: AnsibleData, *functions: Callable[..., Mapping[str, object]]) -> AnsibleData:
     """Calls the one of `functions` that the options of a Request name."""
-    name, arguments = json.loads(base64.b64decode(options["request"]))
+    name, arguments = named_in(options)
     by_name = {function.__name__: function for function in functions}
     return {**by_name[name](**arguments), REPLIED: True}
 
 
-def serve(module: AnsibleModule, *functions: Callable[..., Mapping[str, object]]) -> None:
+def serve(
+    module: AnsibleModule,
+    *functions: Callable[..., Mapping[str, object]],
+    not_in_check_mode: Sequence[Callable[..., object]] = (),
+) -> None:
+    name, _arguments = named_in(module.params)
+    if module.check_mode and name in [function.__name__ for function in not_in_check_mode]:
+        module.exit_json(changed=False)
     finish(module, lambda: answer(module.params, *functions))

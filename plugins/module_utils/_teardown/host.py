@@ -21,6 +21,7 @@ from .._supervisor.checkpoints.node import store
 from .._supervisor.moves.node.trainkit_folder import ASIDE, INCOMING, RUN_MARK
 from .._supervisor.node import code, places
 from .._supervisor.node.files import NodeFiles
+from . import bytecode
 
 _STATE_FOLDERS = ("bundles", "holds", "ranks", "staging")  # those that are made on nodes
 
@@ -72,6 +73,8 @@ def clear(
         host.remove_snapshots(of_one_run)
     host.remove_code()
     host.remove_own_folders()
+    if not check_mode:
+        bytecode.remove()
     return Removal(removed=host.removed, findings=host.findings)
 
 

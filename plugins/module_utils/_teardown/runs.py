@@ -8,6 +8,7 @@ from typing import TypedDict
 from .._common.findings import FleetError
 from .._supervisor import metrics_file, status
 from .._supervisor.journal import Journal, RunFolder, Status
+from . import bytecode
 
 
 class FoundRuns(TypedDict):
@@ -46,6 +47,8 @@ def forget(names: list[str], *, check_mode: bool) -> Forgotten:
             raise FleetError("host_in_use", message, "Run again.")
         metrics_file.remove(folder)
         shutil.rmtree(folder.path)
+    if not check_mode:
+        bytecode.remove()
     return Forgotten(removed=removed)
 
 

@@ -13,6 +13,7 @@ from ansible.plugins.action import ActionBase
 from ...module_utils._common.findings import Finding, FleetError, failure, warnings_of
 from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._common.text import some
+from .nested_play import INTERPRETER_FACT
 from .options import validated
 from .play_fleet import PlayFleet
 from .rounds import Results, Round, as_one_result
@@ -40,7 +41,7 @@ class FleetAction(ActionBase, Generic[Options]):
 
     def run(self, tmp: str | None = None, task_vars: AnsibleData | None = None) -> AnsibleData:
         super().run(tmp, task_vars)
-        fleet = PlayFleet(RunningTask(self), task_vars or {})
+        fleet = PlayFleet(RunningTask(self, task_vars), task_vars or {})
         try:
             self._refuse_unordered_use(fleet.task)
             result = self._own_result(fleet)
@@ -72,7 +73,7 @@ class FleetAction(ActionBase, Generic[Options]):
         spelled_out = json.dumps(given, sort_keys=True, default=str)
         options_digest = hashlib.sha256(spelled_out.encode()).hexdigest()
         this_round = Round(fleet.task.scratch_folder, fleet.me, options_digest)
-        share = this_round.share(job, fleet.recipients)
+        share = this_round.share(lambda: self._with_interpreters(job(), fleet), fleet.recipients)
         if share["options_digest"] != options_digest:
             message = (
                 f"{self.MODULE} ran with the options of {share['leader']}, and this host's differ."
@@ -80,6 +81,16 @@ class FleetAction(ActionBase, Generic[Options]):
             fix = "Give all hosts the same options, or use a task for each group."
             raise FleetError("bad_option", message, fix)
         return share["result"]
+
+    def _with_interpreters(self, results: Results, fleet: PlayFleet) -> Results:
+        """As any module does, so that later tasks need no round trip to discover them again."""
+        if self._task.delegate_to:
+            return results
+        complete = dict(results)
+        for host, interpreter in fleet.task.nested_play.interpreters.items():
+            if host in results and "ansible_facts" not in results[host]:
+                complete[host] = {**results[host], "ansible_facts": {INTERPRETER_FACT: interpreter}}
+        return complete
 
     def _results(self, given: AnsibleData, fleet: PlayFleet) -> Results:
         """A foreseeable fault fails every host alike."""

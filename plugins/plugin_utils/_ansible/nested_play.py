@@ -17,6 +17,10 @@ from ansible.template import trust_as_template
 from ansible.utils.context_objects import CLIArgs
 
 from ...module_utils._common.foreign import AnsibleData
+from .call_action import KEEP_BYTECODE
+from .forks import fleet_forks
+
+INTERPRETER_FACT = "discovered_interpreter_python"
 
 _CONNECTION_KEYWORDS = ("connection", "remote_user", "port", "environment")
 _BECOME_KEYWORDS = ("become", "become_user", "become_method", "become_flags", "become_exe")
@@ -33,6 +37,8 @@ class NestedPlay:
         self._action = action
         self._task = action._task
         self._variable_manager = self._task.get_variable_manager()
+        self.keeps_bytecode = True  # on the hosts
+        self.interpreters: dict[str, str] = {}  # those that Ansible has discovered, by host
 
     def run(
         self,
@@ -53,14 +59,21 @@ class NestedPlay:
             "diff": bool(self._task.diff),
             "no_log": bool(self._task.no_log),
         }
-        results = self._results_of(self._play(task, arguments, as_task), forks)
+        for host, own in arguments.items():
+            # The trip through JSON leaves plain text, which Ansible will not evaluate.
+            variables = {_ARGUMENTS: json.loads(json.dumps(own))}
+            self._variable_manager.set_nonpersistent_facts(host, variables)
+        results = self._results_of(self._play(task, list(arguments), as_task), forks)
+        for host, result in results.items():
+            if INTERPRETER_FACT in result.get("ansible_facts", {}):
+                self.interpreters[host] = result["ansible_facts"][INTERPRETER_FACT]
         lost = {"failed": True, "msg": f"{module} gave no result."}
         return {host: results.get(host, lost) for host in arguments}
 
     def drop_connections(self, hosts: list[str]) -> None:
         """As Fleet.drop_connections."""
         task = {"ansible.builtin.meta": "reset_connection"}
-        self._results_of(self._play(task, {host: {} for host in hosts}, as_task=True), None)
+        self._results_of(self._play(task, hosts, as_task=True), None)
 
     def _results_of(self, play: Play, forks: int | None) -> dict[str, AnsibleData]:
         collector = _Collector()
@@ -84,16 +97,14 @@ class NestedPlay:
             variable_manager=self._variable_manager,
             loader=self._action._loader,
             passwords={"conn_pass": play_context.password, "become_pass": play_context.become_pass},
-            forks=forks or context.CLIARGS.get("forks"),
+            forks=forks or fleet_forks(),
         )
 
-    def _play(
-        self, task: AnsibleData, arguments: Mapping[str, Mapping[str, object]], as_task: bool
-    ) -> Play:
+    def _play(self, task: AnsibleData, hosts: list[str], as_task: bool) -> Play:
         # Before the Play is made, as that reads the tags.
         context.CLIARGS = CLIArgs({**context.CLIARGS, **_EVERY_TASK})
         play: AnsibleData = {
-            "hosts": list(arguments),
+            "hosts": hosts,
             "gather_facts": False,
             "strategy": "linear",
             "tasks": [task],
@@ -105,8 +116,7 @@ class NestedPlay:
             task.update(self._ways_to_connect())
         else:
             play["vars"] = {"ansible_become": False}
-        # The trip through JSON leaves plain text, which Ansible will not evaluate.
-        play["vars"][_ARGUMENTS] = json.loads(json.dumps(arguments))
+        play["vars"][KEEP_BYTECODE] = self.keeps_bytecode
         loaded: Play = Play.load(
             play, variable_manager=self._variable_manager, loader=self._action._loader
         )
@@ -125,7 +135,7 @@ def _looked_up(arguments: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
     """The options of one task, by which each host finds its own arguments in a variable."""
     options = {}
     for name in set[str]().union(*arguments.values()):
-        expression = f"{_ARGUMENTS}[inventory_hostname][{name!r}] | default(omit)"
+        expression = f"{_ARGUMENTS}[{name!r}] | default(omit)"
         options[name] = trust_as_template("{{ " + expression + " }}")
     return options
 

@@ -14,6 +14,7 @@ from ansible.utils.plugin_docs import get_docstring
 
 from ...module_utils._common.findings import FleetError
 from ...module_utils._common.foreign import AnsibleData
+from .once import once_a_run
 
 _MODULES = Path(__file__).parents[2] / "modules"
 _SPEC_KEYS = ("type", "elements", "required", "default", "choices")
@@ -28,8 +29,29 @@ _TOLERATION: AnsibleData = {
 
 def validated(module: str, options: AnsibleData) -> AnsibleData:
     """The options, converted to their types and with the defaults filled in, as plain data."""
+    return _validated(module, documented_spec(module), options)
+
+
+def validated_for_host(module: str, options: AnsibleData) -> AnsibleData:
+    """As `validated`, but `~` and `$NAME` in the `path_options` are left for the host to expand."""
+    spec = dict(documented_spec(module))
+    for name in path_options(module):
+        key = "type" if spec[name]["type"] == "path" else "elements"
+        spec[name] = {**spec[name], key: "str"}
+    return _validated(module, spec, options)
+
+
+def path_options(module: str) -> list[str]:
+    names = []
+    for name, option in documented_spec(module).items():
+        if "path" in (option.get("type"), option.get("elements")):
+            names.append(name)
+    return names
+
+
+def _validated(module: str, spec: AnsibleData, options: AnsibleData) -> AnsibleData:
     require_known(module, options)
-    outcome = ArgumentSpecValidator(documented_spec(module)).validate(options)
+    outcome = ArgumentSpecValidator(spec).validate(options)
     if outcome.error_messages:
         raise _refusal(module, outcome.errors.msg.rstrip("."))
     plain: AnsibleData = json.loads(json.dumps(outcome.validated_parameters, default=str))
@@ -77,9 +99,14 @@ def _hint(misspelt: str, spec: AnsibleData) -> str:
 @cache
 def documented_spec(module: str) -> AnsibleData:
     """The module's DOCUMENTATION, with its fragments, as an argument spec."""
+    spec: AnsibleData = json.loads(once_a_run(f"spec of {module}", lambda: _spec_as_json(module)))
+    return spec
+
+
+def _spec_as_json(module: str) -> str:
     path = str(_MODULES / f"{module}.py")
     documentation = get_docstring(path, fragment_loader, plugin_type="module")[0]
-    return _spec(documentation["options"])
+    return json.dumps(_spec(documentation["options"]))
 
 
 def _spec(options: AnsibleData) -> AnsibleData:

@@ -15,7 +15,8 @@ from ...module_utils._common.route import Route
 from ...module_utils._kube.api import Api
 from ...module_utils._kube.config import ClusterOptions
 from ...module_utils._kube.nodes import node_name
-from . import ssh
+from . import served, ssh
+from .host_variables import variables_by_host, variables_of
 from .options import those_of, validated
 from .running_task import RunningTask
 
@@ -64,18 +65,18 @@ class PlayFleet:
         return every_host - set(self._variables["ansible_play_hosts"])
 
     def play_hosts(self) -> dict[str, HostVariables]:
-        hostvars = self._variables["hostvars"]
-        return {str(host): hostvars[host] for host in self._variables["ansible_play_hosts_all"]}
+        hosts = map(str, self._variables["ansible_play_hosts_all"])
+        return variables_by_host(hosts, self._variables["hostvars"])
 
     def outside_limit(self, hosts: list[str]) -> list[str]:
         return [host for host in hosts if host not in self.task.within_limit]
 
     def identity(self, host: str) -> str:
-        address = self._variables["hostvars"][host].get("ansible_host", host)
+        address = variables_of(host, self._variables["hostvars"]).get("ansible_host", host)
         return f"{host} {address}"
 
     def node_name(self, host: str) -> str:
-        return node_name(host, self._variables["hostvars"][host])
+        return node_name(host, variables_of(host, self._variables["hostvars"]))
 
     def host_variables(self, host: str, *names: str) -> AnsibleData:
         variables = self.task.variables_of(host)
@@ -140,9 +141,17 @@ class PlayFleet:
         timeout: int = 0,
         as_task: bool = True,
     ) -> dict[str, AnsibleData]:
+        if list(arguments) == ["localhost"] and not as_task and not timeout:
+            options = arguments["localhost"]
+            if self._is_localhost_this_process() and served.runs_in_any_process(module, options):
+                return {"localhost": served.run_here(module, options)}
         return self.task.nested_play.run(
             module, arguments, forks=forks, timeout=timeout, as_task=as_task
         )
+
+    def _is_localhost_this_process(self) -> bool:
+        """Its machine and its user. One in the inventory may be neither."""
+        return "localhost" not in self.group("all") and not self.task.overrides_localhost
 
     def _own_variable(self, name: str, default: object = None) -> Any:
         return self.task.variables_of(self.me).get(name, default)

@@ -8,13 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ansible import constants, context
 from ansible.errors import AnsibleError, AnsibleUndefinedVariable
+from ansible.module_utils.parsing.convert_bool import boolean
 
+from ...module_utils._common.foreign import AnsibleData
+from .forks import fleet_forks
 from .lockstep import current_lockstep
 from .nested_play import NestedPlay
-
-_DEFAULT_FORKS = 5
+from .once import run_folder
 
 
 class Variables:
@@ -48,7 +49,7 @@ class Variables:
 class RunningTask:
     """The task that an action plugin is running, with the inventory behind it."""
 
-    def __init__(self, action: Any) -> None:
+    def __init__(self, action: Any, task_vars: AnsibleData | None = None) -> None:
         self.nested_play = NestedPlay(action)
         self.lockstep = current_lockstep()
         self._action = action
@@ -56,12 +57,18 @@ class RunningTask:
         self._play = self._task.get_play()
         self._variable_manager = self._task.get_variable_manager()
         self._inventory = self._variable_manager._inventory
+        self._task_vars = task_vars or {}
 
     @property
     def scratch_folder(self) -> Path:
         """A path that all the task's workers share. Ansible removes it when the playbook ends."""
         assert self.lockstep
-        return Path(vars(constants)["DEFAULT_LOCAL_TMP"]) / f"gpufleet-{self.lockstep.number}"
+        return run_folder() / f"gpufleet-{self.lockstep.number}"
+
+    @property
+    def play_folder(self) -> Path:
+        """As `scratch_folder`, for all tasks of the play."""
+        return run_folder() / f"gpufleet-play-{self._play._uuid}"
 
     @property
     def strategy(self) -> str:
@@ -81,16 +88,36 @@ class RunningTask:
         return {"localhost", *(host.name for host in hosts)}
 
     def turns_for(self, hosts: int) -> int:
-        forks = int(context.CLIARGS.get("forks") or _DEFAULT_FORKS)
-        return math.ceil(hosts / forks)
+        return math.ceil(hosts / fleet_forks())
+
+    @property
+    def overrides_localhost(self) -> bool:
+        """Whether -e makes even the implicit localhost another user or another machine."""
+        given = self._variable_manager.extra_vars
+        becomes = boolean(given.get("ansible_become", False), strict=False)
+        return becomes or given.get("ansible_connection", "local") != "local"
 
     def keyword(self, name: str) -> Any:
         return getattr(self._task, name)
 
     def variables_of(self, host: str) -> Variables:
         """The variables that this task has on `host`."""
+        if host == self._task_vars.get("inventory_hostname"):
+            return self._own_variables
+        return self._gather_variables(host)
+
+    @cached_property
+    def _own_variables(self) -> Variables:
+        return self._gather_variables(self._task_vars["inventory_hostname"])
+
+    def _gather_variables(self, host: str) -> Variables:
         variables = self._variable_manager.get_vars(
-            play=self._play, host=self._inventory.get_host(host), task=self._task
+            play=self._play,
+            host=self._inventory.get_host(host),
+            task=self._task,
+            # Else each call lists the inventory.
+            _hosts=self._task_vars.get("ansible_play_batch"),
+            _hosts_all=self._task_vars.get("ansible_play_hosts_all"),
         )
         return Variables(self._action._templar.copy_with_new_env(available_variables=variables))
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import ast
 import base64
+import hashlib
 import io
+import json
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -12,6 +15,9 @@ from pathlib import Path, PurePosixPath
 _ROOT = Path(__file__).parents[3]
 _MODULE_UTILS = _ROOT / "plugins/module_utils"
 _PACKAGE = "gpufleet_bundle"
+# Parsing whole files would take ten times as long.
+_RELATIVE_IMPORT = re.compile(rb"\n *(from \.[\w.]* import (?:\([^)]*\)|.*))")
+_OPTIONS_MARK = "<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>"
 
 
 def bundle(main: str, *other_entry_points: str, trainkit: bool = False) -> str:
@@ -34,6 +40,18 @@ def bundle(main: str, *other_entry_points: str, trainkit: bool = False) -> str:
     return _zipped(files)
 
 
+def cached_program(main: str) -> str:
+    """As `bundle(main)`, but a script that compiles its code only once on each host."""
+    code = bundle(main)
+    options = {"bundle": code, "digest": digest_of(code), "keep": True, "main": main}
+    script = (_ROOT / "plugins/modules/_call.py").read_text(encoding="utf-8")
+    return base64.b64encode(script.replace(_OPTIONS_MARK, json.dumps(options)).encode()).decode()
+
+
+def digest_of(code: str) -> str:
+    return hashlib.sha256(code.encode()).hexdigest()
+
+
 def imported_by(*modules: str) -> set[Path]:
     """The files of these modules of module_utils, and of all that they import from there."""
     found: set[Path] = set()
@@ -48,9 +66,9 @@ def imported_by(*modules: str) -> set[Path]:
 
 def relative_imports(path: Path) -> Iterator[Path]:
     """The files that this one imports by a relative name, also inside a function."""
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if not isinstance(node, ast.ImportFrom) or node.level == 0:
-            continue
+    for statement in _RELATIVE_IMPORT.findall(path.read_bytes()):
+        node = ast.parse(statement).body[0]
+        assert isinstance(node, ast.ImportFrom)
         source = path.parents[node.level - 1] / (node.module or "").replace(".", "/")
         if source.is_dir():
             yield from (source / f"{imported.name}.py" for imported in node.names)

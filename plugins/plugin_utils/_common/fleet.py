@@ -126,16 +126,18 @@ def ask(
     """Sends each host its request through an internal module. Every host gets an Answer."""
     arguments = {host: request.as_options() for host, request in requests.items()}
     results = fleet.run_module(module, arguments, forks=forks, timeout=timeout, as_task=as_task)
-    answers: dict[str, Answer[Reply]] = {}
-    for host, result in results.items():
-        findings = findings_of(host, result)
-        reply = None
-        if result.pop(REPLIED, False):
-            # On the way here, the reply's findings were turned into dictionaries.
-            own_findings = from_dicts(result.get("findings", []))
-            reply = cast(Reply, {**result, "findings": own_findings})
-        answers[host] = Answer(reply, findings)
-    return answers
+    return {host: answer_of(host, result) for host, result in results.items()}
+
+
+def answer_of(host: str, result: AnsibleData) -> Answer[Reply]:
+    """What the result of a Request says."""
+    findings = findings_of(host, result)
+    if not result.get(REPLIED):
+        return Answer(None, findings)
+    # On the way here, the reply's findings were turned into dictionaries.
+    reply = {**result, "findings": from_dicts(result.get("findings", []))}
+    del reply[REPLIED]
+    return Answer(cast(Reply, reply), findings)
 
 
 def findings_of(host: str, result: AnsibleData) -> list[Finding]:

@@ -18,7 +18,7 @@ from tests.lab.paths import CHECKOUT
 WITH_CODE = [
     path.stem
     for path in (CHECKOUT / "plugins/modules").glob("*.py")
-    if "def main" in path.read_text()
+    if "AnsibleModule(" in path.read_text()
 ]
 
 

@@ -13,6 +13,7 @@ import pytest
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.bundle import (
     bundle,
     imported_by,
+    relative_imports,
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.settings import (
     _ENTRY_POINTS,
@@ -94,6 +95,13 @@ def test_what_runs_on_a_node_imports_nothing_of_the_controllers():
     assert [pair for pair in ours if not pair[1].startswith("module_utils")] == []
 
 
+def test_a_bundle_finds_every_relative_import():
+    for name, path in FILES.items():
+        if name.startswith("module_utils"):
+            found = {name_of(source.resolve()) for source in relative_imports(path)}
+            assert found == imports_in(path) & FILES.keys(), name
+
+
 def test_no_domain_knows_ansible():
     importers = set()
     for name, imported in imports_from("module_utils", "plugin_utils"):
@@ -113,7 +121,7 @@ def test_every_file_in_module_utils_is_used_by_a_module_or_a_bundle():
     roots = {
         name.removeprefix("module_utils.") for _, name in imports_from("modules") if name in FILES
     }
-    used = imported_by(*roots.union(*BUNDLES))
+    used = imported_by(*roots.union(["_common.calls"], *BUNDLES))
     everything = {name for name in FILES if name.startswith("module_utils")}
     assert everything - {name_of(path.resolve()) for path in used} == set()
 
