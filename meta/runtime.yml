@@ -29,6 +29,8 @@ plugin_routing:
   modules:
     _burn_probe:
       action_plugin: gpufleet.ops._served
+    _dataset_node:
+      action_plugin: gpufleet.ops._served
     _history_store:
       action_plugin: gpufleet.ops._served
     _link_counters:

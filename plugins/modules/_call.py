@@ -55,7 +55,6 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from importlib.util import MAGIC_NUMBER
 from types import CodeType, ModuleType
-from typing import TypedDict
 
 _OPTIONS = r"""<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>"""
 _OLDEST_PYTHON = (3, 9)
@@ -63,14 +62,6 @@ _MOST_FILES = 40  # those of about two releases
 _CHECKSUM_BYTES = 4
 
 STARTED = "gpufleet: started"
-
-
-class _Options(TypedDict, total=False):
-    bundle: str
-    digest: str
-    keep: bool
-    request: str
-    main: str  # in the place of `request`, where bundle.cached_program has made this a program
 
 
 class _Importer:
@@ -192,22 +183,15 @@ def _leave_forbidden_folder() -> None:
         os.chdir(home if os.access(home, os.R_OK | os.X_OK) else "/")
 
 
-def _imported(module: str, options: _Options) -> ModuleType:
-    code = cached(options["bundle"], options["digest"], keep=options["keep"])
-    sys.meta_path.insert(0, _Importer(code))
-    return importlib.import_module(f"gpufleet_bundle.{module}")
-
-
 def main() -> None:
-    options: _Options = json.loads(_OPTIONS)
-    if "main" in options:
-        sys.exit(_imported(options["main"], options).main())
-
     print(STARTED, flush=True)  # from here on, the controller must not send the request again
     if sys.version_info < _OLDEST_PYTHON:
         sys.exit(f"{sys.executable} is Python {sys.version.split()[0]}.")
     _leave_forbidden_folder()
-    _imported("_common.calls", options).main(options["request"])
+    options = json.loads(_OPTIONS)
+    code = cached(options["bundle"], options["digest"], keep=options["keep"])
+    sys.meta_path.insert(0, _Importer(code))
+    importlib.import_module("gpufleet_bundle._common.calls").main(options["request"])
 
 
 if __name__ == "__main__":

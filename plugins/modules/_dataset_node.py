@@ -12,11 +12,7 @@ description:
 author: The gpufleet.ops maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.ops.attributes
-options:
-  request:
-    description: What to do, as JSON in base64. It holds keys, so it is never logged.
-    type: str
-    required: true
+  - gpufleet.ops.request
 """
 
 EXAMPLES = r"""
@@ -32,12 +28,14 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import node
 
+SERVED = (node.inspect, node.make_room, node.start, node.poll, node.remove)
+
 
 def main() -> None:
     module = AnsibleModule(
         {"request": {"type": "str", "required": True, "no_log": True}}, supports_check_mode=True
     )
-    serve(module, node.inspect, node.make_room, node.start, node.poll, node.remove)
+    serve(module, *SERVED)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ so connections, become, `environment` and interpreter discovery work as for any 
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -17,7 +18,7 @@ from ...module_utils._common.findings import warnings_of
 from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._common.module import Request
 from ...modules._call import STARTED
-from .._common.bundle import bundle, digest_of
+from .._common.bundle import bundle
 from .once import once_a_run, shared_file
 
 KEEP_BYTECODE = "gpufleet_keep_bytecode"  # a variable, which a teardown's nested plays turn off
@@ -45,7 +46,7 @@ class CallAction(ActionBase):
         options = {
             "request": encoded(calls),
             "bundle": code,
-            "digest": digest_of(code),
+            "digest": hashlib.sha256(code.encode()).hexdigest(),
             "keep": task_vars.get(KEEP_BYTECODE, True) and not self._task.check_mode,
         }
         result = self._send(options, task_vars)

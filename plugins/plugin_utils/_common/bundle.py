@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ast
 import base64
-import hashlib
 import io
-import json
 import re
 import zipfile
 from collections.abc import Iterator
@@ -17,7 +15,6 @@ _MODULE_UTILS = _ROOT / "plugins/module_utils"
 _PACKAGE = "gpufleet_bundle"
 # Parsing whole files would take ten times as long.
 _RELATIVE_IMPORT = re.compile(rb"\n *(from \.[\w.]* import (?:\([^)]*\)|.*))")
-_OPTIONS_MARK = "<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>"
 
 
 def bundle(main: str, *other_entry_points: str, trainkit: bool = False) -> str:
@@ -38,18 +35,6 @@ def bundle(main: str, *other_entry_points: str, trainkit: bool = False) -> str:
     launcher = f"from {_PACKAGE}.{main} import main\nraise SystemExit(main())\n"
     files["__main__.py"] = launcher.encode()
     return _zipped(files)
-
-
-def cached_program(main: str) -> str:
-    """As `bundle(main)`, but a script that compiles its code only once on each host."""
-    code = bundle(main)
-    options = {"bundle": code, "digest": digest_of(code), "keep": True, "main": main}
-    script = (_ROOT / "plugins/modules/_call.py").read_text(encoding="utf-8")
-    return base64.b64encode(script.replace(_OPTIONS_MARK, json.dumps(options)).encode()).decode()
-
-
-def digest_of(code: str) -> str:
-    return hashlib.sha256(code.encode()).hexdigest()
 
 
 def imported_by(*modules: str) -> set[Path]:

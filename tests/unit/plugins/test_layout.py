@@ -41,8 +41,11 @@ LAYERS = [
     ["_ansible"],
 ]
 LAYER_OF = {domain: number for number, layer in enumerate(LAYERS) for domain in layer}
-# The Fleet protocol hands out the cluster.
-EXCEPTIONS = {("plugin_utils._common.fleet", "_kube")}
+# The Fleet protocol hands out the cluster, and the module _call can import nothing.
+EXCEPTIONS = {
+    ("plugin_utils._common.fleet", "_kube"),
+    ("plugin_utils._ansible.call_action", "_call"),
+}
 
 
 def name_of(path):
