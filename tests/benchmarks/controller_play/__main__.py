@@ -104,7 +104,7 @@ def _play(folder: Path, hosts: int, options: list[str]) -> Cost:
     _pid, status, usage = os.wait4(play.pid, 0)
 
     printed = (folder / "output").read_text()
-    expected = [f"{hosts - hosts // _ONE_FAULT_IN} healthy", f"verified on {hosts} nodes"]
+    expected = [f"{hosts - hosts // _ONE_FAULT_IN} healthy", f"verified on {hosts:,} nodes"]
     if status or not all(words in printed for words in expected):
         raise SystemExit(f"bench: the play failed, or lacks one of {expected}:\n{printed[-3000:]}")
     return Cost(seconds=usage.ru_utime + usage.ru_stime, mebibytes=usage.ru_maxrss / 1024)
