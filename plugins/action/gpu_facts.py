@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import HARDWARE_OPTIONS
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import (
+    HARDWARE_OPTIONS,
+    read_facts,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.hardware_action import (
     HardwareAction,
 )
@@ -10,6 +13,7 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.hardware_act
 
 class ActionModule(HardwareAction):
     MODULE = "gpu_facts"
+    RUN = staticmethod(read_facts)
 
     def takes(self, option: str) -> bool:
         return option in HARDWARE_OPTIONS

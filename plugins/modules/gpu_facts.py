@@ -99,14 +99,13 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import (
     HARDWARE_OPTIONS,
-    as_facts,
-    gather,
+    read_facts,
 )
 
 
 def main() -> None:
     module = AnsibleModule(argument_spec=HARDWARE_OPTIONS, supports_check_mode=True)
-    finish(module, lambda: as_facts(gather(module.params)))
+    finish(module, lambda: read_facts(module.params, module.check_mode))
 
 
 if __name__ == "__main__":

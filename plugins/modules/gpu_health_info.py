@@ -124,22 +124,11 @@ pool_checks:
   elements: str
 """
 
-from collections.abc import Mapping
-
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import from_dicts
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import finish
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import HARDWARE_OPTIONS
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.check import (
-    check_with_link_counters,
-)
-from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.protocol import HealthOptions
-
-
-def _result(options: HealthOptions, check_mode: bool) -> Mapping[str, object]:
-    result = check_with_link_counters(options, check_mode=check_mode)
-    return {**result, "findings": from_dicts(result["findings"])}
+from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.health.check import check_health
 
 
 def main() -> None:
@@ -159,7 +148,7 @@ def main() -> None:
         },
         supports_check_mode=True,
     )
-    finish(module, lambda: _result(module.params, module.check_mode), report_only=True)
+    finish(module, lambda: check_health(module.params, module.check_mode), report_only=True)
 
 
 if __name__ == "__main__":

@@ -42,13 +42,19 @@ class Hardware:
     findings: list[Finding]  # what was wrong with the driver or with its answer
 
 
-def gather(options: HardwareOptions) -> Hardware:
-    """With a broken driver `gpus` is None, never empty, and a finding says why."""
+def gather(options: HardwareOptions, also_ask: tuple[str, ...] = ()) -> Hardware:
+    """With a broken driver `gpus` is None, never empty, and a finding says why.
+
+    `also_ask` is a call of nvidia-smi that the caller will make, and that is begun here.
+    """
     sysfs = Path(options["sysfs_root"])
     ports = addressed_ports(sysfs)
     nearness: dict[str, Nearness] = {}
     try:
         driver = read_driver(candidates(options["nvidia_smi"], options["timeout"]))
+        # Only now, as each call would leave a process stuck in a driver that hangs.
+        if also_ask and driver.smi:
+            driver.smi.begin(*also_ask)
         if ports and driver.smi:
             nearness = parse_topology(driver.smi.ask("topo", "-m").text)["nics"]
     except FleetError as error:
@@ -67,7 +73,9 @@ def gather(options: HardwareOptions) -> Hardware:
     return Hardware(facts, driver.smi, driver.findings)
 
 
-def as_facts(hardware: Hardware) -> FactsResult:
+def read_facts(options: HardwareOptions, check_mode: bool) -> FactsResult:
+    """The work of gpu_facts."""
+    hardware = gather(options)
     return FactsResult(
         changed=False,
         ansible_facts=AnsibleFacts(gpufleet=hardware.facts),

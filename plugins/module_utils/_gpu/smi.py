@@ -7,16 +7,18 @@ import shutil
 import signal
 import subprocess
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from .._common.blocking import Background
 from .._common.findings import FleetError
 
 # Where the GPU Operator mounts its driver container's root.
 DRIVER_CONTAINER = Path("/run/nvidia/driver")
 _OFF_PATH = ("/usr/local/nvidia/bin", "/home/kubernetes/bin/nvidia/bin", "/opt/nvidia/bin")
 _CANNOT_EXECUTE = 126  # the exit code that a shell would give
+_KILL_SECONDS = 5  # for a call that has timed out to end its process
 
 
 class Answer(NamedTuple):
@@ -31,9 +33,29 @@ class Smi:
     command: tuple[str, ...]
     timeout: float  # seconds for each call
     in_container: bool = False
+    _begun: dict[tuple[str, ...], Background[Answer | None]] = field(
+        default_factory=dict, compare=False, init=False
+    )
+
+    def begin(self, *arguments: str) -> None:
+        """Starts a call, whose answer the next `ask` with these arguments gets."""
+        self._begun[arguments] = Background(lambda: self._answer(arguments))
+        self._begun[arguments].start()
 
     def ask(self, *arguments: str, pass_fds: tuple[int, ...] = ()) -> Answer:
         """Raises FleetError if it hangs. Any other failure is an Answer with an exit code."""
+        begun = self._begun.pop(arguments, None)
+        if begun:
+            begun.wait(self.timeout + _KILL_SECONDS)
+            answer = begun.latest
+        else:
+            answer = self._answer(arguments, pass_fds)
+        if answer is None:
+            raise no_answer(self.timeout)
+        return answer
+
+    def _answer(self, arguments: tuple[str, ...], pass_fds: tuple[int, ...] = ()) -> Answer | None:
+        """None if it hangs."""
         try:
             process = subprocess.Popen(
                 [*self.command, *arguments],
@@ -53,7 +75,7 @@ class Smi:
             # No wait after the kill: a process stuck in the driver cannot die.
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            raise no_answer(self.timeout) from None
+            return None
         return Answer(process.returncode, f"{stdout}\n{stderr}")
 
 

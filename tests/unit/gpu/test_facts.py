@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.facts import gather
 from ansible_collections.gpufleet.ops.plugins.module_utils._gpu.smi import candidates
 from tests.lab.hardware import make_host
@@ -99,3 +100,20 @@ def test_without_root_the_containers_library_is_preloaded(tmp_path, monkeypatch)
         f"LD_PRELOAD={tmp_path}/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1",
         f"{tmp_path}/usr/bin/nvidia-smi",
     )
+
+
+def test_a_call_that_was_begun_runs_beside_the_next_and_only_once(scripted_host, tmp_path):
+    # Each call waits for the other to have started.
+    meet = 'echo >> "$1"; until [ -e first ] && [ -e second ]; do sleep 0.01; done'
+    (smi,) = candidates(scripted_host("answer", meet)["nvidia_smi"], timeout=20)
+    smi.begin("first")
+    assert smi.ask("second").exit_code == 0
+    assert smi.ask("first").text.startswith("answer")
+    assert (tmp_path / "first").read_text() == "\n"
+
+
+def test_a_call_that_was_begun_and_hangs_is_a_timeout(scripted_host):
+    (smi,) = candidates(scripted_host("", "sleep 60")["nvidia_smi"], timeout=0.1)
+    smi.begin("nvlink")
+    with pytest.raises(FleetError, match="no answer"):
+        smi.ask("nvlink")

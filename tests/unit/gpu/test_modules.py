@@ -43,7 +43,7 @@ def test_the_health_checks_findings_neither_fail_it_nor_warn(scripted_host):
 
 def test_a_health_check_that_cannot_be_made_fails_with_a_finding():
     stale = OSError("Stale file handle")
-    with mock.patch.object(gpu_health_info, "check_with_link_counters", side_effect=stale):
+    with mock.patch.object(gpu_health_info, "check_health", side_effect=stale):
         ansible = run(gpu_health_info)
     (finding,) = ansible.fail_json.call_args.kwargs["findings"]
     assert finding["code"] == "os_error"

@@ -27,20 +27,21 @@ pool_ports.py and odd_ones.py.
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..._common.findings import Finding, as_dicts, from_dicts, worst_first
 from ..facts import gather
 from ..hardware import AnsibleFacts, HardwareFacts, Port
 from . import fabric_rules, gpu_rules, host_rules, link_memory, link_rules, nvlink_rules, xid_rules
-from .evidence import Evidence, collect
+from .evidence import NVLINK_STATUS, Evidence, collect
 from .host import Host
 from .protocol import Health, HealthOptions, HealthResult
 
 
 def check(options: HealthOptions) -> HealthResult:
     """Checks this machine. A fault, even a missing driver, is a finding and is never raised."""
-    hardware = gather(options)
+    hardware = gather(options, also_ask=NVLINK_STATUS)
     evidence = collect(hardware.smi, Path(options["sysfs_root"]), options["nvme_paths"])
     _add_nvlink_counts(hardware.facts, evidence)
 
@@ -77,6 +78,12 @@ def check_with_link_counters(options: HealthOptions, *, check_mode: bool) -> Hea
     result["link_counters"] = link_rules.counters_of(look)
     result["uid"] = os.geteuid()
     return result
+
+
+def check_health(options: HealthOptions, check_mode: bool) -> Mapping[str, object]:
+    """The work of gpu_health_info."""
+    result = check_with_link_counters(options, check_mode=check_mode)
+    return {**result, "findings": from_dicts(result["findings"])}
 
 
 def judge(facts: HardwareFacts, evidence: Evidence, options: HealthOptions) -> list[Finding]:

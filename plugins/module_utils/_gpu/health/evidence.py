@@ -17,6 +17,8 @@ from ..sysfs import read
 from . import pci
 from .kernel_log import Xid, kernel_records, xids
 
+NVLINK_STATUS = ("nvlink", "--status")
+
 _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
 _DMA_BUF_KERNEL = (5, 12)
 _FABRIC_MANAGER = "nv-fabricmanage"  # the kernel cuts names at 15 characters
@@ -81,7 +83,7 @@ def _xids() -> list[Xid] | None:
 
 
 def _nvlinks(smi: Smi) -> dict[int, Nvlinks] | None:
-    answer = smi.ask("nvlink", "--status")
+    answer = smi.ask(*NVLINK_STATUS)
     links = parse_nvlinks(answer.text)
     if answer.exit_code and not links:
         return None
