@@ -10,24 +10,43 @@
         - name: Check the inventory
           ansible.builtin.import_tasks: tasks/check_inventory.yml
 
+        - name: Note when the hosts are checked
+          ansible.builtin.set_fact:
+            site_checked_at: "{{ now().timestamp() }}"
+          run_once: true
+          tags: label
+
+        - name: Note that the datasets will be staged
+          ansible.builtin.set_fact:
+            site_stages: true
+          run_once: true
+          tags: stage
+
+        # Validating a role's variables costs a process for each host. So gpu_node and datasets
+        # check their own, and a role that reads only the first host's has only those validated.
         - name: Make first contact
           vars:
+            # The health check also validates the role's variables, and looks at the datasets.
+            site_visit: true
             # An unreachable host skips `always`, so one host has to count as failed instead.
             site_keeps_first_host: true
           block:
             - name: Label the nodes
               ansible.builtin.import_role:
                 name: gpufleet.ops.gpu_node
+                rolespec_validate: false
               tags: label
 
         - name: Stage the datasets
           ansible.builtin.import_role:
             name: gpufleet.ops.datasets
+            rolespec_validate: false
           tags: stage
 
         - name: Apply the queues and runtimes
           ansible.builtin.import_role:
             name: gpufleet.ops.scheduling
+          run_once: true
           tags: schedule
 
         - name: Prove the network
@@ -38,6 +57,7 @@
         - name: Train
           ansible.builtin.import_role:
             name: gpufleet.ops.training
+          run_once: true
           tags: train
       always:
         # The report is written first, as only it knows the Nodes' state for the summary.
@@ -46,7 +66,8 @@
             - name: Audit
               ansible.builtin.import_role:
                 name: gpufleet.ops.audit
-                tasks_from: write
+                tasks_from: write_for_site
+              run_once: true
               tags: audit
           always:
             - name: Sum up, then show the report even if that fails

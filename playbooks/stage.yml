@@ -6,5 +6,8 @@
   pre_tasks:
     - name: Check the inventory
       ansible.builtin.import_tasks: tasks/check_inventory.yml
-  roles:
-    - gpufleet.ops.datasets
+  tasks:
+    - name: Stage the datasets
+      ansible.builtin.import_role:
+        name: gpufleet.ops.datasets
+        rolespec_validate: false  # it costs a process for each host, and the role checks its list

@@ -11,13 +11,16 @@ from .host_action import HostAction
 from .running_task import Variables
 
 
+def is_in_our_role(task_vars: AnsibleData) -> bool:
+    return task_vars.get("ansible_collection_name") == "gpufleet.ops"
+
+
 class HardwareAction(HostAction):
     """Takes the options that the task does not give from the inventory."""
 
     def run(self, tmp: str | None = None, task_vars: AnsibleData | None = None) -> AnsibleData:
         # Our roles have variables of their own, and a delegate is not the host that is described.
-        is_our_role = (task_vars or {}).get("ansible_collection_name") == "gpufleet.ops"
-        if is_our_role or self._task.delegate_to:
+        if is_in_our_role(task_vars or {}) or self._task.delegate_to:
             return super().run(tmp, task_vars)
 
         variables = Variables(self._templar)

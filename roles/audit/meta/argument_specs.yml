@@ -19,3 +19,7 @@ argument_specs:
     short_description: Audit the fleet, and print nothing
     description: The first half of the role, which registers C(audit_report).
     options: *options
+  write_for_site:
+    short_description: Internal; audit the fleet at the end of site.yml
+    description: As C(write), but it uses the playbook's own health check where that still holds.
+    options: *options

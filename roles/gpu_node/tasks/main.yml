@@ -1,14 +1,14 @@
 ---
 # A run_once task that fails stops every host. So these fail only for a fault of the whole cluster,
 # and the last task stops each host for its own.
+#
+# Even a skipped task costs a process for each host. So one that no host needs is skipped only once,
+# by a run_once that is the same for all hosts.
 - name: Check
   ansible.builtin.import_tasks: check.yml
 
 - name: Partition
-  ansible.builtin.include_tasks: mig.yml
-  when:
-    - gpu_mig_config | default('', true) | length > 0
-    - gpu_node_kubernetes | bool
+  ansible.builtin.import_tasks: mig.yml
 
 - name: Work on the fleet
   run_once: true
@@ -65,12 +65,16 @@
     - gpu_node_checked.health == 'unhealthy' or gpu_node_revision | length > 0
       or gpu_node_has_cluster_findings
     - gpu_node_errors | length > 0
+  run_once: >-
+    {{ gpu_node_recorded.lines is defined
+       and gpu_node_fleet.hosts.unhealthy | default(none) == []
+       and not gpu_node_has_cluster_findings }}
   vars:
     gpu_node_revision: "{{ gpu_node_fleet.revised[inventory_hostname] | default({}) }}"
     gpu_node_results:
       - "{{ gpu_node_partitioned | default({}) }}"
-      - "{{ gpu_node_labelled }}"
-      - "{{ gpu_node_marked }}"
+      - "{{ gpu_node_labelled | default({}) }}"
+      - "{{ gpu_node_marked | default({}) }}"
     gpu_node_has_cluster_findings: "{{ gpu_node_results | map(attribute='findings', default=[]) is any }}"
     gpu_node_errors: >-
       {{ gpu_node_checked

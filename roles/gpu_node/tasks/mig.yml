@@ -1,18 +1,30 @@
 ---
-- name: Change the MIG layouts
-  gpufleet.ops.mig_config:
-    nodes: "{{ gpu_node_layouts.nodes }}"
-    busy: "{{ gpu_node_layouts.busy }}"
-  module_defaults:
-    gpufleet.ops.mig_config: "{{ gpu_node_cluster | combine(gpu_node_mig) }}"
-  delegate_to: localhost
+- name: Partition the GPUs
   run_once: true
   vars:
     ansible_become: false
-    gpu_node_layouts: "{{ ansible_play_batch | gpufleet.ops.fleet_mig(hostvars) }}"
-  register: gpu_node_partitioned
-  failed_when: gpu_node_partitioned.nodes is not defined
+  block:
+    - name: Gather the MIG layouts
+      gpufleet.ops._mig_options:
+      register: gpu_node_layouts
+
+    - name: Change the MIG layouts
+      gpufleet.ops.mig_config:
+        nodes: "{{ gpu_node_layouts.options.nodes }}"
+      module_defaults:
+        gpufleet.ops.mig_config: "{{ gpu_node_layouts.options }}"
+      when: gpu_node_layouts.options is defined
+      delegate_to: localhost
+      register: gpu_node_partitioned
+      failed_when: gpu_node_partitioned.nodes is not defined
+
+    - name: Note which Nodes were touched
+      ansible.builtin.set_fact:
+        gpu_node_touched: >-
+          {{ gpu_node_partitioned.nodes | default({}) | dict2items
+             | selectattr('value.state', 'in', ['changed', 'failed']) | items2dict }}
 
 - name: Read the new slices
   ansible.builtin.include_tasks: check.yml
-  when: gpu_node_partitioned.nodes[gpu_node_name].state | default('') in ['changed', 'failed']
+  when: gpu_node_name in gpu_node_touched | default({})
+  run_once: "{{ gpu_node_touched | default({}) | length == 0 }}"

@@ -45,6 +45,7 @@ class CallbackModule(CallbackBase):
             print(json.dumps([result.host.name, result.result["msg"]]), file=failures)
 """
 
+REAL_FOLDERS = ("doc_fragments", "filter", "modules", "module_utils", "plugin_utils")
 FACTS = facts_of(make_host(1))
 NO_DRIVER = {**FACTS, "gpus": None}
 
@@ -81,8 +82,9 @@ class Play:
         collection = folder / "ansible_collections/gpufleet/ops"
         modules = ("gpu_health_info", "_record_health", "node_labels", "mig_config")
         write_tree(collection, {f"plugins/action/{name}.py": ACTION for name in modules})
-        for part in ("roles", "plugins/filter", "plugins/module_utils", "plugins/plugin_utils"):
-            (collection / part).symlink_to(CHECKOUT / part)
+        (collection / "roles").symlink_to(CHECKOUT / "roles")
+        for part in (*REAL_FOLDERS, "action/_mig_options.py"):
+            (collection / "plugins" / part).symlink_to(CHECKOUT / "plugins" / part)
 
         play = {"hosts": "all", "gather_facts": False, "roles": ["gpufleet.ops.gpu_node"]}
         files = {
@@ -131,7 +133,7 @@ def play(tmp_path_factory):
         "down": host({"unreachable": True, "msg": "No route to host"}),
         "renamed": host(k8s_node_name="elsewhere"),
         "unnamed": host(k8s_node_name=""),
-        "sliced": host(gpu_mig_config="all-1g.10gb"),
+        "sliced": host(gpu_mig_config="all-1g.10gb", gpufleet_mig={"max_unavailable": 2}),
         "busy": host(gpu_mig_config="all-1g.10gb"),
     }
     return Play(tmp_path_factory.mktemp("play"), hosts)
@@ -160,6 +162,24 @@ def test_only_a_host_whose_layout_changed_is_read_again(play):
     assert list(options["nodes"]) == ["sliced", "busy"]
     read = [name for module, name, _options in play.calls if module == "gpu_health_info"]
     assert {name for name in read if read.count(name) > 1} == {"sliced"}
+
+
+def test_the_mig_settings_are_those_of_the_first_host_with_a_layout(play):
+    (options,) = play.options("mig_config")
+    assert options["max_unavailable"] == 2
+
+
+def test_a_role_that_is_skipped_does_nothing_and_one_that_runs_twice_stops_its_hosts(tmp_path):
+    role = {"name": "gpufleet.ops.gpu_node"}
+    tasks = [
+        {"import_role": role, "when": False},
+        {"include_role": role, "vars": {"gpu_node_stop_unhealthy": False}},
+        {"import_role": role},
+    ]
+    hosts = {"good": host(), "sick": host(checked("unhealthy", [finding("One.")]))}
+    play = Play(tmp_path, hosts, roles=[], tasks=tasks)
+    assert len(play.options("gpu_health_info")) == 4
+    assert play.failures == {"sick": "One. Fix: Mend.\n"}
 
 
 def test_a_fault_that_only_the_pool_shows_is_labelled_and_stops_the_host(tmp_path):

@@ -1,0 +1,2 @@
+---
+audit_checked: "{{ gpu_node_checked | default({}) }}"
