@@ -19,6 +19,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from .._common.findings import FleetError
+from .checksums import Hashes, HashingWriter
 from .disk import RequireRoom, with_folders
 from .names import described, unfit_names
 
@@ -53,8 +54,11 @@ _ZIP_START = b"PK\3\4"
 _TAR_MARK = slice(257, 262)  # where a header says "ustar"
 
 
-def unpack(archive: Path, target: Path, name: str, require_room: RequireRoom) -> None:
-    """Makes `target`, and asks for room before it writes. Messages call the archive `name`."""
+def unpack(archive: Path, target: Path, name: str, require_room: RequireRoom) -> dict[Path, Hashes]:
+    """Makes `target`, and asks for room before it writes. Messages call the archive `name`.
+
+    Returns the SHA-256 of each file, as it was written.
+    """
     target.mkdir()
     with open(archive, "rb") as file:
         start = file.read(tarfile.BLOCKSIZE)
@@ -62,11 +66,10 @@ def unpack(archive: Path, target: Path, name: str, require_room: RequireRoom) ->
     try:
         # Tar comes first: a tar file that ends with a zip member also passes for a zip.
         if tarfile.is_tarfile(archive):
-            _unpack_tar(archive, target, require_room)
-        elif kind == "zip" or (not kind and zipfile.is_zipfile(archive)):
-            _unpack_zip(archive, target, require_room)
-        else:
-            raise _no_archive(archive, kind, name)
+            return _unpack_tar(archive, target, require_room)
+        if kind == "zip" or (not kind and zipfile.is_zipfile(archive)):
+            return _unpack_zip(archive, target, require_room)
+        raise _no_archive(archive, kind, name)
     except _UNREADABLE as error:
         raise _damaged(name, kind, error) from error
     except OSError as error:
@@ -119,7 +122,8 @@ def _damaged(name: str, kind: str | None, error: Exception) -> FleetError:
     return FleetError("archive_unreadable", message, fix)
 
 
-def _unpack_tar(archive: Path, target: Path, require_room: RequireRoom) -> None:
+def _unpack_tar(archive: Path, target: Path, require_room: RequireRoom) -> dict[Path, Hashes]:
+    hashes = {}
     with tarfile.open(archive) as tar:
         members = tar.getmembers()
         _require_proper_end(tar)  # first, as damage may look like any other fault
@@ -132,7 +136,8 @@ def _unpack_tar(archive: Path, target: Path, require_room: RequireRoom) -> None:
         for member in tar:
             path = target / _relative(member.name)
             if not member.isdir():
-                _write(_content(tar, member), path)
+                hashes[path] = _write(_content(tar, member), path)
+    return hashes
 
 
 def _require_proper_end(tar: tarfile.TarFile) -> None:
@@ -165,7 +170,8 @@ def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
     return content
 
 
-def _unpack_zip(archive: Path, target: Path, require_room: RequireRoom) -> None:
+def _unpack_zip(archive: Path, target: Path, require_room: RequireRoom) -> dict[Path, Hashes]:
+    hashes = {}
     with zipfile.ZipFile(archive) as opened:
         sizes = {member.filename: member.file_size for member in opened.infolist()}
         _require_fit(_name_of(member) for member in opened.infolist() if not member.is_dir())
@@ -176,7 +182,8 @@ def _unpack_zip(archive: Path, target: Path, require_room: RequireRoom) -> None:
             if stat.S_ISLNK(unix_mode):
                 raise _unsafe(member.filename, "is a link")
             if not member.is_dir():
-                _write(opened.open(member), path)
+                hashes[path] = _write(opened.open(member), path)
+    return hashes
 
 
 def _name_of(member: zipfile.ZipInfo) -> str:
@@ -201,10 +208,12 @@ def _relative(name: str) -> PurePosixPath:
     return path
 
 
-def _write(content: IO[bytes], path: Path) -> None:
+def _write(content: IO[bytes], path: Path) -> Hashes:
     path.parent.mkdir(parents=True, exist_ok=True)
     with content, open(path, "wb") as file:
-        shutil.copyfileobj(content, file, _BLOCK)
+        writer = HashingWriter(file, ["sha256"])
+        shutil.copyfileobj(content, writer, _BLOCK)
+    return writer.hashes()
 
 
 def _unsafe(name: str, why: str) -> FleetError:

@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from .._common.findings import FleetError
 from . import disk
 from .archive import lone_top_folder, unpack
-from .checksums import Checksum, sha256_of
+from .checksums import Checksum, Hashes
 from .download import download, shown
 from .incoming import Incoming
 from .manifest import walk
 from .meter import Meter
+from .partial_file import PartialFile, Range
 from .plan import Item, Plan, time_tag
+from .shares import HUGE
 from .spec import Spec
 from .store import Store
+
+# SplitDownload.fetch, which only a worker has.
+InRanges = Callable[[str, int, Path, disk.RequireRoom], bool]
 
 
 class _FileIdentity(NamedTuple):
@@ -49,19 +55,23 @@ def changed_meanwhile(source: str) -> FleetError:
 class Archive:
     """An Origin. All of it comes at the first call, and waits unpacked in the store."""
 
-    def __init__(self, spec: Spec, store: Store, meter: Meter) -> None:
+    def __init__(
+        self, spec: Spec, store: Store, meter: Meter, in_ranges: InRanges | None = None
+    ) -> None:
         self._spec = spec
         self._store = store
         self._meter = meter
-        # These two are set once it is unpacked.
+        self._in_ranges = in_ranges
+        # These three are set once it is unpacked.
         self._tree: Path | None = None
         self._source = ""
+        self._hashes: dict[Path, Hashes] = {}
 
     def plan(self) -> Plan:
         tree = self._unpacked()
         items = {}
         for path, stat in walk(tree):
-            items[path] = Item(stat.st_size, tag="", sha256=sha256_of(tree / path))
+            items[path] = Item(stat.st_size, tag="", sha256=self._hashes[tree / path]["sha256"])
         listing = Plan.of_listing(items, shown(self._spec["src"]))
         return Plan(self._source, listing.items)
 
@@ -70,8 +80,15 @@ class Archive:
         for path in paths:
             file = tree / path
             if file.exists():
-                file.replace(incoming.place_for(path))
+                incoming.move_in(path, file, self._hashes[file])
                 yield path
+
+    def fetch_ranges(self, path: str, ranges: list[Range], file: PartialFile) -> None:
+        """Its files come only whole."""
+
+    def changed(self, paths: list[str], plan: Plan) -> list[str]:
+        """What is unpacked cannot change."""
+        return []
 
     def _unpacked(self) -> Path:
         if self._tree is None:
@@ -86,7 +103,8 @@ class Archive:
 
         self._source = spec["upload_source"] or archive_source(spec)
         identity_before = self._identity()
-        unpack(self._checked_archive(), tree, shown(spec["src"]), self._require_room)
+        archive = self._checked_archive()
+        self._hashes = unpack(archive, tree, shown(spec["src"]), self._require_room)
         if self._identity() != identity_before:
             raise changed_meanwhile(spec["src"])
 
@@ -142,7 +160,14 @@ class Archive:
         raise _most_telling(faults)
 
     def _download(self, url: str, archive: Path) -> None:
-        download(url, archive, self._meter, self._spec["stall_timeout"], self._require_room)
+        timeout = self._spec["stall_timeout"]
+        fetch = partial(download, url, archive, self._meter, timeout, self._require_room)
+        if self._in_ranges is None:
+            fetch()
+        elif huge_size := fetch(ranges_above=HUGE):
+            if self._in_ranges(url, huge_size, archive, self._require_room):
+                return
+            fetch()
         self._require_checksum(archive, shown(url))
 
     def _require_checksum(self, archive: Path, name: str) -> None:

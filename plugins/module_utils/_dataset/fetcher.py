@@ -12,10 +12,13 @@ from .download import shown
 from .incoming import Incoming
 from .meter import Meter
 from .origins import is_archive, origin_of
+from .partial_file import Range
 from .peer_client import Peers
 from .plan import Plan
 from .protocol import Swarm
 from .spec import Spec
+from .split_download import SplitDownload
+from .split_file import SplitFile
 from .store import Store
 
 _STREAMS = 4  # requests to peers at once
@@ -35,7 +38,10 @@ class Fetcher:
         self._swarm = swarm
         self._store = store
         self._peers = peers
-        self._origin = origin_of(spec, store, meter)
+        split_download = SplitDownload(spec, swarm, store, meter, peers)
+        in_ranges = split_download.fetch if split_download.is_of_use() else None
+        self._origin = origin_of(spec, store, meter, in_ranges=in_ranges)
+        self._planner: str | None = None  # the peer that gave the plan
         self.plan_is_from_origin = False
         # The digest that the user asks for. An archive's checksum is that of its file instead.
         self.pinned_digest: Checksum | None = None
@@ -56,13 +62,33 @@ class Fetcher:
             self._from_holders(paths, incoming)
         self.from_origin(incoming.missing(paths), incoming)
 
+    def range_from_upstream(self, plan: Plan, path: str, part: Range, file: SplitFile) -> None:
+        """As `from_upstream`, but a range that the origin no longer has just stays missing."""
+        holders = [] if self.plan_is_from_origin else self._swarm["holders"]
+        turn = self._position() + part.start // part.size
+        for round_number in range(min(len(holders), _ROUNDS_OF_HOLDERS)):
+            holder = holders[(turn + round_number) % len(holders)]
+            self._peers.fetch_range(holder, plan, path, part, file)
+            if file.holds(part):
+                return
+        self._origin.fetch_ranges(path, [part], file.partial)
+        file.count_if_written(part)
+
     def from_other_owners(self, shares: dict[str, list[str]], incoming: Incoming) -> None:
         """Each node starts with the owner after it, so that none is asked by all at once."""
-        me = self._swarm["me"]
-        after_me = sorted(owner for owner in shares if owner > me)
-        before_me = sorted(owner for owner in shares if owner < me)
-        requests = [_PeerRequest(owner, shares[owner]) for owner in after_me + before_me]
+        owners = list(shares)
+        requests = []
+        for step in range(len(owners)):
+            owner = owners[(self._position() + 1 + step) % len(owners)]
+            if owner != self._swarm["me"]:
+                requests.append(_PeerRequest(owner, shares[owner]))
         self._from_peers(requests, incoming)
+
+    def hashes_from_planner(self) -> dict[str, str]:
+        """The SHA-256 of each split file that the peer who gave the plan has verified."""
+        if self._planner is None:
+            return {}
+        return self._peers.hashes_from(self._planner)
 
     def from_origin(self, paths: list[str], incoming: Incoming) -> None:
         """Raises FleetError unless all of these files arrive as the plan has them."""
@@ -74,16 +100,32 @@ class Fetcher:
 
         wrong = incoming.missing(paths)
         if not wrong and not is_pinned:
-            wrong = self._changed_since_listed(paths, incoming.plan)
+            # A file without a hash could have been replaced by one of the same size.
+            unhashed = [path for path in paths if not incoming.plan.items[path].has_hash]
+            wrong = self.changed_since_listed(unhashed, incoming.plan)
             incoming.drop(wrong)
         if wrong:
-            raise FleetError(
-                "origin_changed",
-                f"{shown(self._spec['src'])} changed during the copy, "
-                f"or {some(map(repr, wrong), 3)} arrived damaged. Nothing was changed.",
-                "Run again once it is at rest. "
-                "If its bucket is encrypted with KMS, set s3.etag_is_md5 to false.",
-            )
+            raise self.origin_changed(wrong)
+
+    def changed_since_listed(self, paths: list[str], plan: Plan) -> list[str]:
+        if not paths:
+            return []
+        if not any(plan.items[path].md5 for path in paths):
+            return self._origin.changed(paths, plan)  # which looks up no MD5s
+        items_now = self._origin.plan().items
+        return [path for path in paths if items_now.get(path) != plan.items[path]]
+
+    def origin_changed(self, paths: list[str]) -> FleetError:
+        return FleetError(
+            "origin_changed",
+            f"{shown(self._spec['src'])} changed during the copy, "
+            f"or {some(map(repr, paths), 3)} arrived damaged. Nothing was changed.",
+            "Run again once it is at rest. "
+            "If its bucket is encrypted with KMS, set s3.etag_is_md5 to false.",
+        )
+
+    def _position(self) -> int:
+        return self._swarm["receivers"].index(self._swarm["me"])
 
     def _plan_from_peers(self) -> Plan | None:
         for peer in self._swarm["planners"]:
@@ -92,6 +134,7 @@ class Fetcher:
             plan = self._peers.plan_from(peer)
             wanted_digest = self._swarm["digest"]
             if plan and (wanted_digest is None or plan.digest == wanted_digest):
+                self._planner = peer
                 return plan
         return None
 
@@ -106,7 +149,7 @@ class Fetcher:
     def _from_holders(self, paths: list[str], incoming: Incoming) -> None:
         """Each receiver starts at another holder, and each round moves on by one."""
         holders = self._swarm["holders"]
-        my_number = self._swarm["receivers"].index(self._swarm["me"])
+        my_number = self._position()
         for round_number in range(min(len(holders), _ROUNDS_OF_HOLDERS)):
             missing = incoming.missing(paths)
             requests = []
@@ -121,11 +164,3 @@ class Fetcher:
 
         with ThreadPoolExecutor(_STREAMS) as threads:
             list(threads.map(fetch, requests))  # `list` raises their errors
-
-    def _changed_since_listed(self, paths: list[str], plan: Plan) -> list[str]:
-        """A file without a hash could have been replaced by one of the same size."""
-        unhashed = [path for path in paths if not plan.items[path].has_hash]
-        if not unhashed:
-            return []
-        items_now = self._origin.plan().items
-        return [path for path in unhashed if items_now.get(path) != plan.items[path]]

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from .archive_origin import Archive
+from .archive_origin import Archive, InRanges
 from .bucket_origin import Bucket
 from .folder_origin import Folder
 from .incoming import Incoming
 from .meter import Meter
 from .nesting import require_apart_from_source
+from .partial_file import PartialFile, Range
 from .plan import Plan
 from .spec import Spec
 from .stalls import unless_stalled
@@ -29,13 +30,26 @@ class Origin(Protocol):
         The caller checks them, and notices those that were not yielded.
         """
 
+    def fetch_ranges(self, path: str, ranges: list[Range], file: PartialFile) -> None:
+        """Adds to `file` those of these ranges that it can give. Threads may call it at once."""
 
-def origin_of(spec: Spec, store: Store, meter: Meter, *, check_mode: bool = False) -> Origin:
+    def changed(self, paths: list[str], plan: Plan) -> list[str]:
+        """Those of these files, which have no hash, that are no longer as the plan has them."""
+
+
+def origin_of(
+    spec: Spec,
+    store: Store,
+    meter: Meter,
+    *,
+    check_mode: bool = False,
+    in_ranges: InRanges | None = None,
+) -> Origin:
     """Raises FleetError if the origin and `dest` lie one inside the other."""
     if spec["kind"] == "path":
         require_apart_from_source(store, spec["src"], spec["stall_timeout"])
     if is_archive(spec):
-        return Archive(spec, store, meter)
+        return Archive(spec, store, meter, in_ranges)
     if spec["kind"] == "s3":
         return Bucket(spec, meter, check_mode=check_mode)
     return Folder(Path(spec["src"]), meter, spec["stall_timeout"])

@@ -17,15 +17,26 @@ from .._common.codes.every import Code
 from .._common.findings import FleetError
 from .._common.shapes import checked
 from . import disk, peer_protocol
-from .incoming import Incoming, arriving
+from .incoming import Incoming
 from .meter import Meter
-from .peer_protocol import Endpoint, PlanFailure, RequestBody
+from .partial_file import Range
+from .peer_protocol import (
+    Endpoint,
+    PlanFailure,
+    RangeProof,
+    RangeRequest,
+    RelayRequest,
+    RequestBody,
+)
 from .plan import Plan
 from .protocol import Swarm
+from .split_file import SplitFile
 
 _SILENCE = 15  # seconds after which a peer is given up
 _SHORT_SILENCE = 2  # the same, for a request whose answer we do not need
-_RETRY_PAUSE = 0.2  # seconds between tries to reach a peer that has not started yet
+# Seconds between tries to reach a peer that has not started yet. The pause doubles each time.
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 1
 _TOLD_AT_ONCE = 16
 _LONGEST_HASH_LINE = 100
 
@@ -50,6 +61,7 @@ class Peers:
         self._meter = meter
         self._may_yet_start = may_yet_start
         self._lost: set[str] = set()
+        self.owners = swarm["owners"]  # once the plan is known, only those that have a share
 
     def plan_from(self, peer: str) -> Plan | None:
         """None if the peer has none. Raises FleetError if it found the origin itself wrong."""
@@ -70,15 +82,42 @@ class Peers:
                     self._stream(peer, paths, incoming)
                     return
                 except (EOFError, ConnectionError):
-                    # A peer hangs up while a huge file is being hashed here, so it is asked again
-                    # for as long as that helps.
+                    # A peer hangs up while our disk stalls, so it is asked again for as long as
+                    # that helps.
                     still_missing = incoming.missing(paths)
                     if len(still_missing) == len(paths):
                         raise
                     paths = still_missing
 
+    def fetch_range(self, peer: str, plan: Plan, path: str, part: Range, file: SplitFile) -> None:
+        """Waits until the peer has this range, or knows that it never will."""
+        request = RangeRequest(path=path, source=plan.source, start=part.start, end=part.end)
+        with self._losing_on_fault(peer), self._ask(peer, peer_protocol.RANGE, request) as response:
+            if response.status != HTTPStatus.OK:
+                return
+            proof = checked(json.loads(response.readline(_LONGEST_HASH_LINE)), RangeProof)
+            if "sha256" in proof:
+                file.add_claim(proof["sha256"])
+            file.receive(part, response.read, self._meter, "peers", proof.get("crc"))
+
+    def hashes_from(self, peer: str) -> dict[str, str]:
+        """The SHA-256 of each split file that the peer has verified, once it is done with them."""
+        with self._losing_on_fault(peer), self._ask(peer, peer_protocol.HASHES, None) as response:
+            return dict(json.loads(response.read()))
+        return {}
+
+    def fetch_relayed(self, peer: str, url_number: int, part: Range, file: SplitFile) -> None:
+        """Has the peer download this range of an archive, and pass it on."""
+        request = RelayRequest(url_number=url_number, start=part.start, end=part.end)
+        with self._losing_on_fault(peer), self._ask(peer, peer_protocol.RELAY, request) as response:
+            file.receive(part, response.read, self._meter, "peers")
+
+    def stays_for_others(self) -> bool:
+        """Whether any node counts on this one."""
+        return self._swarm["me"] in self._sources()
+
     def say_finished(self) -> None:
-        """Tells the others that they need not go on serving for this node."""
+        """Tells those who stay for this node that they need not."""
         me = self._swarm["me"]
 
         def tell(peer: str) -> None:
@@ -86,12 +125,16 @@ class Peers:
             with suppress(*_PEER_FAULTS), request:
                 pass
 
-        others = self._swarm["addresses"].keys() - self._lost - {me}
         with ThreadPoolExecutor(_TOLD_AT_ONCE) as threads:
-            threads.map(tell, others)
+            threads.map(tell, self._sources() - {me})
+
+    def _sources(self) -> set[str]:
+        return {*self._swarm["holders"], *self._swarm["planners"], *self.owners}
 
     def _stream(self, peer: str, paths: list[str], incoming: Incoming) -> None:
         with self._ask(peer, peer_protocol.FILES, paths) as response:
+            # A peer with the same plan has checked the same MD5s, and its SHA-256 stands for them.
+            same_plan = response.headers[peer_protocol.SOURCE_HEADER] == incoming.plan.source
             for path in paths:
                 line = response.readline(_LONGEST_HASH_LINE)
                 if not line:
@@ -100,10 +143,9 @@ class Peers:
                 if not claimed_sha256:  # the peer lacks it
                     continue
                 size = incoming.plan.items[path].size
-                with arriving(incoming.place_for(path)) as file:
+                with incoming.receiving(path, claimed=claimed_sha256, skip_md5=same_plan) as file:
                     if self._meter.copy("peers", response.read, file, size) != size:
                         raise EOFError
-                incoming.accept(path, claimed=claimed_sha256)
 
     @contextmanager
     def _losing_on_fault(self, peer: str) -> Iterator[None]:
@@ -122,7 +164,9 @@ class Peers:
         headers = {"Authorization": peer_protocol.authorization(self._swarm["secret"])}
         address = self._swarm["addresses"][peer]
         timeout = _SILENCE if patient else _SHORT_SILENCE
-        while peer not in self._lost:
+        pause = _FIRST_PAUSE
+        # A lost peer may live, and still be waiting for the word that this node has finished.
+        while peer not in self._lost or not patient:
             # Read before connecting, or a peer that starts in between would be given up.
             may_yet_start = patient and self._may_yet_start()
             connection = HTTPConnection(address, self._swarm["port"], timeout=timeout)
@@ -132,7 +176,8 @@ class Peers:
                 except ConnectionRefusedError:
                     if not may_yet_start:
                         raise
-                    time.sleep(_RETRY_PAUSE)
+                    time.sleep(pause)
+                    pause = min(2 * pause, _LONGEST_PAUSE)
                     continue
                 with connection.getresponse() as response:
                     if response.status in (HTTPStatus.OK, HTTPStatus.GONE):

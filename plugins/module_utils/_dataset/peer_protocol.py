@@ -14,12 +14,47 @@ PLAN: Final = "/plan"
 # The body is a list of paths. For each in turn, the answer has a line with its SHA-256 and then its
 # content, whose size the plan gives. For a file that the worker lacks, it has only an empty line.
 FILES: Final = "/files"
+SOURCE_HEADER: Final = "Plan-Source"  # in every answer of a worker that has a plan
+
+# The body is a RangeRequest. The answer is a line with a RangeProof and then the bytes, or 410 Gone
+# if the worker will never have them.
+RANGE: Final = "/range"
+
+# The body is null. The answer maps the path of each split file that the worker has verified to its
+# SHA-256, in JSON.
+HASHES: Final = "/hashes"
+
+# The body is a RelayRequest. The worker downloads that range, and the answer is its bytes. If the
+# origin fails, the answer ends early.
+RELAY: Final = "/relay"
 
 # The body is the name of the asking host, which needs no more. The answer is empty.
 FINISHED: Final = "/finished"
 
-Endpoint = Literal["/plan", "/files", "/finished"]
-RequestBody = Union[None, list[str], str]
+Endpoint = Literal["/plan", "/files", "/range", "/hashes", "/relay", "/finished"]
+
+
+class RangeRequest(TypedDict):
+    path: str
+    source: str  # of the asker's plan
+    start: int
+    end: int
+
+
+class RangeProof(TypedDict, total=False):
+    """It has one of the two."""
+
+    crc: int  # of the range
+    sha256: str  # of the whole file, from a worker that had all of it before
+
+
+class RelayRequest(TypedDict):
+    url_number: int  # in the spec's `urls`
+    start: int
+    end: int
+
+
+RequestBody = Union[None, list[str], str, RangeRequest, RelayRequest]
 
 
 class PlanFailure(TypedDict):

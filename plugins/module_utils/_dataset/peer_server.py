@@ -9,67 +9,36 @@ import hmac
 import json
 import os
 import socket
-import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+from typing import IO
 
-from .._common.findings import Finding
 from . import peer_protocol
+from .checksums import Writer
 from .manifest import Entry
-from .peer_protocol import PlanFailure
-from .plan import Plan
+from .offer import Offer
+from .partial_file import Range
+from .peer_protocol import PlanFailure, RangeProof, RangeRequest, RelayRequest
+from .split_file import SplitFile
+
+Relay = Callable[[RelayRequest, Writer], None]  # downloads a range, and writes it
 
 _LONG_POLL = 5  # seconds for which a request waits for what it asks for
 _SILENCE = 30  # seconds after which a peer that neither sends nor reads is dropped
 
 
-class Offer:
-    """What this node offers its peers. The transfer fills it, and the server reads it."""
-
-    def __init__(self) -> None:
-        # Both events are also set when the transfer fails, so that nobody waits for it.
-        self.plan_ready = threading.Event()
-        self.files_ready = threading.Event()
-        self.plan: Plan | None = None
-        self.failure: Finding | None = None
-        self.files: Mapping[str, Entry] = {}
-        self.folder = -1  # a descriptor, which stays good when the tree is renamed into place
-        self.finished_peers: set[str] = set()
-        self.last_asked_at = time.monotonic()
-        self._packed_plan = b""
-
-    def set_plan(self, plan: Plan) -> None:
-        self.plan = plan
-        self.plan_ready.set()
-
-    def set_files(self, root: Path, files: Mapping[str, Entry]) -> None:
-        """Only these are served, and those that are added to `files` later."""
-        self.folder = os.open(root, os.O_RDONLY)
-        self.files = files
-        self.files_ready.set()
-
-    def give_up(self, failure: Finding) -> None:
-        self.failure = failure
-        self.plan_ready.set()
-        self.files_ready.set()
-
-    def packed_plan(self) -> bytes:
-        assert self.plan
-        if not self._packed_plan:
-            self._packed_plan = self.plan.packed()
-        return self._packed_plan
-
-
 class PeerServer(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, address: str, port: int, secret: str, offer: Offer) -> None:
+    def __init__(
+        self, address: str, port: int, secret: str, offer: Offer, relay: Relay | None = None
+    ) -> None:
         self.secret = secret
         self.offer = offer
+        self.relay = relay
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
         super().__init__((address, port), _Handler)
 
@@ -96,6 +65,13 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send_plan()
             elif self.path == peer_protocol.FILES:
                 self._send_files(body)
+            elif self.path == peer_protocol.RANGE:
+                self._send_range(body)
+            elif self.path == peer_protocol.HASHES:
+                self._send_hashes()
+            elif self.path == peer_protocol.RELAY and self.server.relay:
+                self._answer(HTTPStatus.OK)
+                self.server.relay(body, self.wfile)
             elif self.path == peer_protocol.FINISHED:
                 self._note_finished(body)
             else:
@@ -134,18 +110,61 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_file(self, path: str, entry: Entry) -> int:
         """Returns how many bytes of it were sent."""
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=self.server.offer.folder)
-        with open(descriptor, "rb") as file:
+        with self._opened(path) as file:
             self.wfile.write(f"{entry.sha256}\n".encode())
             if entry.size == 0:  # sendfile refuses that
                 return 0
             return self.connection.sendfile(file, 0, entry.size)
 
+    def _send_range(self, request: RangeRequest) -> None:
+        offer = self.server.offer
+        if not offer.files_ready.wait(_LONG_POLL):
+            self._answer(HTTPStatus.ACCEPTED)
+            return
+        part = Range(request["start"], request["end"])
+        split_file = offer.split_files.get(request["path"])
+        entry = offer.files.get(request["path"])
+        # With another plan, the asker may mean another version, and would share it out otherwise.
+        if split_file and offer.plan and offer.plan.source == request["source"]:
+            self._send_once_arrived(split_file, part)
+        elif entry:
+            with self._opened(request["path"]) as file:
+                self._send_part(file, part, RangeProof(sha256=entry.sha256))
+        else:
+            self._answer(HTTPStatus.GONE)
+
+    def _send_once_arrived(self, split_file: SplitFile, part: Range) -> None:
+        crc = split_file.await_crc(part, _LONG_POLL)
+        if crc is not None:
+            with split_file.opened() as file:
+                self._send_part(file, part, RangeProof(crc=crc))
+        elif split_file.has_ended:
+            self._answer(HTTPStatus.GONE)
+        else:
+            self._answer(HTTPStatus.ACCEPTED)
+
+    def _send_part(self, file: IO[bytes], part: Range, proof: RangeProof) -> None:
+        self._answer(HTTPStatus.OK, json.dumps(proof).encode() + b"\n")
+        self.connection.sendfile(file, part.start, part.size)
+
+    def _send_hashes(self) -> None:
+        offer = self.server.offer
+        if offer.hashes_ready.wait(_LONG_POLL):
+            self._answer(HTTPStatus.OK, json.dumps(offer.hashes).encode())
+        else:
+            self._answer(HTTPStatus.ACCEPTED)
+
     def _note_finished(self, peer: str) -> None:
-        self.server.offer.finished_peers.add(peer)
-        self._answer(HTTPStatus.OK)
+        self._answer(HTTPStatus.OK)  # first, as this may end the worker
+        self.server.offer.note_finished(peer)
+
+    def _opened(self, path: str) -> IO[bytes]:
+        flags = os.O_RDONLY | os.O_NOFOLLOW
+        return open(os.open(path, flags, dir_fd=self.server.offer.folder), "rb")
 
     def _answer(self, status: HTTPStatus, body: bytes = b"") -> None:
         self.send_response_only(status)
+        if self.server.offer.plan:
+            self.send_header(peer_protocol.SOURCE_HEADER, self.server.offer.plan.source)
         self.end_headers()
         self.wfile.write(body)

@@ -1,13 +1,11 @@
-"""The files that a dataset should have, and which node fetches which."""
+"""The files that a dataset should have."""
 
 from __future__ import annotations
 
 import hashlib
-import heapq
 import json
 import os
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +17,6 @@ from .names import described
 
 MOST_FILES = 5_000_000  # each takes some 2 kB of the node's memory
 
-_FILE_COST = 64 << 10  # a request costs about as much as this many bytes
 _MD5_TAG = "md5:"
 _UNSAFE_PARTS = frozenset(("", ".", ".."))
 
@@ -134,19 +131,3 @@ class Plan:
                 return None
             hashes[path] = item.sha256
         return tree_digest(hashes)
-
-    def shares(self, owners: Sequence[str]) -> dict[str, list[str]]:
-        """Splits the files evenly: the largest one left goes to the least loaded owner.
-
-        The order of `owners` does not matter, so every node works out the same split by itself.
-        """
-        if not owners:
-            return {}
-        shares: dict[str, list[str]] = {owner: [] for owner in owners}
-        loads = [(0, owner) for owner in sorted(owners)]  # a heap
-        largest_first = sorted(self.items, key=lambda path: (-self.items[path].size, path))
-        for path in largest_first:
-            load, owner = loads[0]
-            shares[owner].append(path)
-            heapq.heapreplace(loads, (load + self.items[path].size + _FILE_COST, owner))
-        return shares

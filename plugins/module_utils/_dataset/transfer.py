@@ -2,11 +2,12 @@
 
 The nodes that need it split its files among them. Each fetches its share from upstream, which is
 the nodes that have the dataset or else the origin, and the rest from each other. What is still
-missing then comes from upstream too.
+missing then comes from upstream too. Huge files are shared by ranges.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from .._common.findings import FleetError
@@ -20,12 +21,15 @@ from .incoming import Incoming
 from .meter import Meter
 from .names import left_out_warnings
 from .nesting import require_no_dataset_inside
+from .offer import Offer
 from .origins import is_archive
 from .peer_client import Peers
-from .peer_server import Offer
 from .plan import Plan
 from .protocol import Swarm, TransferResult
+from .range_fetcher import RangeFetcher
+from .shares import Shares
 from .spec import Spec
+from .split_file import SplitFile
 from .store import Store
 
 
@@ -37,7 +41,9 @@ class Transfer:
         self._swarm = swarm
         self._store = store
         self._meter = meter
+        self._peers = peers
         self._offer = offer
+        self._ranges_folder = store.incoming / "ranges"
         self._fetcher = Fetcher(spec, swarm, store, meter, peers)
 
     def run(self, known_damage: list[str]) -> TransferResult:
@@ -66,7 +72,8 @@ class Transfer:
         """Puts the new version together, verifies it, and makes it the current one."""
         if before:
             require_no_dataset_inside(self._store, before.manifest.entries)
-        incoming = Incoming(self._store.incoming, plan)
+        is_pinned = self._fetcher.pinned_digest is not None
+        incoming = Incoming(self._store.incoming, plan, is_pinned=is_pinned)
         incoming.resume()
         if before and before.tree != self._store.dest:
             self._reuse(before, incoming, access)
@@ -86,25 +93,43 @@ class Transfer:
         # Hard links cost no space, but share their owner and mode with the old version.
         must_copy = before.manifest.access != access
         if must_copy:
-            self._require_room_for_missing(incoming)
+            self._require_room_for_missing(incoming, {})
         incoming.reuse(before, copy=must_copy)
 
     def _fetch_missing(self, incoming: Incoming) -> None:
-        is_unpacked_here = self._fetcher.plan_is_from_origin and is_archive(self._spec)
-        if not is_unpacked_here:
-            self._meter.expected = self._require_room_for_missing(incoming)
+        all_paths = list(incoming.plan.items)
+        if self._fetcher.plan_is_from_origin and is_archive(self._spec):  # it is unpacked here
+            self._fetcher.from_upstream(all_paths, incoming)
+            self._offer.set_files(incoming.root, incoming.have)
+            return
 
-        shares = incoming.plan.shares(self._swarm["owners"])
-        my_share = shares.get(self._swarm["me"], [])
-        self._fetcher.from_upstream(my_share, incoming)
+        shares = self._shares(incoming.plan)
+        ranges = RangeFetcher(self._swarm, shares, self._fetcher, self._peers, incoming)
+        ranges.resume(self._ranges_folder)
+        self._meter.expected = self._require_room_for_missing(incoming, ranges.files)
+
+        self._fetcher.from_upstream(shares.files.get(self._swarm["me"], []), incoming)
+        self._offer.split_files = ranges.files
         self._offer.set_files(incoming.root, incoming.have)
-        self._fetcher.from_other_owners(shares, incoming)
-        self._fetcher.from_upstream(list(incoming.plan.items), incoming)
+        ranges.fetch()
+        self._offer.set_hashes(ranges.verified_hashes())
+        self._fetcher.from_other_owners(shares.files, incoming)
+        self._fetcher.from_upstream(all_paths, incoming)
 
-    def _require_room_for_missing(self, incoming: Incoming) -> int:
-        """Returns the size of the missing files."""
+    def _shares(self, plan: Plan) -> Shares:
+        """A node that is alone with the origin leaves it to the origin how a huge file comes."""
+        is_alone = len(self._swarm["receivers"]) == 1 and not self._swarm["holders"]
+        has_ranges_to_resume = self._ranges_folder.exists()
+        shares = Shares.of(plan, self._swarm["owners"], split=has_ranges_to_resume or not is_alone)
+        self._peers.owners = shares.owners
+        return shares
+
+    def _require_room_for_missing(self, incoming: Incoming, begun: Mapping[str, SplitFile]) -> int:
+        """Returns how many bytes are missing."""
         items = incoming.plan.items
         sizes = {path: items[path].size for path in incoming.missing(items)}
+        for path, file in begun.items():
+            sizes[path] = file.bytes_missing
         needed = disk.with_folders(sizes)
         disk.require_room(self._store.root, needed, self._spec["min_free_percent"])
         return sum(sizes.values())

@@ -8,19 +8,22 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 from .._common.findings import Finding, FleetError
 from . import disk
 from .job import LEASE, Job
 from .meter import Meter
+from .offer import Offer
 from .peer_client import Peers
-from .peer_server import Offer, PeerServer
+from .peer_server import PeerServer
 from .protocol import Assignment, Orders, Status, TransferResult
+from .split_download import relay
 from .store import Store
 from .transfer import Transfer
 
 _REPORT_EVERY = 1  # seconds
-_READ_ORDERS_EVERY = 0.1  # seconds
+_READ_ORDERS_EVERY = 0.25  # seconds
 
 
 def main() -> None:
@@ -38,7 +41,7 @@ class Worker:
         self._known_damage = assignment["damaged"]
         self._job = Job(self._spec["dest"])
         self._meter = Meter(self._spec["max_rate_gbit"])
-        self._offer = Offer()
+        self._offer = Offer(set(self._swarm["receivers"]) - {self._swarm["me"]})
         self._peers = Peers(self._swarm, self._meter, self._peers_may_yet_start)
         self._serving = False
         self._outcome: TransferResult | Finding | None = None
@@ -52,6 +55,7 @@ class Worker:
         self._outcome = self._transfer()
         if isinstance(self._outcome, Finding):
             self._offer.give_up(self._outcome)
+        self._serving = self._serving and self._peers.stays_for_others()
         self._report()
 
         if self._swarm["me"] in self._swarm["receivers"]:
@@ -59,7 +63,7 @@ class Worker:
         while self._serving and self._may_be_needed():
             if self._job.status(self._swarm["id"]) is None:  # the job's folder was removed
                 self._report()
-            time.sleep(_READ_ORDERS_EVERY)
+            self._offer.all_finished.wait(_READ_ORDERS_EVERY)
 
     def _start_server(self) -> bool:
         """False if there is nobody to serve, or the port cannot be had."""
@@ -67,11 +71,13 @@ class Worker:
         if len(swarm["addresses"]) < 2:
             return False
         address = swarm["addresses"][swarm["me"]]
+        relay_range = partial(relay, self._spec, self._meter)
         try:
-            server = PeerServer(address, swarm["port"], swarm["secret"], self._offer)
+            server = PeerServer(address, swarm["port"], swarm["secret"], self._offer, relay_range)
         except OSError:  # the others then fetch this node's share from upstream
             return False
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        serve = partial(server.serve_forever, poll_interval=LEASE)  # it is never shut down
+        threading.Thread(target=serve, daemon=True).start()
         return True
 
     def _transfer(self) -> TransferResult | Finding:
@@ -87,8 +93,7 @@ class Worker:
             return _finding_of(error, store)
 
     def _may_be_needed(self) -> bool:
-        other_receivers = set(self._swarm["receivers"]) - {self._swarm["me"]}
-        if other_receivers <= self._offer.finished_peers:
+        if self._offer.all_finished.is_set():
             return False
         orders = self._orders()
         if orders.finish:

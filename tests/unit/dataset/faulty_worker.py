@@ -1,12 +1,17 @@
 """The real worker with a fault. `folder_fleet.py` has a node start this in place of the bundle."""
 
 import errno
+import json
 import os
 import signal
+import threading
+from pathlib import Path
 
-from gpufleet_bundle._dataset import disk, worker
+from gpufleet_bundle._dataset import archive_origin, disk, shares, worker
+from gpufleet_bundle._dataset.folder_origin import Folder
 from gpufleet_bundle._dataset.incoming import Incoming
 from gpufleet_bundle._dataset.peer_server import _Handler
+from gpufleet_bundle._dataset.split_file import SplitFile
 
 
 def main(fault, after_files):
@@ -14,25 +19,53 @@ def main(fault, after_files):
     disk.flush = lambda _folder: None
     os.fsync = lambda _descriptor: None
 
+    # Tiny files are shared out, and small ones split, as large ones would be.
+    shares._SMALLEST_SHARE = 1
+    shares._SMALLEST_RANGE = 10_000
+    shares.HUGE = archive_origin.HUGE = 50_000
+
     if fault in ("worker_dies", "down_in_the_middle"):
         strike_after(after_files, die)
     elif fault == "disk_full":
         strike_after(after_files, fill_disk)
     elif fault == "wrong_bytes":
         _Handler._send_file = send_wrong_bytes
+        _Handler._send_part = send_wrong_part
+        worker.relay = relay_wrong_bytes
+    elif fault == "origin_changes":
+        Folder.fetch_ranges = changing_the_file(Folder.fetch_ranges)
     worker.main()
 
 
 def strike_after(files, strike):
-    place_for = Incoming.place_for
+    """Each range of a split file counts as a file."""
     countdown = iter(range(files))
 
-    def place_or_strike(incoming, path):
-        if next(countdown, None) is None:
-            strike()
-        return place_for(incoming, path)
+    def or_strike(method):
+        def call(*arguments):
+            if next(countdown, None) is None:
+                strike()
+            return method(*arguments)
 
-    Incoming.place_for = place_or_strike
+        return call
+
+    Incoming.place_for = or_strike(Incoming.place_for)
+    SplitFile._record = or_strike(SplitFile._record)
+
+
+def changing_the_file(fetch_ranges):
+    """After its first range, another of the same size takes the file's place."""
+    first = threading.Semaphore()
+
+    def fetch_and_change(folder, path, *rest):
+        fetch_ranges(folder, path, *rest)
+        if first.acquire(blocking=False):
+            file = folder._folder / path
+            other = Path(f"{folder._folder}.other")
+            other.write_bytes(b"!" * file.stat().st_size)
+            other.replace(file)
+
+    return fetch_and_change
 
 
 def die():
@@ -46,3 +79,11 @@ def fill_disk():
 def send_wrong_bytes(handler, _path, entry):
     handler.wfile.write(f"{entry.sha256}\n".encode() + b"?" * entry.size)
     return entry.size
+
+
+def send_wrong_part(handler, _file, part, proof):
+    handler._answer(200, json.dumps(proof).encode() + b"\n" + b"?" * part.size)
+
+
+def relay_wrong_bytes(_spec, _meter, request, peer):
+    peer.write(b"?" * (request["end"] - request["start"]))

@@ -7,7 +7,8 @@ import pytest
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import archive_origin, disk
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.folder_origin import folder_plan
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import Offer
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.offer import Offer
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_client import Peers
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.store import Store
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.transfer import Transfer
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.options import validated
@@ -45,7 +46,8 @@ def spec(source, store):
 
 def stage(source, store):
     offer = Offer()
-    Transfer(spec(source, store), ALONE, store, Meter(), None, offer).run([])
+    peers = Peers(ALONE, Meter(), may_yet_start=lambda: False)
+    Transfer(spec(source, store), ALONE, store, Meter(), peers, offer).run([])
     return offer
 
 
@@ -60,8 +62,9 @@ def test_an_archive_that_is_replaced_while_it_is_unpacked(tmp_path, store, monke
     unpack = archive_origin.unpack
 
     def unpack_and_replace(*given):
-        unpack(*given)
+        hashes = unpack(*given)
         pack(tmp_path / "b", "new").replace(archive)
+        return hashes
 
     monkeypatch.setattr(archive_origin, "unpack", unpack_and_replace)
     assert refusal(stage, archive, store).code == "origin_changed"

@@ -15,17 +15,6 @@ from tests.support.hosts import write_tree
 from tests.support.options import options_of, refusal
 
 
-@given(st.lists(st.integers(0, 1 << 30), min_size=1, max_size=60), st.integers(1, 9))
-def test_shares_cover_the_plan_once_and_evenly(sizes, nodes):
-    plan = Plan("", {str(number): Item(size, "") for number, size in enumerate(sizes)})
-    owners = [f"n{number}" for number in range(nodes)]
-    shares = plan.shares(owners)
-    assert shares == Plan.unpacked(plan.packed()).shares(owners[::-1])
-    assert sorted(path for share in shares.values() for path in share) == sorted(plan.items)
-    loads = [sum(plan.items[path].size + 65536 for path in share) for share in shares.values()]
-    assert max(loads) - min(loads) <= max(sizes) + 65536
-
-
 @pytest.mark.parametrize("name", ["../up", "/root", "a/../../b", "a//b", ""])
 def test_a_name_cannot_lead_out(name):
     assert refusal(Plan, "", {name: Item(0, "")}).code == "unsafe_name"

@@ -17,10 +17,8 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.folder_origi
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.incoming import Incoming
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest import Entry
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import (
-    Offer,
-    PeerServer,
-)
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.offer import Offer
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import PeerServer
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset import rclone
 from tests.support.hosts import write_tree
 from tests.support.options import refusal

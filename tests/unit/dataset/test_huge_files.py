@@ -1,0 +1,223 @@
+"""Files that are shared by ranges. For the workers here, 50 kB is huge; see faulty_worker.py."""
+
+import hashlib
+import io
+import random
+import re
+import tarfile
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.partial_file import Range
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.split_file import SplitFile
+from tests.lab.object_store import tree_checksum
+from tests.support.hosts import write_tree
+from tests.unit.dataset.folder_fleet import HOSTS, FolderFleet, outcomes
+
+RANGE = 10_000
+FILES = {"deep/model": random.Random(0).randbytes(30 * RANGE)}
+SIZE = 30 * RANGE
+ALL_CHANGED = dict.fromkeys(HOSTS, "changed")
+
+
+@pytest.fixture
+def source(tmp_path):
+    return str(write_tree(tmp_path / "source", FILES))
+
+
+def drawn(results):
+    return [result.get("bytes_from_origin", 0) for result in results.values()]
+
+
+def require_whole(fleet, results, files=FILES):
+    for host, result in results.items():
+        if not result.get("failed"):
+            assert fleet.files_on(host) == files
+            assert result["digest"] == tree_checksum(files)
+
+
+@pytest.mark.parametrize("checksum", [None, tree_checksum(FILES)])
+def test_each_node_draws_a_third_and_gets_the_rest_from_peers(fleet, source, checksum):
+    results = fleet.stage(src=source, checksum=checksum)
+    assert outcomes(results) == ALL_CHANGED
+    require_whole(fleet, results)
+    assert drawn(results) == [SIZE / 3] * 3
+    assert [result["bytes_from_peers"] for result in results.values()] == [SIZE * 2 / 3] * 3
+
+
+def test_a_holder_stands_in_for_the_origin(fleet, source):
+    fleet.stage(src=source, hosts=["a"])
+    results = fleet.stage(src=source)
+    assert outcomes(results) == {**ALL_CHANGED, "a": "ok"}
+    require_whole(fleet, results)
+    assert drawn(results) == [0, 0, 0]
+
+
+def test_a_wrong_holder_is_noticed_by_the_hash_of_the_whole(fleet, source):
+    fleet.stage(src=source, hosts=["a"])
+    fleet.faults = {"a": "wrong_bytes"}
+    results = fleet.stage(src=source)
+    assert outcomes(results) == {**ALL_CHANGED, "a": "ok"}
+    require_whole(fleet, results)
+
+
+@pytest.mark.parametrize("host", ["a", "b"])  # the one that lists the origin, and another
+@pytest.mark.parametrize("fault", ["wrong_bytes", "worker_dies", "disk_full"])
+def test_a_bad_peer_costs_only_its_own_ranges(fleet, source, host, fault):
+    fleet.faults = {host: fault}
+    fleet.after_files = 3
+    results = fleet.stage(src=source)
+    others = [other for other in HOSTS if other != host]
+    assert [outcomes(results)[other] for other in others] == ["changed", "changed"]
+    require_whole(fleet, results)
+    assert sum(results[other]["bytes_from_origin"] for other in others) <= SIZE
+
+
+@pytest.mark.parametrize("hosts", [HOSTS, ["b"]])
+def test_a_transfer_resumes_with_the_same_nodes_or_others(fleet, source, hosts):
+    fleet.faults = dict.fromkeys(HOSTS, "worker_dies")
+    fleet.after_files = 20
+    assert outcomes(fleet.stage(src=source)) == dict.fromkeys(HOSTS, "transfer_died")
+    fleet.faults = {}
+    results = fleet.stage(src=source, hosts=hosts)
+    require_whole(fleet, results)
+    for host in hosts:
+        moved = results[host]["bytes_from_origin"] + results[host]["bytes_from_peers"]
+        assert 0 < moved <= SIZE - 12 * RANGE  # up to 8 were being noted as it died
+
+
+def test_the_ranges_of_an_earlier_version_are_not_resumed(fleet, source, tmp_path):
+    fleet.faults = dict.fromkeys(HOSTS, "worker_dies")
+    fleet.after_files = 20
+    fleet.stage(src=source)
+    fleet.faults = {}
+    later = {"deep/model": b"!" * SIZE}
+    write_tree(tmp_path / "source", later)
+    results = fleet.stage(src=source)
+    assert outcomes(results) == ALL_CHANGED
+    require_whole(fleet, results, later)
+
+
+def test_two_versions_of_the_origin_are_never_joined(fleet, source):
+    fleet.faults = {"b": "origin_changes"}
+    assert outcomes(fleet.stage(src=source)) == dict.fromkeys(HOSTS, "origin_changed")
+    assert [fleet.files_on(host) for host in HOSTS] == [None] * 3
+
+
+def test_a_range_that_a_power_cut_lost_is_not_resumed(tmp_path):
+    first, second = Range(0, 4), Range(4, 8)
+    file = SplitFile(tmp_path / "name", 8, ("sha256",))
+    with file.partial:
+        for part in (first, second):
+            file.receive(part, io.BytesIO(b"data").read, Meter(), "origin")
+    file.place.write_bytes(b"data\0\0\0\0")
+    resumed = SplitFile(file.place, 8, ("sha256",))
+    with resumed.partial:
+        assert (resumed.holds(first), resumed.holds(second)) == (True, False)
+
+
+def test_a_second_group_is_fed_by_the_first(fleet, source, tmp_path, unpacked_bundle, monkeypatch):
+    monkeypatch.setattr(
+        "ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.swarm._GROUP", 2
+    )
+    files = {**FILES, "one": b"1", "two": b"2"}
+    write_tree(tmp_path / "source", files)
+    FolderFleet.__init__(fleet, tmp_path, list("abcde"), unpacked_bundle)
+    results = fleet.stage(src=source)
+    assert outcomes(results) == dict.fromkeys("abcde", "changed")
+    require_whole(fleet, results, files)
+    assert drawn(results) == [SIZE / 2 + 1, SIZE / 2 + 1, 0, 0, 0]
+
+
+class _ArchiveHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        origin = self.server
+        content = origin.content
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        origin.requests.append(wanted)
+        if wanted and origin.heeds_ranges:
+            if len(origin.requests) > origin.fails_after:
+                self.send_error(503)
+                return
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {wanted[1]}-{wanted[2]}/{len(content)}")
+            content = content[int(wanted[1]) : int(wanted[2]) + 1]
+        else:
+            self.send_response(200)
+        if origin.offers_ranges:
+            self.send_header("Accept-Ranges", "bytes")
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        threading.Event().wait(0.03)  # so that the nodes that start later get a turn
+        with suppress(ConnectionError):
+            self.wfile.write(content[: origin.breaks_after])
+
+    def log_message(self, *_arguments):
+        pass
+
+
+@pytest.fixture
+def web(source):
+    """A server with an archive of FILES. Its `options` stage that."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as tar:
+        tar.add(source, "top")
+    with ThreadingHTTPServer(("127.0.0.1", 0), _ArchiveHandler) as origin:
+        origin.content = packed.getvalue()
+        origin.offers_ranges = origin.heeds_ranges = True
+        origin.fails_after = 1000  # requests
+        origin.breaks_after = None  # bytes of an answer
+        origin.requests = []
+        origin.options = {
+            "src": f"http://127.0.0.1:{origin.server_address[1]}/a.tar",
+            "checksum": f"sha1:{hashlib.sha1(origin.content).hexdigest()}",
+        }
+        threading.Thread(target=origin.serve_forever, args=[0.01], daemon=True).start()
+        yield origin
+        origin.shutdown()
+
+
+@pytest.mark.parametrize("breaks_after", [None, RANGE // 2 + 1])
+def test_all_nodes_draw_an_archive_and_only_once(fleet, web, breaks_after):
+    web.breaks_after = breaks_after
+    results = fleet.stage(**web.options)
+    assert outcomes(results) == ALL_CHANGED
+    require_whole(fleet, results)
+    assert all(drawn(results))
+    assert sum(drawn(results)) == len(web.content)
+
+
+@pytest.mark.parametrize("offers_ranges", [False, True])
+def test_one_node_draws_an_archive_from_a_server_without_ranges(fleet, web, offers_ranges):
+    web.offers_ranges = offers_ranges
+    web.heeds_ranges = False
+    results = fleet.stage(**web.options)
+    assert outcomes(results) == ALL_CHANGED
+    assert drawn(results) == [len(web.content), 0, 0]
+    assert offers_ranges or len(web.requests) == 1
+
+
+def test_a_wrong_helper_costs_a_second_download(fleet, web):
+    fleet.faults = {"b": "wrong_bytes"}
+    results = fleet.stage(**web.options)
+    assert outcomes(results) == ALL_CHANGED
+    require_whole(fleet, results)
+
+
+def test_a_wrong_archive_is_refused(fleet, web):
+    web.content = web.content[::-1]
+    assert outcomes(fleet.stage(**web.options)) == dict.fromkeys(HOSTS, "checksum_mismatch")
+
+
+def test_the_download_of_an_archive_resumes(fleet, web):
+    web.fails_after = 21
+    fleet.faults = {"b": "worker_dies"}  # or it would go on to download all by itself
+    assert outcomes(fleet.stage(**web.options, hosts=["a", "b"]))["a"] == "origin_failed"
+    web.fails_after = 1000
+    results = fleet.stage(**web.options, hosts=["a"])
+    require_whole(fleet, results)
+    assert 0 < results["a"]["bytes_from_origin"] <= len(web.content) - 16 * RANGE
