@@ -11,7 +11,7 @@ from .api import Api, in_parallel
 from .config import ClusterOptions
 from .kinds import NODE
 from .label_plan import LabelPlan, manager_of, plan_labels
-from .nodes import node_not_found
+from .nodes import nodes_not_found
 from .reconcile import Diff
 
 
@@ -45,13 +45,11 @@ def label_nodes(
     if live is None:
         live = metadata_by_name(api)
 
-    findings = []
+    findings = nodes_not_found(nodes, live)
     plans = {}
     for name, labels in nodes.items():
         if name in live:
             plans[name] = plan_labels(live[name], labels, scope, adopt=adopt)
-        else:
-            findings.append(node_not_found(name, live))
     for plan in plans.values():
         findings += plan.findings
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from .._common.findings import Finding
 from .._common.foreign import KubeObject
@@ -23,6 +23,7 @@ _SIGNS_OF_GPUS = {
     "kubernetes.azure.com/accelerator": "nvidia",
 }
 _MOST_SUGGESTIONS = 3
+_MOST_WITH_SUGGESTIONS = 16  # each searches the cluster, and in the wrong one all Nodes are missing
 
 
 def node_name(host: str, variables: Mapping[str, object]) -> str:
@@ -48,6 +49,14 @@ def is_ready(node: KubeObject) -> bool:
         if condition["type"] == "Ready" and condition["status"] == "True":
             return True
     return False
+
+
+def nodes_not_found(names: Iterable[str], existing: Collection[str]) -> list[Finding]:
+    """One for each of `names` that is missing."""
+    missing = [name for name in names if name not in existing]
+    findings = [node_not_found(name, existing) for name in missing[:_MOST_WITH_SUGGESTIONS]]
+    findings += [node_not_found(name, []) for name in missing[_MOST_WITH_SUGGESTIONS:]]
+    return findings
 
 
 def node_not_found(name: str, existing: Collection[str]) -> Finding:

@@ -8,6 +8,8 @@ from .._common.foreign import KubeObject
 from .._kube.placement import labels_of, selector_holds
 from .metadata import by_name, name_of
 
+ByName = dict[str, KubeObject]
+
 
 def domains(
     hypernodes: list[KubeObject], nodes: list[KubeObject], highest_tier: int
@@ -17,17 +19,22 @@ def domains(
     if highest_tier > top_tier:
         return [nodes]  # Volcano puts the whole cluster one tier above the top
     allowed = [hypernode for hypernode in hypernodes if _tier_of(hypernode) <= highest_tier]
-    return [nodes_under(hypernode, hypernodes, nodes) for hypernode in allowed]
+    named_hypernodes = by_name(hypernodes)
+    named_nodes = by_name(nodes)
+    return [_nodes_under(hypernode, named_hypernodes, named_nodes) for hypernode in allowed]
 
 
-def nodes_under(
-    hypernode: KubeObject, hypernodes: list[KubeObject], nodes: list[KubeObject]
-) -> list[KubeObject]:
+def own_nodes(hypernode: KubeObject, nodes: ByName) -> list[KubeObject]:
+    """Without those of the HyperNodes below it."""
+    return _members(hypernode, "Node", nodes)
+
+
+def _nodes_under(hypernode: KubeObject, hypernodes: ByName, nodes: ByName) -> list[KubeObject]:
     """Its own nodes and those of the HyperNodes below it, each once."""
-    found = _members(hypernode, "Node", nodes)
-    lower = [other for other in hypernodes if _tier_of(other) < _tier_of(hypernode)]
-    for child in _members(hypernode, "HyperNode", lower):
-        found += nodes_under(child, hypernodes, nodes)
+    found = own_nodes(hypernode, nodes)
+    for child in _members(hypernode, "HyperNode", hypernodes):
+        if _tier_of(child) < _tier_of(hypernode):
+            found += _nodes_under(child, hypernodes, nodes)
     return list(by_name(found).values())
 
 
@@ -36,7 +43,7 @@ def _tier_of(hypernode: KubeObject) -> int:
     return tier
 
 
-def _members(hypernode: KubeObject, kind: str, candidates: list[KubeObject]) -> list[KubeObject]:
+def _members(hypernode: KubeObject, kind: str, candidates: ByName) -> list[KubeObject]:
     """The candidates that one of the HyperNode's selectors for their kind picks."""
     names = set()
     patterns = []
@@ -52,6 +59,9 @@ def _members(hypernode: KubeObject, kind: str, candidates: list[KubeObject]) -> 
         if "labelMatch" in selector:
             label_selectors.append(selector["labelMatch"])
 
+    if not patterns and not label_selectors:  # the usual rack, which needs no search of the fleet
+        return [candidates[name] for name in sorted(names) if name in candidates]
+
     def is_member(candidate: KubeObject) -> bool:
         name = name_of(candidate)
         if name in names:
@@ -60,4 +70,4 @@ def _members(hypernode: KubeObject, kind: str, candidates: list[KubeObject]) -> 
             return True
         return any(selector_holds(selector, labels_of(candidate)) for selector in label_selectors)
 
-    return list(filter(is_member, candidates))
+    return list(filter(is_member, candidates.values()))

@@ -12,7 +12,7 @@ from .._common.foreign import KubeObject
 from .._common.text import count, some
 from .._kube.api import Api, all_if_installed, in_parallel
 from .._kube.kinds import CLUSTER_RUNTIME, HYPERNODE, POD, RUNTIME
-from .._kube.nodes import node_not_found
+from .._kube.nodes import nodes_not_found
 from .._kube.placement import labels_of
 from .._kube.reconcile import (
     Change,
@@ -26,7 +26,7 @@ from .._kube.reconcile import (
 )
 from .._kube.requests import UNFINISHED
 from .cluster import Cluster
-from .domains import domains, nodes_under
+from .domains import domains, own_nodes
 from .gang import GROUP_NAME, Gang
 from .jobs.pod_groups import unfinished_groups
 from .metadata import annotations_of, by_name, name_of, names_of
@@ -151,19 +151,17 @@ def _differs(wanted: KubeObject, live: KubeObject | None) -> bool:
 def _warnings(options: TopologyOptions, cluster: Cluster) -> list[Finding]:
     if options["state"] == "absent":
         return []
-    findings = []
-    for name in options["nodes"]:
-        if name not in cluster.allocatable:
-            findings.append(node_not_found(name, cluster.allocatable).as_warning())
+    missing = nodes_not_found(options["nodes"], cluster.allocatable)
+    findings = [finding.as_warning() for finding in missing]
     return findings + lacking(cluster.volcano, {"topology": "warning"}, "the topology")
 
 
 def _require_no_overlap(
     others: list[KubeObject], cluster: Cluster, node_names: Collection[str]
 ) -> None:
-    our_nodes = [node for node in cluster.nodes if name_of(node) in node_names]
+    our_nodes = by_name(node for node in cluster.nodes if name_of(node) in node_names)
     for other in others:
-        shared = names_of(nodes_under(other, [], our_nodes))
+        shared = names_of(own_nodes(other, our_nodes))
         if shared:
             message = f"The HyperNode {name_of(other)} already has {some(shared)}."
             fix = "Keep that topology and leave ours off, or remove it."

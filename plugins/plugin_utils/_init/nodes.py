@@ -14,7 +14,8 @@ from ...module_utils._kube.placement import allocatable_of, labels_of
 from ...module_utils._kube.pods import GPU
 from ...module_utils._kube.quantity import MILLI, in_milli
 from ...module_utils._kube.requests import is_gpu
-from ...module_utils._scheduling.domains import nodes_under
+from ...module_utils._scheduling.domains import own_nodes
+from ...module_utils._scheduling.metadata import by_name
 from .._gpu.node_hosts import host_variables
 from .survey import Survey
 
@@ -188,11 +189,12 @@ def _rack(labels: dict[str, str], hypernode: str | None) -> Origin | None:
 
 
 def _racks_of_hypernodes(found: Survey) -> dict[str, str]:
+    nodes = by_name(found.gpu_nodes)
     racks = {}
     for hypernode in found.hypernodes.objects:
         if hypernode.get("spec", {}).get("tier") != _RACK_TIER:
             continue
-        for node in nodes_under(hypernode, [], found.gpu_nodes):
+        for node in own_nodes(hypernode, nodes):
             racks[node["metadata"]["name"]] = hypernode["metadata"]["name"]
     return racks
 

@@ -21,13 +21,17 @@ _ONE_FAULT_IN = 32  # hosts
 _DESTS = ("/mnt/nvme/images", "/mnt/nvme/text")
 _RUNS = {"a dry run": ["--check"], "the first run": [], "an unchanged run": []}
 
+_RUNTIME = {
+    "image": "{{ image }}",
+    "queue": "training",
+    "topology": {"mode": "hard", "highest_tier": 1},
+}
 _DECLARED = {
     "gpufleet_topology": True,
     "gpufleet_datasets": [{"src": "s3://{{ bucket }}" + dest, "dest": dest} for dest in _DESTS],
     "gpufleet_queues": [{"name": name} for name in ("training", "research")],
     "gpufleet_runtimes": [
-        {"name": name, "framework": name, "image": "{{ image }}", "queue": "training"}
-        for name in ("torch", "tensorflow")
+        {"name": name, "framework": name, **_RUNTIME} for name in ("torch", "tensorflow")
     ],
     "bucket": "datasets",
     "image": "registry.example/trainer:1",

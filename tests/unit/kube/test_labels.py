@@ -33,3 +33,11 @@ def test_check_mode_only_reads(api, server):
     result = label_nodes(api, {"a": {"team": "x"}}, "test", adopt=False, check_mode=True)
     assert [diff["after"] for diff in result["diff"]] == [{"team": "x"}]
     assert len(server.requests) == 1
+
+
+def test_in_the_wrong_cluster_every_node_is_missed_but_not_each_searched_for(api, server):
+    server.answers += [(200, node_list(**{f"other{number}": None for number in range(40)}))]
+    wanted = {f"other{number}.example.com": {} for number in range(40)}
+    findings = label_nodes(api, wanted, "test", adopt=False, check_mode=False)["findings"]
+    assert [finding.host for finding in findings] == list(wanted)
+    assert sum("nearest" in finding.message for finding in findings) == 16
