@@ -27,6 +27,7 @@ BENCHMARKS = {
     "stage_six": datasets.measure_six_nodes,
     "stage_many": datasets.measure_many_files,
     "stage_huge": huge_file.measure,
+    "stage_multipart": datasets.measure_multipart,
     "relaunch": training.measure_relaunch,
     "survival": training.measure_survival,
     "survival_plain": training.measure_survival_of_own_code,

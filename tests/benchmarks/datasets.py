@@ -1,6 +1,7 @@
 """Staging from MinIO.
 
-One node against rclone and the AWS CLI, six behind a slow origin, and very many files.
+One node against rclone and the AWS CLI, six behind a slow origin, very many files,
+and multipart objects at a distance.
 """
 
 import json
@@ -13,14 +14,28 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
+from typing import Any, NamedTuple
 
-from tests.benchmarks import throttle
+from tests.benchmarks import latency, throttle
 from tests.benchmarks.measure import PEERS, Lab, Ratio, fresh_lab
 from tests.lab.shape import HUB_IP
 
 _RCLONE = "/opt/lab/bin/rclone -q --s3-provider Other --s3-env-auth --s3-endpoint $AWS_ENDPOINT_URL"
 _BARE = f"{_RCLONE} --transfers 32 --fast-list --use-server-modtime --s3-no-head-object copy"
 _SLOW_ORIGIN = 1.8e6  # bytes a second
+_LATENCY = 0.02  # seconds
+_DIGEST = "find . -type f -printf '%P\\0' | LC_ALL=C sort -z | xargs -0 sha256sum -- | sha256sum"
+# Always in parts, and with no MD5 in the metadata, as the AWS CLI uploads a large file.
+_IN_PARTS = "--s3-upload-cutoff 0 --s3-disable-checksum"
+
+
+class _Round(NamedTuple):
+    """Seconds."""
+
+    bare: float  # rclone
+    by_hand: float  # rclone, sha256sum and sync
+    plain: float  # ours
+    pinned: float  # ours with a checksum
 
 
 def measure_one_node() -> Iterator[Ratio]:
@@ -31,11 +46,9 @@ def measure_one_node() -> Iterator[Ratio]:
         ours = {}
         for name in ("small", "large"):
             rounds = [_round(lab, name, number) for number in range(3)]
-            bare, ours[name], pinned = map(median, zip(*rounds, strict=True))
-            for proof, seconds in (("the origin's MD5s", ours[name]), ("a checksum", pinned)):
-                figures = f"ours {seconds:.1f} s less {start_up:.1f}; rclone {bare:.1f} s"
-                title = f"{name} files, proved by {proof}, times as long as rclone"
-                yield Ratio(title, (seconds - start_up) / bare, figures, at_most=1.3)
+            medians = _Round(*map(median, zip(*rounds, strict=True)))
+            ours[name] = medians.plain
+            yield from _against_rclone(name, medians, start_up)
         shutil.copytree(PEERS / "node", lab.folder / "state/nodes/node1/nvme/peers")
         sync = "python3 -m awscli s3 sync --quiet s3://datasets/small /mnt/nvme/aws"
         aws = _on_nodes(lab, ["node1"], f"PYTHONPATH=/mnt/nvme/peers {sync}")
@@ -112,25 +125,88 @@ def measure_many_files() -> Iterator[Ratio]:
         )
 
 
-def _round(lab: Lab, name: str, number: int) -> tuple[float, float, float]:
-    """Seconds for rclone, for us, and for us with a checksum.
+def measure_multipart() -> Iterator[Ratio]:
+    objects = 10_000
+    size = 1_000
+    with fresh_lab("--nodes", "1", "--ssh-only") as lab:
+        start_up = _prepare(lab, "node1")
+        _publish(lab, "parts", objects, size, _IN_PARTS)
+        counter = lab.folder / "heads"
+        endpoint = f"http://{HUB_IP}:{latency.PORT}"
+        distant_origin = f"python3 -m {latency.__name__} {_LATENCY} {counter}"
+        lab("exec", "--", "sh", "-c", f"setsid {distant_origin} >/dev/null 2>&1 &")
 
-    Each gets a new folder and a disk at rest.
-    """
-    bare = _on_nodes(lab, ["node1"], f"{_BARE} :s3:datasets/{name} /mnt/nvme/{name}-bare{number}")
-    os.sync()
+        first = _stage(lab, "node1", "parts", endpoint)
+        manifest = _manifest(lab, "parts")
+        tags = [tag for _size, _sha256, _time, tag in manifest["files"].values()]
+        assert [tag[:5] for tag in tags] == ["time:"] * objects, "not all are multipart objects"
+        one_after_another = objects * _LATENCY
+        heads = int(counter.read_text())
+        yield Ratio(
+            "multipart objects, first staging, times as long as a HEAD for each in turn",
+            first / one_after_another,
+            f"{first:.0f} s against {one_after_another:.0f} s; {heads:,} HEADs",
+            at_most=0.5,
+        )
+
+        listing = f"{_RCLONE} lsjson -R --files-only --no-mimetype --use-server-modtime"
+        listing = f"AWS_ENDPOINT_URL={endpoint}; {listing} :s3:datasets/parts/ >/dev/null"
+        bare = []
+        reruns = []
+        for _ in range(5):
+            bare.append(_on_nodes(lab, ["node1"], listing))
+            reruns.append(_stage(lab, "node1", "parts", endpoint))
+        assert _manifest(lab, "parts") == manifest, "a rerun staged something"
+        yield Ratio(
+            "multipart objects, unchanged rerun, times as long as a listing",
+            (median(reruns) - start_up) / median(bare),
+            f"ours {median(reruns):.1f} s less {start_up:.1f}; rclone {median(bare):.1f} s; "
+            f"{int(counter.read_text()) - heads} HEADs",
+            at_most=2,
+        )
+
+        _upload(lab, "parts/000/000000.bin", size, _IN_PARTS)
+        _stage(lab, "node1", "parts", endpoint)
+        assert _digest(lab, "parts") != manifest["digest"], "a change of the same size was missed"
+
+
+def _against_rclone(name: str, medians: _Round, start_up: float) -> Iterator[Ratio]:
+    for proof, seconds in (("the origin's MD5s", medians.plain), ("a checksum", medians.pinned)):
+        title = f"{name} files, proved by {proof}, times as long as rclone"
+        ours = f"ours {seconds:.1f} s less {start_up:.1f}"
+        net = seconds - start_up
+        yield Ratio(title, net / medians.bare, f"{ours}; rclone {medians.bare:.1f} s", at_most=1.3)
+        yield Ratio(
+            f"{title}, sha256sum and sync",
+            net / medians.by_hand,
+            f"{ours}; those {medians.by_hand:.1f} s",
+            at_most=1,
+        )
+
+
+def _round(lab: Lab, name: str, number: int) -> _Round:
+    """Each gets a new folder and a disk at rest. All must come to the same digest."""
+    folder = f"/mnt/nvme/{name}-bare{number}"
+    bare = _on_nodes(lab, ["node1"], f"{_BARE} :s3:datasets/{name} {folder}")
+    checking = _on_nodes(lab, ["node1"], f"cd {folder}; {_DIGEST} >../digest; sync")
+    checksum = "sha256:" + (lab.folder / "state/nodes/node1/nvme/digest").read_text().split()[0]
     plain = _stage(lab, "node1", name, dest=f"/mnt/nvme/{name}-plain{number}")
-    checksum = _digest(lab, f"{name}-plain{number}")
+    assert _digest(lab, f"{name}-plain{number}") == checksum
     pinned = _stage(lab, "node1", name, dest=f"/mnt/nvme/{name}-pinned{number}", checksum=checksum)
     # The small files stay, as ext4 is slow to reuse many inodes.
     lab("ssh", "node1", "rm -rf /mnt/nvme/large-* /mnt/nvme/.large-*")
     os.sync()
-    return bare, plain, pinned
+    return _Round(bare, bare + checking, plain, pinned)
+
+
+def _manifest(lab: Lab, name: str) -> dict[str, Any]:
+    """That of the current version."""
+    version = (lab.folder / "state/nodes/node1/nvme" / name).resolve()
+    return dict(json.loads(Path(f"{version}.json").read_text()))
 
 
 def _digest(lab: Lab, name: str) -> str:
-    (manifest,) = lab.folder.glob(f"state/nodes/node1/nvme/.{name}.gpufleet/versions/*.json")
-    return str(json.loads(manifest.read_text())["digest"])
+    return str(_manifest(lab, name)["digest"])
 
 
 def _prepare(lab: Lab, hosts: str) -> float:
@@ -139,15 +215,12 @@ def _prepare(lab: Lab, hosts: str) -> float:
     return median(lab.seconds(["ansible", hosts, "-m", "ping"]) for _ in range(3))
 
 
-def _publish(lab: Lab, name: str, files: int, size: int) -> None:
+def _publish(lab: Lab, name: str, files: int, size: int, flags: str = "") -> None:
     """Uploads one object and links MinIO's files for it under the other names.
 
     That takes seconds, not minutes.
     """
-    with (lab.folder / "object").open("wb") as file:
-        for start in range(0, size, 1 << 20):
-            file.write(random.randbytes(min(size - start, 1 << 20)))
-    lab("exec", "--", "sh", "-c", f"{_RCLONE} copyto {lab.folder}/object :s3:datasets/model/{name}")
+    _upload(lab, f"model/{name}", size, flags)
     bucket = lab.folder / "state/minio/datasets"
     for number in range(files):
         copy = bucket / name / f"{number // 1000:03}" / f"{number:06}.bin"
@@ -156,6 +229,14 @@ def _publish(lab: Lab, name: str, files: int, size: int) -> None:
         except shutil.Error:  # too many links to one file
             shutil.copytree(bucket / "model" / name, copy, dirs_exist_ok=True)
     os.sync()
+
+
+def _upload(lab: Lab, key: str, size: int, flags: str) -> None:
+    with (lab.folder / "object").open("wb") as file:
+        for start in range(0, size, 1 << 20):
+            file.write(random.randbytes(min(size - start, 1 << 20)))
+    upload = f"{_RCLONE} copyto {flags} {lab.folder}/object :s3:datasets/{key}"
+    lab("exec", "--", "sh", "-c", upload)
 
 
 def _stage(lab: Lab, hosts: str, name: str, endpoint: str | None = None, **more: str) -> float:
