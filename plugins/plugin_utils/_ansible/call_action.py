@@ -59,7 +59,8 @@ class CallAction(ActionBase):
         """On stdin if that works, which saves four round trips."""
         if not self._may_try_pipelining():
             return self._execute(options, task_vars)
-        needs_terminal = shared_file(f"terminal on {self._connection.get_option('host')}")
+        login = [self._connection.get_option(name) for name in ("remote_user", "host", "port")]
+        needs_terminal = shared_file(f"terminal for {login}")
         if needs_terminal.exists():
             return self._execute(options, task_vars)
 

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import copy
+import gc
 import json
+import multiprocessing.connection
 import signal
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ansible import context
+from ansible import constants, context
 from ansible.executor.task_queue_manager import TaskQueueManager
 from ansible.playbook.play import Play
 from ansible.plugins.callback import CallbackBase
+from ansible.plugins.loader import action_loader, become_loader, connection_loader, shell_loader
 from ansible.template import trust_as_template
 from ansible.utils.context_objects import CLIArgs
 
 from ...module_utils._common.foreign import AnsibleData
+from . import served
 from .call_action import KEEP_BYTECODE
 from .forks import fleet_forks
 
@@ -26,6 +30,7 @@ _CONNECTION_KEYWORDS = ("connection", "remote_user", "port", "environment")
 _BECOME_KEYWORDS = ("become", "become_user", "become_method", "become_flags", "become_exe")
 _ARGUMENTS = "gpufleet_nested_arguments"
 _ANSIBLES_OWN_RESULTS = ("exception", "warnings", "deprecations", "invocation")
+_POLL_SECONDS = 0.01  # at Ansible's 0.001, waiting for a result costs 6% of a core
 # The user's --tags, --start-at-task and --step are meant for the outer play.
 _EVERY_TASK = {"tags": ("all",), "skip_tags": (), "start_at_task": None, "step": False}
 
@@ -52,6 +57,7 @@ class NestedPlay:
         """As Fleet.run_module."""
         if not arguments:
             return {}
+        _prepare_for_forks(module, self._action._templar)
         task = {
             module: _looked_up(arguments),
             "check_mode": bool(self._task.check_mode),
@@ -76,10 +82,11 @@ class NestedPlay:
         self._results_of(self._play(task, hosts, as_task=True), None)
 
     def _results_of(self, play: Play, forks: int | None) -> dict[str, AnsibleData]:
-        collector = _Collector()
+        forks = forks or fleet_forks()
+        collector = _Collector(forks)
         collector._init_callback_methods()
         with _signal_handlers_kept():
-            manager = self._queue_manager(forks)
+            manager = self._queue_manager(forks + 1)  # the collector holds the last one back
             manager._callback_plugins.append(collector)
             try:
                 manager.run(play)
@@ -87,7 +94,7 @@ class NestedPlay:
                 manager.cleanup()
         return collector.results
 
-    def _queue_manager(self, forks: int | None) -> TaskQueueManager:
+    def _queue_manager(self, forks: int) -> TaskQueueManager:
         whole_inventory = copy.copy(self._variable_manager._inventory)
         whole_inventory.subset(None)
         whole_inventory.remove_restriction()
@@ -97,7 +104,7 @@ class NestedPlay:
             variable_manager=self._variable_manager,
             loader=self._action._loader,
             passwords={"conn_pass": play_context.password, "become_pass": play_context.become_pass},
-            forks=forks or fleet_forks(),
+            forks=forks,
         )
 
     def _play(self, task: AnsibleData, hosts: list[str], as_task: bool) -> Play:
@@ -131,11 +138,27 @@ class NestedPlay:
         return keywords
 
 
+def _prepare_for_forks(module: str, templar: Any) -> None:
+    """Loads what each worker would. Ansible compiles a collection's files at every import."""
+    if served.serves_requests(module):
+        action_loader.get("gpufleet.ops._served", class_only=True)
+    for connection in ("ssh", "local"):
+        connection_loader.get(connection, class_only=True)
+    shell_loader.get("sh", class_only=True)
+    become_loader.get("sudo", class_only=True)
+    templar.template(trust_as_template("{{ 0 }}"))  # the first template builds Jinja's lexer
+    gc.freeze()  # as in preload.py
+
+    settings = vars(constants)
+    interval = max(settings["DEFAULT_INTERNAL_POLL_INTERVAL"], _POLL_SECONDS)
+    settings["DEFAULT_INTERNAL_POLL_INTERVAL"] = interval
+
+
 def _looked_up(arguments: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
     """The options of one task, by which each host finds its own arguments in a variable."""
     options = {}
     for name in set[str]().union(*arguments.values()):
-        expression = f"{_ARGUMENTS}[{name!r}] | default(omit)"
+        expression = f"{_ARGUMENTS}.get({name!r}, omit)"  # a filter would load all of its file
         options[name] = trust_as_template("{{ " + expression + " }}")
     return options
 
@@ -154,9 +177,15 @@ def _signal_handlers_kept() -> Iterator[None]:
 class _Collector(CallbackBase):
     CALLBACK_VERSION = 2.0
 
-    def __init__(self) -> None:
+    def __init__(self, forks: int) -> None:
         super().__init__()
+        self._forks = forks
         self.results: dict[str, AnsibleData] = {}
+
+    def v2_runner_on_start(self, host: Any, task: Any) -> None:
+        """Sleeps until a fork is free. Ansible's own wait for that keeps a core busy."""
+        while len(workers := multiprocessing.active_children()) >= self._forks:
+            multiprocessing.connection.wait([worker.sentinel for worker in workers], timeout=0.1)
 
     def v2_runner_on_ok(self, result: Any) -> None:
         kept = {}

@@ -19,6 +19,11 @@ def _module(name: str) -> ModuleType:
     return importlib.import_module(f"{_MODULES}.{name.rpartition('.')[2]}")
 
 
+def serves_requests(module: str) -> bool:
+    """Imports the module if it is an internal one."""
+    return module.startswith("gpufleet.ops._") and hasattr(_module(module), "SERVED")
+
+
 def call_for(module: str, options: Mapping[str, object], *, check_mode: bool) -> Call | None:
     """None for a function that the module holds back, as it has no check mode."""
     name, arguments = named_in(options)
@@ -30,7 +35,7 @@ def call_for(module: str, options: Mapping[str, object], *, check_mode: bool) ->
 
 def runs_in_any_process(module: str, options: Mapping[str, object]) -> bool:
     """Whether the function starts no process and needs no time limit."""
-    if not module.startswith("gpufleet.ops._"):
+    if not serves_requests(module):
         return False
     name, _arguments = named_in(options)
     return name in _by_name(module, "IN_ANY_PROCESS")
