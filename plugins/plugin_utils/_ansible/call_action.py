@@ -56,19 +56,19 @@ class CallAction(ActionBase):
         return result
 
     def _send(self, options: AnsibleData, task_vars: AnsibleData) -> AnsibleData:
-        """On stdin if that works, which saves four round trips."""
+        """On stdin if that works, which saves several round trips."""
         if not self._may_try_pipelining():
             return self._execute(options, task_vars)
         login = [self._connection.get_option(name) for name in ("remote_user", "host", "port")]
-        needs_terminal = shared_file(f"terminal for {login}")
-        if needs_terminal.exists():
+        was_refused = shared_file(f"no pipelining for {login}")
+        if was_refused.exists():
             return self._execute(options, task_vars)
 
         with self._pipelining():
             result = self._execute(options, task_vars)
         never_started = STARTED not in result.get("module_stdout", STARTED)
-        if never_started and self._connection.become:  # as under sudo's requiretty
-            needs_terminal.touch()
+        if never_started:  # as under sudo's requiretty, or if a login script reads stdin
+            was_refused.touch()
             return self._execute(options, task_vars)
         return result
 

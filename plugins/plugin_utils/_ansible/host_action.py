@@ -23,7 +23,7 @@ class HostAction(CallAction):
 
     MODULE: ClassVar[str]
     # The module's work, as a staticmethod: a function of module_utils with `options`, `check_mode`.
-    RUN: ClassVar[Callable[..., Mapping[str, object]] | None] = None
+    RUN: ClassVar[Callable[..., Mapping[str, object]]]
     REPORT_ONLY: ClassVar[bool] = False  # as in `outcome`
 
     def run(self, tmp: str | None = None, task_vars: AnsibleData | None = None) -> AnsibleData:
@@ -57,14 +57,11 @@ class HostAction(CallAction):
     def _result_from_host(
         self, requests: Requests, task_vars: AnsibleData, patience: float
     ) -> AnsibleData:
-        if self.RUN is None:
-            return dict(self._execute_module(f"gpufleet.ops.{self.MODULE}", task_vars=task_vars))
         others = {key: as_call(request) for key, request in requests.items()}
         return self.call(Calls(first=self._own_call(), others=others, patience=patience), task_vars)
 
     def _own_call(self) -> Call:
         function = type(self).RUN
-        assert function
         arguments = {
             "options": validated_for_host(self.MODULE, self._task.args),
             "check_mode": bool(self._task.check_mode),

@@ -102,7 +102,8 @@ class RunningTask:
 
     def variables_of(self, host: str) -> Variables:
         """The variables that this task has on `host`."""
-        if host == self._task_vars.get("inventory_hostname"):
+        has_new_facts = host in self.nested_play.interpreters
+        if host == self._task_vars.get("inventory_hostname") and not has_new_facts:
             return self._own_variables
         return self._gather_variables(host)
 

@@ -100,3 +100,11 @@ def test_a_run_is_these_hosts_only_if_their_addresses_are_its_own():
     }
     assert runs.runs_on({"a": "a 10.9.0.1", "spare": "spare 10.9.0.3"})["runs"] == {}
     assert runs.runs_on(declared)["runs"] == {}
+
+
+@pytest.mark.parametrize("check_mode", [False, True])
+def test_the_bytecode_goes_from_hosts_and_orchestrator_and_is_no_change(check_mode):
+    for tear_down in (clear, lambda **mode: runs.forget([], **mode)["removed"]):
+        write_tree(state.state_home(), {"bytecode/some": b"code"})
+        assert tear_down(check_mode=check_mode) == []
+        assert state.state_home().exists() == check_mode
