@@ -3,6 +3,7 @@ requires_ansible: ">=2.19.0"
 action_groups:
   kubernetes:
     - _record_health
+    - _stage_datasets
     - cluster_inventory
     - dataset_stage
     - fleet_report

@@ -28,20 +28,14 @@ _value:
   type: dict
 """
 
-import hashlib
-import json
 from collections.abc import Callable, Iterable
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.declared import fingerprint
 
 
 def dataset_fingerprints(datasets: Iterable[AnsibleData]) -> dict[str, AnsibleData]:
-    by_fingerprint = {}
-    for dataset in datasets:
-        text = json.dumps(dataset, sort_keys=True, default=str)
-        fingerprint = hashlib.sha256(text.encode()).hexdigest()
-        by_fingerprint[fingerprint] = dataset
-    return by_fingerprint
+    return {fingerprint(dataset): dataset for dataset in datasets}
 
 
 class FilterModule:

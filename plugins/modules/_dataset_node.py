@@ -28,7 +28,15 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import serve
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import node
 
-SERVED = (node.inspect, node.make_room, node.start, node.poll, node.remove)
+SERVED = (
+    node.inspect,
+    node.inspect_each,
+    node.owners_with_share,
+    node.make_room,
+    node.start,
+    node.poll,
+    node.remove,
+)
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from tests.support.hosts import write_tree
 from tests.support.lab import codes, needs_root, running_lab
 
 DIGEST = "find . -type f -printf '%P\\0' | LC_ALL=C sort -z | xargs -0 sha256sum -- | sha256sum"
-WORKERS = "grep -las 'staging/[0-9a-f]*/worker[.]pyz' /proc/[0-9]*/cmdline | cut -d/ -f3"
+WORKERS = "grep -ls '(gpufleet-stage) [^Z]' /proc/[0-9]*/stat | cut -d/ -f3"
 CUT_OTHER_CONNECTIONS = """
 kill $(grep -las '^sshd.*root@notty' /proc/[0-9]*/cmdline | cut -d/ -f3 | grep -vx $PPID)
 true

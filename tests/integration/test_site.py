@@ -306,7 +306,7 @@ def test_a_wrong_checksum_gets_one_message_and_keeps_the_dataset(lab, trained):
     ran = lab.site("--tags=stage", "--limit=node1", lab_cifar10_checksum="md5:" + "0" * 32)
     assert ran.status == 2
     assert ran.output.count("[ERROR]") == 1
-    assert codes(ran.task("Stage /home")["node1"]) == ["checksum_mismatch"]
+    assert codes(ran.task("Report each host's datasets")["node1"]) == ["checksum_mismatch"]
     assert CIFAR10_LABEL in lab.labels("node1")
     assert "test_batch" in lab.on("node1", "ls /home/ubuntu/cifar-10-batches-py/")
 

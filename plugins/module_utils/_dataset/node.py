@@ -1,45 +1,46 @@
-"""What the controller asks of a node. Each call is short, and the worker does the rest."""
+"""What the controller asks of a node. Each call is short, and the worker does the rest.
+
+What reads an origin is imported only where it is used, as that takes longer than most calls do.
+"""
 
 from __future__ import annotations
 
-import base64
 import fcntl
-import json
 import shutil
-import subprocess
-import sys
 import time
 from contextlib import suppress
-from typing import IO
+from functools import partial
+from typing import TypedDict
 
 from .._common import state
 from .._common.findings import Finding, FleetError
-from .._common.text import last_line, some
-from . import disk, nesting, rclone
-from .archive_origin import archive_source
+from .._common.foreign import AnsibleData
+from .._common.module import answer, outcome
+from .._common.text import some
+from . import disk, nesting
 from .inspection import inspect_dest, require_usable_dest
 from .job import Job
-from .meter import Meter
-from .names import left_out_warnings
-from .origins import is_archive, origin_of
 from .protocol import (
     Assignment,
-    HeldVersion,
     InspectReply,
+    NodeReply,
     Orders,
-    OriginState,
     RemoveReply,
     RoomReply,
-    Status,
     WorkerReply,
-    has_outcome,
 )
 from .spec import Spec
 from .store import Store
 from .usage import in_use
+from .worker_process import await_worker, spawn_worker
 
-_START_UP = 5  # seconds that a worker may take to make its first report
-_READ_STATUS_EVERY = 0.05  # seconds
+
+class SeveralReplies(TypedDict):
+    results: list[AnsibleData]  # each as a module would return it
+
+
+class OwnersReply(NodeReply):
+    owners: list[str]
 
 
 def inspect(spec: Spec, *, read_origin: bool, check_mode: bool) -> InspectReply:
@@ -54,14 +55,31 @@ def inspect(spec: Spec, *, read_origin: bool, check_mode: bool) -> InspectReply:
     # Starting rclone costs more than all the rest, and a node with the pinned version needs none.
     has_pinned_version = whole is not None and whole["digest"] == spec["checksum"]
     if spec["kind"] == "s3" and not has_pinned_version:
+        from . import rclone
+
         inspection["has_rclone"] = rclone.find() is not None
 
     if read_origin and inspection["has_rclone"]:
+        from . import origin_state
+
         try:
-            inspection["origin"] = _read_origin(spec, whole, check_mode=check_mode)
+            inspection["origin"] = origin_state.read_origin(spec, whole, check_mode=check_mode)
         except FleetError as error:
             return InspectReply(lacks_dataset=whole is None, findings=[error.finding])
     return reply
+
+
+def inspect_each(requests: list[dict[str, str]]) -> SeveralReplies:
+    """Several requests for `inspect`, each as options. One that fails does not stop the others."""
+    results = [outcome(partial(answer, options, inspect)) for options in requests]
+    return SeveralReplies(results=results)
+
+
+def owners_with_share(spec: Spec, owners: list[str]) -> OwnersReply:
+    """Those that would fetch from the origin."""
+    from . import origin_state
+
+    return OwnersReply(owners=origin_state.owners_with_share(spec, owners))
 
 
 def make_room(spec: Spec, source: str, size: int) -> RoomReply:
@@ -75,8 +93,8 @@ def make_room(spec: Spec, source: str, size: int) -> RoomReply:
     return RoomReply(upload=str(store.upload_of(source)))
 
 
-def start(assignment: Assignment, program: str, seconds: float) -> WorkerReply:
-    """Starts a worker from `program`, a bundle, and waits up to `seconds` for its outcome."""
+def start(assignment: Assignment, seconds: float) -> WorkerReply:
+    """Starts a worker, and waits up to `seconds` for its outcome."""
     require_usable_dest(assignment["spec"])
     dest = assignment["spec"]["dest"]
     swarm = assignment["swarm"]
@@ -91,12 +109,8 @@ def start(assignment: Assignment, program: str, seconds: float) -> WorkerReply:
             return WorkerReply(busy=True)
         job.forget_old_transfers()
         job.order(swarm["id"], Orders(time.time(), grace=swarm["start_grace"]))
-        state.write_atomically(job.program, base64.b64decode(program), durable=False)
-        worker = _spawn_worker(job, lock)
-    assert worker.stdin
-    with worker.stdin:
-        worker.stdin.write(json.dumps(assignment).encode())
-    return _await_worker(dest, swarm["id"], seconds, until_exit=False)
+        spawn_worker(assignment, job, lock)
+    return await_worker(dest, swarm["id"], seconds, until_exit=False)
 
 
 def poll(dest: str, transfer: str, seconds: float, *, finish: bool) -> WorkerReply:
@@ -105,7 +119,7 @@ def poll(dest: str, transfer: str, seconds: float, *, finish: bool) -> WorkerRep
     With `finish`, the worker is told to stop serving, and the wait is for its exit.
     """
     Job(dest).order(transfer, Orders(time.time(), all_started=True, finish=finish))
-    return _await_worker(dest, transfer, seconds, until_exit=finish)
+    return await_worker(dest, transfer, seconds, until_exit=finish)
 
 
 def remove(dest: str, *, check_mode: bool) -> RemoveReply:
@@ -144,79 +158,3 @@ def _require_nothing_else_goes(store: Store) -> None:
     with suppress(FleetError):  # removal is the way out of a damaged manifest
         manifest = store.manifest(current)
     nesting.require_no_dataset_inside(store, manifest.entries if manifest else ())
-
-
-def _read_origin(spec: Spec, whole: HeldVersion | None, *, check_mode: bool) -> OriginState:
-    store = Store(spec["dest"])
-    origin = origin_of(spec, store, Meter())
-    if is_archive(spec):
-        return OriginState(is_archive=True, source=archive_source(spec))
-    if spec["checksum"]:
-        return OriginState(is_archive=False, source=None)
-    plan = origin.plan()
-    is_current = whole is not None and whole["source"] == plan.source
-    if not is_current and not check_mode:
-        # This spares the worker a second listing.
-        store.create()
-        state.write_atomically(store.listing, plan.packed(), durable=False)
-    warnings = left_out_warnings(spec["dest"], plan.left_out)
-    return OriginState(is_archive=False, source=plan.source, warnings=warnings)
-
-
-def _spawn_worker(job: Job, lock: IO[str]) -> subprocess.Popen[bytes]:
-    """It inherits the lock, so the store is locked for exactly as long as the worker lives."""
-    with open(job.log, "wb") as log:
-        return subprocess.Popen(
-            [sys.executable, "-I", str(job.program)],
-            cwd="/",
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            pass_fds=[lock.fileno()],
-            start_new_session=True,
-        )
-
-
-def _await_worker(dest: str, transfer: str, seconds: float, *, until_exit: bool) -> WorkerReply:
-    """Raises FleetError if the worker is gone and has left no outcome."""
-    store = Store(dest)
-    job = Job(dest)
-    deadline = time.monotonic() + seconds
-    while True:
-        # In this order: a worker writes its outcome before it exits.
-        running = state.is_locked(store.lock)
-        status = job.status(transfer)
-        if not running and not has_outcome(status):
-            raise _died(store, job)
-        if not running or _has_waited_enough(status, deadline, until_exit=until_exit):
-            return WorkerReply(running=running, status=status)
-        time.sleep(_READ_STATUS_EVERY)
-
-
-def _has_waited_enough(status: Status | None, deadline: float, *, until_exit: bool) -> bool:
-    if status is None:  # the first one is worth waiting for: it says that the port is bound
-        return time.monotonic() > deadline + _START_UP
-    # A worker that does not serve exits right after its outcome, which saves another poll.
-    if has_outcome(status) and status["serving"] and not until_exit:
-        return True
-    return time.monotonic() > deadline
-
-
-def _died(store: Store, job: Job) -> FleetError:
-    if not store.lock.exists():
-        return store.removed_meanwhile()
-    if not job.program.exists():
-        message = (
-            f"The transfer to {store.dest} has ended, and nobody knows how: "
-            f"something removed its job folder {job.folder}."
-        )
-        fix = "Run again; it resumes. Keep what cleans this host away from that folder."
-        return FleetError("transfer_died", message, fix)
-
-    reason = ""
-    if job.log.exists():
-        reason = last_line(job.log.read_text(errors="replace"))
-    if not reason:
-        reason = "it was killed, or the host rebooted"
-    message = f"The transfer to {store.dest} died: {reason}. Nothing was changed."
-    return FleetError("transfer_died", message, "Run again; it resumes.")

@@ -1,6 +1,6 @@
-"""Lets the inspections of a host's datasets ride on its health check, in site.yml.
+"""A host's datasets, whose inspections ride on its health check in site.yml.
 
-They wait for the role in a folder of the play, and are handed out once.
+What one task leaves for a later one waits in a folder of the play, and is handed out once.
 """
 
 from __future__ import annotations
@@ -11,30 +11,49 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
-from ansible import constants
 from ansible.errors import AnsibleError
 
 from ...module_utils._common.findings import FleetError
+from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._common.module import Request, request
 from ...module_utils._common.state import write_atomically
 from ...module_utils._dataset.inspection import EarlyReply, inspect_early
 from ...module_utils._dataset.protocol import Inspection
 from .._dataset.declared import datasets_of, fingerprint, without_origin
 from .._dataset.options import DatasetStageOptions
+from .._dataset.prior import FRESH
+from .._dataset.results import HostResult
 from .._dataset.spec import spec_of
 from .options import validated
-from .running_task import RunningTask, Variables
+from .running_task import RunningTask
 
-FRESH = 300  # seconds
+
+def datasets_on(task: RunningTask, host: str, cluster: AnsibleData) -> list[AnsibleData]:
+    """The options of each. `cluster` has those of the task, which come before the inventory's."""
+    variables = task.variables_of(host)
+    try:
+        # Before the role, its defaults may not be in sight.
+        name = "datasets_list" if "datasets_list" in variables.names else "gpufleet_datasets"
+        entries = variables.get(name)
+        shared = variables.get("gpufleet_staging")
+        defaults = {}
+        for option in ("kubeconfig", "context"):
+            value = variables.get(f"gpufleet_{option}")
+            if value:
+                defaults[option] = value
+    except AnsibleError as error:
+        message = f"The datasets of {host} cannot be evaluated: {error.message}"
+        raise FleetError("bad_option", message, "Correct the variable.") from error
+    return datasets_of(entries, shared, defaults=defaults, overrides=cluster)
 
 
 def dataset_requests(task: RunningTask, host: str) -> list[Request[EarlyReply]]:
     """What to add to the host's visit. A fault in its datasets is left for the role to report."""
     specs = {}
-    with suppress(AnsibleError, FleetError):
-        for given in _declared(task.variables_of(host)):
+    with suppress(FleetError):
+        for given in datasets_on(task, host, {}):
             options = cast(DatasetStageOptions, validated("dataset_stage", given))
             if options["state"] == "present" and options["verify"] == "quick":
                 spec = without_origin(spec_of(options))
@@ -50,29 +69,42 @@ def leave_dataset_replies(
     """For the role, later in this play. A reply that tells of a failure is passed over."""
     for reply in replies:
         if "inspections" in reply:
-            path = _path(task, host)
-            path.parent.mkdir(exist_ok=True)
-            write_atomically(path, json.dumps(reply["inspections"]).encode(), durable=False)
+            _leave(_path(task, "inspections", host), reply["inspections"])
 
 
 def take_inspections(task: RunningTask, host: str) -> dict[str, Inspection]:
     """By the fingerprint of each spec. Empty if the visit left none, or was long ago."""
-    path = _path(task, host)
+    path = _path(task, "inspections", host)
     if not path.exists():
         return {}
     age = time.time() - path.stat().st_mtime
-    inspections: dict[str, Inspection] = json.loads(path.read_bytes())
-    path.unlink()
+    inspections: dict[str, Inspection] = _take(path)
     return inspections if 0 <= age < FRESH else {}
 
 
-def _declared(variables: Variables) -> list[dict[str, object]]:
-    entries = variables.get("datasets_list")
-    if entries is None:  # the role's defaults are not in sight
-        entries = variables.get("gpufleet_datasets")
-    return datasets_of(entries, variables.get("gpufleet_staging"))
+def leave_result(task: RunningTask, host: str, result: HostResult) -> None:
+    _leave(_path(task, "result", host), result)
 
 
-def _path(task: RunningTask, host: str) -> Path:
-    folder = Path(vars(constants)["DEFAULT_LOCAL_TMP"]) / f"gpufleet-play-{task._play._uuid}"
-    return folder / f"datasets-{hashlib.sha256(host.encode()).hexdigest()}"
+def take_result(task: RunningTask, host: str) -> HostResult | None:
+    path = _path(task, "result", host)
+    if not path.exists():
+        return None
+    result: HostResult = _take(path)
+    return result
+
+
+def _path(task: RunningTask, subject: str, host: str) -> Path:
+    name = hashlib.sha256(host.encode()).hexdigest()  # a host's name may hold a slash
+    return task.play_folder / f"dataset-{subject}-{name}"
+
+
+def _leave(path: Path, content: object) -> None:
+    path.parent.mkdir(exist_ok=True)
+    write_atomically(path, json.dumps(content).encode(), durable=False)
+
+
+def _take(path: Path) -> Any:
+    content = json.loads(path.read_bytes())
+    path.unlink()
+    return content

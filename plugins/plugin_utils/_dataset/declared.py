@@ -5,14 +5,39 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import cast
 
 from ...module_utils._common.findings import FleetError
 from ...module_utils._common.foreign import AnsibleData
+from ...module_utils._common.text import some
 from ...module_utils._dataset.spec import Spec
+from .._common.fleet import Fleet
+from .options import DatasetStageOptions
 
 
-def datasets_of(entries: object, shared: object) -> list[AnsibleData]:
-    """The options of each of a host's datasets, from its datasets_list and gpufleet_staging."""
+@dataclass(frozen=True)
+class Dataset:
+    options: AnsibleData  # as the user gave them
+    hosts: list[str]  # that declare it alike, and so share its transfer
+
+    def validated(self, fleet: Fleet) -> DatasetStageOptions:
+        options = cast(DatasetStageOptions, fleet.validated("dataset_stage", self.options))
+        unknown = fleet.unknown(options["hosts"] or [])
+        if unknown:
+            message = f"The inventory has no host {some(unknown)}."
+            fix = "Name hosts as the inventory does, e.g. groups['gpu_nodes']."
+            raise FleetError("bad_option", message, fix)
+        return options
+
+
+def datasets_of(
+    entries: object, shared: object, *, defaults: AnsibleData, overrides: AnsibleData
+) -> list[AnsibleData]:
+    """The options of each of a host's datasets, from its datasets_list and gpufleet_staging.
+
+    `defaults` come from other variables, and `overrides` from the task.
+    """
     entries = entries or []
     shared = shared or {}
     if not isinstance(shared, Mapping):
@@ -21,7 +46,17 @@ def datasets_of(entries: object, shared: object) -> list[AnsibleData]:
     if not isinstance(entries, list) or not all(isinstance(entry, Mapping) for entry in entries):
         message = "datasets_list, by default gpufleet_datasets, is not a list of mappings."
         raise FleetError("bad_option", message, "Write it as [{src: SOURCE, dest: PATH}].")
-    return [{**shared, **entry} for entry in entries]
+    return [{**defaults, **shared, **overrides, **entry} for entry in entries]
+
+
+def grouped(declared: Mapping[str, list[AnsibleData]]) -> list[Dataset]:
+    """From each host's datasets, in the order in which they first appear."""
+    datasets: dict[str, Dataset] = {}
+    for host, of_host in declared.items():
+        distinct = {fingerprint(options): options for options in of_host}
+        for name, options in distinct.items():
+            datasets.setdefault(name, Dataset(options, [])).hosts.append(host)
+    return list(datasets.values())
 
 
 def fingerprint(options: Mapping[str, object]) -> str:

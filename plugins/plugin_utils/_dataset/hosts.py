@@ -13,10 +13,11 @@ from ...module_utils._common.findings import (
     failure,
     from_dicts,
 )
-from ...module_utils._common.module import Request
-from ...module_utils._dataset.protocol import Inspection, NodeReply, Version
-from .._common.fleet import Answer, Fleet, ask, findings_of
-from .results import DatasetStageResult, Diff
+from ...module_utils._common.module import Request, request
+from ...module_utils._dataset import node
+from ...module_utils._dataset.protocol import Inspection, InspectReply, NodeReply, Version
+from .._common.fleet import Answer, Fleet, answer_of, ask, findings_of
+from .results import DatasetStageResult, Diff, HostResult
 
 _MODULE = "gpufleet.ops._dataset_node"
 
@@ -45,6 +46,8 @@ class Hosts:
         self, requests: Mapping[str, Request[Reply]], timeout: int = 0
     ) -> dict[str, Answer[Reply]]:
         """Every host's answer. What a failure means is left to the caller."""
+        if not requests:
+            return {}
         return ask(self.fleet, _MODULE, requests, timeout=timeout)
 
     def replies(self, answers: Mapping[str, Answer[Reply]]) -> dict[str, Reply]:
@@ -102,11 +105,28 @@ class Hosts:
         return Diff(before_header=self.dest, before=before, after_header=self.dest, after=after)
 
 
+def inspect_several(
+    fleet: Fleet, requests: Mapping[str, list[Request[InspectReply]]]
+) -> dict[str, list[Answer[InspectReply]]]:
+    """In one call to each host. If that fails, each of its requests has that answer."""
+    calls = {}
+    for host, of_host in requests.items():
+        options = [inspect.as_options() for inspect in of_host]
+        calls[host] = request(node.inspect_each, requests=options)
+    answers: dict[str, list[Answer[InspectReply]]] = {}
+    for host, answer in ask(fleet, _MODULE, calls).items():
+        if answer.reply is None:
+            answers[host] = [Answer(None, answer.findings)] * len(requests[host])
+        else:
+            answers[host] = [answer_of(host, result) for result in answer.reply["results"]]
+    return answers
+
+
 def on_host(host: str, findings: list[FindingDict]) -> list[FindingDict]:
     return as_dicts(finding.on(host) for finding in from_dicts(findings))
 
 
-def mark_failed(result: DatasetStageResult, findings: list[Finding]) -> None:
+def mark_failed(result: DatasetStageResult | HostResult, findings: list[Finding]) -> None:
     failed = failure(findings)
     result["failed"] = True
     result["msg"] = failed["msg"]

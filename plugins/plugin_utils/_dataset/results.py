@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
 from ...module_utils._common.findings import FindingDict
@@ -35,3 +35,26 @@ class DatasetStageResult(_EveryResult, total=False):
     diff: Diff
     failed: bool
     msg: str  # why it failed, or in check mode that another run is busy with the host
+
+
+class _EveryHostResult(TypedDict):
+    changed: bool
+    datasets: list[DatasetStageResult]  # those that did not fail
+    diff: list[Diff]
+    findings: list[FindingDict]
+
+
+class HostResult(_EveryHostResult, total=False):
+    """Of all a host's datasets."""
+
+    failed: bool
+    msg: str
+
+
+def latest_of_each(results: Iterable[DatasetStageResult]) -> list[DatasetStageResult]:
+    """One result for each `dest`, with the latest at the end."""
+    by_dest: dict[str, DatasetStageResult] = {}
+    for result in results:
+        by_dest.pop(result["dest"], None)
+        by_dest[result["dest"]] = result
+    return list(by_dest.values())

@@ -84,6 +84,11 @@ def spec_of(options: DatasetStageOptions) -> Spec:
     )
 
 
+def needs_listing(spec: Spec) -> bool:
+    """Whether only a host that reads the origin can tell which version is wanted."""
+    return spec["kind"] == "path" or (spec["kind"] == "s3" and not spec["checksum"])
+
+
 def checked_dest(dest: str) -> str:
     """`dest` in its normal form. Raises FleetError unless it is absolute, and not the root."""
     normal = os.path.normpath(dest)

@@ -5,7 +5,6 @@ It inspects the hosts, has one of them read the origin, and runs a transfer amon
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -15,14 +14,14 @@ from ...module_utils._dataset import node
 from ...module_utils._dataset.archive_origin import archive_source
 from ...module_utils._dataset.download import shown
 from ...module_utils._dataset.protocol import Inspection
-from ...module_utils._dataset.rclone import SHIPPED
 from ...module_utils._dataset.spec import Spec
 from . import swarm
 from .hosts import CopyOptions, Hosts, on_host
 from .options import DatasetStageOptions
-from .rclone import rclone_for
+from .prior import Prior
 from .results import DatasetStageResult
-from .spec import spec_of
+from .shipping import Shipping
+from .spec import needs_listing, spec_of
 from .swarm import Wanted
 from .upload import Upload
 from .workers import TransferSettings, Workers
@@ -40,12 +39,21 @@ class Display(Protocol):
 
 class Stager:
     def __init__(
-        self, options: DatasetStageOptions, hosts: Hosts, display: Display, *, check_mode: bool
+        self,
+        options: DatasetStageOptions,
+        hosts: Hosts,
+        display: Display,
+        prior: Prior,
+        *,
+        check_mode: bool,
     ) -> None:
         self._options = options
         self._hosts = hosts
         self._display = display
+        self._prior = prior
         self._check_mode = check_mode
+        self._shipping = Shipping(options, hosts, display.warning)
+        self._left_without_rclone: set[str] = set()  # as their peers should fill them
         self._spec = spec_of(options)
         self._upload: Upload | None = None
         if self._spec["kind"] == "controller":
@@ -57,13 +65,15 @@ class Stager:
         if not names:
             return
         wanted = self._wanted_without_reading_origin()
-        inspections = self._inspect(names, origin_reader=None if wanted else names[0])
+        inspections = self._inspect_all(names, wanted)
         self._hosts.inspections.update(inspections)
         listed_by = None
         if wanted is None:
             listed_by = self._have_origin_read(inspections)
         if listed_by:
             wanted = self._wanted_from_origin(inspections[listed_by])
+            # The first host plans the transfer, and this one has the listing, and rclone.
+            inspections = {listed_by: inspections[listed_by], **inspections}
 
         for host, inspection in inspections.items():
             version = swarm.current_version(inspection, wanted) if wanted else None
@@ -79,39 +89,78 @@ class Stager:
 
         self._transfer(inspections, wanted, listed_by, peers=self._options["peers"])
         # An upload goes to one host, and on from there by peers. Where that failed, each gets one.
-        cut_off = {}
-        for host, inspection in inspections.items():
-            if any(finding.code == "upload_needed" for finding in self._findings_on(host)):
-                del self._hosts.results[host]
-                cut_off[host] = inspection
+        cut_off = self._take_back(inspections, "upload_needed")
         self._transfer(cut_off, wanted, listed_by, peers=False)
+
+        # Hosts whose peers failed them have to read the bucket after all.
+        left_without = {host: inspections[host] for host in self._left_without_rclone}
+        stranded = self._take_back(left_without, "rclone_missing")
+        self._shipping.to(stranded)
+        ready = {}
+        for host, inspection in stranded.items():
+            if host not in self._hosts.results:
+                ready[host] = inspection.copy()
+                ready[host]["has_rclone"] = True
+        self._transfer(ready, wanted, listed_by, peers=self._options["peers"])
+        self._left_without_rclone.clear()
+
+    def _take_back(self, inspections: Mapping[str, Inspection], code: str) -> dict[str, Inspection]:
+        """Those of the hosts that failed with this code. They lose that result."""
+        failed = {}
+        for host, inspection in inspections.items():
+            if any(finding.code == code for finding in self._findings_on(host)):
+                del self._hosts.results[host]
+                failed[host] = inspection
+        return failed
+
+    def _inspect_all(self, names: list[str], wanted: Wanted | None) -> dict[str, Inspection]:
+        """Those of the visit serve if no host has work. Without `wanted`, one reads the origin."""
+        reader = None if wanted else names[0]
+        if not self._prior.visit_found_whole(names):
+            return self._inspect(names, reader)
+        from_visit = {host: self._prior.from_visit.pop(host) for host in names}
+
+        inspections = {}
+        if reader:
+            inspections = self._inspect([reader], reader)
+            del from_visit[reader]
+            if reader in inspections and inspections[reader]["origin"]:
+                wanted = self._wanted_from_origin(inspections[reader])
+        everyone = {**inspections, **from_visit}
+        if wanted and all(swarm.current_version(each, wanted) for each in everyone.values()):
+            return everyone
+        return {**inspections, **self._inspect(list(from_visit), None)}
 
     def _inspect(self, names: list[str], origin_reader: str | None) -> dict[str, Inspection]:
         """Leaves out the hosts that fail or are busy."""
+        answers = {}
         requests = {}
         for host in names:
+            if host in self._prior.answers:
+                answers[host] = self._prior.answers.pop(host)
+                continue
             requests[host] = request(
                 node.inspect,
                 spec=self._spec,
                 read_origin=host == origin_reader,
                 check_mode=self._check_mode,
             )
-        answers = self._hosts.call(requests)
+        answers.update(self._hosts.call(requests))
         for host, answer in answers.items():
             if answer.reply and answer.reply.get("lacks_dataset"):
                 self._hosts.lacking.add(host)
         replies = self._hosts.replies(answers)
-        return {host: reply["inspection"] for host, reply in replies.items()}
+        return {host: replies[host]["inspection"] for host in names if host in replies}
 
     def _wanted_without_reading_origin(self) -> Wanted | None:
         spec = self._spec
+        if needs_listing(spec):
+            return None
         if self._upload:
             return self._upload.wanted
         if spec["kind"] == "http":
             return Wanted(is_archive=True, source=archive_source(spec))
-        if spec["kind"] == "s3" and spec["checksum"]:
-            return Wanted(is_archive=False, digest=_pinned_digest(spec))
-        return None
+        return Wanted(is_archive=False, digest=_pinned_digest(spec))
 
     def _wanted_from_origin(self, inspection: Inspection) -> Wanted:
         origin = inspection["origin"]
@@ -157,7 +206,7 @@ class Stager:
 
     def _inspect_with_origin(self, host: str, earlier: Inspection) -> Inspection | None:
         """None if the host failed, or is busy."""
-        self._ship_rclone({host: earlier})
+        self._shipping.to({host: earlier})
         if host in self._hosts.results:
             return None
         inspection = self._inspect([host], origin_reader=host).get(host)
@@ -196,7 +245,7 @@ class Stager:
         if not roles:
             return
         receivers = [host for host, role in roles.items() if host in role["receivers"]]
-        self._ship_rclone({host: inspections[host] for host in receivers})
+        self._left_without_rclone |= self._shipping.to_readers(self._spec, roles, inspections)
         self._send_upload([host for host in receivers if not roles[host]["holders"]])
 
         failed = self._hosts.results.keys() & receivers
@@ -211,20 +260,6 @@ class Stager:
             listed_by=listed_by,
         )
         Workers(self._hosts, inspections, self._display.display).run(settings, roles)
-
-    def _ship_rclone(self, inspections: Mapping[str, Inspection]) -> None:
-        """To those of these hosts that have none."""
-        folder = posixpath.dirname(SHIPPED) + "/"  # with the slash, copy makes the folder
-        programs = {}  # by processor
-        copies = {}
-        for host, inspection in inspections.items():
-            if inspection["has_rclone"]:
-                continue
-            processor = inspection["processor"]
-            if processor not in programs:
-                programs[processor] = rclone_for(processor, self._options, self._display.warning)
-            copies[host] = CopyOptions(src=str(programs[processor]), dest=folder, mode="0755")
-        self._hosts.copy(copies)
 
     def _send_upload(self, names: list[str]) -> None:
         if not self._upload or not names:

@@ -13,8 +13,9 @@ from ...module_utils._common.text import some
 from ...module_utils._dataset import node
 from .._common.fleet import Fleet
 from .hosts import Hosts
-from .labels import label_hosts
+from .labels import Labeller
 from .options import DatasetStageOptions
+from .prior import Prior
 from .results import DatasetStageResult, Diff
 from .spec import checked_dest
 from .stager import Display, Stager
@@ -24,8 +25,18 @@ _PAUSE = 5  # seconds between passes
 
 class Staging:
     def __init__(
-        self, options: DatasetStageOptions, fleet: Fleet, display: Display, *, check_mode: bool
+        self,
+        options: DatasetStageOptions,
+        fleet: Fleet,
+        display: Display,
+        *,
+        check_mode: bool,
+        prior: Prior | None = None,
+        labeller: Labeller | None = None,
     ) -> None:
+        """`prior` and `labeller` carry over what is known from staging other datasets."""
+        self._prior = prior or Prior()
+        self._labeller = labeller or Labeller(fleet, check_mode=check_mode)
         self._options = options
         self._display = display
         self._check_mode = check_mode
@@ -36,7 +47,9 @@ class Staging:
         hosts = self._hosts
         run_pass = self._remove
         if self._options["state"] == "present":
-            stager = Stager(self._options, hosts, self._display, check_mode=self._check_mode)
+            stager = Stager(
+                self._options, hosts, self._display, self._prior, check_mode=self._check_mode
+            )
             run_pass = stager.run_pass
 
         waiting = hosts.fleet.taking_part(self._options["hosts"])
@@ -54,7 +67,7 @@ class Staging:
             result["msg"] = "A transfer is under way."
             hosts.set_result(host, result)
 
-        label_hosts(self._options, hosts, check_mode=self._check_mode)
+        self._labeller.label(self._options, hosts)
         return hosts.results
 
     def _remove(self, names: list[str]) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from ...module_utils._common.findings import Finding
 from ...module_utils._common.module import request
@@ -21,18 +23,21 @@ from ...module_utils._dataset.protocol import (
     has_outcome,
 )
 from ...module_utils._dataset.spec import Spec
-from .._common.bundle import bundle
-from .._common.fleet import Answer
+from .._common.fleet import Answer, Fleet
 from .hosts import Hosts, figures
 from .progress import progress_line
 from .results import Diff
 from .swarm import members
 
 # All in seconds.
-_POLL = 10  # for one round of polls, and so between progress lines
-_POLL_TIMEOUT = 25
+_POLL = 10  # for one round of polls in a small fleet, and so between progress lines
+_POLL_SLACK = 15  # beyond its wait, after which a poll is given up
 _SILENCE = 30  # after which a host is given up; if it lives, its transfer goes on
 _START_ONE_TURN = 5  # for Ansible to start as many workers as it has forks
+
+# A round costs more in a large fleet, so it lasts longer. The longest is half a worker's lease.
+_HOSTS_TO_DOUBLE_A_ROUND = 32
+_LONGEST_ROUND = 3  # times _POLL
 
 
 @dataclass(frozen=True)
@@ -77,34 +82,31 @@ class Workers:
                 self._record_outcome(host, worker.status)
 
     def _start(self, settings: TransferSettings, roles: Mapping[str, Role]) -> None:
-        program = bundle("_dataset.worker")
-        # With several hosts and few forks, waiting for an outcome here would hold up the rest.
-        seconds = _POLL if len(roles) == 1 else 0
+        waits = waits_at_start(self._hosts.fleet, list(roles))
         requests = {}
         for host, swarm in self._swarms(settings, roles).items():
             held = self._inspections[host]["held"]
             damaged = held["damaged"] if held else []
             assignment = Assignment(spec=settings.spec, swarm=swarm, damaged=damaged)
-            requests[host] = request(
-                node.start, assignment=assignment, program=program, seconds=seconds
-            )
+            requests[host] = request(node.start, assignment=assignment, seconds=waits.get(host, 0))
         answers = self._hosts.call(requests)
         for host, reply in self._hosts.replies(answers).items():
             self._workers[host] = _Worker(reply["running"], reply["status"], time.monotonic())
 
     def _swarms(self, settings: TransferSettings, roles: Mapping[str, Role]) -> dict[str, Swarm]:
-        addresses = {host: self._address_of(host) for host in self._inspections}
+        address_of = cache(self._address_of)
         port = settings.port or secrets.choice(SPARE_PORTS)
         secret = secrets.token_hex(32)
         # The controller says nothing more until it has started them all.
         start_grace = _START_ONE_TURN * self._hosts.fleet.turns_for(len(roles))
+        start_grace += math.ceil(_round_for(len(roles)))
         swarms = {}
         for host, role in roles.items():
             swarms[host] = Swarm(
                 **role,
                 id=self._id,
                 me=host,
-                addresses={member: addresses[member] for member in members(role)},
+                addresses={member: address_of(member) for member in members(role)},
                 port=port,
                 secret=secret,
                 source=settings.source,
@@ -124,11 +126,12 @@ class Workers:
         if not finish:
             self._show_progress()
 
-        seconds = _POLL / self._hosts.fleet.turns_for(len(running))
+        seconds = _round_for(len(self._workers)) / self._hosts.fleet.turns_for(len(running))
         poll = request(
             node.poll, dest=self._hosts.dest, transfer=self._id, seconds=seconds, finish=finish
         )
-        answers = self._hosts.call(dict.fromkeys(running, poll), timeout=_POLL_TIMEOUT)
+        timeout = math.ceil(max(seconds, _POLL)) + _POLL_SLACK
+        answers = self._hosts.call(dict.fromkeys(running, poll), timeout=timeout)
         for host, answer in answers.items():
             if answer.reply is None:
                 self._on_failed_poll(host, answer)
@@ -139,7 +142,8 @@ class Workers:
     def _on_failed_poll(self, host: str, answer: Answer[WorkerReply]) -> None:
         worker = self._workers[host]
         is_unreachable = any(finding.code == "unreachable" for finding in answer.findings)
-        if is_unreachable and time.monotonic() - worker.heard_at <= _SILENCE:
+        patience = _SILENCE + _round_for(len(self._workers)) - _POLL
+        if is_unreachable and time.monotonic() - worker.heard_at <= patience:
             return  # it may come back
         worker.running = False
         if not has_outcome(worker.status):
@@ -164,3 +168,24 @@ class Workers:
             if version["changed"]:
                 result["diff"] = self._hosts.diff(self._inspections[host], figures(version))
             self._hosts.set_result(host, result)
+
+
+def waits_at_start(fleet: Fleet, hosts: list[str]) -> dict[str, float]:
+    """A short transfer ends while its start waits, and then needs no poll.
+
+    Where the forks are too few for all, the last hosts wait, and leave one fork for the rest.
+    """
+    if len(hosts) == 1:
+        return {hosts[0]: _POLL}
+    # Not a whole round: only the first poll tells the workers to give up a peer that is dead.
+    seconds = _round_for(len(hosts)) / 2
+    waiting = len(hosts)
+    if fleet.turns_for(waiting) > 1:
+        while waiting and fleet.turns_for(waiting + 1) > 1:
+            waiting -= 1
+    return dict.fromkeys(hosts[len(hosts) - waiting :], seconds)
+
+
+def _round_for(hosts: int) -> float:
+    """The seconds for one round of polls."""
+    return _POLL * min(1 + hosts / _HOSTS_TO_DOUBLE_A_ROUND, _LONGEST_ROUND)

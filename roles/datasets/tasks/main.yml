@@ -1,9 +1,5 @@
 ---
-# Hosts that declare a dataset alike share its transfer, and come to the same include for it.
-# The loop is over fingerprints, as Ansible prints a loop's item and an entry may hold keys.
-- name: Stage each dataset
+# Only the hosts that a `when` on the role lets through come to the include. Its run_once tasks
+# would otherwise be skipped for all with the first. Our playbooks import stage.yml itself.
+- name: Stage the datasets
   ansible.builtin.include_tasks: stage.yml
-  loop: "{{ datasets_by_fingerprint | list }}"
-  loop_control:
-    loop_var: datasets_fingerprint
-    label: "{{ datasets_entry.dest | default('no dest') }}"

@@ -1,12 +1,14 @@
 ---
-- name: Stage {{ datasets_entry.dest | default('a dataset') }}
-  gpufleet.ops.dataset_stage:
-    dest: "{{ datasets_entry.dest | default(omit) }}"
-  module_defaults:
-    gpufleet.ops.dataset_stage: "{{ datasets_entry }}"
-  register: datasets_staged
+# A set_fact would cost each host another worker, and miss the hosts that fail.
+- name: Define datasets_results
+  ansible.builtin.include_vars: results.yml
+  run_once: true
 
-- name: Note it for the summary
-  ansible.builtin.set_fact:
-    datasets_results: >-
-      {{ datasets_results | default([]) | gpufleet.ops.dataset_results(datasets_staged) }}
+# In two steps, as Ansible burns a core for as long as more hosts wait in a task than it has forks.
+- name: Stage each dataset
+  gpufleet.ops._stage_datasets:
+  run_once: true
+
+- name: Report each host's datasets
+  gpufleet.ops._staged_datasets:
+  register: datasets_staged

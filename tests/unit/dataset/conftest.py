@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import inspection
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import inspection, node
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.bundle import bundle
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset import staging, workers
 from tests.unit.dataset.folder_fleet import HOSTS, FolderFleet
@@ -22,9 +22,10 @@ def unpacked_bundle(tmp_path_factory):
 def fleet(tmp_path, monkeypatch, unpacked_bundle):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setattr(inspection, "own_address", lambda: "127.0.0.1")
-    monkeypatch.setattr(workers, "bundle", lambda _main: "")  # the fleet has it already
     # Hosts are called one after another here, so no call may wait for long.
     monkeypatch.setattr(workers, "_POLL", 0.02)
     monkeypatch.setattr(workers, "_SILENCE", 0.1)
     monkeypatch.setattr(staging, "_PAUSE", 0)
-    return FolderFleet(tmp_path, HOSTS, unpacked_bundle)
+    fleet = FolderFleet(tmp_path, HOSTS, unpacked_bundle)
+    monkeypatch.setattr(node, "spawn_worker", fleet.spawn_worker)
+    return fleet

@@ -3,13 +3,16 @@
 Each host has a loopback address of its own, on which its worker serves.
 """
 
-import base64
+import json
 import shutil
 import socket
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common import state
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import named_in
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset import node
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.store import Store
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.staging import Staging
@@ -33,6 +36,8 @@ class FolderFleet(ScriptedFleet):
         self.dest = "data"  # below each host's folder
         self.faults = {}
         self.after_files = 0
+        self.functions = []  # each (function, host) that was called
+        self._starting = None  # the host whose worker is being started
         self._import_path = [str(unpacked_bundle), str(Path(__file__).parent)]
 
     def stage(self, *, check_mode=False, **options):
@@ -45,7 +50,7 @@ class FolderFleet(ScriptedFleet):
         )
         results = Staging(options, self, self, check_mode=check_mode).run()
         if not check_mode:
-            self._await_workers_exit()
+            self.await_workers_exit()
         return results
 
     def store(self, host):
@@ -67,7 +72,7 @@ class FolderFleet(ScriptedFleet):
 
     warning = display
 
-    def _await_workers_exit(self):
+    def await_workers_exit(self):
         deadline = time.monotonic() + 30
         for host in self.batch:
             while state.is_locked(self.store(host).lock):
@@ -76,41 +81,65 @@ class FolderFleet(ScriptedFleet):
 
     def _node(self, host, options):
         fault = self.faults.get(host)
-        own_dest = str(self.store(host).dest)
+        self.functions.append((named_in(options)[0], host))
+
+        def own(dest):
+            return f"{self.root}/{host}{dest}"
+
+        def on_host(spec):
+            return {**spec, "dest": own(spec["dest"])}
 
         def inspect(spec, **rest):
-            return node.inspect({**spec, "dest": own_dest}, **rest)
+            return node.inspect(on_host(spec), **rest)
+
+        def inspect_each(requests):
+            return {"results": [served(request, inspect) for request in requests]}
+
+        def owners_with_share(spec, **rest):
+            return node.owners_with_share(on_host(spec), **rest)
 
         def make_room(spec, **rest):
-            return node.make_room({**spec, "dest": own_dest}, **rest)
+            return node.make_room(on_host(spec), **rest)
 
-        def start(assignment, program, seconds):
-            assignment["spec"]["dest"] = own_dest
-            return node.start(assignment, self._program(fault), seconds)
+        def start(assignment, seconds):
+            self._starting = host
+            return node.start({**assignment, "spec": on_host(assignment["spec"])}, seconds)
 
         def poll(dest, **rest):
-            return node.poll(own_dest, **rest)
+            return node.poll(own(dest), **rest)
 
         def remove(dest, **rest):
-            return node.remove(own_dest, **rest)
+            return node.remove(own(dest), **rest)
 
         if fault == "down_at_the_start":
             return UNREACHABLE
-        result = served(options, inspect, make_room, start, poll, remove)
+        functions = (inspect, inspect_each, owners_with_share, make_room, start, poll, remove)
+        result = served(options, *functions)
         if fault == "down_in_the_middle" and result.get("failed"):  # its worker has just died
             self.down.add(host)
             return UNREACHABLE
         return result
 
-    def _program(self, fault):
-        """Unpacked, the bundle is compiled once for all the workers, and so starts sooner."""
+    def spawn_worker(self, assignment, job, lock):
+        """In place of the node's own, which would fork the test."""
+        fault = self.faults.get(self._starting)
         script = (
             "import sys\n"
             f"sys.path += {self._import_path!r}\n"
             "import faulty_worker\n"
             f"faulty_worker.main({fault!r}, {self.after_files})\n"
         )
-        return base64.b64encode(script.encode()).decode()
+        with open(job.log, "wb") as log:
+            worker = subprocess.Popen(
+                [sys.executable, "-I", "-c", script],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+        with worker.stdin:
+            worker.stdin.write(json.dumps(assignment).encode())
 
     def _copy(self, _host, options):
         shutil.copy(options["src"], options["dest"])

@@ -164,6 +164,7 @@ def test_labels_follow_what_each_host_is_known_to_have(fleet, source, monkeypatc
         return {"changed_nodes": [], "findings": []}
 
     monkeypatch.setattr(labels, "label_nodes", label_nodes)
+    monkeypatch.setattr(labels, "metadata_by_name", lambda _api: {})
     fleet.api = "a cluster"
     fleet.faults = {"b": "disk_full", "c": "down_at_the_start"}
     digest = fleet.stage(src=source)["a"]["digest"]

@@ -1,0 +1,2 @@
+---
+datasets_results: "{{ datasets_staged.datasets | default([]) }}"
