@@ -4,10 +4,12 @@ It holds any key, as AWS does, and can insist on a region, a payer or virtual-ho
 It checks no signature. The clients that talk to it are real.
 """
 
+import base64
 import hashlib
 import os
 import re
 import threading
+from collections.abc import Callable
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -28,6 +30,13 @@ class S3Store:
     virtual_hosts_only: bool = False
     public: bool = False
     refuses_checksums: bool = False  # as Google's S3 interface does
+    multipart: set[str] = field(default_factory=set)  # the keys whose ETag is no MD5
+    md5_in_metadata: bool = False  # of those, as rclone uploads them
+    modified: dict[str, str] = field(default_factory=dict)  # by key, where it is not the default
+    # Is given the path and the body of each answer, and yields its pieces. If they fall short, the
+    # connection is closed.
+    sending: Callable = lambda _path, body: [body]
+    heads: list = field(default_factory=list)  # the keys that HEAD requests asked for
     requests: list = field(default_factory=list)  # each is a path and its headers
     port: int = 0
 
@@ -84,9 +93,9 @@ class _Handler(BaseHTTPRequestHandler):
             store.objects.pop(key, None)
             self._answer(204, b"")
         elif not key:
-            self._answer(200, _listing(store.objects, dict(parse_qsl(url.query))).encode())
+            self._answer(200, _listing(store, dict(parse_qsl(url.query))).encode())
         elif key in store.objects:
-            self._answer(200, store.objects[key], ETag=_etag(store.objects[key]))
+            self._send_object(store, key)
         else:
             self._error(404, "NoSuchKey")
 
@@ -98,6 +107,23 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_arguments):
         pass
+
+    def _send_object(self, store, key):
+        content = store.objects[key]
+        headers = {"ETag": _etag_of(store, key)}
+        if self.command == "HEAD":
+            store.heads.append(key)
+        if key in store.multipart and store.md5_in_metadata:
+            md5 = hashlib.md5(content, usedforsecurity=False).digest()
+            headers["x-amz-meta-md5chksum"] = base64.b64encode(md5).decode()
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        if not wanted:
+            self._answer(200, content, **headers)
+            return
+        start = int(wanted[1])
+        part = content[start : int(wanted[2] or len(content)) + 1]
+        headers["Content-Range"] = f"bytes {start}-{start + len(part) - 1}/{len(content)}"
+        self._answer(206, part, **headers)
 
     def _refused(self, store, *, is_virtual):
         scope = re.search(r"/\d{8}/([^/]+)/s3/", self.headers.get("Authorization", ""))
@@ -137,19 +163,27 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(body)
+            pieces = self.server.store.sending(self.path, body)
+            if sum(map(self.wfile.write, pieces)) < len(body):
+                self.close_connection = True
 
 
 def _etag(content):
     return f'"{hashlib.md5(content, usedforsecurity=False).hexdigest()}"'
 
 
-def _listing(objects, query):
+def _etag_of(store, key):
+    if key in store.multipart:
+        return _etag(b"parts" + store.objects[key])[:-1] + '-2"'
+    return _etag(store.objects[key])
+
+
+def _listing(store, query):
     is_url_encoded = query.get("encoding-type") == "url"
     written = quote_plus if is_url_encoded else _as_xml
     prefix = query.get("prefix", "")
     parts = {"<EncodingType>url</EncodingType>"} if is_url_encoded else set()
-    for key, content in list(objects.items()):
+    for key, content in list(store.objects.items()):
         if not key.startswith(prefix):
             continue
         folder, slash, _rest = key.removeprefix(prefix).partition("/")
@@ -157,10 +191,11 @@ def _listing(objects, query):
             common = written(f"{prefix}{folder}/")
             parts.add(f"<CommonPrefixes><Prefix>{common}</Prefix></CommonPrefixes>")
         else:
+            modified = store.modified.get(key, "2024-05-01T10:00:00.000Z")
             parts.add(
                 f"<Contents><Key>{written(key)}</Key><Size>{len(content)}</Size>"
-                f"<ETag>{_etag(content)}</ETag>"
-                "<LastModified>2024-05-01T10:00:00.000Z</LastModified></Contents>"
+                f"<ETag>{_etag_of(store, key)}</ETag>"
+                f"<LastModified>{modified}</LastModified></Contents>"
             )
     found = "".join(sorted(parts))
     return f"<ListBucketResult><IsTruncated>false</IsTruncated>{found}</ListBucketResult>"

@@ -37,13 +37,16 @@ def set_access(root: Path, access: Access) -> None:
     execute_bits = (access.mode & _READ_BITS) >> 2
     folder_mode = access.mode | execute_bits | stat.S_IWUSR  # writable, so that it can be pruned
     changes_owner = access.uid != UNCHANGED or access.gid != UNCHANGED
-    for folder, _subfolders, files, descriptor in os.fwalk(root):
+    for _folder, _subfolders, files, descriptor in os.fwalk(root):
         for name in (".", *files):
             if changes_owner:
                 os.chown(name, access.uid, access.gid, dir_fd=descriptor, follow_symlinks=False)
             if name == ".":
                 os.chmod(name, folder_mode, dir_fd=descriptor)
-            elif not os.path.islink(os.path.join(folder, name)):
+                continue
+            # Most have their mode already, and a chmod would be one more write for each.
+            mode = os.lstat(name, dir_fd=descriptor).st_mode
+            if not stat.S_ISLNK(mode) and stat.S_IMODE(mode) != access.mode:
                 os.chmod(name, access.mode, dir_fd=descriptor)
 
 

@@ -6,13 +6,10 @@ Every file is hashed here before it counts, wherever it came from.
 from __future__ import annotations
 
 import os
-import secrets
-import shutil
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO
 
 from .._common import state
 from .access import Access, set_access
@@ -22,10 +19,10 @@ from .holding import Holding
 from .manifest import Entry, Manifest, digest_of, walk
 from .partial_file import PartialFile
 from .plan import Item, Plan
+from .tree_files import arriving, copy_file, partial_name, remove_empty_folders
 
 _HASHERS = min(os.cpu_count() or 1, 16)
 _MOST_FOLLOWED = 64  # files, each with its threads; any more are hashed once they are whole
-_COPY_BLOCK = 1 << 20
 
 # Handing a small file to a thread costs as much as hashing it, so threads get batches.
 _BATCH_FILES = 200
@@ -65,7 +62,7 @@ class Incoming:
             else:
                 (self.root / path).unlink()
         self.accept_all(kept)
-        _remove_empty_folders(self.root)  # one may have the name of a file now
+        remove_empty_folders(self.root)  # one may have the name of a file now
 
         state.write_atomically(self._plan_file, self.plan.packed())
         self._flusher.renew_mark(has_files=bool(kept))
@@ -79,7 +76,7 @@ class Incoming:
                 continue
             try:
                 if copy:
-                    _copy(current.tree / path, self.place_for(path))
+                    copy_file(current.tree / path, self.place_for(path))
                 else:
                     os.link(current.tree / path, self.place_for(path))
             except OSError:  # then it is fetched
@@ -116,7 +113,7 @@ class Incoming:
     def partial(self, path: str, place: Path | None = None) -> PartialFile:
         """For a file that comes in ranges. It has a hidden name, unless `place` gives one."""
         algorithms = self._algorithms(path, skip_md5=self.is_pinned)
-        place = place or _partial_name(self.place_for(path))
+        place = place or partial_name(self.place_for(path))
         return PartialFile(place, self.plan.items[path].size, algorithms)
 
     def follow(self, path: str) -> None:
@@ -140,12 +137,10 @@ class Incoming:
         file.replace(self.place_for(path))
         self._hashed[path] = hashes
 
-    def accept_partial(
-        self, path: str, file: PartialFile, *, claimed: str | None = None, from_origin: bool = False
-    ) -> None:
+    def accept_partial(self, path: str, file: PartialFile) -> None:
         """`put_in_place` and then `accept`."""
         if self.put_in_place(path, file):
-            self.accept(path, claimed=claimed, from_origin=from_origin)
+            self.accept(path)
 
     def accept(
         self,
@@ -219,7 +214,7 @@ class Incoming:
             # A partial file, or one that came to the origin after it was listed.
             if path not in self.have:
                 (self.root / path).unlink()
-        _remove_empty_folders(self.root)
+        remove_empty_folders(self.root)
         set_access(self.root, access)
         return Manifest(self.digest(), self.plan.source, self.have, access, self.plan.left_out)
 
@@ -250,22 +245,6 @@ class Incoming:
         return ("sha256",)
 
 
-@contextmanager
-def arriving(place: Path) -> Iterator[IO[bytes]]:
-    """Opens a file for writing. It gets its name only when it is whole."""
-    partial = _partial_name(place)
-    try:
-        with open(partial, "wb") as file:
-            yield file
-        partial.replace(place)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _partial_name(place: Path) -> Path:
-    return place.with_name(f".{secrets.token_hex(8)}.partial")
-
-
 def _is_resumable(item: Item, earlier: Item | None, *, is_durable: bool) -> bool:
     """A file with a hash will be checked. Any other must have had no chance to change."""
     if item.has_hash:
@@ -279,15 +258,3 @@ def _is_same_file(item: Item, entry: Entry) -> bool:
     if item.sha256:
         return item.sha256 == entry.sha256
     return item.size == entry.size and item.tag == entry.tag
-
-
-def _copy(source: Path, place: Path) -> None:
-    with open(source, "rb") as original, arriving(place) as file:
-        shutil.copyfileobj(original, file, _COPY_BLOCK)
-    shutil.copystat(source, place)
-
-
-def _remove_empty_folders(root: Path) -> None:
-    for folder, _subfolders, files in os.walk(root, topdown=False):
-        if not files and folder != str(root) and not os.listdir(folder):
-            os.rmdir(folder)

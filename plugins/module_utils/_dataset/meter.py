@@ -8,12 +8,11 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
-from .checksums import Writer
+from .checksums import BLOCK, Writer
 from .protocol import BytesMoved
 
 Source = Literal["origin", "peers"]
 
-_BLOCK = 1 << 20
 _BURST = 0.1  # seconds' worth of bytes that may come at once under a limit
 
 
@@ -22,10 +21,10 @@ class Meter:
 
     def __init__(self, max_rate_gbit: float | None = None) -> None:
         self.bytes_a_second: float | None = None  # None is no limit
-        self._block = _BLOCK
+        self._block = BLOCK
         if max_rate_gbit:
             self.bytes_a_second = max_rate_gbit * 1e9 / 8
-            self._block = int(min(_BLOCK, self.bytes_a_second * _BURST + 1))
+            self._block = int(min(BLOCK, self.bytes_a_second * _BURST + 1))
         self.expected = 0
         self.moved = BytesMoved(origin=0, peers=0)
         self._lock = threading.Lock()

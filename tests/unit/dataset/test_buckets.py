@@ -55,9 +55,10 @@ def s3_of(store, **s3):
     return {"endpoint": store.endpoint, "access_key": "tester", "secret_key": "hunter2", **s3}
 
 
-def bucket(store, src="s3://data/set", **s3):
-    options = options_of("dataset_stage", src=src, dest="/d", s3=s3_of(store, **s3))
-    return Bucket(spec_of(options), Meter())
+def bucket(store, src="s3://data/set", *, check_mode=False, **s3):
+    dest = str(Path.home() / "dest")  # `store` has moved the home
+    options = options_of("dataset_stage", src=src, dest=dest, s3=s3_of(store, **s3))
+    return Bucket(spec_of(options), Meter(), check_mode=check_mode)
 
 
 def fetched(origin, folder):
@@ -102,10 +103,14 @@ def test_any_key_is_staged_under_its_own_name_or_is_named(store, tmp_path, monke
     fill(store, objects | markers, prefix)
     if seed >= 3:
         monkeypatch.setattr(bucket_origin, "_LARGE_FILE", 0)
+    if seed == 5:
+        store.multipart = set(store.objects)
+        store.md5_in_metadata = True
 
     plan, files = fetched(bucket(store, f"s3://data/{prefix}"), target)
     assert files == held_by_a_file_system(objects, tmp_path / "expected")
     assert plan.left_out.keys() == objects.keys() - files.keys()
+    assert all(item.md5 for item in plan.items.values())
     written = {path for path, _stat in walk(tmp_path / "disk")}
     assert written == {f"{prefix}/tree/{path}" for path in files}
 

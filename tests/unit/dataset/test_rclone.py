@@ -47,7 +47,7 @@ def play_back(tmp_path, monkeypatch):
 
 def bucket(meter=None, **s3):
     options = options_of("dataset_stage", src="s3://data/set", dest="/d", s3=s3)
-    return Bucket(spec_of(options), meter or Meter())
+    return Bucket(spec_of(options), meter or Meter(), check_mode=True)
 
 
 def logged(level, message, **more):
@@ -143,3 +143,8 @@ def test_a_failure_quotes_its_first_cause(play_back, lines, code, ending):
     finding = refusal(bucket().plan)
     assert finding.code == code
     assert finding.message.endswith(ending)
+
+
+def test_an_old_rclone_that_fails_is_named_as_the_cause(play_back):
+    play_back(log=["Error: unknown flag: --inplace"], exit_code=1, version="v1.62.2")
+    assert refusal(bucket().plan).code == "rclone_missing"
