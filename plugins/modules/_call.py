@@ -186,7 +186,9 @@ def _leave_forbidden_folder() -> None:
 def main() -> None:
     print(STARTED, flush=True)  # from here on, the controller must not send the request again
     if sys.version_info < _OLDEST_PYTHON:
-        sys.exit(f"{sys.executable} is Python {sys.version.split()[0]}.")
+        message = f"{sys.executable} is Python {sys.version.split()[0]}; 3.9 or later is needed."
+        print(json.dumps({"failed": True, "msg": message}))
+        return
     _leave_forbidden_folder()
     options = json.loads(_OPTIONS)
     code = cached(options["bundle"], options["digest"], keep=options["keep"])

@@ -47,7 +47,7 @@ def main(request: str) -> None:
         threads.append(threading.Thread(target=_run_beside, args=(call, key, others), daemon=True))
         threads[-1].start()
 
-    result = result_of(calls["first"])
+    result = _result_of(calls["first"])
     deadline = time.monotonic() + calls["patience"]
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
@@ -58,7 +58,24 @@ def main(request: str) -> None:
         os._exit(0)  # an orderly exit would wait for any pool of threads that it has started
 
 
-def result_of(call: Call) -> AnsibleData:
+def _run_beside(call: Call, key: str, results: dict[str, AnsibleData]) -> None:
+    results[key] = _result_of(call)
+
+
+def _result_of(call: Call) -> AnsibleData:
+    """As with a module, an unforeseen exception is a failure, whose traceback Ansible may show."""
+    try:
+        result = _outcome_of(call)
+        json.dumps(result, ensure_ascii=False).encode()  # what is no UTF-8 would spoil all results
+    except Exception as error:
+        import traceback  # slow, and seldom needed
+
+        message = _as_utf8(f"{type(error).__name__}: {error}")
+        return {"failed": True, "msg": message, "exception": _as_utf8(traceback.format_exc())}
+    return result
+
+
+def _outcome_of(call: Call) -> AnsibleData:
     module = importlib.import_module(f"{_ROOT}.{call['module']}")
     function = getattr(module, call["function"])
     arguments = call["arguments"]
@@ -69,11 +86,8 @@ def result_of(call: Call) -> AnsibleData:
     )
 
 
-def _run_beside(call: Call, key: str, results: dict[str, AnsibleData]) -> None:
-    try:
-        results[key] = json.loads(json.dumps(result_of(call)))
-    except Exception as error:
-        results[key] = {"failed": True, "msg": f"{type(error).__name__}: {error}"}
+def _as_utf8(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _expanded(value: object) -> object:

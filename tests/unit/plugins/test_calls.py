@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import uuid
 from collections import defaultdict
 from unittest import mock
 
@@ -15,8 +16,12 @@ from ansible import constants, context
 from ansible_collections.gpufleet.ops.plugins.module_utils._common import calls
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import request
 from ansible_collections.gpufleet.ops.plugins.module_utils._repair import reboot
+from ansible_collections.gpufleet.ops.plugins.modules._call import STARTED
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible import served
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.call_action import as_call
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.call_action import (
+    CallAction,
+    as_call,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.forks import fleet_forks
 from tests.lab.paths import CHECKOUT
 
@@ -105,10 +110,12 @@ def test_a_bad_option_is_a_finding(results):
 def test_a_call_beside_the_first_can_neither_fail_nor_hang_it(capsys, monkeypatch):
     over = threading.Event()
     monkeypatch.setattr(reboot, "hang", over.wait, raising=False)
+    monkeypatch.setattr(reboot, "garble", lambda: {"name": "\udcff"}, raising=False)
     works = as_call(request(reboot.read_boot))
     others = {
         "works": works,
         "raises": {**works, "arguments": {"no_such_argument": 1}},
+        "garbles": {**works, "function": "garble"},
         "hangs": {**works, "function": "hang"},
     }
     with mock.patch.object(os, "_exit") as exit_at_once:
@@ -118,8 +125,25 @@ def test_a_call_beside_the_first_can_neither_fail_nor_hang_it(capsys, monkeypatc
     result = json.loads(capsys.readouterr().out)
     assert result["boot_id"] == result[calls.OTHERS]["works"]["boot_id"]
     assert "no_such_argument" in result[calls.OTHERS]["raises"]["msg"]
+    assert result[calls.OTHERS]["garbles"]["failed"]
     assert "hangs" not in result[calls.OTHERS]
     exit_at_once.assert_called_once_with(0)
+
+
+@pytest.mark.parametrize(
+    ("result", "sendings"),
+    [
+        ({"changed": True}, 1),
+        ({"failed": True, "msg": "TypeError"}, 1),
+        ({"failed": True, "module_stdout": f"Welcome\n{STARTED}\n", "module_stderr": "Killed"}, 1),
+        ({"failed": True, "module_stdout": "", "module_stderr": "sudo: you must have a tty"}, 2),
+    ],
+)
+def test_only_a_call_that_never_started_is_sent_again(result, sendings):
+    action = mock.MagicMock(**{"_execute.return_value": result})
+    action._connection.get_option.return_value = uuid.uuid4().hex  # a host of its own
+    CallAction._send(action, {}, {})
+    assert action._execute.call_count == sendings
 
 
 def test_check_mode_sends_no_reboot():
