@@ -50,11 +50,9 @@ _value:
 from collections.abc import Callable
 from typing import TypedDict
 
-from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import (
-    Cause,
-    CrashLog,
-)
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import lines_of
+from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import Cause
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import log_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._training_log.skimming import skim
 
 
 class Diagnosis(TypedDict):
@@ -64,11 +62,10 @@ class Diagnosis(TypedDict):
 
 
 def crash_cause(log: object) -> Diagnosis:
-    crash_log = CrashLog.of(lines_of(log, "crash_cause"))
-    cause, evidence = crash_log.cause()
+    cause, evidence, last_step = skim(log_of(log, "crash_cause"))
     if cause == "killed":  # a signal alone does not say who sent it, or why
         cause = "none"
-    return {"cause": cause, "evidence": evidence, "last_step": crash_log.step}
+    return {"cause": cause, "evidence": evidence, "last_step": last_step}
 
 
 class FilterModule:

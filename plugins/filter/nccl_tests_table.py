@@ -51,12 +51,12 @@ _value:
 
 from collections.abc import Callable
 
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import lines_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import log_of
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.perf_table import PerfTable, Table
 
 
 def nccl_tests_table(output: object) -> Table:
-    return PerfTable.of(lines_of(output, "nccl_tests_table")).result()
+    return PerfTable.of(log_of(output, "nccl_tests_table")).result()
 
 
 class FilterModule:

@@ -53,15 +53,18 @@ _value:
 
 from collections.abc import Callable
 
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import lines_of
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.filters import log_of
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.debug_log import (
     DebugLog,
     LogVerdict,
 )
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._nccl.skimming import Skimmer
 
 
 def nccl_verdict(log: object) -> LogVerdict:
-    return DebugLog.of(lines_of(log, "nccl_verdict")).verdict()
+    debug_log = DebugLog()
+    Skimmer(debug_log).read(log_of(log, "nccl_verdict"))
+    return debug_log.verdict()
 
 
 class FilterModule:

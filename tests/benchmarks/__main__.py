@@ -10,6 +10,7 @@ from tests.benchmarks import (
     hangs,
     huge_file,
     labels,
+    logs,
     nccl,
     own_code,
     run_health,
@@ -20,6 +21,8 @@ from tests.benchmarks import (
 
 BENCHMARKS = {
     "labels": labels.measure,
+    "crash_cause": logs.measure_crash_cause,
+    "nccl_verdict": logs.measure_nccl_verdict,
     "nccl_logs": nccl.measure_logs,
     "nccl_noise": nccl.measure_noise,
     "burn": burn.measure,

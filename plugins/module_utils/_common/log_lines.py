@@ -33,6 +33,9 @@ _PREFIXES = (
 )
 # Launchers nest: kubectl shows what mpirun made of what PyTorch printed.
 _PREFIX = re.compile(f"(?:{'|'.join(_PREFIXES)})*")
+_LONGEST_PREFIX = 1 << 16  # matching takes memory for each prefix in a row
+
+_TO_NINES = bytes.maketrans(b"012345678", b"999999999")
 
 
 def without_colour(text: str) -> str:
@@ -42,14 +45,36 @@ def without_colour(text: str) -> str:
     return text
 
 
+def encoded(text: str) -> bytes:
+    """Ansible keeps the bytes that are no UTF-8 as surrogates."""
+    return text.encode(errors="surrogatepass")
+
+
+def shape_of(line: bytes) -> bytes:
+    """The line with a 9 for each digit. Most lines of a log share their shape with many."""
+    return line.translate(_TO_NINES)
+
+
+def may_have_syslog_colours(shape: bytes) -> bool:
+    """Only the digits tell #033 from other text."""
+    return b"#999[" in shape
+
+
 def is_plain(line: str) -> bool:
     """A cheap test that a line has no colours and is not redrawn."""
     return line.isascii() and "\x1b" not in line and "\r" not in line and "#033" not in line
 
 
+def may_need_cleaning(text: str) -> bool:
+    """False if the words of its lines are as redrawn_lines() would leave them."""
+    if "\x1b" in text or "\b" in text or "\xa0" in text:
+        return True
+    return "#" in text and "#033" in text
+
+
 def split_prefix(line: str) -> tuple[str, str]:
     """What launchers put before a line without colour, and the line with its own indent."""
-    prefix = _PREFIX.match(line)
+    prefix = _PREFIX.match(line, 0, _LONGEST_PREFIX)
     end = prefix.end() if prefix else 0
     return line[:end], line[end:]
 

@@ -156,6 +156,18 @@ class MainBar:
     def is_full(self) -> bool:
         return self._main is not None and self._main.is_full
 
+    @property
+    def is_under_way(self) -> bool:
+        return self._main is not None and self._main.done > 0 and not self._main.is_full
+
+    @property
+    def awaits_confirmation(self) -> bool:
+        return self._main is not None and not self._main.is_full and not self.is_confirmed
+
+    @property
+    def has_inner_bar(self) -> bool:
+        return self._inner is not None
+
     def follow(self, bar: Bar) -> bool:
         """Says whether this is the main bar."""
         main = self._main

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from .._common.log_lines import redrawn_lines, split_prefix
 from .bars import Bar, bar_in
@@ -75,12 +75,10 @@ class CrashLog:
 
     def read(self, line: str) -> None:
         """Takes a line as it was logged, with any colours, prefixes and carriage returns."""
-        for redrawn in redrawn_lines(line):
-            if redrawn.strip():
-                self._read_line(redrawn[:_LONGEST_LINE], line)
+        for shown, prefix, text in shown_lines(line):
+            self._read_line(shown, prefix, text, line)
 
-    def _read_line(self, line: str, raw: str) -> None:
-        prefix, text = split_prefix(line)
+    def _read_line(self, line: str, prefix: str, text: str, raw: str) -> None:
         is_users_nan = False
         if self._nan_pattern:
             is_users_nan = _search(self._nan_pattern, line, text, raw) is not None
@@ -95,18 +93,13 @@ class CrashLog:
             self._advances_at_last_fault = None
 
     def _read_parts(self, prefix: str, text: str, is_users_nan: bool) -> bool:
-        """A bar ends with no newline, so the next output is on its line. True for a fault."""
+        """True for a fault."""
         shows_fault = False
-        while text.strip():
-            bar = bar_in(text)
-            part = bar.text if bar else text
-            if self._faults.read(part, _rank_tag(prefix), is_users_nan=is_users_nan):
+        for rank_tag, part, bar in parts_of(prefix, text):
+            if self._faults.read(part, rank_tag, is_users_nan=is_users_nan):
                 shows_fault = True
             else:
                 self._read_steps(part, bar)
-            if part == text:
-                break
-            prefix, text = split_prefix(text[len(part) :])
         return shows_fault
 
     def _read_steps(self, text: str, bar: Bar | None) -> None:
@@ -130,6 +123,26 @@ class CrashLog:
         if self._advances_at_last_fault is None:
             return False
         return self.advances - self._advances_at_last_fault >= _STEPS_TO_FORGET
+
+
+def shown_lines(line: str) -> Iterator[tuple[str, str, str]]:
+    """What a terminal showed of a logged line: each drawing, its prefix, and the rest of it."""
+    for redrawn in redrawn_lines(line):
+        if redrawn.strip():
+            shown = redrawn[:_LONGEST_LINE]
+            prefix, text = split_prefix(shown)
+            yield shown, prefix, text
+
+
+def parts_of(prefix: str, text: str) -> Iterator[tuple[str, str, Bar | None]]:
+    """A bar ends with no newline, so the next output is on its line. Each part has a rank's tag."""
+    while text.strip():
+        bar = bar_in(text)
+        part = bar.text if bar else text
+        yield _rank_tag(prefix), part, bar
+        if part == text:
+            return
+        prefix, text = split_prefix(text[len(part) :])
 
 
 def _search(pattern: re.Pattern[str], line: str, text: str, raw: str) -> re.Match[str] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from enum import Enum
 
-from .signs import DIVERGED, PEER_MEMORY, Cause, LineCause, cause_named_in
+from .signs import DIVERGED, PEER_MEMORY, Cause, LineCause, cause_named_in, may_name_a_cause
 
 # What one rank's fault causes on the others.
 ECHOES = ("network", "nccl_timeout", "rendezvous")
@@ -123,6 +123,10 @@ class Faults:
         self._evidence.setdefault(cause, evidence)
         return True
 
+    def ranks_in_frames(self) -> list[str]:
+        """The tags of the ranks whose last line was a frame of a traceback."""
+        return [tag for tag, traceback in self._tracebacks.items() if traceback.is_in_frames]
+
     def first(self) -> tuple[Cause, str]:
         if not self._evidence:
             return "none", ""
@@ -187,6 +191,18 @@ class Faults:
         if not self._looks_for_nan or "detected" not in lowered:
             return False
         return bool(_NAN_DETECTED.search(lowered)) and not _HARMLESS_NAN.search(lowered)
+
+
+def may_tell_of_a_fault(shape: str) -> bool:
+    """False if no clean line of this shape means anything to Faults, outside a traceback."""
+    traceback = _Traceback()
+    if _is_traceback_frame(shape, traceback):
+        return traceback.is_in_frames or traceback.link is not _Link.NONE
+    if _is_exception(shape, traceback):
+        return True
+    if may_name_a_cause(shape.lower()) and not _SURVIVED.search(shape):
+        return True  # the digits decide, as in an Xid
+    return Faults(looks_for_nan=True).read(shape, "", is_users_nan=False)
 
 
 def _precedence_in_one_log(cause: str) -> float:

@@ -7,9 +7,11 @@ look for than a pattern, and a pattern is cheapest when it begins with a word.
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Final, Literal, Union
 
 from .._common.codes import crashes
+from .._common.log_lines import encoded, shape_of
 
 # Why a log ended. `killed` is a rank that a signal ended without a word, and `none` a log that
 # names no cause. Every other cause is also a finding's code.
@@ -36,6 +38,16 @@ class Signs:
             if phrase in line:
                 return True
         return any(pattern.search(line) for pattern in self.patterns)
+
+    def for_shapes(self) -> Signs:
+        """These signs with a 9 for each digit. So a pattern must not count, as in x{2}."""
+        phrases = [_shape(phrase) for phrase in self.phrases]
+        patterns = [_shape(pattern.pattern) for pattern in self.patterns]
+        return Signs(*phrases, patterns=tuple(patterns))
+
+
+def _shape(text: str) -> str:
+    return shape_of(encoded(text)).decode(errors="surrogatepass")
 
 
 # A broken GPU, but also what a dead rank's NVLink peers print.
@@ -218,8 +230,21 @@ CAUSES: tuple[tuple[LineCause, Signs], ...] = (
 )
 
 
+@lru_cache(maxsize=1)
+def _signs_for_shapes() -> list[Signs]:
+    return [signs.for_shapes() for _cause, signs in CAUSES]
+
+
+@lru_cache(maxsize=2048)
+def may_name_a_cause(shape: str) -> bool:
+    """Whether any line of this shape can. A healthy log repeats its shapes, hence the cache."""
+    if not ALARM.search(shape):
+        return False
+    return any(signs.show_in(shape) for signs in _signs_for_shapes())
+
+
 def cause_named_in(line: str) -> LineCause | None:
-    if not ALARM.search(line):
+    if not may_name_a_cause(_shape(line)):
         return None
     for cause, signs in CAUSES:
         if signs.show_in(line):

@@ -15,10 +15,22 @@ _TRAINER_SAVES = re.compile(r"saving model checkpoint to .*checkpoint-(\d{1,15})
 _LIGHTNING_STARTS = "gpu available: "
 
 
-class _Source(Enum):
+class Source(Enum):
     WORDS = "a counter in a line of text"
     BAR = "a bar that is known to be training's"
     GUESS = "a bar without a label that nothing has confirmed yet"
+
+
+def is_trainers_loss(line: str) -> bool:
+    """Takes a line in lower case that has a loss and no step."""
+    return "loss':" in line and "'epoch':" in line
+
+
+def is_landmark(line: str) -> bool:
+    """Whether Steps heeds a line in lower case that has neither a loss nor a counter."""
+    if line.startswith(_LIGHTNING_STARTS):
+        return True
+    return bool(_KERAS_EPOCH.match(line) or _TRAINER_SAVES.search(line))
 
 
 class Steps:
@@ -29,8 +41,8 @@ class Steps:
         self.loss: float | None = None
         self.progress: str | None = None
         self.advances = 0
-        self._source: _Source | None = None  # of `step`
-        self._last_shown: dict[_Source, int] = {}
+        self._source: Source | None = None  # of `step`
+        self._last_shown: dict[Source, int] = {}
         self._main_bar = MainBar()
         self._guessed_total: int | None = None  # tells the guessed bar from a later one
         self._epochs_in_words = Epochs()
@@ -51,7 +63,7 @@ class Steps:
             self._keras_epoch = Epoch(int(header[1]), int(header[2]))
             self._keras_total = None
         elif self._main_bar.step is None and (saved := _TRAINER_SAVES.search(line)):
-            self._advance(int(saved[1]), _Source.WORDS)
+            self._advance(int(saved[1]), Source.WORDS)
         elif line.startswith(_LIGHTNING_STARTS):
             self._epochs_in_bars.count_from_zero = True
 
@@ -68,10 +80,10 @@ class Steps:
         if not bar.has_moved:
             self._note_resume(step)
         elif bar.purpose is Purpose.TRAINING or self._main_bar.is_confirmed:
-            self._advance(step, _Source.BAR)
-        elif self._source in (None, _Source.GUESS):
+            self._advance(step, Source.BAR)
+        elif self._source in (None, Source.GUESS):
             self._guessed_total = bar.total
-            self._advance(step, _Source.GUESS)
+            self._advance(step, Source.GUESS)
 
     def read_resume(self, line: str) -> bool:
         """Says whether the line tells of a resume, which is never progress."""
@@ -94,7 +106,7 @@ class Steps:
     def read_users_counter(self, counter: str | None) -> None:
         """Takes the first group of a line that the user's own pattern matched."""
         if counter and counter.isdecimal():
-            self._advance(int(counter), _Source.WORDS)
+            self._advance(int(counter), Source.WORDS)
         else:
             self.step = None
             self._last_shown.clear()
@@ -108,7 +120,7 @@ class Steps:
             if is_housekeeping(line) and not self._is_news(step, line):
                 return
         self._main_bar.note_step(step)
-        self._advance(step, _Source.WORDS)
+        self._advance(step, Source.WORDS)
 
     def _is_news(self, step: int, line: str) -> bool:
         """A save can be the only sign of a step. Any other remark needs training under way."""
@@ -117,15 +129,15 @@ class Steps:
         return self.step is None or step > self.step
 
     def _read_loss_without_step(self, line: str) -> None:
-        is_trainers = "loss':" in line and "'epoch':" in line
+        is_trainers = is_trainers_loss(line)
         if is_trainers:
             self._main_bar.note_trainers_loss()
-        elif self._source is _Source.GUESS:
+        elif self._source is Source.GUESS:
             self._main_bar.note_loss()
         else:
             return
         if self._main_bar.is_confirmed and self._main_bar.step:
-            self._advance(self._main_bar.step, _Source.BAR)
+            self._advance(self._main_bar.step, Source.BAR)
         elif is_trainers and "train_runtime" not in line:  # a Trainer without its bar
             self._advance_without_step()
 
@@ -149,7 +161,7 @@ class Steps:
             return self._epochs_in_bars.step_of(counter)
         if not self._main_bar.follow(bar):
             return None
-        if self._source is _Source.GUESS and not self._guess_still_stands():
+        if self._source is Source.GUESS and not self._guess_still_stands():
             self._drop_guess()
         return self._main_bar.step
 
@@ -158,7 +170,7 @@ class Steps:
 
     def _note_resume(self, step: int) -> None:
         self.resumed_step = step
-        if self._source is _Source.GUESS and self._main_bar.is_full:
+        if self._source is Source.GUESS and self._main_bar.is_full:
             self._drop_guess()
         if self.first_step is None:
             self.step = step
@@ -168,15 +180,15 @@ class Steps:
         self.step = self.resumed_step
         self.first_step = None
         self._source = None
-        self._last_shown.pop(_Source.GUESS, None)
+        self._last_shown.pop(Source.GUESS, None)
 
-    def _advance(self, step: int, source: _Source) -> None:
+    def _advance(self, step: int, source: Source) -> None:
         if self._last_shown.get(source) == step:
             return
         self._last_shown[source] = step
-        if self._source is _Source.GUESS and source is not _Source.GUESS:
+        if self._source is Source.GUESS and source is not Source.GUESS:
             if self._main_bar.is_confirmed and self._guess_still_stands():
-                self._source = _Source.BAR
+                self._source = Source.BAR
             else:
                 self._drop_guess()
         if self.first_step is None:

@@ -13,14 +13,14 @@ from ...module_utils._common.foreign import AnsibleData
 Result = TypeVar("Result")
 
 
-def lines_of(text: object, filter_name: str) -> list[str]:
+def log_of(text: object, filter_name: str) -> str | list[str]:
     if isinstance(text, list) and all(isinstance(line, str) for line in text):
         return text  # stdout_lines
     if not isinstance(text, str):
         raise AnsibleFilterError(
             f"{filter_name} needs the text of a log, and got {type(text).__name__}."
         )
-    return text.splitlines()
+    return text
 
 
 def on_mapping(function: Callable[[AnsibleData], Result], inputs: object) -> Result:

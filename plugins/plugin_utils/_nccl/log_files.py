@@ -17,6 +17,7 @@ from .results import Verdict
 from .verdict import Measurement, too_slow, wrong_path, wrong_values
 
 _LONGEST_LINE = 1 << 14
+_LINES_AT_ONCE = 1000
 _WHERE = "in these logs"
 
 
@@ -66,13 +67,22 @@ def _verdict(findings: list[Finding]) -> Verdict:
 
 
 def _read_file(path: str, reading: Reading) -> None:
+    debug_output: list[str] = []
     with _opened(path) as file:
         while line := file.readline(_LONGEST_LINE):
-            if "NCCL INFO" in line:  # most of a log, and its readers clean what they need
+            can_wait = line[-1] == "\n" and reading.is_only_debug_output(line)
+            if can_wait and len(debug_output) < _LINES_AT_ONCE:
+                debug_output.append(line)
+                continue
+            if debug_output:
+                reading.read_debug_output(debug_output)
+                debug_output = []
+            if "NCCL INFO" in line:  # its readers clean what they need
                 reading.read(line)
                 continue
             for cleaned in clean_lines(line):
                 reading.read(cleaned)
+    reading.read_debug_output(debug_output)
 
 
 def _opened(path: str) -> TextIO:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple, TypedDict
 
 from ...module_utils._common.log_lines import is_plain, redrawn_lines, split_prefix
+from .._common.log_blocks import read_in_blocks
 
 # NCCL logs into the middle of rows, so its host name can be glued to the last number.
-_DEBUG = re.compile(
+_PROCESS = re.compile(r":\d+:\d+ \[\d+\]")
+_LEVEL = re.compile(r"NCCL (?:INFO|WARN|TRACE)")
+_LONGEST_HEAD = 400  # a time and a host's name; the bound keeps the search for them linear
+_DEBUG_HEAD = re.compile(
     r"(?:\[\d{4}-[^\]]*\] )?"
     r"(?:(?<!N/)[A-Za-z][\w.-]*)?"  # the name starts with a letter, but not that of N/A
-    r":\d+:\d+ \[\d+\].*NCCL (?:INFO|WARN|TRACE)"
+    rf"{_PROCESS.pattern}"
 )
 _ROW_START = re.compile(r"\s*\d+\s+\d+\s+(?:u?int\d*|b?float\w*|half|double|char|f8\w+|fp8\w*)\b")
 _NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:e[+-]?\d+)?|N/A|-?nan|inf")
@@ -20,7 +23,9 @@ _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\s*$")  # newer versions
 _RANK = re.compile(r"#\s*Rank\s+(\d+)\s")
 _UNSIGNED = r"\d+(?:\.\d*)?(?:e[+-]?\d+)?"
 _SUMMARY = re.compile(rf"#\s*(Avg bus bandwidth|Out of bounds values)\s*:\s*({_UNSIGNED})")
+_WORD = re.compile(r"\S+")
 _MOST_ROWS = 10_000
+_MOST_COLUMNS = 1000  # so that a huge line takes little memory
 # Each half of a row begins with time, algbw, busbw and #wrong.
 _COLUMNS = 4
 _COLUMNS_WITH_ITERATIONS = 8  # newer versions can add i_min, i_max, i_p99 and i_cv%
@@ -70,15 +75,26 @@ class PerfTable:
         self._row: list[str] = []  # the words of a row that is not whole yet
 
     @classmethod
-    def of(cls, lines: Iterable[str]) -> PerfTable:
+    def of(cls, output: str | list[str]) -> PerfTable:
         table = cls()
-        for line in lines:
-            table.read(line)
+        read_in_blocks(output, table._read_block, table.read)
         return table
+
+    def _read_block(self, text: str) -> None:
+        for line in text.splitlines():
+            self.read(line)
+
+    def passes_over(self, line: str) -> bool:
+        """A short cut for most lines of a debug log. A row begins with padded columns."""
+        if "NCCL INFO" not in line or not is_plain(line):
+            return False
+        if not self._row and "  " not in line:
+            return True
+        return _start_of_debug_output(line) == 0
 
     def read(self, line: str) -> None:
         """Takes a line as it was logged, with any colours, prefixes and carriage returns."""
-        if "NCCL INFO" in line and is_plain(line) and self._is_only_debug_output(line):
+        if self.passes_over(line):
             return
         for redrawn in redrawn_lines(line):
             self._read_line(split_prefix(redrawn)[1])
@@ -89,7 +105,7 @@ class PerfTable:
         if line.startswith("#"):
             self._read_comment(line)
         elif _ROW_START.match(line):
-            self._row = line.split()
+            self._row = _start_of_row(line)
         elif self._row:
             self._continue_row(line)
         if self._row:
@@ -108,24 +124,20 @@ class PerfTable:
             "wrong": self.wrong,
         }
 
-    def _is_only_debug_output(self, line: str) -> bool:
-        """A short cut for most lines of a debug log. A row begins with padded columns."""
-        if not self._row and "  " not in line:
-            return True
-        return bool(_DEBUG.match(line))
-
     def _before_debug_output(self, line: str) -> str:
         if not self._row and not _ROW_START.match(line):
             return ""
-        debug = _DEBUG.search(line)
-        if debug is None:
-            return ""
-        return line[: debug.start()]
+        return line[: _start_of_debug_output(line) or 0]
 
     def _continue_row(self, line: str) -> None:
-        words = _TIMESTAMP.sub("", line).split()
-        if all(map(_NUMBER.fullmatch, words)):
-            self._row += words
+        words = _WORD.finditer(_TIMESTAMP.sub("", line))
+        numbers: list[str] = []
+        for word in words:
+            if not _NUMBER.fullmatch(word[0]):
+                return
+            if len(numbers) < _MOST_COLUMNS:
+                numbers.append(word[0])
+        self._row += numbers
 
     def _read_comment(self, line: str) -> None:
         rank = _RANK.match(line)
@@ -137,7 +149,7 @@ class PerfTable:
         elif summary:
             self._wrong_in_summaries += float(summary[2])
         elif "busbw" in line:
-            self._read_header(line.split())
+            self._read_header(line.split(maxsplit=_MOST_COLUMNS // 2))
 
     def _read_header(self, names: list[str]) -> None:
         self._has_root = "root" in names
@@ -154,8 +166,7 @@ class PerfTable:
 
     def _finish_row(self) -> None:
         """Takes the row in if it has all of its columns by now."""
-        size, count, kind, *rest = self._row
-        numbers = [word for word in rest if _NUMBER.fullmatch(word)]
+        size, count, kind, *numbers = self._row
         if self._begins_with_root(numbers):
             numbers = numbers[1:]
         half = self._columns_per_half
@@ -199,6 +210,20 @@ class _Half(NamedTuple):
 
     def timing(self) -> Timing:
         return {"time_us": self.time_us, "algbw_gbs": self.algbw_gbs, "busbw_gbs": self.busbw_gbs}
+
+
+def _start_of_row(line: str) -> list[str]:
+    """The size, the count and the type, and then the numbers among the other words."""
+    size, count, kind, *rest = line.split(maxsplit=_MOST_COLUMNS)
+    return [size, count, kind, *filter(_NUMBER.fullmatch, rest)]
+
+
+def _start_of_debug_output(line: str) -> int | None:
+    process = _PROCESS.search(line)
+    if process is None or not _LEVEL.search(line, process.end()):
+        return None
+    head = _DEBUG_HEAD.search(line, max(process.start() - _LONGEST_HEAD, 0), process.end())
+    return head.start() if head else None
 
 
 def _figure(word: str) -> float | None:

@@ -8,9 +8,12 @@ from ...module_utils._common.shapes import checked
 from ...module_utils._gpu.hardware import Port
 from ...module_utils._nccl.probe import events
 from ...module_utils._nccl.probe.settings import Collective
+from .._common.log_blocks import has_rare_line_end
 from .debug_log import DebugLog
 from .perf_table import PerfTable
+from .skimming import Skimmer
 
+_FEW_LINES = 8
 _EVENT_TYPES: dict[str, type[events.Event]] = {
     "started": events.Started,
     "joined": events.Joined,
@@ -31,6 +34,7 @@ class Reading:
         self._ranks_finished = 0
         self._rows: list[events.Row] = []
         self._table = PerfTable()
+        self._skimmer = Skimmer(self.nccl)
 
     @classmethod
     def of(cls, log: str) -> Reading:
@@ -38,6 +42,19 @@ class Reading:
         for line in log.splitlines():
             reading.read(line)
         return reading
+
+    def is_only_debug_output(self, line: str) -> bool:
+        """Whether the next line may wait for read_debug_output()."""
+        return self._table.passes_over(line) and not line.startswith(events.MARK)
+
+    def read_debug_output(self, lines: list[str]) -> None:
+        """Takes lines with their ends, many times quicker than one by one."""
+        text = "".join(lines)
+        if len(lines) > _FEW_LINES and not has_rare_line_end(text):
+            self._skimmer.read(text)
+            return
+        for line in lines:
+            self.nccl.read(line)
 
     def read(self, line: str) -> None:
         event = _event_in(line)

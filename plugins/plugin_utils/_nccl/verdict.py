@@ -9,7 +9,8 @@ from ...module_utils._common.findings import Finding, errors
 from ...module_utils._common.text import last_line
 from ...module_utils._nccl.probe.settings import Collective
 from .bandwidth_floor import derived_floor
-from .debug_log import TRANSPORTS, Transport
+from .debug_lines import Transport
+from .debug_log import TRANSPORTS
 from .options import NcclOptions, Requirement
 from .outcome import Outcome, Trial
 from .reading import Reading

@@ -1,0 +1,174 @@
+"""Cuts a log into blocks, and finds the lines of a block that differ only in their digits.
+
+A log of millions of lines has a few thousand shapes. So a parser looks at each shape once, and
+what is done for every line is left to Python's built-in functions.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from io import BytesIO
+from operator import getitem
+from typing import TypeVar
+
+from ...module_utils._common.log_lines import encoded, shape_of
+
+Meaning = TypeVar("Meaning")
+
+BLOCK_SIZE = 1 << 18  # characters; a block and its copies fit a core's cache
+NOWHERE = slice(0, 0)
+_LINES_IN_A_BLOCK = 2000
+_LINE_ENDS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # those of str.splitlines()
+_FEW_LINES = 64
+_MOST_CACHED = 32 << 20  # bytes
+_ENTRY_SIZE = 400  # bytes that an entry of the cache takes beside its shape
+
+
+def read_in_blocks(
+    log: str | list[str],
+    read_block: Callable[[str], None],
+    read_line: Callable[[str], None],
+    longest_line: int = sys.maxsize,
+) -> None:
+    """Hands on all of the log, in order. `read_line` gets the lines that fit no block.
+
+    A line of a text is cut after `longest_line` characters, so that the rest is never copied.
+    """
+    if isinstance(log, str):
+        for start, end in _blocks(log):
+            if end - start > BLOCK_SIZE:
+                read_line(log[start : min(end, start + longest_line)])
+            else:
+                read_block(log[start:end])
+        return
+    for start in range(0, len(log), _LINES_IN_A_BLOCK):
+        lines = log[start : start + _LINES_IN_A_BLOCK]
+        if text := _joined(lines):
+            read_in_blocks(text, read_block, read_line)
+            continue
+        for line in lines:
+            read_line(line)
+
+
+def _joined(lines: list[str]) -> str | None:
+    """None if the lines are huge, or have line ends in them."""
+    if sum(map(len, lines)) > 8 * BLOCK_SIZE:
+        return None
+    glued = "".join(lines)
+    if any(line_end in glued for line_end in _LINE_ENDS):
+        return None
+    return "\n".join(lines)
+
+
+def _blocks(text: str) -> Iterator[tuple[int, int]]:
+    """The bounds of whole lines of up to BLOCK_SIZE together, or of one longer line."""
+    start = 0
+    while start < len(text):
+        end = _last_line_end(text, start) + 1
+        if end == 0:
+            end = _first_line_end(text, start)
+        yield start, end
+        start = end
+
+
+def _last_line_end(text: str, start: int) -> int:
+    for line_end in _LINE_ENDS:
+        found = text.rfind(line_end, start, start + BLOCK_SIZE)
+        if found >= 0:
+            return found
+    return -1
+
+
+def _first_line_end(text: str, start: int) -> int:
+    for window in range(start, len(text), BLOCK_SIZE):
+        places = [text.find(line_end, window, window + BLOCK_SIZE) for line_end in _LINE_ENDS]
+        if max(places) >= 0:
+            return min(place for place in places if place >= 0)
+    return len(text)
+
+
+def has_rare_line_end(text: str) -> bool:
+    """Whether str.splitlines() would cut the text where a file's readline() does not."""
+    return any(line_end in text for line_end in _LINE_ENDS[2:])
+
+
+def lines_with(literals: Iterable[str], text: str) -> str:
+    """The lines that hold any of the literals, in order."""
+    ends: dict[int, int] = {}
+    for literal in literals:
+        # Looking for a single character is many times quicker than for a word.
+        if not all(character in text for character in literal):
+            continue
+        found = text.find(literal)
+        while found >= 0:
+            start = text.rfind("\n", 0, found) + 1
+            end = text.find("\n", found) + 1 or len(text)
+            ends[start] = end
+            found = text.find(literal, end)
+    return "".join([text[start : ends[start]] for start in sorted(ends)])
+
+
+def decoded(line: bytes) -> str:
+    return line.decode(errors="surrogatepass")
+
+
+class Block:
+    """Lines in UTF-8, which is quicker to translate and to split than text.
+
+    Only \\n and \\r end a line here, so one may still hold several of str.splitlines().
+    """
+
+    def __init__(self, text: str) -> None:
+        self._data = encoded(text).replace(b"\r", b"\n")
+        self.shapes = BytesIO(shape_of(self._data)).readlines()  # twice as quick as split()
+
+    @cached_property
+    def lines(self) -> list[bytes]:
+        return BytesIO(self._data).readlines()
+
+    def line(self, index: int) -> bytes:
+        """Often only one of the last lines is wanted, so the others are not split off for it."""
+        if len(self.shapes) - index > _FEW_LINES:
+            return self.lines[index]
+        start = len(self._data) - sum(map(len, self.shapes[index:]))
+        return self._data[start : start + len(self.shapes[index])]
+
+
+def column(
+    lines: list[bytes], shapes: list[Meaning], places: Mapping[Meaning, slice]
+) -> Iterator[bytes]:
+    """A piece of each line, from the place that its shape has."""
+    cut: Callable[[bytes, slice], bytes] = getitem
+    return map(cut, lines, map(places.__getitem__, shapes))
+
+
+class ShapeCache(dict[bytes, Meaning]):
+    """What each shape means, in bounded memory.
+
+    With `at_first_sight`, that stands for a shape until it comes again, as many never do.
+    """
+
+    def __init__(
+        self, meaning_of: Callable[[bytes], Meaning], at_first_sight: Meaning | None = None
+    ) -> None:
+        self._meaning_of = meaning_of
+        self._at_first_sight = at_first_sight
+        self._seen: set[bytes] = set()
+        self._size = 0
+
+    def of(self, block: Block) -> list[Meaning]:
+        return list(map(self.__getitem__, block.shapes))
+
+    def __missing__(self, shape: bytes) -> Meaning:
+        self._size += len(shape) + _ENTRY_SIZE
+        if self._size > _MOST_CACHED:
+            self.clear()
+            self._seen.clear()
+            self._size = 0
+        if self._at_first_sight is not None and shape not in self._seen:
+            self._seen.add(shape)
+            return self._at_first_sight
+        meaning = self[shape] = self._meaning_of(shape)
+        return meaning
