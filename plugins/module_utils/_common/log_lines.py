@@ -50,9 +50,17 @@ def encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
+def decoded(line: bytes) -> str:
+    return line.decode(errors="surrogatepass")
+
+
 def shape_of(line: bytes) -> bytes:
     """The line with a 9 for each digit. Most lines of a log share their shape with many."""
     return line.translate(_TO_NINES)
+
+
+def text_shape(line: str) -> str:
+    return decoded(shape_of(encoded(line)))
 
 
 def may_have_syslog_colours(shape: bytes) -> bool:

@@ -165,8 +165,8 @@ class MainBar:
         return self._main is not None and not self._main.is_full and not self.is_confirmed
 
     @property
-    def has_inner_bar(self) -> bool:
-        return self._inner is not None
+    def inner_is_under_way(self) -> bool:
+        return self._inner is not None and self._inner.done > 0 and not self._inner.is_full
 
     def follow(self, bar: Bar) -> bool:
         """Says whether this is the main bar."""
@@ -193,9 +193,8 @@ class MainBar:
 
     def note_trainers_loss(self) -> None:
         """A Trainer logs its loss only after its evaluation's bar is full."""
-        inner = self._inner
-        if inner and inner.done and not inner.is_full:
-            self._adopt(inner)  # the earlier bar was left open, or was an earlier Trainer's
+        if self._inner and self.inner_is_under_way:
+            self._adopt(self._inner)  # the earlier bar was left open, or was an earlier Trainer's
         if self.step:
             self.is_confirmed = True
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from enum import Enum
+from functools import lru_cache
 
+from .._common.log_lines import text_shape
 from .signs import DIVERGED, PEER_MEMORY, Cause, LineCause, cause_named_in, may_name_a_cause
 
 # What one rank's fault causes on the others.
@@ -102,6 +104,8 @@ class Faults:
         if rank_tag not in self._tracebacks:
             self._tracebacks[rank_tag] = _Traceback()
         traceback = self._tracebacks[rank_tag]
+        if not (is_users_nan or traceback.is_in_frames or may_tell_of_a_fault(text_shape(line))):
+            return False
         if _is_traceback_frame(line, traceback):
             return False
 
@@ -193,6 +197,7 @@ class Faults:
         return bool(_NAN_DETECTED.search(lowered)) and not _HARMLESS_NAN.search(lowered)
 
 
+@lru_cache(maxsize=2048)  # a healthy log repeats its shapes
 def may_tell_of_a_fault(shape: str) -> bool:
     """False if no clean line of this shape means anything to Faults, outside a traceback."""
     traceback = _Traceback()
@@ -202,7 +207,8 @@ def may_tell_of_a_fault(shape: str) -> bool:
         return True
     if may_name_a_cause(shape.lower()) and not _SURVIVED.search(shape):
         return True  # the digits decide, as in an Xid
-    return Faults(looks_for_nan=True).read(shape, "", is_users_nan=False)
+    faults = Faults(looks_for_nan=True)
+    return faults._cause_of(shape, is_exception=False, is_users_nan=False) is not None
 
 
 def _precedence_in_one_log(cause: str) -> float:

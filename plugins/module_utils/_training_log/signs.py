@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Final, Literal, Union
 
 from .._common.codes import crashes
-from .._common.log_lines import encoded, shape_of
+from .._common.log_lines import text_shape
 
 # Why a log ended. `killed` is a rank that a signal ended without a word, and `none` a log that
 # names no cause. Every other cause is also a finding's code.
@@ -41,13 +41,9 @@ class Signs:
 
     def for_shapes(self) -> Signs:
         """These signs with a 9 for each digit. So a pattern must not count, as in x{2}."""
-        phrases = [_shape(phrase) for phrase in self.phrases]
-        patterns = [_shape(pattern.pattern) for pattern in self.patterns]
+        phrases = [text_shape(phrase) for phrase in self.phrases]
+        patterns = [text_shape(pattern.pattern) for pattern in self.patterns]
         return Signs(*phrases, patterns=tuple(patterns))
-
-
-def _shape(text: str) -> str:
-    return shape_of(encoded(text)).decode(errors="surrogatepass")
 
 
 # A broken GPU, but also what a dead rank's NVLink peers print.
@@ -235,16 +231,15 @@ def _signs_for_shapes() -> list[Signs]:
     return [signs.for_shapes() for _cause, signs in CAUSES]
 
 
-@lru_cache(maxsize=2048)
 def may_name_a_cause(shape: str) -> bool:
-    """Whether any line of this shape can. A healthy log repeats its shapes, hence the cache."""
+    """Whether any line of this shape can."""
     if not ALARM.search(shape):
         return False
     return any(signs.show_in(shape) for signs in _signs_for_shapes())
 
 
 def cause_named_in(line: str) -> LineCause | None:
-    if not may_name_a_cause(_shape(line)):
+    if not ALARM.search(line):
         return None
     for cause, signs in CAUSES:
         if signs.show_in(line):

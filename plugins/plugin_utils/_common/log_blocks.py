@@ -110,10 +110,6 @@ def lines_with(literals: Iterable[str], text: str) -> str:
     return "".join([text[start : ends[start]] for start in sorted(ends)])
 
 
-def decoded(line: bytes) -> str:
-    return line.decode(errors="surrogatepass")
-
-
 class Block:
     """Lines in UTF-8, which is quicker to translate and to split than text.
 

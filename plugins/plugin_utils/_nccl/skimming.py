@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from ...module_utils._common.log_lines import (
+    decoded,
     encoded,
     is_plain,
     may_have_syslog_colours,
@@ -17,7 +18,6 @@ from .._common.log_blocks import (
     Block,
     ShapeCache,
     column,
-    decoded,
     lines_with,
     read_in_blocks,
 )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from ...module_utils._common.log_lines import may_have_syslog_colours
+from ...module_utils._common.log_lines import decoded, may_have_syslog_colours
 from ...module_utils._training_log.bars import Bar, Purpose
 from ...module_utils._training_log.counters import (
     Counter,
@@ -21,7 +21,6 @@ from ...module_utils._training_log.counters import (
 from ...module_utils._training_log.crash_log import parts_of, shown_lines
 from ...module_utils._training_log.faults import may_tell_of_a_fault
 from ...module_utils._training_log.steps import is_landmark, is_trainers_loss
-from .._common.log_blocks import decoded
 
 _DIGITS = re.compile(rb"9+")
 _MOST_NUMBERS = 9 * 9  # that two digits from 1 to 9 tell apart

@@ -46,7 +46,7 @@ class StepsWithShortcuts(Steps):
         return self._source is not None and self._last_shown.get(self._source) == self.step
 
     def _ignores_trainers_loss(self, stretch: Stretch) -> bool:
-        if self._main_bar.has_inner_bar:
+        if self._main_bar.inner_is_under_way:
             return False
         kinds = {style.kind for style in stretch.styles}
         if self._main_bar.step is None:

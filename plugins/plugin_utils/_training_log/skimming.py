@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...module_utils._common.log_lines import encoded, shape_of
+from ...module_utils._common.log_lines import decoded, text_shape
 from ...module_utils._training_log.crash_log import Cause, CrashLog
-from .._common.log_blocks import Block, ShapeCache, decoded, read_in_blocks
+from .._common.log_blocks import Block, ShapeCache, read_in_blocks
 from .shapes import IRREGULAR, Kind, meaning_of
 from .shortcuts import StepsWithShortcuts
 from .stretch import Stretch
@@ -56,7 +56,7 @@ class _Skimmer(CrashLog):
 
     def _lines_that_matter(self, stretch: Stretch) -> list[int] | None:
         for rank_tag in self._faults.ranks_in_frames():  # any line of theirs may end the traceback
-            tag_shape = decoded(shape_of(encoded(rank_tag)))
+            tag_shape = text_shape(rank_tag)
             if any(tag_shape in shape.rank_tags for shape in stretch.distinct):
                 return None
         may_advance = stretch.styles or Kind.TRAINERS_LOSS in stretch.losses
