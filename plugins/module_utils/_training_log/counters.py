@@ -1,4 +1,4 @@
-"""What a single line says of training: a step, a resume, a loss.
+"""What a single line says of training: a step, a loss.
 
 Every function here takes a clean line in lower case, and remembers nothing.
 """
@@ -35,11 +35,6 @@ class Counter:
     scope: Scope
     total: int | None = None
     epoch: Epoch | None = None
-
-
-@dataclass
-class Resume:
-    step: int | None  # None where the line names only a file
 
 
 # No fraction, time, share or list: "step: 1100.13" is DeepSpeed's timer.
@@ -89,24 +84,6 @@ _SETTINGS = re.compile(
 _STAGE_TITLE = re.compile(r"\]?(?::|\.| -) +[a-z]+ [^\d=]*$|\]?: +[a-z]+ing\b[^=:]*$")
 _HOUSEKEEPING = re.compile(r"checkpoint|ckpt|snapshot|\bsav|\bupload|\bwarn|\bdelet|\bremov")
 
-_MAY_RESUME = re.compile(r"resum|restor|load|continu|start|recover|fast-forward|found")
-_RESUME = re.compile(
-    r"(?<![\w/.-])(?:(?:auto-?)?resum(?:e|es|ed|ing)|restor(?:e|ed|ing)|recover(?:ed|ing) from"
-    r"|fast-forward(?:ed|ing)?|continu(?:e|ed|ing)(?: \w+)? (?:from|at|with)"
-    r"|(?:re)?load(?:ed|ing)?(?=.*(?:checkpoint|ckpt|snapshot|(?:state|model|weights|from).*step))"
-    r"|found(?: \w+){0,2} (?:checkpoint|snapshot)"
-    r"|(?P<start>(?:re)?start(?:s|ed|ing)?(?: \w+){0,2} (?:from|at)))(?![\w/=\])-]|\.\w)"
-    r"|(?:checkpoint|ckpt|snapshot)\b.*\b(?:loaded|restored)\b"
-    r"|\bresumed?_(?:from_checkpoint|step|from)\b"
-)
-_NO_RESUME = re.compile(r"\b(?:no|not|cannot|can't|unable|failed|skipping)\b|\bto resume\b")
-_RESUMED_STEP = re.compile(
-    r"(?<![a-z])(?<!max_)(?<!save_)(?:step|iter(?:ation|_num)?)['\"]?[ =:#_(-]*"
-    r"(?P<value>\d{1,3}(?:,\d{3})+|\d{1,15})(?!\d)"
-)
-_RESUMED_COUNT = re.compile(r"(?:@|\bat|\bafter) (?P<value>\d{1,15}) (?:updates|steps|iterations)")
-_CHECKPOINT_NAME = re.compile(r"(?:checkpoint-|ckpt[-_]|-ba|model_(?=\d{7}))(?P<value>\d{1,15})\b")
-
 _LOSS = re.compile(
     r"loss(?:/train(?:/total)?|_step| train)?['\"]? *[=:]? *['\"]?(?:tensor\()?"
     r"(?P<value>-?(?:\d+\.?\d*(?:e[+-]?\d+)?|nan|inf))(?![\w%])"
@@ -126,10 +103,10 @@ def counter_in(line: str, *, has_loss: bool) -> Counter | None:
     if not has_loss and (_SETTINGS.search(line) or _STAGE_TITLE.match(line, match.end())):
         return None
 
-    counter = Counter(_number(match["value"]), scope)
+    counter = Counter(number_of(match["value"]), scope)
     total = match.groupdict().get("total")
     if total and scope is not Scope.RUN:
-        counter.total = _number(total)
+        counter.total = number_of(total)
         counter.epoch = epoch_in(line)
     return counter
 
@@ -165,26 +142,6 @@ def is_evaluation(words_before: str) -> bool:
 def is_housekeeping(line: str) -> bool:
     """A save or a warning can name a step that is long past."""
     return bool(_HOUSEKEEPING.search(line))
-
-
-def resume_in(line: str) -> Resume | None:
-    if not _MAY_RESUME.search(line):
-        return None
-    verb = _RESUME.search(line)
-    if verb is None:
-        return None
-    named = _RESUMED_STEP.search(line)
-    if named and named.end() <= verb.start() and "loss" in line[: verb.start()]:
-        return None  # a training step with a remark at its end
-    named = named or _RESUMED_COUNT.search(line) or _CHECKPOINT_NAME.search(line)
-    if named is None and verb["start"]:
-        return None
-    if named is None or _NO_RESUME.search(line, 0, max(verb.end(), named.start())):
-        return Resume(None)
-    step = _number(named["value"])
-    if verb["start"] and step <= 1:  # a fresh start
-        return Resume(None)
-    return Resume(step)
 
 
 def loss_in(line: str) -> float | None:
@@ -262,5 +219,5 @@ def _last_word(text: str) -> str:
     return text[len(text.rstrip(ascii_lowercase)) :]
 
 
-def _number(digits: str) -> int:
+def number_of(digits: str) -> int:
     return int(digits.replace(",", ""))

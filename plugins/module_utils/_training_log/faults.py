@@ -7,28 +7,14 @@ from enum import Enum
 from functools import lru_cache
 
 from .._common.log_lines import text_shape
-from .signs import DIVERGED, PEER_MEMORY, Cause, LineCause, cause_named_in, may_name_a_cause
+from .nans import detects_nan, explains_by_nan
+from .signs import PEER_MEMORY, Cause, LineCause, cause_named_in, may_name_a_cause
 
 # What one rank's fault causes on the others.
 ECHOES = ("network", "nccl_timeout", "rendezvous")
 
 _PRECEDENCE = {"nan": 0, "user_error": 2, "killed": 3, **dict.fromkeys(ECHOES, 4), "none": 5}
 _LONGEST_EVIDENCE = 400
-
-# This ends a running attempt.
-_NAN_DETECTED = re.compile(
-    r"(?<!\bno )(?<!\b0 )\bnan (?:or inf )?(?:was |is )?detected\b"
-    r"(?!\W{0,3}(?:false|0|no)\b)"
-)
-# This only explains an attempt that has failed, as healthy logs say such things too.
-_NAN_MENTIONED = re.compile(
-    r"\bnan encountered|(?<!\bno )\b(?:detected|found|encountered) nan\b|returned nan values"
-    r"|\bloss (?:is|became|=) ?(?:nan|-?inf)\b|\bunexpected result (?:nan|inf)\b"
-    r"|\bnon-finite (?:loss|state)(?!\W{0,3}(?:true|false))"
-)
-_NAN_ALARM = re.compile(r"nan|inf\b|finite|minimum|invalid loss")
-_NAN_RAISED = re.compile(r"(?<![\w'\"/.-])(?:nans?|non-?finite)(?![\w'\"/-])")
-_HARMLESS_NAN = re.compile(r"skip|overflow|loss.scal|\bbest\b.*\binf\b")
 
 _EXCEPTION = re.compile(
     r"(?:\S*\[\w+\]:)?\s*"  # a launcher's tag that we do not know
@@ -174,7 +160,8 @@ class Faults:
         if "AnotherRankFailed" in line:  # it may quote the other rank's fault
             return "network"
         lowered = line.lower()
-        if is_users_nan or "NonFiniteError: " in line or self._detects_nan(lowered):
+        is_our_nan = self._looks_for_nan and detects_nan(lowered)
+        if is_users_nan or is_our_nan or "NonFiniteError: " in line:
             self.reports_nan = True
             return "nan"
         if ("exitcode" in line or "SIG" in line) and (killed := _KILLED.search(line)):
@@ -183,18 +170,13 @@ class Faults:
             return None if is_echo else "killed"
 
         cause = cause_named_in(lowered)
-        if self._looks_for_nan and _explains_by_nan(lowered, is_exception and not cause):
+        if self._looks_for_nan and explains_by_nan(lowered, is_exception and not cause):
             cause = "nan"
         if cause is None and _is_users_error(line, is_exception):
             cause = "user_error"
         if cause and _SURVIVED.search(line):
             return None
         return cause
-
-    def _detects_nan(self, lowered: str) -> bool:
-        if not self._looks_for_nan or "detected" not in lowered:
-            return False
-        return bool(_NAN_DETECTED.search(lowered)) and not _HARMLESS_NAN.search(lowered)
 
 
 @lru_cache(maxsize=2048)  # a healthy log repeats its shapes
@@ -256,13 +238,3 @@ def _is_users_error(line: str, is_exception: bool) -> bool:
     if "can't open file" in line or ": No module named " in line:
         return True
     return ": error: " in line and bool(_USAGE_ERROR.match(line))
-
-
-def _explains_by_nan(lowered: str, is_unexplained_exception: bool) -> bool:
-    if not _NAN_ALARM.search(lowered):
-        return False
-    if any(phrase in lowered for phrase in DIVERGED):
-        return True
-    if is_unexplained_exception and _NAN_RAISED.search(lowered):
-        return True
-    return bool(_NAN_MENTIONED.search(lowered)) and not _HARMLESS_NAN.search(lowered)

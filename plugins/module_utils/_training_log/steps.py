@@ -7,8 +7,9 @@ import re
 from enum import Enum
 
 from .bars import Bar, MainBar, Purpose
-from .counters import Counter, Epoch, Scope, counter_in, is_housekeeping, loss_in, resume_in
+from .counters import Counter, Epoch, Scope, counter_in, is_housekeeping, loss_in
 from .epochs import Epochs
+from .resumes import resume_in
 
 _KERAS_EPOCH = re.compile(r"epoch (\d{1,9})/(\d{1,9})\s*$")
 _TRAINER_SAVES = re.compile(r"saving model checkpoint to .*checkpoint-(\d{1,15})\s*$")

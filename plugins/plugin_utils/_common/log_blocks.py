@@ -89,11 +89,6 @@ def _first_line_end(text: str, start: int) -> int:
     return len(text)
 
 
-def has_rare_line_end(text: str) -> bool:
-    """Whether str.splitlines() would cut the text where a file's readline() does not."""
-    return any(line_end in text for line_end in _LINE_ENDS[2:])
-
-
 def lines_with(literals: Iterable[str], text: str) -> str:
     """The lines that hold any of the literals, in order."""
     ends: dict[int, int] = {}
@@ -136,8 +131,7 @@ def column(
     lines: list[bytes], shapes: list[Meaning], places: Mapping[Meaning, slice]
 ) -> Iterator[bytes]:
     """A piece of each line, from the place that its shape has."""
-    cut: Callable[[bytes, slice], bytes] = getitem
-    return map(cut, lines, map(places.__getitem__, shapes))
+    return map(getitem, lines, map(places.__getitem__, shapes))  # type: ignore[arg-type]
 
 
 class ShapeCache(dict[bytes, Meaning]):

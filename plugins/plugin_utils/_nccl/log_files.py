@@ -6,6 +6,7 @@ import glob
 import gzip
 import os
 import zlib
+from collections.abc import Iterator
 from typing import TextIO
 
 from ...module_utils._common.findings import Finding, FleetError, errors
@@ -17,7 +18,6 @@ from .results import Verdict
 from .verdict import Measurement, too_slow, wrong_path, wrong_values
 
 _LONGEST_LINE = 1 << 14
-_LINES_AT_ONCE = 1000
 _WHERE = "in these logs"
 
 
@@ -30,7 +30,7 @@ def judge_files(options: NcclOptions) -> Conclusion:
     for pattern in options["logs"] or []:
         for path in _files_matching(pattern):
             try:
-                _read_file(path, reading)
+                reading.read(_lines_of(path))
             except (OSError, EOFError, zlib.error) as error:
                 message = f"{path} cannot be read: {error}."
                 raise FleetError("log_unreadable", message, "Correct logs.") from error
@@ -66,23 +66,13 @@ def _verdict(findings: list[Finding]) -> Verdict:
     return "fail"
 
 
-def _read_file(path: str, reading: Reading) -> None:
-    debug_output: list[str] = []
+def _lines_of(path: str) -> Iterator[str]:
     with _opened(path) as file:
         while line := file.readline(_LONGEST_LINE):
-            can_wait = line[-1] == "\n" and reading.is_only_debug_output(line)
-            if can_wait and len(debug_output) < _LINES_AT_ONCE:
-                debug_output.append(line)
-                continue
-            if debug_output:
-                reading.read_debug_output(debug_output)
-                debug_output = []
-            if "NCCL INFO" in line:  # its readers clean what they need
-                reading.read(line)
-                continue
-            for cleaned in clean_lines(line):
-                reading.read(cleaned)
-    reading.read_debug_output(debug_output)
+            if "NCCL INFO" in line:  # most of a log, and its readers clean what they need
+                yield line.removesuffix("\n")
+            else:
+                yield from clean_lines(line)
 
 
 def _opened(path: str) -> TextIO:

@@ -84,7 +84,7 @@ class PerfTable:
         for line in text.splitlines():
             self.read(line)
 
-    def passes_over(self, line: str) -> bool:
+    def _passes_over(self, line: str) -> bool:
         """A short cut for most lines of a debug log. A row begins with padded columns."""
         if "NCCL INFO" not in line or not is_plain(line):
             return False
@@ -94,7 +94,7 @@ class PerfTable:
 
     def read(self, line: str) -> None:
         """Takes a line as it was logged, with any colours, prefixes and carriage returns."""
-        if self.passes_over(line):
+        if self._passes_over(line):
             return
         for redrawn in redrawn_lines(line):
             self._read_line(split_prefix(redrawn)[1])

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 
 from ...module_utils._common.shapes import checked
 from ...module_utils._gpu.hardware import Port
 from ...module_utils._nccl.probe import events
 from ...module_utils._nccl.probe.settings import Collective
-from .._common.log_blocks import has_rare_line_end
 from .debug_log import DebugLog
 from .perf_table import PerfTable
 from .skimming import Skimmer
 
-_FEW_LINES = 8
+_LINES_AT_ONCE = 1000
 _EVENT_TYPES: dict[str, type[events.Event]] = {
     "started": events.Started,
     "joined": events.Joined,
@@ -39,29 +39,24 @@ class Reading:
     @classmethod
     def of(cls, log: str) -> Reading:
         reading = cls()
-        for line in log.splitlines():
-            reading.read(line)
+        reading.read(log.splitlines())
         return reading
 
-    def is_only_debug_output(self, line: str) -> bool:
-        """Whether the next line may wait for read_debug_output()."""
-        return self._table.passes_over(line) and not line.startswith(events.MARK)
-
-    def read_debug_output(self, lines: list[str]) -> None:
-        """Takes lines with their ends, many times quicker than one by one."""
-        text = "".join(lines)
-        if len(lines) > _FEW_LINES and not has_rare_line_end(text):
-            self._skimmer.read(text)
-            return
+    def read(self, lines: Iterable[str]) -> None:
+        waiting = []  # NCCL's lines are many times quicker to read together
         for line in lines:
-            self.nccl.read(line)
-
-    def read(self, line: str) -> None:
-        event = _event_in(line)
-        if event is None:
-            self.nccl.read(line)
+            if line.startswith(events.MARK) and (event := _event_in(line)):
+                self._take(event)
+                continue
             self._table.read(line)
-        elif event["event"] == "started":
+            waiting.append(line)
+            if len(waiting) == _LINES_AT_ONCE:
+                self._skimmer.read(waiting)
+                waiting = []
+        self._skimmer.read(waiting)
+
+    def _take(self, event: events.Event) -> None:
+        if event["event"] == "started":
             self.ports = event["ports"]
             self.is_ring = str(event.get("algorithm", "Ring")).lower() == "ring"
             self.ranks_started += event["ranks"]
@@ -107,9 +102,7 @@ class Reading:
 
 
 def _event_in(line: str) -> events.Event | None:
-    """None for any other line, and for an event that is torn or damaged."""
-    if not line.startswith(events.MARK):
-        return None
+    """None for an event that is torn or damaged."""
     try:
         event = json.loads(line.removeprefix(events.MARK))
         return checked(event, _EVENT_TYPES[event["event"]])

@@ -16,10 +16,10 @@ from ...module_utils._training_log.counters import (
     depends_on_a_decimal,
     is_housekeeping,
     loss_in,
-    resume_in,
 )
 from ...module_utils._training_log.crash_log import parts_of, shown_lines
 from ...module_utils._training_log.faults import may_tell_of_a_fault
+from ...module_utils._training_log.resumes import resume_in
 from ...module_utils._training_log.steps import is_landmark, is_trainers_loss
 
 _DIGITS = re.compile(rb"9+")

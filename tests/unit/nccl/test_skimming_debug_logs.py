@@ -78,7 +78,7 @@ def test_a_long_log_as_text_and_as_a_file(log, tmp_path, monkeypatch):
     path = tmp_path / "job.log"
     path.write_text(text)
     reading = Reading()
-    log_files._read_file(str(path), reading)
+    reading.read(log_files._lines_of(str(path)))
     assert nccl_verdict(text) == reading.nccl.verdict() == read_each_line(text)
 
 
