@@ -75,6 +75,12 @@ def hex_of(digest: str) -> str:
     return digest.partition(":")[2]
 
 
+class Digest(Protocol):
+    def update(self, block: bytes | memoryview, /) -> None: ...
+
+    def hexdigest(self) -> str: ...
+
+
 class Writer(Protocol):
     def write(self, block: bytes, /) -> int: ...
 
@@ -95,7 +101,7 @@ class HashingWriter:
         return {algorithm: digest.hexdigest() for algorithm, digest in self._digests.items()}
 
 
-def new_hash(algorithm: str) -> hashlib._Hash:
+def new_hash(algorithm: str) -> Digest:
     return hashlib.new(algorithm, usedforsecurity=False)  # or FIPS mode refuses MD5
 
 

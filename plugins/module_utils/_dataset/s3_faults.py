@@ -24,7 +24,7 @@ _FIXES = {
     "InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken|InvalidToken": (
         "Check the keys, and that they are for this endpoint and region."
     ),
-    "AccessDenied|StatusCode: 403": (
+    "AccessDenied|StatusCode: 403|Forbidden: Forbidden": (
         "Let these keys list the bucket and get its objects. "
         "If it is a Requester Pays bucket, set s3.requester_pays to true."
     ),
