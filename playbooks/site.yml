@@ -40,7 +40,7 @@
         - name: Stage the datasets
           ansible.builtin.import_role:
             name: gpufleet.ops.datasets
-            rolespec_validate: false
+            tasks_from: stage
           tags: stage
 
         - name: Apply the queues and runtimes

@@ -10,4 +10,4 @@
     - name: Stage the datasets
       ansible.builtin.import_role:
         name: gpufleet.ops.datasets
-        rolespec_validate: false  # it costs a process for each host, and the role checks its list
+        tasks_from: stage  # main.yml would cost each host two more processes
