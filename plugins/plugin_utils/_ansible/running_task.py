@@ -95,7 +95,7 @@ class RunningTask:
         """Whether -e makes even the implicit localhost another user or another machine."""
         given = self._variable_manager.extra_vars
         becomes = boolean(given.get("ansible_become", False), strict=False)
-        return becomes or given.get("ansible_connection", "local") != "local"
+        return bool(becomes or given.get("ansible_connection", "local") != "local")
 
     def keyword(self, name: str) -> Any:
         return getattr(self._task, name)
