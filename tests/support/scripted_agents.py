@@ -274,6 +274,12 @@ class ScriptedSsh:
     async def wait(self):
         pass
 
+    def close(self):
+        pass
+
+    async def wait_closed(self):
+        pass
+
     def _note_end(self, _serving):
         self._host.connections -= 1
 

@@ -27,10 +27,21 @@ from .protocol import (
 )
 from .timeouts import within
 
-# Stores the bundle that comes as the first line, so a node needs nothing beforehand.
-_BOOTSTRAP = """
+_STARTING_LINE = "GPUFLEET-STARTING"  # a new agent is making progress
+# The bundle comes as the first line, so a node needs nothing beforehand. A busy node or a slow
+# network may take long over it, so the agent tells of each piece and of each import.
+_RECEIVE = f"""
 import base64, hashlib, os, sys
-bundle = base64.b64decode(sys.stdin.readline())
+class Pulse:
+    def find_spec(*_):
+        os.write(1, b"\\n{_STARTING_LINE}\\n")
+pieces = [b""]
+while not pieces[-1].endswith(b"\\n"):
+    Pulse.find_spec()
+    pieces.append(sys.stdin.buffer.readline(32768) or sys.exit())
+bundle = base64.b64decode(b"".join(pieces))
+"""
+_STORE = """
 home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
 folder = home + "/gpufleet/bundles"
 path = "%s/%s.pyz" % (folder, hashlib.sha256(bundle).hexdigest()[:16])
@@ -39,18 +50,23 @@ if not os.path.exists(path) or open(path, "rb").read() != bundle:
     with open("%s.%d" % (path, os.getpid()), "wb") as file:
         file.write(bundle)
     os.replace(file.name, path)
-sys.path.insert(0, path)
-from gpufleet_bundle._supervisor.node.server import serve
-serve(path)
+may_write = True
 """
 # For check mode. The file has no name, and goes with the process.
-_BOOTSTRAP_WITHOUT_TRACE = """
-import base64, sys, tempfile
+_STORE_WITHOUT_TRACE = """
+import tempfile
 file = tempfile.TemporaryFile(buffering=0)
-file.write(base64.b64decode(sys.stdin.readline()))
+file.write(bundle)
 path = "/proc/self/fd/%d" % file.fileno()
+may_write = False
+"""
+_SERVE = """
 sys.path.insert(0, path)
+from gpufleet_bundle._supervisor import bytecode
+bytecode.use_cache(may_write=may_write)
+sys.meta_path.insert(0, Pulse)
 from gpufleet_bundle._supervisor.node.server import serve
+sys.meta_path.remove(Pulse)
 serve(path)
 """
 _RECONNECT_PAUSE = 1  # seconds
@@ -73,7 +89,8 @@ class Link:
     def __init__(self, host: str, route: Route, bundle: str, sender: Sender) -> None:
         self.host = host
         self._sender = sender
-        bootstrap = _BOOTSTRAP_WITHOUT_TRACE if sender["check_mode"] else _BOOTSTRAP
+        store = _STORE_WITHOUT_TRACE if sender["check_mode"] else _STORE
+        bootstrap = _RECEIVE + store + _SERVE
         start_agent = shlex.join([*route["python"], "-I", "-c", bootstrap])
         self._command = [*route["command"], start_agent]
         self._bundle = bundle
@@ -106,7 +123,7 @@ class Link:
             process.kill()
         # A jump host's ssh may hold the pipes a little longer.
         with suppress(asyncio.TimeoutError):
-            await within(_TIME_TO_CLOSE, process.wait())
+            await within(_TIME_TO_CLOSE, _end_of(process))
 
     async def _persist(
         self, call: Call[AgentCalls, Reply], patience: float, retry: bool
@@ -157,12 +174,17 @@ class Link:
 
     async def _read_reply(self, output: asyncio.StreamReader, patience: float) -> ReplyLine:
         complaint = "the connection closed"  # or the last line of ssh, sudo or Python
+        # Not in _heard_at, or an agent that always dies as it starts would be tried forever.
+        starting_at = 0.0
         while True:
-            raw_line = await within(self._left_of(patience), output.readline())
+            deadline = max(self._heard_at, starting_at) + patience
+            raw_line = await within(deadline - time.monotonic(), output.readline())
             if not raw_line:
                 raise ConnectionError(complaint)
             line = raw_line.decode(errors="replace")
-            if line.startswith(BUSY_LINE):
+            if line.startswith(_STARTING_LINE):
+                starting_at = time.monotonic()
+            elif line.startswith(BUSY_LINE):
                 self._heard_at = time.monotonic()
             elif line.startswith(REPLY_PREFIX):
                 reply: ReplyLine = json.loads(line.removeprefix(REPLY_PREFIX))
@@ -174,3 +196,12 @@ class Link:
 
     def _left_of(self, patience: float) -> float:
         return self._heard_at + patience - time.monotonic()
+
+
+async def _end_of(process: asyncio.subprocess.Process) -> None:
+    assert process.stdin
+    process.stdin.close()
+    # If some of the bundle was still unsent, asyncio would log that nobody took this error.
+    with suppress(OSError):
+        await process.stdin.wait_closed()
+    await process.wait()

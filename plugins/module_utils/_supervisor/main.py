@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import sys
 
+from . import bytecode
+
 
 def main() -> int:
+    bytecode.use_cache(may_write=True)
     # Imported here, so that a keeper starts without the cost of asyncio.
     if sys.argv[1] == "keep":
         from .node.keeper import keep

@@ -1,6 +1,7 @@
 """The real agent and keeper, through a Link to a local shell. A shell script plays torchrun."""
 
 import asyncio
+import gc
 import json
 import sys
 import uuid
@@ -148,3 +149,51 @@ async def test_a_login_that_fails_is_a_lost_node_with_its_last_words(settings):
         with pytest.raises(FleetError) as raised:
             await nodes.greet("a")
     assert raised.value.finding.message == "a does not answer: Permission denied"
+
+
+@in_loop
+async def test_an_agent_that_starts_slowly_is_waited_for_while_it_gets_on(settings):
+    slow_network = (
+        "import os, time\nwhile piece := os.read(0, 32768): os.write(1, piece); time.sleep(0.25)"
+    )
+    route = settings["routes"]["a"]
+    route["command"] = ["sh", "-c", '"$0" -c "$1" | sh -c "$2"', sys.executable, slow_network]
+    settings["node_timeout"] = 2
+    assert len(settings["bundle"]) / 32768 * 0.25 > settings["node_timeout"]
+    async with Nodes(settings, Journal("run", "id", {})) as nodes:
+        assert (await nodes.ask("a", protocol.call_to(Calls.recall)))["record"] == {}
+
+
+@in_loop
+async def test_an_agent_that_always_dies_as_it_starts_is_given_up(settings):
+    settings.update(bundle="", node_timeout=1.5)
+    async with Nodes(settings, Journal("run", "id", {})) as nodes:
+        with pytest.raises(FleetError, match="does not answer"):
+            await nodes.ask("a", protocol.call_to(Calls.greet))
+
+
+@in_loop
+async def test_a_login_that_hangs_leaves_no_error_for_the_log(settings, caplog):
+    settings["routes"]["a"]["command"] = ["sh", "-c", "exec sleep 60"]
+    settings["node_timeout"] = 0.1
+    async with Nodes(settings, Journal("run", "id", {})) as nodes:
+        with pytest.raises(FleetError, match="silent"):
+            await nodes.greet("a")
+    await asyncio.sleep(0.05)
+    gc.collect()
+    assert "never retrieved" not in caplog.text
+
+
+@in_loop
+async def test_bytecode_is_kept_and_mended_but_not_written_in_check_mode(settings, tmp_path):
+    async def greet(check_mode=False):
+        async with Nodes(settings, Journal("run", "id", {}), check_mode=check_mode) as nodes:
+            await nodes.greet("a")
+        return {path: path.stat().st_ino for path in tmp_path.glob("gpufleet/bundles/compiled/*")}
+
+    assert await greet(check_mode=True) == {}
+    first = await greet()
+    torn = min(first)
+    torn.write_bytes(torn.read_bytes()[:-1])
+    second = await greet()
+    assert [path for path in first if first[path] != second[path]] == [torn]
