@@ -107,8 +107,9 @@ options:
     default: []
   standby:
     description:
-      - Keep a second torchrun loaded on each host, for a quicker relaunch. It holds PyTorch in
-        memory, and no GPU.
+      - Keep the next attempt's torchrun and ranks waiting on each host, for a quicker relaunch.
+        They have imported the libraries with which the script begins, and hold no GPU.
+      - Your own code never runs early. The ranks wait only while the host has memory to spare.
       - It needs torchrun to be the plain script, without O(wrapper).
     type: bool
     default: true

@@ -13,6 +13,10 @@ from tests.lab.paths import CHECKOUT
 from tests.lab.processes import wait_until
 
 _KILLS = 5
+_FRAMEWORKS = """
+import lightning
+from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer
+"""
 # Needs no checkpoint, so that only the launchers differ.
 # gloo's keys must be new after a restart under one agent.
 _STEPPER = """
@@ -31,12 +35,21 @@ while True:
 
 
 def measure_relaunch() -> Iterator[Ratio]:
+    yield from _relaunch("PyTorch", _STEPPER, _KILLS, apart=10)
+
+
+def measure_relaunch_of_frameworks() -> Iterator[Ratio]:
+    yield from _relaunch("Transformers and Lightning", _FRAMEWORKS + _STEPPER, 3, apart=20)
+
+
+def _relaunch(imports: str, script: str, kills: int, apart: float) -> Iterator[Ratio]:
+    """The kills come `apart` seconds after a first step, which lets the standbys import."""
     with fresh_lab("--nodes", "2", "--ssh-only") as lab:
         for host in HOSTS:
-            lab("ssh", host, "cat > stepper.py", stdin=_STEPPER)
+            lab("ssh", host, "cat > stepper.py", stdin=script)
         run = Ordeal(lab, lab.folder / "state", "relaunch")
         run.start(command=["stepper.py"], spares=[], stall_timeout=0)
-        deaths, ours = _kill_repeatedly(lab, "GPUFLEET_RUN=relaunch")
+        deaths, ours = _kill_repeatedly(lab, "GPUFLEET_RUN=relaunch", kills, apart)
         starts = [attempt["started"] for attempt in run.journal()["attempts"][1:]]
         run.stop()
         peer = (
@@ -47,20 +60,20 @@ def measure_relaunch() -> Iterator[Ratio]:
         lab("ssh", "node2", "rm /mnt/nvme/first-steps")
         for host in HOSTS:
             lab("ssh", host, launch)
-        _, theirs = _kill_repeatedly(lab, "PEER=1")
+        _, theirs = _kill_repeatedly(lab, "PEER=1", kills, apart=2)
     relaunches = [start - death for death, start in zip(deaths, starts, strict=True)]
     yield Ratio(
-        "seconds from a rank's death to the relaunch",
+        f"seconds from a rank's death to the relaunch, {imports}",
         max(relaunches),
-        f"the slowest of {_KILLS}",
+        f"the slowest of {kills}",
         at_most=2,
     )
     figures = f"ours {_spread(ours)}; torchrun {_spread(theirs)}"
     yield Ratio(
-        "kill to next step, times as long as torchrun",
+        f"kill to next step, times as long as torchrun, {imports}",
         median(ours) / median(theirs),
         figures,
-        at_most=0.75,
+        at_most=0.4,
     )
 
 
@@ -115,7 +128,9 @@ def measure_checkpoint() -> Iterator[Ratio]:
         yield Ratio(title, seconds["ours"] / seconds["async_save"], figures, at_most=0.5)
 
 
-def _kill_repeatedly(lab: Lab, mark: str) -> tuple[list[float], list[float]]:
+def _kill_repeatedly(
+    lab: Lab, mark: str, kills: int, apart: float
+) -> tuple[list[float], list[float]]:
     """When the rank on node2 was killed, and the seconds from each kill to the next step."""
     log = lab.folder / "state/nodes/node2/nvme/first-steps"
 
@@ -124,9 +139,9 @@ def _kill_repeatedly(lab: Lab, mark: str) -> tuple[list[float], list[float]]:
         return float(log.read_text().split()[number])
 
     deaths = []
-    for number in range(_KILLS):
+    for number in range(kills):
         first_step(number)
-        time.sleep(10)
+        time.sleep(apart)
         kill = f"p={processes_with(mark, 'LOCAL_RANK=0')}; date +%s.%N; kill -9 $p"
         deaths.append(float(lab("ssh", "node2", kill)))
     return deaths, [first_step(number + 1) - death for number, death in enumerate(deaths)]

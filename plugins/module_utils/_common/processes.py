@@ -82,6 +82,15 @@ def variable_of(pid: int, name: str) -> str | None:
     return _value_in(read_each(_environment_of, [pid]).get(pid, []), name)
 
 
+def environment_of(pid: int) -> dict[str, str]:
+    """As it was when the process started."""
+    environment = {}
+    for variable in filter(None, read_each(_environment_of, [pid]).get(pid, [])):
+        name, _equals, value = os.fsdecode(variable).partition("=")
+        environment[name] = value
+    return environment
+
+
 def is_alive(pid: int) -> bool:
     """A process that is exiting holds its GPU until its last thread is gone."""
     stat = stat_of(pid)

@@ -54,7 +54,7 @@ class Job(TypedDict):
     checkpoint_dir: str | None
     torchrun: str  # its name or path
     wrapper: list[str]  # goes before torchrun, to run it in a container, say
-    standby: bool  # keep a torchrun for the next attempt waiting, with PyTorch imported
+    standby: bool  # keep the next attempt's torchrun and ranks waiting, with their imports done
     trainkit: bool  # put trainkit on the ranks' PYTHONPATH
     observe: bool  # put the observer into the ranks
     done_file: str | None  # the script makes it when training is complete

@@ -32,6 +32,9 @@ _ENTRY_POINTS = (
     "_supervisor.node.server",  # the agent, which link.py starts
     "_supervisor.observer.sitecustomize",  # what Python itself starts in each rank
     "_supervisor.observer.gpufleet_observer.rank",
+    "_supervisor.standby.sitecustomize",
+    "_supervisor.standby.gpufleet_standby.rank",
+    "_supervisor.standby.gpufleet_standby.torchrun",
 )
 
 

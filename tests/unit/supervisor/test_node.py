@@ -158,12 +158,12 @@ def test_a_standby_runs_the_command_that_it_is_set_off_with(tmp_path, shebang):
     write_tree(tmp_path, {"torch/__init__.py": "", **fake_torch, "torchrun": script, "log": ""})
     (tmp_path / "torchrun").chmod(0o755)
     job = {"torchrun": str(tmp_path / "torchrun"), "env": {}, "chdir": None}
-    warm = standby.warm_up(job)
+    warm = standby.warm_up(job, [])
     command = ["torchrun", "--node_rank=0", "train.py", "--node_rank=5"]
-    standby.set_off(warm, command, {}, str(tmp_path / "log"))
+    standby.set_off(warm, standby.go_for(command, {}, None, str(tmp_path / "log")))
     assert warm.wait(30) == 0
     assert (tmp_path / "log").read_text() == f"{command[1:]}\n"
 
 
 def test_there_is_no_standby_for_a_torchrun_that_is_not_the_plain_script():
-    assert standby.warm_up({"torchrun": "sh", "env": {}, "chdir": None}) is None
+    assert standby.warm_up({"torchrun": "sh", "env": {}, "chdir": None}, []) is None

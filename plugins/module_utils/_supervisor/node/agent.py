@@ -29,7 +29,8 @@ from ..torchrun import wrapped
 from ..vitals.node.lookout import Lookout
 from . import code, logind, observed, places, survey
 from .files import NodeFiles, memory_folder
-from .keeper import Keeper, Launch, keeper_of
+from .keeper import Launch, keeper_of
+from .next_keeper import NextKeeper
 from .reporting import Reporter
 
 _POLL = 0.02  # seconds
@@ -57,7 +58,7 @@ class Agent(AgentCalls):
         self._reporter: Reporter | None = None
         self._lookout = Lookout(self._files.folder)
         self._claim: IO[str] | None = None
-        self._standby: Keeper | None = None
+        self._next_keeper = NextKeeper(bundle)
         self._checkpoints: CheckpointService | None = None
         self._carry: CarryService | None = None
 
@@ -172,7 +173,7 @@ class Agent(AgentCalls):
             observed.forget_earlier(attempt_id)
             job = self._with_working_folder(job)
             launch = self._launch_of(attempt_id, command, env, job, note)
-            self._keeper_for(attempt_id).launch(launch)
+            self._next_keeper.take(attempt_id).launch(launch)
         return str(self._files.log(attempt_id))
 
     def watch(
@@ -261,7 +262,7 @@ class Agent(AgentCalls):
         return self._files.hold_state()
 
     def release(self, *, finished: bool, patience: float) -> None:
-        self._dismiss_standby()
+        self._next_keeper.dismiss()
         self._take_claim()
         last = self._files.latest().get("id", "")
         if self._is_ours(last):
@@ -356,24 +357,10 @@ class Agent(AgentCalls):
         return True
 
     def _stand_by(self, attempt_id: str, job: Job) -> None:
-        if job["standby"] and not job["wrapper"] and not self._standby:
-            next_number = int(attempt_id.rpartition("-")[2]) + 1
+        if job["standby"] and not job["wrapper"] and self._next_keeper.is_wanted():
             # The loader reads its path when a process starts, so the launch would be too late.
             job = {**job, "env": self._with_driver(job, job["env"])}
-            self._standby = Keeper(self._bundle, f"{self._run_id}-{next_number}", job)
-
-    def _keeper_for(self, attempt_id: str) -> Keeper:
-        standby = self._standby
-        if standby and standby.attempt_id == attempt_id and standby.is_alive():
-            self._standby = None
-            return standby
-        self._dismiss_standby()
-        return Keeper(self._bundle, attempt_id)
-
-    def _dismiss_standby(self) -> None:
-        if self._standby:
-            self._standby.dismiss()
-        self._standby = None
+            self._next_keeper.start(attempt_id, job)
 
 
 def _node_rank_of(attempt_id: str) -> int | None:

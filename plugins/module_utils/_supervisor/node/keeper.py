@@ -16,10 +16,11 @@ from typing import IO, TypedDict
 
 from ..._common import processes, state
 from ..._common.findings import FleetError
-from ..protocol import Job, NodeRecord, RunNote
+from ..protocol import NodeRecord, RunNote
 from . import standby
 from .files import NodeFiles
 from .shared_memory import SharedMemory
+from .standby import Standby
 
 _LOOK_EVERY = 0.2  # seconds
 _KILL_PATIENCE = 60  # seconds, after which it tries again
@@ -39,9 +40,9 @@ class Launch(TypedDict):
 
 
 class Keeper:
-    """The agent's end of one. With a `job`, it stands by until it is launched or dismissed."""
+    """The agent's end of one. With `wait_as`, it stands by until launched or dismissed."""
 
-    def __init__(self, bundle: str, attempt_id: str, job: Job | None = None) -> None:
+    def __init__(self, bundle: str, attempt_id: str, wait_as: Standby | None = None) -> None:
         self.attempt_id = attempt_id
         self._process = subprocess.Popen(
             [sys.executable, "-I", bundle, "keep"],
@@ -51,7 +52,7 @@ class Keeper:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        self._send(job)
+        self._send(wait_as)
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
@@ -69,7 +70,7 @@ class Keeper:
         self._hang_up()
         self._process.wait()
 
-    def _send(self, message: Job | Launch | None) -> None:
+    def _send(self, message: Standby | Launch | None) -> None:
         assert self._process.stdin
         self._process.stdin.write(json.dumps(message).encode() + b"\n")
         self._process.stdin.flush()
@@ -95,14 +96,14 @@ def keeper_of(attempt_id: str) -> int | None:
 def keep() -> int:
     """The keeper's own process. It reads two lines of JSON from stdin.
 
-    The first is the Job for which to stand by, or null. The second is the Launch. It closes stdout
+    The first is the Standby to start, or null. The second is the Launch. It closes stdout
     once the attempt is on record. Its lock is held until the attempt's last process is gone, and
     with it whatever held a GPU.
     """
-    job: Job | None = json.loads(sys.stdin.readline())
+    wait_as: Standby | None = json.loads(sys.stdin.readline())
     warm = None
-    if job:
-        warm = standby.warm_up(job)
+    if wait_as:
+        warm = standby.warm_up(wait_as["job"], wait_as["ranks"])
     line = sys.stdin.readline()
     if line:
         _see_through(json.loads(line), warm)
@@ -123,8 +124,10 @@ def _see_through(launch: Launch, warm: subprocess.Popen[bytes] | None) -> None:
     ended = threading.Event()
     watcher = threading.Thread(target=_watch, args=(memory, files, ended))
     watcher.start()
-    if warm and not standby.set_off(warm, launch["command"], launch["env"], files.log.name):
-        warm = None
+    if warm:
+        go = standby.go_for(launch["command"], launch["env"], launch["chdir"], files.log.name)
+        if not standby.set_off(warm, go):
+            warm = None
     exit_code = _run(launch, warm)
     ended.set()
     watcher.join()

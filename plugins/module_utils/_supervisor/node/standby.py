@@ -1,6 +1,6 @@
-"""A torchrun that has imported PyTorch ahead of the next attempt.
+"""The keeper's side of a torchrun that has imported PyTorch ahead of the next attempt.
 
-That import is half of the time that a relaunch takes.
+Imports are most of the time that a relaunch takes. The folder `standby` has torchrun's own side.
 """
 
 from __future__ import annotations
@@ -12,50 +12,35 @@ import shlex
 import shutil
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 from typing import TypedDict
 
 from ..protocol import Job
+from ..standby.gpufleet_standby.protocol import Go, Preparation, RankCommand
 
 # pip and conda write the second form where a path would not do in the first.
 _INTERPRETER = re.compile(r"#!(?:/bin/sh\n'''exec' (.*python[\d.]*\"?) \"\$0\"|(.*python[\d.]*)\n)")
 
 _SCRIPT_HEAD = 1000  # characters that show what the script is
 
-# torchrun retries a master that is not listening yet only after a pause, so the others wait for
-# it here.
+_ROOT = Path(__file__).parents[3]  # the bundle
+_FOLDER = Path(__file__).parents[1] / "standby"
 _PROGRAM = """
-import json, os, runpy, socket, sys, time
-sys.path[0] = os.path.dirname(sys.argv[1])
-import torch.distributed.run
-launch = json.loads(sys.stdin.readline() or sys.exit())
-os.environ.update(launch["env"])
-os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-log = os.open(launch["log"], os.O_WRONLY | os.O_APPEND)
-os.dup2(log, 1)
-os.dup2(log, 2)
-for _ in range(200 if launch["master"] else 0):
-    try:
-        socket.create_connection(tuple(launch["master"]), 1).close()
-        break
-    except ConnectionRefusedError:
-        time.sleep(0.01)
-    except OSError:
-        break
-sys.argv = [sys.argv[1], *launch["command"][1:]]
-runpy.run_path(sys.argv[0], run_name="__main__")
+import sys
+sys.path[0] = sys.argv.pop(1)
+from gpufleet_standby.torchrun import main
+main(sys.argv[1])
 """
 
 
-class _Go(TypedDict):
-    """The line that _PROGRAM waits for."""
+class Standby(TypedDict):
+    """What is to wait for the next attempt."""
 
-    command: list[str]
-    env: dict[str, str]
-    log: str
-    master: tuple[str, int] | None  # its address and port; None on the master itself
+    job: Job
+    ranks: list[RankCommand]  # empty for torchrun alone
 
 
-def warm_up(job: Job) -> subprocess.Popen[bytes] | None:
+def warm_up(job: Job, ranks: list[RankCommand]) -> subprocess.Popen[bytes] | None:
     """None if torchrun is not the plain script, or cannot be started."""
     script = shutil.which(job["torchrun"], path=job["env"].get("PATH"))
     if script is None:
@@ -63,26 +48,40 @@ def warm_up(job: Job) -> subprocess.Popen[bytes] | None:
     with suppress(OSError, ValueError):
         interpreter = _interpreter_of(script)
         if interpreter:
-            return subprocess.Popen(
-                [*interpreter, "-c", _PROGRAM, os.path.abspath(script)],
+            torchrun = subprocess.Popen(
+                [*interpreter, "-c", _PROGRAM, str(_FOLDER), os.path.abspath(script)],
                 env={**os.environ, **job["env"]},
                 cwd=job["chdir"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             )
+            folder = str(_FOLDER.relative_to(_ROOT))
+            _send(torchrun, Preparation(bundle=str(_ROOT), folder=folder, ranks=ranks))
+            return torchrun
     return None
 
 
-def set_off(
-    torchrun: subprocess.Popen[bytes], command: list[str], env: dict[str, str], log: str
-) -> bool:
-    """Lets a standby run `command`. False if it has died meanwhile."""
+def go_for(command: list[str], env: dict[str, str], chdir: str | None, log: str) -> Go:
+    folder = os.path.abspath(chdir or os.curdir)
+    return Go(command=command, env=env, chdir=folder, log=log, master=_master_in(command))
+
+
+def set_off(torchrun: subprocess.Popen[bytes], go: Go) -> bool:
+    """False if the standby has died meanwhile."""
     assert torchrun.stdin
-    go = _Go(command=command, env=env, log=log, master=_master_in(command))
-    with suppress(OSError), torchrun.stdin:
-        torchrun.stdin.write(json.dumps(go).encode() + b"\n")
+    try:
+        with torchrun.stdin:
+            _send(torchrun, go)
+    except OSError:
+        return False
     return torchrun.poll() is None
+
+
+def _send(torchrun: subprocess.Popen[bytes], message: Preparation | Go) -> None:
+    assert torchrun.stdin
+    torchrun.stdin.write(json.dumps(message).encode() + b"\n")
+    torchrun.stdin.flush()
 
 
 def _interpreter_of(script: str) -> list[str] | None:

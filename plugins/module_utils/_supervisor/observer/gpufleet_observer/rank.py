@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from . import counters, mailbox, pytorch
 from .arrivals import Sampler
@@ -20,6 +20,10 @@ from .pytorch import TorchObject
 
 _LOOK_EVERY = 0.5  # seconds
 _EXIT_PATIENCE = 2  # seconds; the thread may be in the middle of an answer
+
+# Registered before any library's, so that it runs last. A standby rank calls `start` after those.
+_at_exit = ExitStack()
+atexit.register(_at_exit.close)
 
 
 def start() -> None:
@@ -34,7 +38,7 @@ def start() -> None:
     # NCCL's threads spin while a rank hangs. Only a name tells them from those that work.
     os.environ.setdefault("NCCL_SET_THREAD_NAME", "1")
     os.register_at_fork(after_in_child=observer.leave)
-    atexit.register(observer.finish)
+    _at_exit.callback(observer.finish)
     sys.meta_path.insert(0, _ImportWatcher(pytorch.has_optimizers, observer.hook_pytorch))
     observer.thread = mailbox.start_thread(observer.watch)
 
@@ -169,6 +173,7 @@ class _ImportWatcher:
         self._is_ready = is_ready
         self._hook = hook
         self._is_hooked = False
+        self.find_spec()  # a standby rank has imported PyTorch already
 
     def find_spec(self, *_arguments: object, **_keywords: object) -> None:
         if not self._is_hooked and self._is_ready():
