@@ -58,6 +58,7 @@ class Agent(AgentCalls):
         self._reporter: Reporter | None = None
         self._lookout = Lookout(self._files.folder)
         self._claim: IO[str] | None = None
+        self._cleared: str | None = None  # the attempt last seen to be gone, since any launch
         self._next_keeper = NextKeeper(bundle)
         self._checkpoints: CheckpointService | None = None
         self._carry: CarryService | None = None
@@ -140,7 +141,7 @@ class Agent(AgentCalls):
         self._take_claim()
         # Ranks may be left from an attempt that ended while this node was out of reach.
         earlier = self._files.latest().get("id", "")
-        if self._is_ours(earlier):
+        if self._is_ours(earlier) and earlier != self._cleared:
             self.clear(attempt_id=earlier, patience=patience)
         job = self._with_working_folder(job)
         has_code = self.has_code(digest=job["code"])
@@ -170,6 +171,7 @@ class Agent(AgentCalls):
     ) -> str:
         if self._files.latest().get("id") != attempt_id:
             self._take_claim()
+            self._cleared = None
             observed.forget_earlier(attempt_id)
             job = self._with_working_folder(job)
             launch = self._launch_of(attempt_id, command, env, job, note)
@@ -239,6 +241,7 @@ class Agent(AgentCalls):
             seconds_left = deadline - time.monotonic()
             survivors = processes.kill_all(attempt_id, spare=keeper, patience=seconds_left)
             if not survivors and self._await_keepers_end(attempt_id, _KEEPERS_LAST_WORD):
+                self._cleared = attempt_id
                 return
             if time.monotonic() > deadline:
                 raise _unkillable(survivors, patience)
