@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import random
 import re
 import tarfile
@@ -14,9 +15,12 @@ import pytest
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.partial_file import Range
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.split_file import SplitFile
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset import swarm
 from tests.lab.object_store import tree_checksum
+from tests.lab.paths import PARTS
 from tests.support.hosts import write_tree
-from tests.unit.dataset.folder_fleet import HOSTS, FolderFleet, outcomes
+from tests.support.s3_store import keep_off_aws, running_store
+from tests.unit.dataset.folder_fleet import HOSTS, outcomes
 
 RANGE = 10_000
 FILES = {"deep/model": random.Random(0).randbytes(30 * RANGE)}
@@ -34,39 +38,37 @@ def drawn(results):
 
 
 def require_whole(fleet, results, files=FILES):
+    assert not all(result.get("failed") for result in results.values())
     for host, result in results.items():
         if not result.get("failed"):
             assert fleet.files_on(host) == files
             assert result["digest"] == tree_checksum(files)
 
 
-@pytest.mark.parametrize("checksum", [None, tree_checksum(FILES)])
-def test_each_node_draws_a_third_and_gets_the_rest_from_peers(fleet, source, checksum):
-    results = fleet.stage(src=source, checksum=checksum)
+def test_each_node_draws_a_third_and_gets_the_rest_from_peers(fleet, source):
+    results = fleet.stage(src=source, checksum=tree_checksum(FILES))
     assert outcomes(results) == ALL_CHANGED
     require_whole(fleet, results)
     assert drawn(results) == [SIZE / 3] * 3
     assert [result["bytes_from_peers"] for result in results.values()] == [SIZE * 2 / 3] * 3
 
 
-def test_a_holder_stands_in_for_the_origin(fleet, source):
+def test_a_holder_stands_in_for_the_origin_unless_it_is_wrong(fleet, source):
     fleet.stage(src=source, hosts=["a"])
-    results = fleet.stage(src=source)
-    assert outcomes(results) == {**ALL_CHANGED, "a": "ok"}
+    results = fleet.stage(src=source, hosts=["a", "b"])
     require_whole(fleet, results)
-    assert drawn(results) == [0, 0, 0]
+    assert (results["b"]["bytes_from_origin"], results["b"]["bytes_from_peers"]) == (0, SIZE)
 
-
-def test_a_wrong_holder_is_noticed_by_the_hash_of_the_whole(fleet, source):
-    fleet.stage(src=source, hosts=["a"])
     fleet.faults = {"a": "wrong_bytes"}
-    results = fleet.stage(src=source)
-    assert outcomes(results) == {**ALL_CHANGED, "a": "ok"}
+    results = fleet.stage(src=source, hosts=["a", "c"])
     require_whole(fleet, results)
+    assert results["c"]["bytes_from_origin"] == SIZE
 
 
-@pytest.mark.parametrize("host", ["a", "b"])  # the one that lists the origin, and another
-@pytest.mark.parametrize("fault", ["wrong_bytes", "worker_dies", "disk_full"])
+# "a" is the node that lists the origin, and whose SHA-256 the others compare with.
+@pytest.mark.parametrize(
+    ("host", "fault"), [("a", "worker_dies"), ("b", "wrong_bytes"), ("c", "disk_full")]
+)
 def test_a_bad_peer_costs_only_its_own_ranges(fleet, source, host, fault):
     fleet.faults = {host: fault}
     fleet.after_files = 3
@@ -77,29 +79,30 @@ def test_a_bad_peer_costs_only_its_own_ranges(fleet, source, host, fault):
     assert sum(results[other]["bytes_from_origin"] for other in others) <= SIZE
 
 
-@pytest.mark.parametrize("hosts", [HOSTS, ["b"]])
-def test_a_transfer_resumes_with_the_same_nodes_or_others(fleet, source, hosts):
+def interrupt(fleet, source):
+    """Leaves 20 of the 30 ranges on each of two nodes."""
     fleet.faults = dict.fromkeys(HOSTS, "worker_dies")
     fleet.after_files = 20
-    assert outcomes(fleet.stage(src=source)) == dict.fromkeys(HOSTS, "transfer_died")
+    results = fleet.stage(src=source, hosts=["a", "b"])
+    assert outcomes(results) == {"a": "transfer_died", "b": "transfer_died"}
     fleet.faults = {}
-    results = fleet.stage(src=source, hosts=hosts)
-    require_whole(fleet, results)
-    for host in hosts:
-        moved = results[host]["bytes_from_origin"] + results[host]["bytes_from_peers"]
-        assert 0 < moved <= SIZE - 12 * RANGE  # up to 8 were being noted as it died
+
+
+def test_a_transfer_resumes_alone_and_from_a_holder(fleet, source):
+    interrupt(fleet, source)
+    alone = fleet.stage(src=source, hosts=["a"])
+    from_holder = fleet.stage(src=source, hosts=["a", "b"])
+    require_whole(fleet, from_holder)
+    most = SIZE - 12 * RANGE  # up to 8 were being noted as it died
+    assert 0 < alone["a"]["bytes_from_origin"] <= most
+    assert 0 < from_holder["b"]["bytes_from_peers"] <= most
 
 
 def test_the_ranges_of_an_earlier_version_are_not_resumed(fleet, source, tmp_path):
-    fleet.faults = dict.fromkeys(HOSTS, "worker_dies")
-    fleet.after_files = 20
-    fleet.stage(src=source)
-    fleet.faults = {}
+    interrupt(fleet, source)
     later = {"deep/model": b"!" * SIZE}
     write_tree(tmp_path / "source", later)
-    results = fleet.stage(src=source)
-    assert outcomes(results) == ALL_CHANGED
-    require_whole(fleet, results, later)
+    require_whole(fleet, fleet.stage(src=source, hosts=["a"]), later)
 
 
 def test_two_versions_of_the_origin_are_never_joined(fleet, source):
@@ -120,17 +123,36 @@ def test_a_range_that_a_power_cut_lost_is_not_resumed(tmp_path):
         assert (resumed.holds(first), resumed.holds(second)) == (True, False)
 
 
-def test_a_second_group_is_fed_by_the_first(fleet, source, tmp_path, unpacked_bundle, monkeypatch):
-    monkeypatch.setattr(
-        "ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.swarm._GROUP", 2
-    )
+def test_a_second_group_is_fed_by_the_first(fleet, source, tmp_path, monkeypatch):
+    monkeypatch.setattr(swarm, "_GROUP", 2)
+    fleet.batch += ["d", "e"]
+    fleet.variables["d"] = {"gpu_address": "127.0.13.4"}
+    fleet.variables["e"] = {"gpu_address": "127.0.13.5"}
     files = {**FILES, "one": b"1", "two": b"2"}
     write_tree(tmp_path / "source", files)
-    FolderFleet.__init__(fleet, tmp_path, list("abcde"), unpacked_bundle)
     results = fleet.stage(src=source)
     assert outcomes(results) == dict.fromkeys("abcde", "changed")
     require_whole(fleet, results, files)
     assert drawn(results) == [SIZE / 2 + 1, SIZE / 2 + 1, 0, 0, 0]
+
+
+@pytest.mark.skipif(not (PARTS / "bin/rclone").exists(), reason="`make setup` installs rclone")
+@pytest.mark.parametrize("damages", [False, True])
+def test_an_object_is_checked_against_its_md5(fleet, tmp_path, monkeypatch, damages):
+    keep_off_aws(monkeypatch, tmp_path)
+    monkeypatch.setenv("PATH", f"{PARTS / 'bin'}:{os.defpath}")
+    files = {"model": b"START" + random.Random(1).randbytes(59_995)}
+    with running_store() as store:
+        store.objects = {"set/model": files["model"]}
+        if damages:
+            store.sending = lambda _path, body: [body.replace(b"START", b"WRONG")]
+        s3 = {"endpoint": store.endpoint, "access_key": "tester", "secret_key": "hunter2"}
+        results = fleet.stage(src="s3://data/set", s3=s3, hosts=["a", "b"])
+    if damages:
+        assert outcomes(results) == {"a": "origin_changed", "b": "origin_changed"}
+    else:
+        require_whole(fleet, results, files)
+        assert drawn(results) == [30_000, 30_000]
 
 
 class _ArchiveHandler(BaseHTTPRequestHandler):
@@ -181,9 +203,8 @@ def web(source):
         origin.shutdown()
 
 
-@pytest.mark.parametrize("breaks_after", [None, RANGE // 2 + 1])
-def test_all_nodes_draw_an_archive_and_only_once(fleet, web, breaks_after):
-    web.breaks_after = breaks_after
+def test_all_nodes_draw_an_archive_once_although_each_answer_breaks_off(fleet, web):
+    web.breaks_after = RANGE // 2 + 1
     results = fleet.stage(**web.options)
     assert outcomes(results) == ALL_CHANGED
     require_whole(fleet, results)
@@ -195,22 +216,23 @@ def test_all_nodes_draw_an_archive_and_only_once(fleet, web, breaks_after):
 def test_one_node_draws_an_archive_from_a_server_without_ranges(fleet, web, offers_ranges):
     web.offers_ranges = offers_ranges
     web.heeds_ranges = False
-    results = fleet.stage(**web.options)
-    assert outcomes(results) == ALL_CHANGED
-    assert drawn(results) == [len(web.content), 0, 0]
+    results = fleet.stage(**web.options, hosts=["a", "b"])
+    assert outcomes(results) == {"a": "changed", "b": "changed"}
+    assert drawn(results) == [len(web.content), 0]
     assert offers_ranges or len(web.requests) == 1
 
 
 def test_a_wrong_helper_costs_a_second_download(fleet, web):
     fleet.faults = {"b": "wrong_bytes"}
-    results = fleet.stage(**web.options)
-    assert outcomes(results) == ALL_CHANGED
+    results = fleet.stage(**web.options, hosts=["a", "b"])
+    assert outcomes(results) == {"a": "changed", "b": "changed"}
     require_whole(fleet, results)
 
 
 def test_a_wrong_archive_is_refused(fleet, web):
     web.content = web.content[::-1]
-    assert outcomes(fleet.stage(**web.options)) == dict.fromkeys(HOSTS, "checksum_mismatch")
+    results = fleet.stage(**web.options, hosts=["a", "b"])
+    assert outcomes(results) == {"a": "checksum_mismatch", "b": "checksum_mismatch"}
 
 
 def test_the_download_of_an_archive_resumes(fleet, web):

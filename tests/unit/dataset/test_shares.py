@@ -1,4 +1,4 @@
-"""Who fetches what: the groups that the controller forms, and the shares that the nodes work out."""
+"""Who fetches what: the controller's groups, and the shares that the nodes work out."""
 
 from collections import Counter
 
@@ -92,11 +92,9 @@ def test_small_data_has_one_owner_and_a_huge_file_has_many():
 def fleet_of(empty, holding=0, foreign=0):
     node = {"held": None, "foreign": False, "needs_cleanup": False}
     held = {"source": "s", "digest": "d", "damaged": []}
-    return {
-        **dict.fromkeys(names(foreign, "theirs"), {**node, "foreign": True}),
-        **dict.fromkeys(names(holding, "holder"), {**node, "held": held}),
-        **dict.fromkeys(names(empty), node),
-    }
+    nodes = {host: {**node, "foreign": True} for host in names(foreign, "theirs")}
+    nodes |= {host: {**node, "held": held} for host in names(holding, "holder")}
+    return nodes | dict.fromkeys(names(empty), node)
 
 
 @settings(max_examples=60)
@@ -115,7 +113,7 @@ def test_each_node_is_fed_by_nodes_that_expect_it(empty, holding, foreign, is_ar
             assert source in members(role)  # so its address is known
             assert host in work[source]["receivers"]  # so it stays for this node
         assert all(work[owner]["owners"] == role["owners"] for owner in role["owners"])
-        # No circle: two steps upstream, nobody waits for a holder's holder.
+        # No circle: going upstream soon ends.
         upstream = {host}
         for _step in range(3):
             upstream = {holder for each in upstream & receiving for holder in work[each]["holders"]}
