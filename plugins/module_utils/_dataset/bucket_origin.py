@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,6 +25,7 @@ _HUGE_FILE = 1 << 30  # bytes, from which on one stream is too slow even among m
 _SHORTEST_RANGE = 64 << 20
 _LONGEST_RANGE = 512 << 20
 _RANGES_A_STREAM = 4
+_SLOWEST_STREAM = 10e6  # bytes a second
 _FILES_A_CALL = 20_000  # bounds rclone's memory
 _GARBLED = "\ufffd"  # what some stores list for a character that XML cannot hold
 
@@ -89,7 +91,7 @@ class Bucket:
 
     def fetch_ranges(self, path: str, ranges: list[Range], file: PartialFile) -> None:
         """Adds to `file` those of these ranges that the origin still has."""
-        with ThreadPoolExecutor(STREAMS) as streams:
+        with self._streams() as streams:
             self._copy_ranges(path, ranges, file, streams)
 
     def _fetch_in_ranges(self, paths: list[str], incoming: Incoming) -> Iterator[str]:
@@ -106,11 +108,18 @@ class Bucket:
                 incoming.put_in_place(path, file)
             return path
 
-        with ThreadPoolExecutor(STREAMS) as streams, ThreadPoolExecutor(STREAMS) as files:
+        with self._streams() as streams, ThreadPoolExecutor(STREAMS) as files:
             try:
                 yield from files.map(fetch_file, paths)
             finally:  # after a fault, each range that is left would wait for its own timeout
                 streams.shutdown(cancel_futures=True)
+
+    def _streams(self) -> ThreadPoolExecutor:
+        """Fewer under a low limit on the rate, or each would be idle until it times out."""
+        limit = self._meter.bytes_a_second
+        if limit is None:
+            return ThreadPoolExecutor(STREAMS)
+        return ThreadPoolExecutor(min(math.ceil(limit / _SLOWEST_STREAM), STREAMS))
 
     def _copy_ranges(
         self, path: str, ranges: list[Range], file: PartialFile, streams: ThreadPoolExecutor
