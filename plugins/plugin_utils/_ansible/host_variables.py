@@ -28,14 +28,17 @@ def variables_by_host(
 
 def variables_of(host: str, hostvars: Mapping[str, HostVariables]) -> HostVariables:
     """As `hostvars[host]`. Do not change the values, which may be Ansible's own."""
-    if not isinstance(hostvars, HostVars) or host not in hostvars:
-        return hostvars[host]
+    is_ansibles = isinstance(hostvars, HostVars)
+    if is_ansibles and host in _read_in_this_worker:
+        return _read_in_this_worker[host]
+    variables = hostvars[host]
+    if not isinstance(variables, HostVarsVars):
+        return variables
+    quick = _Variables(variables)
     # A worker lives for one task, and sees the variables as they were when it was forked.
-    if multiprocessing.parent_process() is None:
-        return _Variables(hostvars[host])
-    if host not in _read_in_this_worker:
-        _read_in_this_worker[host] = _Variables(hostvars[host])
-    return _read_in_this_worker[host]
+    if is_ansibles and multiprocessing.parent_process():
+        _read_in_this_worker[host] = quick
+    return quick
 
 
 def as_written(variables: HostVariables) -> AnsibleData | None:
@@ -45,7 +48,7 @@ def as_written(variables: HostVariables) -> AnsibleData | None:
     return None
 
 
-class _Variables(Mapping[str, Any]):
+class _Variables(HostVariables):
     def __init__(self, evaluated: HostVarsVars) -> None:
         self.written = evaluated._vars
         self._evaluated = evaluated

@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 from ...module_utils._common.foreign import AnsibleData, HostVariables, KubeObject
 from ...module_utils._gpu.labels import legal_value
@@ -72,7 +71,7 @@ def _dataset_labels(hosts: Mapping[str, HostVariables]) -> dict[str, dict[str, s
     for host, variables in hosts.items():
         node = node_name(host, variables)
         for entry, result in _staged(variables):
-            name = entry.get("name") or posixpath.basename(result["dest"])
+            name = str(entry.get("name") or posixpath.basename(result["dest"]))
             label = DATASET_LABEL + legal_value(name)
             if entry.get("state") == "absent":
                 labels[node][label] = None
@@ -88,7 +87,7 @@ def _dataset_labels(hosts: Mapping[str, HostVariables]) -> dict[str, dict[str, s
     return dict(labels)
 
 
-def _staged(variables: HostVariables) -> Iterator[tuple[Mapping[str, Any], AnsibleData]]:
+def _staged(variables: HostVariables) -> Iterator[tuple[Mapping[str, object], AnsibleData]]:
     """Each of a host's datasets that the role came to and that gets a label, with its result."""
     results = {result["dest"]: result for result in variables.get("datasets_results", [])}
     if not results:
