@@ -92,8 +92,11 @@ def kill_supervisor(folder: Path) -> None:
 
 
 def processes_with(*variables: str) -> str:
-    """Shell words for the ids of the processes with all these variables, the oldest first."""
-    files = "/proc/[0-9]*/environ"
+    """Shell words for the ids of the processes with all these variables, the oldest first.
+
+    Standby ranks are left out, as they come and go with the agent.
+    """
+    files = "$(grep -Lsz ^GPUFLEET_STANDBY= /proc/[0-9]*/environ)"
     for variable in variables:
         files = f"$(grep -lszx {variable} {files} /dev/null)"
     return f"$(for file in {files}; do echo $file; done | cut -d/ -f3 | sort -n)"
