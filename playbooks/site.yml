@@ -23,7 +23,8 @@
           tags: stage
 
         # Validating a role's variables costs a process for each host. So gpu_node and datasets
-        # check their own, and a role that reads only the first host's has only those validated.
+        # check their own. With run_once, a role has only the first host's validated, which are
+        # those that it reads.
         - name: Make first contact
           vars:
             # The health check also validates the role's variables, and looks at the datasets.

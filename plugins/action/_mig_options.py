@@ -33,6 +33,6 @@ def _options(fleet: PlayFleet) -> AnsibleData:
             continue
         own = fleet.host_variables(host, "gpu_node_kubernetes", "gpu_node_cluster", "gpu_node_mig")
         if boolean(own["gpu_node_kubernetes"]):
-            layouts = fleet_mig(fleet.batch, hostvars)
-            return {"options": {**own["gpu_node_cluster"], **own["gpu_node_mig"], **layouts}}
+            settings = {**own["gpu_node_cluster"], **(own["gpu_node_mig"] or {})}
+            return {"options": {**settings, **fleet_mig(fleet.batch, hostvars)}}
     return {}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ...module_utils._common.findings import Finding, failure
@@ -12,11 +10,19 @@ from .dataset_visit import dataset_requests, leave_dataset_replies
 from .host_action import HostAction
 from .running_task import RunningTask, Variables
 
+# The variables of the role gpu_node that no module validates as its options. The others are left
+# out, as each costs every host a template.
+_ROLE_VARIABLES = {
+    "gpu_node_kubernetes": {"type": "bool"},
+    "gpu_node_stop_unhealthy": {"type": "bool"},
+    "gpu_node_mig": {"type": "dict"},
+}
+
 
 def visit(action: HostAction, task_vars: AnsibleData) -> AnsibleData:
     """The health check's own result, which holds nothing of the datasets."""
     host = str(task_vars["inventory_hostname"])
-    faults = _faults_in_role_variables(action, task_vars["role_path"], host)
+    faults = _faults_in_role_variables(Variables(action._templar), host)
     if faults:
         return dict(failure(faults))
 
@@ -28,13 +34,10 @@ def visit(action: HostAction, task_vars: AnsibleData) -> AnsibleData:
     return result
 
 
-def _faults_in_role_variables(action: HostAction, role_path: str, host: str) -> list[Finding]:
-    """What Ansible's own validation of the role finds, in a task of its own."""
-    path = Path(role_path) / "meta/argument_specs.yml"
-    spec = action._loader.load_from_file(str(path))["argument_specs"]["main"]["options"]
-    variables = Variables(action._templar)
-    given = {name: variables.get(name) for name in spec}
-    outcome = ArgumentSpecValidator(spec).validate(given, validate_role_argument_spec=True)
+def _faults_in_role_variables(variables: Variables, host: str) -> list[Finding]:
+    """In the place of Ansible's validation of the role, which is a task of its own."""
+    given = {name: variables.get(name) for name in _ROLE_VARIABLES}
+    outcome = ArgumentSpecValidator(_ROLE_VARIABLES).validate(given)
 
     fix = "See `ansible-doc -t role gpufleet.ops.gpu_node`."
     faults = []
