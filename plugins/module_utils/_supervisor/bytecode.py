@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import marshal
+import os
 import sys
 import zipfile
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from typing import cast
 
 from .._common.state import state_home, write_atomically
 
+FOLDER = "compiled"  # in the state folder
 _DIGEST_BYTES = 32
 
 
@@ -61,11 +63,13 @@ class _Importer:
         """A file is named for its source and this Python, and begins with a digest of the rest."""
         source = self._archive.read(member)
         key = hashlib.sha256(importlib.util.MAGIC_NUMBER + member.encode() + source)
-        path = state_home() / "bundles/compiled" / key.hexdigest()[:32]
-        with suppress(OSError):
-            stored = path.read_bytes()
+        path = state_home() / FOLDER / key.hexdigest()[:32]
+        with suppress(OSError), open(path, "rb") as file:
+            # Under become, HOME may still be the SSH user's.
+            is_ours = os.fstat(file.fileno()).st_uid == os.geteuid()
+            stored = file.read()
             digest, compiled = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-            if digest == hashlib.sha256(compiled).digest():
+            if is_ours and digest == hashlib.sha256(compiled).digest():
                 return cast(CodeType, marshal.loads(compiled))
 
         code = compile(source, member, "exec", dont_inherit=True)

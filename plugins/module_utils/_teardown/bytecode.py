@@ -1,4 +1,4 @@
-"""Removes the bytecode that the module _call keeps."""
+"""Removes the bytecode that the module _call, agents and supervisors keep."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import shutil
 from contextlib import suppress
 
 from .._gpu.health import link_memory
+from .._supervisor.bytecode import FOLDER
 
 
 def remove() -> None:
     """It is a cache, so this is no more a change than filling it was."""
     for links in link_memory.state_folders():
+        for name in ("bytecode", FOLDER):
+            shutil.rmtree(links.with_name(name), ignore_errors=True)
         with suppress(OSError):
-            shutil.rmtree(links.with_name("bytecode"))
             links.parent.rmdir()  # if it is empty

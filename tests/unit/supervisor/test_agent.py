@@ -189,7 +189,7 @@ async def test_bytecode_is_kept_and_mended_but_not_written_in_check_mode(setting
     async def greet(check_mode=False):
         async with Nodes(settings, Journal("run", "id", {}), check_mode=check_mode) as nodes:
             await nodes.greet("a")
-        return {path: path.stat().st_ino for path in tmp_path.glob("gpufleet/bundles/compiled/*")}
+        return {path: path.stat().st_ino for path in tmp_path.glob("gpufleet/compiled/*")}
 
     assert await greet(check_mode=True) == {}
     first = await greet()
