@@ -6,6 +6,7 @@ What reads an origin is imported only where it is used, as that takes longer tha
 from __future__ import annotations
 
 import fcntl
+import os
 import shutil
 import time
 from contextlib import suppress
@@ -52,12 +53,12 @@ def inspect(spec: Spec, *, read_origin: bool, check_mode: bool) -> InspectReply:
     held = inspection["held"]
     whole = held if held and not held["damaged"] else None
 
-    # Starting rclone costs more than all the rest, and a node with the pinned version needs none.
-    has_pinned_version = whole is not None and whole["digest"] == spec["checksum"]
-    if spec["kind"] == "s3" and not has_pinned_version:
-        from . import rclone
+    if spec["kind"] == "s3":
+        from .rclone import SHIPPED
 
-        inspection["has_rclone"] = rclone.find() is not None
+        # To try it would cost more than all the rest. If it is unfit, its first use will tell.
+        program = shutil.which(os.path.expanduser(SHIPPED)) or shutil.which("rclone")
+        inspection["has_rclone"] = program is not None
 
     if read_origin and inspection["has_rclone"]:
         from . import origin_state
@@ -65,7 +66,9 @@ def inspect(spec: Spec, *, read_origin: bool, check_mode: bool) -> InspectReply:
         try:
             inspection["origin"] = origin_state.read_origin(spec, whole, check_mode=check_mode)
         except FleetError as error:
-            return InspectReply(lacks_dataset=whole is None, findings=[error.finding])
+            if error.finding.code != "rclone_missing":
+                return InspectReply(lacks_dataset=whole is None, findings=[error.finding])
+            inspection["has_rclone"] = False
     return reply
 
 

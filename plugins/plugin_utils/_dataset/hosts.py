@@ -96,6 +96,11 @@ class Hosts:
         mark_failed(result, [finding.on(host) for finding in findings])
         self.set_result(host, result)
 
+    def findings_on(self, host: str) -> list[Finding]:
+        if host not in self.results:
+            return []
+        return from_dicts(self.results[host]["findings"])
+
     def diff(self, inspection: Inspection, after: Mapping[str, str | int | None]) -> Diff:
         held = inspection["held"]
         before: dict[str, str | int] = {}

@@ -22,45 +22,44 @@ class Shipping:
         self._options = options
         self._hosts = hosts
         self._warn = warn
+        self.sent_to: set[str] = set()
 
     def to(self, inspections: Mapping[str, Inspection]) -> None:
-        """To those of these hosts that have none."""
+        """To each of these hosts, once."""
         folder = posixpath.dirname(SHIPPED) + "/"  # with the slash, copy makes the folder
         programs = {}  # by processor
         copies = {}
         for host, inspection in inspections.items():
-            if inspection["has_rclone"]:
+            if host in self.sent_to:
                 continue
             processor = inspection["processor"]
             if processor not in programs:
                 programs[processor] = rclone_for(processor, self._options, self._warn)
             copies[host] = CopyOptions(src=str(programs[processor]), dest=folder, mode="0755")
+        self.sent_to.update(copies)
         self._hosts.copy(copies)
 
     def to_readers(
         self, spec: Spec, roles: Mapping[str, Role], inspections: Mapping[str, Inspection]
-    ) -> set[str]:
-        """To the hosts that read the origin if no peer fails. Returns the receivers left out."""
-        lacking = set()
-        readers = []
+    ) -> None:
+        """To the hosts that have none, and that read the origin even if no peer fails."""
+        readers = {}
         for host, role in roles.items():
-            if host in role["receivers"] and not inspections[host]["has_rclone"]:
-                lacking.add(host)
+            inspection = inspections[host]
+            if inspection["has_rclone"] or host in self.sent_to or host not in role["receivers"]:
+                continue
             # One with someone else's folder may need the origin's files to compare them with.
-            is_reader = host in role["owners"] and not role["holders"]
-            if is_reader or inspections[host]["foreign"]:
-                readers.append(host)
+            if inspection["foreign"] or (host in role["owners"] and not role["holders"]):
+                readers[host] = inspection
 
-        wanting = [host for host in readers if host in lacking]
-        with_peers = [host for host in wanting if len(roles[host]["owners"]) > 1]
+        with_peers = [host for host in readers if len(roles[host]["owners"]) > 1]
         if len(with_peers) > 1:
             owners = roles[with_peers[0]]["owners"]
-            self.to({owners[0]: inspections[owners[0]]})
-            lacking.discard(owners[0])
-            idle = self._without_share(spec, owners)
-            wanting = [host for host in wanting if host in lacking and host not in idle]
-        self.to({host: inspections[host] for host in wanting})
-        return lacking.difference(wanting)
+            if owners[0] in readers:
+                self.to({owners[0]: readers[owners[0]]})
+            for host in self._without_share(spec, owners):
+                readers.pop(host, None)
+        self.to(readers)
 
     def _without_share(self, spec: Spec, owners: list[str]) -> set[str]:
         """The first of them lists the bucket. If it cannot, the transfer will say why."""

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.lab.object_store import tree_checksum
 from tests.lab.paths import PARTS
 from tests.support.s3_store import keep_off_aws, running_store
 from tests.unit.dataset.folder_fleet import HOSTS, outcomes
@@ -19,7 +20,7 @@ FILES = {"only.bin": bytes(100)}  # the tests' workers would share out even tiny
 def stage(fleet, monkeypatch, tmp_path):
     """It returns the outcomes, and the hosts that were sent rclone."""
     keep_off_aws(monkeypatch, tmp_path)
-    monkeypatch.setenv("PATH", str(tmp_path / "no-programs"))
+    monkeypatch.setenv("PATH", str(tmp_path / "programs"))
     call_node = fleet.modules["gpufleet.ops._dataset_node"]
 
     def call_in_own_home(host, options):
@@ -56,3 +57,16 @@ def test_hosts_get_it_when_their_peer_fails(stage, fleet):
     fleet.faults = {"a": "wrong_bytes"}
     assert stage() == ({"a": "ok", "b": "changed", "c": "changed"}, ["b", "c"])
     assert fleet.files_on("c") == FILES
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_hosts_get_it_when_their_own_is_unfit(stage, tmp_path, pinned):
+    unfit = tmp_path / "programs/rclone"
+    unfit.parent.mkdir()
+    unfit.write_text("#!/bin/sh\n[ $1 = version ] && echo rclone v1.53.3\n")
+    unfit.chmod(0o755)
+    options = {"hosts": ["a"]}
+    if pinned:
+        options["checksum"] = tree_checksum(FILES)
+    assert stage(check_mode=True, **options) == ({"a": "changed"}, [])
+    assert stage(**options) == ({"a": "changed"}, ["a"])
