@@ -41,7 +41,8 @@ class Shares:
     def of(cls, plan: Plan, candidates: Sequence[str], *, split: bool) -> Shares:
         """The owners are the first of `candidates`. Only their order counts, not their names."""
         total = sum(item.size for item in plan.items.values())
-        owners = list(candidates[: owners_for(total + len(plan.items) * _FILE_COST)])
+        cost = total + len(plan.items) * _FILE_COST
+        owners = list(candidates[: max(cost // _SMALLEST_SHARE, 1)])
         if not owners:
             return cls([], {}, [])
 
@@ -75,11 +76,6 @@ class Shares:
     def deputy_of(self, owner: str) -> str:
         """Who fetches the ranges that this owner does not deliver."""
         return self.owners[(self.owners.index(owner) + 1) % len(self.owners)]
-
-
-def owners_for(size: int) -> int:
-    """How many nodes are worth sharing so many bytes."""
-    return max(size // _SMALLEST_SHARE, 1)
 
 
 def ranges_of(size: int) -> list[Range]:

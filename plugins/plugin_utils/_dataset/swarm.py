@@ -43,9 +43,7 @@ def current_version(inspection: Inspection, wanted: Wanted) -> HeldVersion | Non
     return held if wanted.matches(held) else None
 
 
-def roles(
-    nodes: Mapping[str, Inspection], wanted: Wanted, *, peers: bool, most_owners: int = _GROUP
-) -> dict[str, Role]:
+def roles(nodes: Mapping[str, Inspection], wanted: Wanted, *, peers: bool) -> dict[str, Role]:
     """A role for each node that has work: to receive, to serve, or only to clean up."""
     digests = {}  # of the nodes that have the dataset
     receivers = []
@@ -60,7 +58,7 @@ def roles(
             assigned[host] = _without_peers(receivers=[])
 
     if peers and receivers:
-        assigned.update(_with_peers(nodes, receivers, digests, wanted, most_owners))
+        assigned.update(_with_peers(nodes, receivers, digests, wanted))
     else:
         for host in receivers:
             assigned[host] = _without_peers(receivers=[host])
@@ -80,7 +78,6 @@ def _with_peers(
     receivers: list[str],
     digests: dict[str, str],
     wanted: Wanted,
-    most_owners: int,
 ) -> dict[str, Role]:
     # A node with someone else's folder at `dest` only compares, so it has no files to serve.
     foreign = {host for host in receivers if nodes[host]["foreign"]}
@@ -95,11 +92,10 @@ def _with_peers(
         holders = [unpacker]
 
     first_group, *other_groups = _groups(receivers, foreign)
-    owners_a_group = min(most_owners, _GROUP)
     shared = Role(
         receivers=first_group,
         holders=holders,
-        owners=[host for host in first_group[:owners_a_group] if host not in foreign],
+        owners=[host for host in first_group[:_GROUP] if host not in foreign],
         planners=holders[:_PLANNERS] or first_group[:1],
         digest=digest,
     )

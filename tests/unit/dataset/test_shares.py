@@ -98,12 +98,10 @@ def fleet_of(empty, holding=0, foreign=0):
 
 
 @settings(max_examples=60)
-@given(
-    st.integers(0, 200), st.integers(0, 40), st.integers(0, 3), st.booleans(), st.integers(1, 40)
-)
-def test_each_node_is_fed_by_nodes_that_expect_it(empty, holding, foreign, is_archive, most):
+@given(st.integers(0, 200), st.integers(0, 40), st.integers(0, 3), st.booleans())
+def test_each_node_is_fed_by_nodes_that_expect_it(empty, holding, foreign, is_archive):
     nodes = fleet_of(empty, holding, foreign)
-    work = roles(nodes, Wanted(is_archive, source="s"), peers=True, most_owners=most)
+    work = roles(nodes, Wanted(is_archive, source="s"), peers=True)
     receiving = {host for host, role in work.items() if host in role["receivers"]}
     assert receiving == {host for host, node in nodes.items() if not node["held"]}
 
