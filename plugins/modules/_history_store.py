@@ -30,7 +30,6 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import
 from ansible_collections.gpufleet.ops.plugins.module_utils._history import store
 
 SERVED = store.SERVED
-IN_ANY_PROCESS = SERVED
 
 
 def main() -> None:

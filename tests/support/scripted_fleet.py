@@ -4,7 +4,6 @@ import copy
 import json
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import answer, outcome
-from ansible_collections.gpufleet.ops.plugins.module_utils._history import store
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.options import (
     those_of,
     validated,
@@ -22,7 +21,6 @@ class ScriptedFleet:
     """`modules` maps a module's full name to a function of (host, options) that gives its result.
 
     The hosts in `down` are unreachable. `calls` has each (module, host) that was asked.
-    The controller's history needs no script, and is not among them.
     """
 
     def __init__(self, hosts, modules=None, *, variables=None, groups=None, api=None):
@@ -105,8 +103,6 @@ class ScriptedFleet:
         pass
 
     def run_module(self, module, arguments, *, forks=None, timeout=0, as_task=True):
-        if module == "gpufleet.ops._history_store" and list(arguments) == ["localhost"]:
-            return {"localhost": _over_the_wire(served(arguments["localhost"], *store.SERVED))}
         results = {}
         for host, options in arguments.items():
             self.calls.append((module, host))

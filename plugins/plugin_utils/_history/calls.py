@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TypedDict, cast
 
-from ...module_utils._common.findings import FleetError
-from ...module_utils._common.module import Reply, Request
+from ...module_utils._common.findings import FleetError, from_dicts
+from ...module_utils._common.module import REPLIED, Reply, Request, answer, outcome
+from ...module_utils._history import store
 from ...module_utils._history.node import MOST_INCIDENTS
 from ...module_utils._history.protocol import DEFAULT_RULE, RepeatRule
 from .._common.fleet import Answer, Fleet
@@ -22,7 +23,15 @@ class RuleOptions(TypedDict):
 
 
 def ask_store(fleet: Fleet, request: Request[Reply]) -> Answer[Reply]:
-    return ask_orchestrator(fleet, request, STORE_MODULE)
+    if fleet.group("orchestrator") or "localhost" in fleet.group("all"):
+        return ask_orchestrator(fleet, request, STORE_MODULE)
+
+    # No module, which `-e ansible_become=true` would run as root, who has another history.
+    result = outcome(lambda: answer(request.as_options(), *store.SERVED))
+    findings = from_dicts(result["findings"])
+    if not result.pop(REPLIED, False):
+        return Answer(None, findings)
+    return Answer(cast(Reply, {**result, "findings": findings}), findings)
 
 
 def inventory_rule(fleet: Fleet) -> RepeatRule:

@@ -122,6 +122,13 @@ def test_a_store_that_cannot_be_written_only_warns(site, monkeypatch, tmp_path):
     assert codes(site.look()) == codes(site.crash("n0")) == ["history_not_recorded"]
 
 
+def test_the_controllers_store_needs_no_module_so_become_cannot_move_it(site):
+    site.machines["n0"].port["state"] = "DOWN"
+    site.look()
+    assert site.codes("n0") == ["port_down"]
+    assert site.fleet.calls == []
+
+
 def test_an_orchestrator_is_asked_once_for_the_fleet_and_may_be_down(site):
     site.fleet.groups["orchestrator"] = ["head"]
     site.fleet.modules[STORE_MODULE] = lambda _host, asked: served(asked, *store.SERVED)
