@@ -57,6 +57,7 @@ class _Worker:
     running: bool  # and still to be polled
     status: Status | None
     heard_at: float  # by time.monotonic()
+    lost_start: list[Finding] | None = None  # why its start got no answer, until a poll gets one
 
 
 class Workers:
@@ -90,6 +91,10 @@ class Workers:
             assignment = Assignment(spec=settings.spec, swarm=swarm, damaged=damaged)
             requests[host] = request(node.start, assignment=assignment, seconds=waits.get(host, 0))
         answers = self._hosts.call(requests)
+        for host in waits:
+            if _is_unreachable(answers[host]):  # the transfer may outlast the connection
+                findings = answers.pop(host).findings
+                self._workers[host] = _Worker(True, None, time.monotonic(), findings)
         for host, reply in self._hosts.replies(answers).items():
             self._workers[host] = _Worker(reply["running"], reply["status"], time.monotonic())
 
@@ -141,13 +146,12 @@ class Workers:
 
     def _on_failed_poll(self, host: str, answer: Answer[WorkerReply]) -> None:
         worker = self._workers[host]
-        is_unreachable = any(finding.code == "unreachable" for finding in answer.findings)
         patience = _SILENCE + _round_for(len(self._workers)) - _POLL
-        if is_unreachable and time.monotonic() - worker.heard_at <= patience:
+        if _is_unreachable(answer) and time.monotonic() - worker.heard_at <= patience:
             return  # it may come back
         worker.running = False
         if not has_outcome(worker.status):
-            self._hosts.fail(host, answer.findings)
+            self._hosts.fail(host, worker.lost_start or answer.findings)
 
     def _show_progress(self) -> None:
         elapsed = time.monotonic() - self._began
@@ -184,6 +188,10 @@ def waits_at_start(fleet: Fleet, hosts: list[str]) -> dict[str, float]:
         while waiting and fleet.turns_for(waiting + 1) > 1:
             waiting -= 1
     return dict.fromkeys(hosts[len(hosts) - waiting :], seconds)
+
+
+def _is_unreachable(answer: Answer[WorkerReply]) -> bool:
+    return any(finding.code == "unreachable" for finding in answer.findings)
 
 
 def _round_for(hosts: int) -> float:

@@ -3,3 +3,4 @@
 # would otherwise be skipped for all with the first. Our playbooks import stage.yml itself.
 - name: Stage the datasets
   ansible.builtin.include_tasks: stage.yml
+  when: datasets_list is truthy

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import named_in
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.inspection import inspect_early
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset import labels, workers
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.all_datasets import (
@@ -18,6 +19,7 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.declared imp
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.spec import spec_of
 from tests.support.hosts import write_tree
 from tests.support.options import options_of
+from tests.support.scripted_fleet import UNREACHABLE
 from tests.unit.dataset.folder_fleet import codes
 
 HOSTS = ["a", "b"]
@@ -124,6 +126,24 @@ def test_an_unreachable_host_gets_one_message(fleet, entries):
     results = stage(fleet, entries)
     assert codes(results["a"]) == ["unreachable"]
     assert len(results["b"]["datasets"]) == 2
+
+
+@pytest.mark.parametrize("has_started", [True, False])
+def test_a_connection_that_drops_while_the_start_waits(fleet, entries, has_started):
+    call_node = fleet.modules["gpufleet.ops._dataset_node"]
+
+    def drop_start(host, options):
+        if (named_in(options)[0], host) != ("start", "b"):
+            return call_node(host, options)
+        if has_started:
+            call_node(host, options)
+        return UNREACHABLE
+
+    fleet.modules["gpufleet.ops._dataset_node"] = drop_start
+    results = stage(fleet, entries[:1])
+    assert codes(results["b"]) == ([] if has_started else ["unreachable"])
+    assert results["b"]["changed"] == has_started
+    assert results["a"]["changed"]
 
 
 def test_the_visit_gets_no_secret():

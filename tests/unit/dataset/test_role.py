@@ -89,7 +89,6 @@ def test_each_host_has_its_own_outcome(ran):
         "good": "changed",
         "refused": "failed",
         "undefined": "failed",
-        "empty": "ok",
     }
     assert results["refused"]["msg"].startswith(f"{folder}/refused/two: ")
     assert codes(results["undefined"]) == ["bad_option"]
