@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.rounds import Results
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.switches import (
-    OnAnyHostOptions,
-    on_any_host,
-)
+from ansible.plugins.action import ActionBase
+
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.running_task import RunningTask
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.switches import off_on_all
 
 
-class ActionModule(FleetAction[OnAnyHostOptions]):
-    MODULE = "_on_any_host"
+class ActionModule(ActionBase):
+    _requires_connection = False
 
-    def run_once(self, options: OnAnyHostOptions, fleet: PlayFleet) -> Results:
-        return dict.fromkeys(fleet.recipients, on_any_host(options, fleet))
+    def run(self, tmp: str | None = None, task_vars: AnsibleData | None = None) -> AnsibleData:
+        super().run(tmp, task_vars)
+        variables = task_vars or {}
+        task = RunningTask(self, variables)
+        if task.lockstep:
+            hosts = variables["ansible_play_batch"]
+        else:
+            hosts = [variables["inventory_hostname"]]  # the free strategy ignores run_once
+        return {"changed": False, "unwanted": off_on_all(self._task.args["switches"], hosts, task)}

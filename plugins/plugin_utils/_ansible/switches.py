@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
-
 from ansible.errors import AnsibleError
 from ansible.module_utils.parsing.convert_bool import boolean
 
-from .play_fleet import PlayFleet
-from .running_task import Variables
+from .running_task import RunningTask, Variables
 
 
-class OnAnyHostOptions(TypedDict):
-    switches: list[str]
-
-
-class OnAnyHostResult(TypedDict):
-    changed: bool
-    unwanted: list[str]
-
-
-def on_any_host(options: OnAnyHostOptions, fleet: PlayFleet) -> OnAnyHostResult:
-    unwanted = options["switches"]
-    for host in fleet.batch:
-        variables = fleet.task.variables_of(host)
-        unwanted = [name for name in unwanted if _is_off(variables, name)]
-    return OnAnyHostResult(changed=False, unwanted=unwanted)
+def off_on_all(switches: list[str], hosts: list[str], task: RunningTask) -> list[str]:
+    off = list(switches)
+    for host in hosts:
+        variables = task.variables_of(host)
+        off = [name for name in off if _is_off(variables, name)]
+    return off
 
 
 def _is_off(variables: Variables, name: str) -> bool:
