@@ -16,6 +16,8 @@ _WORD = re.compile(r"\w+")
 _ENVIRONMENT_LOOKUP = re.compile(r"""\blookup\(\s*['"](ansible\.builtin\.)?env['"]""")
 # With these, a template can read a variable that it does not name.
 _INDIRECT = frozenset(("extends", "import", "include", "lookup", "q", "query", "vars"))
+# With these, the same inputs give another value each time.
+_UNREPEATABLE = frozenset(("now", "random", "random_mac", "shuffle"))
 _SAME_ON_ALL = ("groups", "hostvars")  # and too large to search
 
 
@@ -48,7 +50,7 @@ def _inputs(names: list[str], written: AnsibleData) -> AnsibleData | None:
     waiting = list(names)
     while waiting:
         name = waiting.pop()
-        if name in _INDIRECT:
+        if name in _INDIRECT or name in _UNREPEATABLE:
             return None
         if name in written and name not in inputs:
             inputs[name] = written[name]

@@ -32,6 +32,8 @@ SHARED = {
         ("{{ lookup('template', 'queues.j2') }}", False),
         ("{{ vars['ra' ~ 'ck'] }}", False),
         ("{% include 'queues.j2' %}", False),
+        ("--seed={{ 1000 | ansible.builtin.random }}", False),
+        ("run-{{ now().timestamp() }}", False),
     ],
 )
 def test_hosts_are_alike_only_if_nothing_that_differs_can_be_read(value, is_alike):
@@ -61,6 +63,13 @@ PLAY = """
       ignore_errors: true
     - assert:
         that: [nccl_validate_burn_result is skipped, nccl_validate_result is skipped]
+
+- hosts: a
+  gather_facts: false
+  strategy: free
+  vars:
+    nccl_validate_enabled: false
+  roles: [gpufleet.ops.nccl_validate]
 """
 
 
@@ -96,9 +105,11 @@ def test_a_real_play_evaluates_each_hosts_own_and_skips_unwanted_checks_once(tmp
         _before, _run, check = entry["task"].partition("Run the ")
         if check:
             checks.append((check, entry["host"], entry["result"]["outcome"]))
-    assert sorted(checks) == [
+    assert sorted(checks[:-3]) == [
         ("NCCL check", "a", "skipped"),
         ("RDMA check", "a", "skipped"),
         ("RDMA check", "b", "failed"),
         ("burn check", "a", "skipped"),
     ]
+    under_free = [outcome for _check, _host, outcome in checks[-3:]]
+    assert under_free == ["skipped"] * 3
