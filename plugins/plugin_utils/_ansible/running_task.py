@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleError, AnsibleUndefinedVariable
-from ansible.module_utils.parsing.convert_bool import boolean
+from ansible.module_utils.parsing.convert_bool import BOOLEANS_FALSE
 
 from ...module_utils._common.foreign import AnsibleData
 from .forks import fleet_forks
@@ -92,10 +92,13 @@ class RunningTask:
 
     @property
     def overrides_localhost(self) -> bool:
-        """Whether -e makes even the implicit localhost another user or another machine."""
-        given = self._variable_manager.extra_vars
-        becomes = boolean(given.get("ansible_become", False), strict=False)
-        return bool(becomes or given.get("ansible_connection", "local") != "local")
+        """Whether variables may make even the implicit localhost another user or machine."""
+        variables = self._variable_manager.get_vars(host=self._inventory.get_host("localhost"))
+        if variables["ansible_connection"] != "local":
+            return True
+        # The nested play turns the inventory's become off. A template could be true.
+        becomes = self._variable_manager.extra_vars.get("ansible_become", False)
+        return str(becomes).lower() not in BOOLEANS_FALSE
 
     def keyword(self, name: str) -> Any:
         return getattr(self._task, name)
