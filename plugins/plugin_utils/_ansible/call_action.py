@@ -23,6 +23,8 @@ from .once import once_a_run, shared_file
 
 KEEP_BYTECODE = "gpufleet_keep_bytecode"  # a variable, which a teardown's nested plays turn off
 
+_BEFORE_PYTHON_3_7 = "future feature annotations is not defined"  # so _call cannot say it itself
+
 
 def as_call(request: Request[Mapping[str, object]]) -> Call:
     return Call(
@@ -50,6 +52,9 @@ class CallAction(ActionBase):
             "keep": task_vars.get(KEEP_BYTECODE, True) and not self._task.check_mode,
         }
         result = self._send(options, task_vars)
+        if _BEFORE_PYTHON_3_7 in result.get("module_stderr", "") + result.get("module_stdout", ""):
+            message = "The host's Python is 3.6 or older; 3.9 or later is needed."
+            return {"failed": True, "msg": message}
         if not calls["first"]["report_only"]:
             for warning in warnings_of(result):
                 self._display.warning(warning)

@@ -38,7 +38,7 @@ def validated_for_host(module: str, options: AnsibleData) -> AnsibleData:
     for name in path_options(module):
         key = "type" if spec[name]["type"] == "path" else "elements"
         spec[name] = {**spec[name], key: "str"}
-    return _validated(module, spec, options)
+    return _validated(module, spec, _plain(options))  # else an error names Ansible's own types
 
 
 def path_options(module: str) -> list[str]:
@@ -54,7 +54,11 @@ def _validated(module: str, spec: AnsibleData, options: AnsibleData) -> AnsibleD
     outcome = ArgumentSpecValidator(spec).validate(options)
     if outcome.error_messages:
         raise _refusal(module, outcome.errors.msg.rstrip("."))
-    plain: AnsibleData = json.loads(json.dumps(outcome.validated_parameters, default=str))
+    return _plain(outcome.validated_parameters)
+
+
+def _plain(options: AnsibleData) -> AnsibleData:
+    plain: AnsibleData = json.loads(json.dumps(options, default=str))
     return plain
 
 

@@ -12,6 +12,9 @@ from unittest import mock
 
 import pytest
 from ansible import constants, context
+from ansible.inventory.manager import InventoryManager
+from ansible.parsing.dataloader import DataLoader
+from ansible.vars.manager import VariableManager
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common import calls
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import request
@@ -23,6 +26,7 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.call_action 
     as_call,
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.forks import fleet_forks
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.running_task import RunningTask
 from tests.lab.paths import CHECKOUT
 
 HOSTS = ["a", "b", "c"]
@@ -105,6 +109,7 @@ def test_a_report_of_faults_fails_nothing_and_shows_nothing_of_the_call(results)
 def test_a_bad_option_is_a_finding(results):
     (finding,) = results["bad option"]["a"]["findings"]
     assert (finding["code"], finding["host"]) == ("bad_option", "a")
+    assert "_Ansible" not in finding["message"]
 
 
 def test_a_call_beside_the_first_can_neither_fail_nor_hang_it(capsys, monkeypatch):
@@ -144,6 +149,36 @@ def test_only_a_call_that_never_started_is_sent_again(result, sendings):
     action._connection.get_option.return_value = uuid.uuid4().hex  # a host of its own
     CallAction._send(action, {}, {})
     assert action._execute.call_count == sendings
+
+
+@pytest.mark.parametrize("stream", ["module_stderr", "module_stdout"])  # a terminal has one
+def test_a_python_that_cannot_parse_the_call_is_named_as_the_cause(stream):
+    said = "SyntaxError: future feature annotations is not defined"
+    action = mock.MagicMock(**{"_send.return_value": {"failed": True, stream: said}})
+    one_call = {"first": as_call(request(reboot.read_boot)), "others": {}, "patience": 0}
+    result = CallAction.call(action, one_call, {})
+    assert result["failed"]
+    assert "3.9 or later is needed" in result["msg"]
+
+
+@pytest.mark.parametrize(
+    ("extra_vars", "host_vars", "overrides"),
+    [
+        ({}, {"ansible_become": True}, False),
+        ({"ansible_become": "False"}, {}, False),
+        ({"ansible_become": "true"}, {}, True),
+        ({"ansible_become": "{{ as_root }}"}, {}, True),
+        ({"ansible_connection": "ssh"}, {}, True),
+        ({}, {"ansible_connection": "ssh"}, True),
+    ],
+)
+def test_a_worker_answers_only_for_a_localhost_that_is_itself(extra_vars, host_vars, overrides):
+    inventory = InventoryManager(DataLoader(), parse=False)
+    inventory.get_host("localhost").vars.update(host_vars)
+    manager = VariableManager(DataLoader(), inventory)
+    manager._extra_vars = extra_vars
+    action = mock.MagicMock(**{"_task.get_variable_manager.return_value": manager})
+    assert RunningTask(action).overrides_localhost == overrides
 
 
 def test_check_mode_sends_no_reboot():
