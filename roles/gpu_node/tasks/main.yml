@@ -7,8 +7,16 @@
 - name: Check
   ansible.builtin.import_tasks: check.yml
 
+# If a `when` on the role leaves out the first host, a run_once task would be skipped for all.
 - name: Partition
-  ansible.builtin.import_tasks: mig.yml
+  ansible.builtin.include_tasks: mig.yml
+  run_once: >-
+    {{ hostvars[ansible_play_batch[0]].gpu_node_checked.health is defined }}
+
+- name: Read the new slices
+  ansible.builtin.include_tasks: check.yml
+  when: gpu_node_name in gpu_node_touched | default({})
+  run_once: "{{ gpu_node_touched | default({}) | length == 0 }}"
 
 - name: Work on the fleet
   run_once: true

@@ -23,8 +23,3 @@
         gpu_node_touched: >-
           {{ gpu_node_partitioned.nodes | default({}) | dict2items
              | selectattr('value.state', 'in', ['changed', 'failed']) | items2dict }}
-
-- name: Read the new slices
-  ansible.builtin.include_tasks: check.yml
-  when: gpu_node_name in gpu_node_touched | default({})
-  run_once: "{{ gpu_node_touched | default({}) | length == 0 }}"

@@ -182,6 +182,17 @@ def test_a_role_that_is_skipped_does_nothing_and_one_that_runs_twice_stops_its_h
     assert play.failures == {"sick": "One. Fix: Mend.\n"}
 
 
+def test_a_role_that_leaves_out_the_first_host_still_partitions_the_others(tmp_path):
+    role = {"role": "gpufleet.ops.gpu_node", "when": "inventory_hostname != 'other'"}
+    layout = {"gpu_mig_config": "all-1g.10gb"}
+    hosts = {"other": host(**layout), "good": host(), "sliced": host(**layout)}
+    play = Play(tmp_path, hosts, roles=[role])
+    (options,) = play.options("mig_config")
+    assert list(options["nodes"]) == ["sliced"]
+    read = [name for module, name, _options in play.calls if module == "gpu_health_info"]
+    assert sorted(read) == ["good", "sliced", "sliced"]
+
+
 def test_a_fault_that_only_the_pool_shows_is_labelled_and_stops_the_host(tmp_path):
     shape = WITH_A_FABRIC["AWS p4d"]
     whole = checked_shape(shape)
