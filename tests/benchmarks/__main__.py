@@ -32,6 +32,7 @@ BENCHMARKS = {
     "stage_huge": huge_file.measure,
     "stage_multipart": datasets.measure_multipart,
     "relaunch": training.measure_relaunch,
+    "relaunch_late_import": training.measure_relaunch_with_late_import,
     "relaunch_frameworks": training.measure_relaunch_of_frameworks,
     "survival": training.measure_survival,
     "survival_plain": training.measure_survival_of_own_code,

@@ -13,6 +13,8 @@ from tests.lab.paths import CHECKOUT
 from tests.lab.processes import wait_until
 
 _KILLS = 5
+# What the manual advises. Otherwise the first optimizer imports it, after the relaunch.
+_COMPILER = "import torch._dynamo"
 _FRAMEWORKS = """
 import lightning
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer
@@ -24,25 +26,38 @@ import os, time, torch, torch.distributed as dist
 store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
 store = dist.PrefixStore(str((store.add("starts", 1) - 1) // 2), store)
 dist.init_process_group("gloo", store=store, rank=int(os.environ["RANK"]), world_size=2)
-dist.all_reduce(torch.ones(1))
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+optimizer = torch.optim.AdamW(model.parameters())
+def step():
+    optimizer.zero_grad()
+    model(torch.ones(8)).sum().backward()
+    optimizer.step()
+step()
 with open("/mnt/nvme/first-steps", "a") as log:
     print(time.time(), file=log)
 while True:
-    dist.all_reduce(torch.ones(1))
+    step()
     print("step", int(time.time() * 10))
     time.sleep(0.1)
 """
 
 
 def measure_relaunch() -> Iterator[Ratio]:
-    yield from _relaunch("PyTorch", _STEPPER, _KILLS, apart=10)
+    yield from _relaunch("PyTorch", _COMPILER + _STEPPER, _KILLS, apart=12)
+
+
+def measure_relaunch_with_late_import() -> Iterator[Ratio]:
+    """No standby may do an import that comes after the script's own code, so the target is less."""
+    yield from _relaunch("PyTorch, compiler imported late", _STEPPER, 3, apart=10, target=1)
 
 
 def measure_relaunch_of_frameworks() -> Iterator[Ratio]:
     yield from _relaunch("Transformers and Lightning", _FRAMEWORKS + _STEPPER, 3, apart=20)
 
 
-def _relaunch(imports: str, script: str, kills: int, apart: float) -> Iterator[Ratio]:
+def _relaunch(
+    imports: str, script: str, kills: int, apart: float, target: float = 0.4
+) -> Iterator[Ratio]:
     """The kills come `apart` seconds after a first step, which lets the standbys import."""
     with fresh_lab("--nodes", "2", "--ssh-only") as lab:
         for host in HOSTS:
@@ -73,7 +88,7 @@ def _relaunch(imports: str, script: str, kills: int, apart: float) -> Iterator[R
         f"kill to next step, times as long as torchrun, {imports}",
         median(ours) / median(theirs),
         figures,
-        at_most=0.4,
+        at_most=target,
     )
 
 

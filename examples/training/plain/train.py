@@ -12,6 +12,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import torch
+import torch._dynamo  # the optimizer needs it; up here, a standby rank imports it ahead of time
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel

@@ -10,6 +10,7 @@ import os
 from pathlib import Path
 
 import torch
+import torch._dynamo  # the optimizer needs it; up here, a standby rank imports it ahead of time
 import torch.distributed as dist
 from torch import nn
 from torch.utils.data import TensorDataset
