@@ -21,6 +21,7 @@ print("TOLD", json.dumps({
     "leads_session": os.getsid(0) == os.getpid(),
     "sigint": str(signal.getsignal(signal.SIGINT)),
     "finders": [getattr(each, "__name__", type(each).__name__) for each in sys.meta_path],
+    "importers": [path for path in sys.path_importer_cache if "/standby" in path],
     "seen": globals().get("seen"),
 }))
 """

@@ -6,21 +6,24 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common import processes
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import (
+    agent,
     free_memory,
     next_keeper,
     standby,
 )
+from tests.lab.processes import wait_until
 from tests.support.hosts import write_tree
 from tests.support.standby_job import TELL, await_standby_rank, rank_like, told_in
 
 TORCH = {
     "torch/__init__.py": "from . import _C, version",
-    "torch/_C.py": "def _cuda_init(): open('context', 'w')",
+    "torch/_C.py": "def _cuda_init(): open('context', 'w')\n_cuda_getDeviceCount = _cuda_init",
     "torch/version.py": "",
     "torch/distributed/elastic/multiprocessing/api.py": """
 import subprocess
@@ -141,6 +144,7 @@ def test_a_variable_that_the_script_sets_first_is_seen_by_the_import(job):
         "import os; os.getenv('MASTER_PORT')",
         "import helper",
         "import torch; torch._C._cuda_init()",
+        "import torch; torch._C._cuda_getDeviceCount()",
         "import sys; sys.path.insert(0, '/vendored')",
         "import os; assert 'launched' in os.listdir()",
     ],
@@ -157,6 +161,15 @@ def test_an_import_that_must_not_run_early_is_left_to_the_script(job, deed):
     assert job.launch()["pid"] == pid
     assert job.log.read_text().count("scipy is in") == 1
     assert (job.work / "context").exists() == ("cuda" in deed)
+
+
+def test_an_import_that_leaves_a_process_running_ends_the_standby_and_that_process(job):
+    pool = "import subprocess\nprint(subprocess.Popen(['sleep', '300']).pid, file=open('pid', 'w'))"
+    write_tree(job.packages, {"scipy.py": pool})
+    write_tree(job.work, {"train.py": f"{SCRIPT}import scipy{TELL}"})
+    assert job.stand_by() is None
+    worker = int((job.work / "pid").read_text())
+    wait_until(lambda: not processes.is_alive(worker), "the worker lives on")
 
 
 def test_a_package_that_is_no_known_library_is_not_imported(job):
@@ -230,21 +243,71 @@ def test_the_limit_of_a_cgroup_further_up_counts(tmp_path):
     assert free_memory.beyond_reserve(tmp_path) == -50
 
 
-def test_standby_ranks_go_when_memory_gets_short(monkeypatch):
-    ranks_waiting = []
+@pytest.fixture
+def keepers(monkeypatch):
+    """Stand-ins for the keepers, in the order in which they were started."""
+    started = []
 
     class Keeper:
-        def __init__(self, _bundle, _attempt_id, wait_as):
-            ranks_waiting.append(len(wait_as["ranks"]))
+        def __init__(self, _bundle, attempt_id, wait_as=None):
+            self.attempt_id = attempt_id
+            self.ranks = len(wait_as["ranks"]) if wait_as else 0
+            self.is_dismissed = False
+            started.append(self)
+
+        def is_alive(self):
+            return True
 
         def dismiss(self):
-            pass
+            self.is_dismissed = True
 
     monkeypatch.setattr(next_keeper, "Keeper", Keeper)
     monkeypatch.setattr(next_keeper, "_next_ranks", lambda *_ids: ["a rank"])
+    monkeypatch.setattr(free_memory, "beyond_reserve", lambda: 8 << 30)
+    return started
+
+
+def test_standby_ranks_go_when_memory_gets_short(keepers, monkeypatch):
     keeper = next_keeper.NextKeeper("bundle")
     for free in (8 << 30, 1, -1, -1, 8 << 30):
         monkeypatch.setattr(free_memory, "beyond_reserve", lambda free=free: free)
         if keeper.is_wanted():
             keeper.start("run-1", {})
-    assert ranks_waiting == [1, 0]
+    assert [each.ranks for each in keepers] == [1, 0]
+
+
+@pytest.mark.usefixtures("keepers")
+def test_after_standby_ranks_that_made_no_step_the_ranks_start_plainly():
+    keeper = next_keeper.NextKeeper("bundle")
+    ranks_taken = []
+    for number, has_stepped in enumerate([False, True, False, False], start=1):
+        keeper.start(f"run-{number}", {})
+        ranks_taken.append(keeper.take(f"run-{number + 1}", has_stepped=has_stepped).ranks)
+    assert ranks_taken == [1, 1, 0, 1]
+
+
+def test_turning_standby_off_ends_the_one_that_waits(keepers, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    sender = {"run": "run", "run_id": "run", "owner": "me", "check_mode": False}
+    node = agent.Agent(sender, "bundle", None)
+    for is_on in (True, False):
+        node._stand_by("run-1", {"standby": is_on, "wrapper": [], "env": {}})
+    assert [each.is_dismissed for each in keepers] == [True]
+
+
+def test_the_next_ranks_have_the_variables_of_a_new_connection(monkeypatch):
+    login = {"SSH_CLIENT": "old", "SSH_AUTH_SOCK": "old", "LANG": "C"}
+    environments = {1: login, 2: {**login, "LOCAL_RANK": "0", "LANG": "the job's"}}
+    monkeypatch.setattr(next_keeper, "keeper_of", lambda _id: 1, raising=False)
+    monkeypatch.setattr(processes, "ranks_of", lambda _id: [2])
+    monkeypatch.setattr(processes, "environment_of", environments.get)
+    monkeypatch.setattr(processes, "command_of", lambda _pid: ["python"])
+    with mock.patch.dict(os.environ, {"SSH_CLIENT": "new", "LANG": "C"}, clear=True):
+        (rank,) = next_keeper._next_ranks("run-1", "run-2")
+    assert rank["env"] == {
+        "SSH_CLIENT": "new",
+        "LANG": "the job's",
+        "LOCAL_RANK": "0",
+        "GPUFLEET_ATTEMPT_ID": "run-2",
+        "TORCHELASTIC_RUN_ID": "run-2",
+    }

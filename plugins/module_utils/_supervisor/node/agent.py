@@ -172,10 +172,11 @@ class Agent(AgentCalls):
         if self._files.latest().get("id") != attempt_id:
             self._take_claim()
             self._cleared = None
+            has_stepped = self._reporter is not None and self._reporter.steps_seen() > 0
             observed.forget_earlier(attempt_id)
             job = self._with_working_folder(job)
             launch = self._launch_of(attempt_id, command, env, job, note)
-            self._next_keeper.take(attempt_id).launch(launch)
+            self._next_keeper.take(attempt_id, has_stepped=has_stepped).launch(launch)
         return str(self._files.log(attempt_id))
 
     def watch(
@@ -360,7 +361,9 @@ class Agent(AgentCalls):
         return True
 
     def _stand_by(self, attempt_id: str, job: Job) -> None:
-        if job["standby"] and not job["wrapper"] and self._next_keeper.is_wanted():
+        if not job["standby"] or job["wrapper"]:
+            self._next_keeper.dismiss()  # it may have been turned off just now
+        elif self._next_keeper.is_wanted():
             # The loader reads its path when a process starts, so the launch would be too late.
             job = {**job, "env": self._with_driver(job, job["env"])}
             self._next_keeper.start(attempt_id, job)

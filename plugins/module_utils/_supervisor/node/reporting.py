@@ -93,17 +93,17 @@ class Reporter:
         deadline = time.monotonic() + seconds
         log = self._follower.log
         logged_before = log.step
-        seen_before = self._steps_seen()
+        seen_before = self.steps_seen()
         is_starting = seen_before < _FIRST_STEPS
         while True:
             state = self._state()
             if not state.running or time.monotonic() >= deadline or is_wanted():
                 return state
-            if is_starting and (log.step != logged_before or self._steps_seen() != seen_before):
+            if is_starting and (log.step != logged_before or self.steps_seen() != seen_before):
                 return state
             time.sleep(_POLL)
 
-    def _steps_seen(self) -> int:
+    def steps_seen(self) -> int:
         counted = [rank.steps for rank in observed.ranks_of(self.attempt_id)]
         return max([self._follower.log.advances, *counted])
 

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import NoReturn
@@ -15,6 +16,9 @@ from .protocol import LATE_VARIABLES
 from .snapshot import Snapshot, library_folders
 
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
+# A context takes GPU memory from the ranks that are training, however briefly. The count is behind
+# torch.cuda.is_available(), and PyTorch would keep it, even a 0, for the next attempt.
+_CUDA_CALLS = ("_cuda_init", "_cuda_getDeviceCount")
 _OBSERVER = "/_supervisor/observer/"
 _OBSERVERS_VARIABLE = "GPUFLEET_COUNTERS"  # without it, the observer waits to be started
 
@@ -30,7 +34,7 @@ class Guard:
         self._back_off = back_off
         self._sought: set[str] = set()  # modules, found or not
         self._own_names: dict[str, set[str]] = {}  # by folder on sys.path
-        self._cuda_init: Callable[[], object] | None = None  # PyTorch's, while ours is there
+        self._cuda_calls: dict[str, Callable[[], object]] = {}  # PyTorch's, while ours are there
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -48,9 +52,9 @@ class Guard:
         yield
         environ.__getitem__ = read_variable  # type: ignore[method-assign]
         sys.meta_path.remove(self)
-        if self._cuda_init:
-            vars(sys.modules["torch._C"])["_cuda_init"] = self._cuda_init
-            self._cuda_init = None
+        if self._cuda_calls:
+            vars(sys.modules["torch._C"]).update(self._cuda_calls)
+            self._cuda_calls = {}
         self._require_no_gpu()
 
     def note_own_folders(self) -> None:
@@ -91,18 +95,16 @@ class Guard:
         self._files.add(spec.origin)
 
     def _forbid_cuda(self) -> None:
-        """A context takes GPU memory from the ranks that are training, however briefly."""
         core = sys.modules.get("torch._C")
-        if not core or self._cuda_init or "_cuda_init" not in vars(core):
-            return
-        cuda_init = self._cuda_init = vars(core)["_cuda_init"]
+        for name in _CUDA_CALLS:
+            if core and name in vars(core) and name not in self._cuda_calls:
+                self._cuda_calls[name] = vars(core)[name]
+                vars(core)[name] = partial(self._call_unless_watched, vars(core)[name])
 
-        def unless_watched() -> object:
-            if self._cuda_init:
-                self._back_off()
-            return cuda_init()  # for a library that has kept this function
-
-        vars(core)["_cuda_init"] = unless_watched
+    def _call_unless_watched(self, call: Callable[[], object]) -> object:
+        if self._cuda_calls:
+            self._back_off()
+        return call()  # for a library that has kept our function
 
     def _require_no_gpu(self) -> None:
         """Even without a context, an open device would stand in the way of a GPU's reset."""

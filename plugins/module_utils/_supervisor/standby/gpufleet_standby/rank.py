@@ -88,7 +88,6 @@ class _StandbyRank:
         if self._orders["python_path"] is not None:
             os.environ["PYTHONPATH"] = self._orders["python_path"]
         sys.path.remove(self._our_folder)
-        sys.path_importer_cache.pop(self._our_folder, None)
         # libc then has copies, and no longer points to where _show_environment writes.
         for name, value in os.environb.items():
             os.putenv(name, value)
@@ -112,11 +111,13 @@ class _StandbyRank:
                 self._back_off()
             if sys.path[: len(script_folder)] != script_folder:
                 self._back_off()
+            _die_with_any_children()
         del sys.path[: len(script_folder)]
         self._files.add_modules()
 
     def _back_off(self) -> NoReturn:
         """Starts over, and stops short of the statement that is running. None can be undone."""
+        _die_with_any_children()
         if self._imports_done:
             orders: Orders = {**self._orders, "most_imports": self._imports_done}
             env = {**self._first_env, protocol.ORDERS_VARIABLE: json.dumps(orders)}
@@ -137,6 +138,10 @@ class _StandbyRank:
                 os.environ[name] = env[name]
         _show_environment(env)
         os.close(self._orders["bundle"])
+        # These would open whatever file gets that descriptor next, and so drop its POSIX locks.
+        for path in list(sys.path_importer_cache):
+            if path.startswith(self._our_folder):
+                del sys.path_importer_cache[path]
         importlib.invalidate_caches()
         _write(_OOM_SCORE, self._oom_score)
         _die_with_parent(0)
@@ -175,6 +180,13 @@ def _redirect(stream: int, output: int) -> None:
     os.close(output)
     with suppress(OSError):  # a full disk
         os.write(stream, kept)
+
+
+def _die_with_any_children() -> None:
+    """Workers that an import has started would miss the launch, and outlive a dismissal."""
+    with suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def _die_with_parent(signal_number: int) -> None:
