@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple, TypedDict
 
 from .protocol import EMPTY_PART, Save, Shape
 
 _GENERATIONS_KEPT = 2
+_HOSTS_WEIGHED = 64  # as keepers of one part, so that a large run does not sort all for each
 
 
 class SafeCopy(TypedDict):
@@ -126,15 +128,17 @@ def keepers_of_copy(
     Another rack comes first, then the run's own hosts, then whoever keeps the fewest copies.
     """
     position = hosts.index(origin)
-    others = [*hosts[position + 1 :], *hosts[:position]]
-    others += [spare for spare in spares if spare not in hosts]
+    following = [*hosts[position + 1 :], *hosts[:position]]
     own_rack = racks.get(origin)
+    elsewhere = (host for host in following if racks.get(host) not in (own_rack, None))
+    nearest = dict.fromkeys([*islice(elsewhere, _HOSTS_WEIGHED), *following[:_HOSTS_WEIGHED]])
+    idle_spares = [spare for spare in spares if spare not in hosts]
 
     def drawback(host: str) -> _Drawback:
         return _Drawback(
             may_share_rack=racks.get(host) in (own_rack, None),
-            is_spare=host not in hosts,
+            is_spare=host not in nearest,
             copies_kept=load[host],
         )
 
-    return sorted(others, key=drawback)
+    return sorted([*nearest, *idle_spares], key=drawback)

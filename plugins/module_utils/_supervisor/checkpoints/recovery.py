@@ -17,6 +17,7 @@ from .catalog import holders_of, is_empty
 from .folders import Folders
 from .protocol import EMPTY_PART, CheckpointCalls, Edits, Endpoint, Restored, Save, Unjudged
 from .snapshots import ReportFinding, Snapshots
+from .sources import sources_of
 
 _FAN_OUT = 4  # hosts that one host serves at a time
 
@@ -193,10 +194,8 @@ class Recovery:
         return chosen
 
     def _is_within_reach(self, save: Save) -> bool:
-        return all(part == EMPTY_PART or self._sources_of(part) for part in save["parts"])
-
-    def _sources_of(self, part_id: str) -> list[str]:
-        return [host for host, opened in self._folders.opened.items() if part_id in opened["parts"]]
+        sources = sources_of(save, self._folders.opened)
+        return all(part == EMPTY_PART or sources[part].whole for part in save["parts"])
 
     async def _take_as_found(self, hosts: list[str]) -> Save:
         outcome = await self._snapshots.take_as_found(hosts)
@@ -249,7 +248,9 @@ class Recovery:
             wave = waiting[:wave_size]
             waiting = waiting[wave_size:]
             helpers = dict(zip(wave, cycle(served)))
-            restore = partial(self._restore_host, hosts, save, edits, helpers)
+            sources = sources_of(save, self._folders.opened)
+            offered = {part_id: sources[part_id].offered() for part_id in sources}
+            restore = partial(self._restore_host, hosts, save, edits, helpers, offered)
             restored, problems = await self._folders.nodes.each(wave, restore)
             for host in restored:
                 self._note_moved(host, restored[host])
@@ -265,20 +266,20 @@ class Recovery:
         save: Save,
         edits: dict[str, Edits],
         helpers: dict[str, str],
+        offered: dict[str, list[str]],
         host: str,
     ) -> Restored:
         disk = self._folders.disk_of(host)
         own_parts = []
-        endpoints: dict[str, list[Endpoint]] = {}
-        for position, part_id in enumerate(save["parts"]):
+        for position in range(len(save["parts"])):
             # With fewer hosts than the save had, the first ones take over the parts that are left.
             if self._folders.disk_of(hosts[position % len(hosts)]) == disk:
                 own_parts.append(position)
-            sources = self._sources_of(part_id)
-            if host in helpers:
-                sources.insert(0, helpers[host])
+        helper = [helpers[host]] if host in helpers else []
+        endpoints: dict[str, list[Endpoint]] = {}
+        for part_id, sources in offered.items():
             endpoints[part_id] = []
-            for source in sources:
+            for source in [*helper, *sources]:
                 if source != host:
                     endpoints[part_id].append(self._folders.opened[source]["endpoint"])
         leave_alone = []
@@ -310,13 +311,14 @@ class Recovery:
     def _note_holders(self, save: Save) -> None:
         """A host that was lost keeps nothing safe, so its share is to be copied again."""
         opened = self._folders.opened
+        sources = sources_of(save, opened)
         for position, part_id in enumerate(save["parts"]):
-            holders = [host for host in opened if part_id in opened[host]["stored"]]
+            holders = list(sources[part_id].stored)
             for host in save["holders"][position]:
                 if host not in opened and not self._is_lost(host):
                     holders.append(host)
             if not holders:
-                holders = self._sources_of(part_id)[:1]
+                holders = sources[part_id].whole[:1]
             save["holders"][position] = self._folders.one_for_each_disk(holders)
         copies.note_safety(self._folders, save)
 
