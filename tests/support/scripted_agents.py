@@ -24,6 +24,7 @@ class Torchrun:
     """One attempt's processes on one host."""
 
     training: "Training"
+    node_rank: int
     running: bool = True
     exit_code: int | None = None
     cause: str = "none"  # what its log says
@@ -64,9 +65,10 @@ class Training:
 
     @property
     def is_healthy(self):
+        if self.is_hung or self.is_doomed or self.is_signalled:
+            return False
         has_fault = any(torchrun.cause != "none" for torchrun in self.torchruns.values())
-        is_ill = self.is_hung or self.is_doomed or self.is_signalled or has_fault
-        return self.is_whole and not is_ill
+        return self.is_whole and not has_fault
 
     def end(self, exit_code, cause="none"):
         for torchrun in self.torchruns.values():
@@ -76,6 +78,7 @@ class Training:
 class Host:
     def __init__(self, name):
         self.name = name
+        self.latency = _LATENCY
         self.is_on = True
         self.is_cut_off = False  # from the orchestrator alone
         self.boots = 0
@@ -109,7 +112,7 @@ class Host:
         return max(self.longest_silence, time.monotonic() - self.silent_since)
 
     async def carry_a_line(self):
-        await asyncio.sleep(_LATENCY)
+        await asyncio.sleep(self.latency)
         await self._answers.wait()
 
 
@@ -226,7 +229,7 @@ class ScriptedAgent:
 
     def _rank_report(self, training):
         rank = protocol.RankReport(
-            rank=training.hosts.index(self._host.name),
+            rank=self._host.torchrun.node_rank,
             steps=training.steps,
             collectives=training.steps,
             start="unknown",

@@ -54,6 +54,7 @@ class ScriptedRun:
         self.crash_at_step = None  # each attempt then does, before it takes that step
         self.earlier = {}  # fields of the journal that a restart has kept
         self.supervisors = 0
+        self.hosts_noted = 0  # names, in the notes of all launches
         self.seconds = 0  # that the run took
         self.broken = []  # the promises
         self.told = []  # the second and the message of each event for the webhook
@@ -191,19 +192,23 @@ class ScriptedRun:
             self.kill_supervisor()
             await asyncio.Event().wait()
 
-    def start_torchrun(self, host, attempt_id, command, hosts):
+    def start_torchrun(self, host, attempt_id, command, noted_hosts):
+        recorded = self._stored.open_attempt
+        hosts = noted_hosts or recorded.hosts
+        node_rank = hosts.index(host.name)
+        self.hosts_noted += len(noted_hosts)
         is_busy = host.torchrun and host.torchrun.running
         self._require(not is_busy, "a host never has two attempts at once")
         self._require(self._may_train_again(hosts), "a finished job is not launched again")
-        self._require(f"--node_rank={hosts.index(host.name)}" in command, "each has its node rank")
-        recorded = self._stored.open_attempt
-        self._require(recorded and recorded.hosts == hosts, "an attempt is recorded, then launched")
+        self._require(f"--node_rank={node_rank}" in command, "each has its node rank")
+        is_recorded = recorded and noted_hosts in ([], recorded.hosts)
+        self._require(is_recorded, "an attempt is recorded, then launched")
         out_since = self._out_since.get(host.name, math.inf)
         self._require(recorded and recorded.started <= out_since, "no launch on a host that is out")
         if attempt_id not in self.trainings:
             self.trainings[attempt_id] = Training(attempt_id, hosts, self.saved_step)
         training = self.trainings[attempt_id]
-        host.torchrun = Torchrun(training)
+        host.torchrun = Torchrun(training, node_rank)
         host.longest_silence = 0
         training.torchruns[host.name] = host.torchrun
 

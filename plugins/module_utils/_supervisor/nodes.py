@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import resource
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import TypeVar
 
@@ -16,6 +17,9 @@ Answer = TypeVar("Answer")
 
 _GREETING = 15  # seconds for a host that was lost to show that it is back
 _SURVEY = 180  # seconds
+# A link has two pipes and a pidfd. A host has one for watching, one for saves, and one for probes.
+_FILES_A_HOST = 9
+_OTHER_FILES = 256
 
 
 class Nodes:
@@ -135,6 +139,7 @@ class Nodes:
             message = f"{host} is no longer among the run's hosts or spares."
             raise FleetError("node_lost", message, "Put it back into the inventory.")
         if host not in self._links:
+            _allow_open_files(_OTHER_FILES + _FILES_A_HOST * len(routes))
             journal = self._journal
             sender = Sender(
                 run=journal.name,
@@ -144,3 +149,10 @@ class Nodes:
             )
             self._links[host] = Link(host, routes[host], self.settings["bundle"], sender)
         return self._links[host]
+
+
+def _allow_open_files(wanted: int) -> None:
+    """The usual soft limit of 1,024 would do for a few hundred hosts."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))

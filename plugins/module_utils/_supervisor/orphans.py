@@ -83,11 +83,11 @@ def _journal_of(attempt_id: str, taking_part: dict[str, Recalled], settings: Set
     run_id = attempt_id.rpartition("-")[0]
     journal = Journal(settings["name"], run_id, identity={}, owner=secrets.token_hex(4))
     attempt = Attempt(_number_in(attempt_id), hosts=[], started=time.time())
-    note = _any_note(taking_part)
+    note = _fullest_note(taking_part)
     if note:
         journal.identity = note["identity"]
         journal.datasets = note["datasets"]
-        attempt.hosts = note["hosts"]
+        attempt.hosts = note["hosts"] or _by_node_rank(taking_part, settings["hosts"])
         attempt.started = note["started"]
         attempt.launch = note["launch"]
         attempt.code_digest = note["code"]
@@ -106,11 +106,10 @@ def _journal_of(attempt_id: str, taking_part: dict[str, Recalled], settings: Set
     return journal
 
 
-def _any_note(taking_part: dict[str, Recalled]) -> RunNote | None:
-    for each in taking_part.values():
-        if "note" in each["record"]:
-            return each["record"]["note"]
-    return None
+def _fullest_note(taking_part: dict[str, Recalled]) -> RunNote | None:
+    records = [each["record"] for each in taking_part.values()]
+    notes = [record["note"] for record in records if "note" in record]
+    return max(notes, key=lambda note: len(note["hosts"]), default=None)
 
 
 async def _keep_last_save(nodes: Nodes, journal: Journal, hosts: list[str]) -> None:

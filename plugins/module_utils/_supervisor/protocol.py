@@ -67,7 +67,7 @@ class RunNote(TypedDict):
     """Lies with each attempt on each of its nodes, so that the journal can be made again."""
 
     identity: dict[str, str]  # a hash of each setting that makes a run this run
-    hosts: list[str]  # by node rank
+    hosts: list[str]  # by node rank; in a large run, empty on most hosts
     started: float  # the time of day on the orchestrator
     launch: int  # the number of the first attempt since the run was last started by request
     code: str | None  # as in Job

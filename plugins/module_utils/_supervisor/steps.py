@@ -11,6 +11,7 @@ from collections import deque
 from typing import NamedTuple
 
 from .journal import Attempt, Rank
+from .last_values import LastValues
 from .protocol import RankReport, Report
 
 _RATE_OVER = 60  # seconds
@@ -31,6 +32,14 @@ class _Sample(NamedTuple):
     steps: int  # since the attempt's first
 
 
+class _Count(NamedTuple):
+    """As in the RankReport of a rank that has taken a step."""
+
+    steps: int
+    start: str
+    start_step: int
+
+
 class Steps:
     def __init__(self, attempt: Attempt, earlier: list[Attempt]) -> None:
         """`earlier` are the attempts whose steps can be compared with this one's."""
@@ -38,6 +47,9 @@ class Steps:
         self._earlier = earlier
         self._reports: dict[str, Report] = {}  # by host, the last
         self._ranks: dict[str, list[RankReport]] = {}  # by host, the last that it reported
+        self._counts: LastValues[_Count] = LastValues()
+        self._logged_steps: LastValues[int] = LastValues()
+        self._resumed_steps: LastValues[int] = LastValues()
         # By how much the log's step is ahead of the count, at the least and at the most.
         self._least_log_lead: int | None = None
         self._most_log_lead = math.inf
@@ -49,9 +61,7 @@ class Steps:
         """`now` is the time of day. `has_advanced` tells of a new logged step, or a heartbeat."""
         attempt = self._attempt
         before = self._reports.get(host)
-        self._reports[host] = report
-        if report["ranks"] or host not in self._ranks:
-            self._ranks[host] = report["ranks"]
+        self._keep(host, report)
         attempt.uses_trainkit |= any(rank["uses_trainkit"] for rank in report["ranks"])
         self._note_save(report["ranks"], now)
         is_new_loss = before is None or before["loss"] != report["loss"]
@@ -59,7 +69,7 @@ class Steps:
             attempt.loss = report["loss"]
 
         stepping = _stepping(report["ranks"])
-        if has_own_pattern and self._logged_steps():
+        if has_own_pattern and self._logged_steps.distinct():
             # The group of a user's progress_pattern is the step, whatever else is known.
             attempt.observed = False
         elif stepping and not attempt.observed:
@@ -86,6 +96,17 @@ class Steps:
                     Rank(rank=each["rank"], host=host, step=step, collectives=each["collectives"])
                 )
         return sorted(ranks, key=lambda each: each["rank"])
+
+    def _keep(self, host: str, report: Report) -> None:
+        self._reports[host] = report
+        self._logged_steps.replace(host, _if_known(report["step"]))
+        self._resumed_steps.replace(host, _if_known(report["resumed_step"]))
+        if report["ranks"] or host not in self._ranks:
+            self._ranks[host] = report["ranks"]
+            counts = []
+            for rank in _stepping(report["ranks"]):
+                counts.append(_Count(rank["steps"], rank["start"], rank["start_step"]))
+            self._counts.replace(host, counts)
 
     def _note_save(self, ranks: list[RankReport], now: float) -> None:
         """Ranks learn of a save one by one, so a report may still have the one before."""
@@ -121,7 +142,7 @@ class Steps:
 
         if before is not None and before["step"] is not None and before["advances"]:
             attempt.steps_wrapped |= step < before["step"] / 2
-        attempt.last_step = max(self._logged_steps())
+        attempt.last_step = max(self._logged_steps.distinct())
         if report["resumed_step"] is not None:
             attempt.first_step = report["resumed_step"]
         elif report["first_step"] is not None:
@@ -132,10 +153,6 @@ class Steps:
         was_counted_before = any(each.observed for each in self._earlier)
         if _shows_its_start(report) and self._trusts_log() and not was_counted_before:
             attempt.resumed_from = attempt.first_step
-
-    def _logged_steps(self) -> list[int]:
-        """The last step of each host whose log shows one."""
-        return [each["step"] for each in self._reports.values() if each["step"] is not None]
 
     # An attempt whose steps are counted in its ranks
 
@@ -155,10 +172,10 @@ class Steps:
             self._least_log_lead = max(logged_step - count_here, self._least_log_lead or 0)
             self._most_log_lead = min(logged_step - count_before, self._most_log_lead)
 
-        all_stepping = self._all_stepping()
-        start = self._start(all_stepping)
+        counts = self._counts.distinct()
+        start = self._start(counts)
         attempt.first_step = start.step + 1
-        attempt.last_step = start.step + _most_steps(all_stepping)
+        attempt.last_step = start.step + max(count.steps for count in counts)
         attempt.resumed_from = start.step if start.is_seen else None
         attempt.steps_wrapped = False
         self._note_step_times(stepping, now, has_stepped=count_here > count_before)
@@ -179,17 +196,11 @@ class Steps:
         if has_stepped:
             attempt.last_progress = max(last_step_at, attempt.first_progress)
 
-    def _all_stepping(self) -> list[RankReport]:
-        stepping = []
-        for ranks in self._ranks.values():
-            stepping += _stepping(ranks)
-        return stepping
-
-    def _start(self, stepping: list[RankReport]) -> Start:
+    def _start(self, counts: list[_Count]) -> Start:
         """From the optimizers' state, or else from the log, or else as earlier attempts suggest."""
-        counted = max(rank["start_step"] for rank in stepping)
-        has_state = any(rank["start"] == "resumed" for rank in stepping)
-        is_fresh = all(rank["start"] == "fresh" for rank in stepping)
+        counted = max(count.start_step for count in counts)
+        has_state = any(count.start == "resumed" for count in counts)
+        is_fresh = all(count.start == "fresh" for count in counts)
         saved_step = self._attempt.saved_step
         has_history = bool(saved_step) or any(each.last_step is not None for each in self._earlier)
 
@@ -214,8 +225,7 @@ class Steps:
         """What the script says it resumed from. The guess is the log's lead over the count."""
         if not self._trusts_log():
             return None
-        reports = self._reports.values()
-        said = [each["resumed_step"] for each in reports if each["resumed_step"] is not None]
+        said = self._resumed_steps.distinct()
         if said:
             return max(said)
         if not may_guess or self._least_log_lead is None:
@@ -263,6 +273,10 @@ class Steps:
         steps = recent[-1].steps - recent[0].steps
         if seconds > 0 and steps > 0:
             attempt.steps_per_second = float(f"{steps / seconds:.3g}")  # to three digits
+
+
+def _if_known(step: int | None) -> list[int]:
+    return [] if step is None else [step]
 
 
 def _stepping(ranks: list[RankReport]) -> list[RankReport]:

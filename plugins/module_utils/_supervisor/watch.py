@@ -234,7 +234,9 @@ class Watch:
     def _note_report(self, host: str, report: Report) -> None:
         self._reports.pop(host, None)  # keeps them in the order in which the nodes ended
         self._reports[host] = report
-        self._news.set()
+        # Any other report waits for the tick, as each waking looks at every host.
+        if policy.is_over({host: report}, self._attempt.hosts):
+            self._news.set()
 
     def _note_progress(self, host: str, report: Report, now: float) -> None:
         ranks = report["ranks"]
