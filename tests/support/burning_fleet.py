@@ -13,6 +13,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._nccl.probe.settings 
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._burn.check import BurnCheck
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._burn.survey import PROBE_MODULE
 from tests.support import burns
+from tests.support.fake_api import is_on_node
 from tests.support.options import options_of
 from tests.support.probed_fleet import ProbedCluster, ProbedFleet
 from tests.support.scripted_fleet import served
@@ -113,7 +114,7 @@ class BurningCluster(ProbedCluster):
 
     def each(self, kind, namespace=None, **selectors):
         if kind == kinds.POD and not namespace:
-            return self.others
+            return [pod for pod in self.others if is_on_node(pod, selectors.get("fieldSelector"))]
         return super().each(kind, namespace, **selectors)
 
     def pod_log(self, name, namespace, **query):

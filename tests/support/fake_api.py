@@ -43,6 +43,7 @@ class FakeApi:
         self._require_readable(kind)
         for (kind_name, its_namespace, _name), thing in list(self.objects.items()):
             in_scope = kind_name == kind.name and namespace in (None, its_namespace)
+            in_scope = in_scope and is_on_node(thing, selectors.get("fieldSelector"))
             if in_scope and _has_labels(thing, selectors.get("labelSelector")):
                 yield copy.deepcopy(thing)
 
@@ -100,6 +101,12 @@ class FakeApi:
 def _key_of(kind, thing):
     metadata = thing["metadata"]
     return (kind.name, metadata.get("namespace"), metadata["name"])
+
+
+def is_on_node(thing, selector):
+    """Of a field selector, only a last `spec.nodeName=` is heeded."""
+    _others, is_asked, node = (selector or "").partition("spec.nodeName=")
+    return not is_asked or thing["spec"].get("nodeName") == node
 
 
 def _has_labels(thing, selector):

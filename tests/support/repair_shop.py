@@ -170,7 +170,7 @@ class _Steps:
         machines = self._shop.machines
         return {host: [] if machines[host].reachable else _error("unreachable") for host in hosts}
 
-    def take_out(self, reasons):
+    def take_out(self, reasons, _waves=()):
         outcomes = {}
         for host, machine in self._each("out", reasons):
             if machine.busy and not machine.has_spare:
@@ -219,7 +219,7 @@ class _Steps:
     def ruled_out_by_mig(self, host):
         return self._shop.machines[host].ruled_out_by_mig
 
-    def peers(self, hosts, _exclude):
+    def peers(self, hosts, _exclude, _waves):
         return {host: SimpleNamespace(peer="peer", findings=[]) for host in hosts}
 
     def run_active_checks(self, due, _peers):

@@ -67,7 +67,8 @@ class WiredFleet(ScriptedFleet):
         return commands
 
     def run_module(self, module, arguments, *, forks=None, timeout=0, as_task=True):
-        assert module == PROBE_MODULE
+        if module != PROBE_MODULE:
+            return super().run_module(module, arguments)
         results = {}
         wave = {}
         for host, options in arguments.items():

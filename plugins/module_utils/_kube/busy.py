@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 
 from .._common.findings import Finding
 from .._common.foreign import KubeObject
@@ -15,13 +16,17 @@ from .pods import GPU
 from .quantity import MILLI
 from .requests import UNFINISHED, requests_of, wants_gpus
 
+FEW_NODES = 32  # up to so many are asked for one by one, which spares a list of the whole cluster
+
 _PODS_NAMED = 3
 
 
 class GpuHolders:
-    """One reading of one Node, or of all. Pods that have the label `ignoring` hold nothing."""
+    """One reading of these Nodes, or of all. Pods that have the label `ignoring` hold nothing."""
 
-    def __init__(self, api: Api, node: str | None = None, *, ignoring: str | None = None) -> None:
+    def __init__(
+        self, api: Api, nodes: Collection[str] | None = None, *, ignoring: str | None = None
+    ) -> None:
         self._holders: dict[str, list[str]] = defaultdict(list)
         self._pods_with_claims: dict[str, list[str]] = defaultdict(list)
         self._ignored: set[str] = set()
@@ -29,7 +34,7 @@ class GpuHolders:
         self._uncounted: set[str] = set()  # the Nodes on which that count is not all
         self._dra = dra.Reader(api)
 
-        self._read_pods(api, node, ignoring)
+        self._read_pods(_pods_on(api, nodes), ignoring)
         for claim in self._dra.claims().values():
             if claim.node:
                 self._holders[claim.node] += self._holders_of(claim)
@@ -52,11 +57,8 @@ class GpuHolders:
             return None
         return self._dra.unreadable(f"{some(pods, _PODS_NAMED)} may hold GPUs of {node} unseen")
 
-    def _read_pods(self, api: Api, node: str | None, ignoring: str | None) -> None:
-        bound = "spec.nodeName!="  # to any Node
-        if node:
-            bound = f"spec.nodeName={node}"
-        for pod in api.each(POD, fieldSelector=f"{UNFINISHED},{bound}"):
+    def _read_pods(self, pods: Iterator[KubeObject], ignoring: str | None) -> None:
+        for pod in pods:
             title = title_of(pod)
             its_node = pod["spec"].get("nodeName")
             if ignoring in pod["metadata"].get("labels", {}):
@@ -78,3 +80,12 @@ class GpuHolders:
         if not claim.pods:
             return [f"claim {claim.title}"]
         return [f"pod {title}" for title in claim.pods if title not in self._ignored]
+
+
+def _pods_on(api: Api, nodes: Collection[str] | None) -> Iterator[KubeObject]:
+    """The unfinished ones, and perhaps those on other Nodes."""
+    if nodes is None or len(nodes) > FEW_NODES:
+        yield from api.each(POD, fieldSelector=f"{UNFINISHED},spec.nodeName!=")
+        return
+    for node in dict.fromkeys(nodes):
+        yield from api.each(POD, fieldSelector=f"{UNFINISHED},spec.nodeName={node}")

@@ -23,7 +23,7 @@ from .._common.fleet import Fleet, ask
 from .._gpu.host_health import health_options
 from .._nccl.eligibility import allocatable, obstacle_in_cluster
 from .._nccl.outcome import Target
-from .._nccl.survey import nodes_by_name, why_no_gpus
+from .._nccl.survey import nodes_for_pods, why_no_gpus
 from .options import BurnOptions
 
 PROBE_MODULE = "gpufleet.ops._burn_probe"
@@ -73,7 +73,8 @@ def survey(
     timeout = max(options["timeout"], _LEAST_HEALTH_SECONDS)
     answers = ask(fleet, PROBE_MODULE, requests, timeout=timeout)
 
-    planner = _Planner(api, options)  # after the hosts, which take longer to ask
+    nodes = [fleet.node_name(host) for host in hosts]
+    planner = _Planner(api, nodes, options)  # after the hosts, which take longer to ask
     found = Survey()
     for host in hosts:
         state = answers[host].reply
@@ -103,14 +104,14 @@ def _health_options(fleet: Fleet, host: str) -> HealthOptions:
 class _Planner:
     """It reads the cluster once."""
 
-    def __init__(self, api: Api | None, options: BurnOptions) -> None:
+    def __init__(self, api: Api | None, nodes: list[str], options: BurnOptions) -> None:
         self._options = options
         self._uses_pods = options["launcher"] == "kubernetes"
-        self._holders = GpuHolders(api) if api else None
+        self._holders = GpuHolders(api, nodes) if api else None
         self._nodes: dict[str, KubeObject] = {}
         self._by_dra: set[str] = set()
         if api and self._uses_pods:
-            self._nodes = nodes_by_name(api)
+            self._nodes = nodes_for_pods(api, nodes)
             self._by_dra = dra.nodes_with_gpus(api)
 
     def plan(

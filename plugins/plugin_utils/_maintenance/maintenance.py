@@ -7,7 +7,7 @@ last, so that what an interruption leaves is found again by both `take_out` and 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ...module_utils._common.findings import Finding, FleetError
@@ -52,8 +52,12 @@ class Maintenance:
         force: bool = False,
         wait_for_save: bool = False,
         timeout: float = 1800,
+        waves: Sequence[list[str]] = (),
     ) -> dict[str, Outcome]:
-        """By host; None keeps an earlier reason. One that has failed is not to be worked on."""
+        """By host; None keeps an earlier reason. One that has failed is not to be worked on.
+
+        In check mode, `waves` are the groups in which they would be out, one after another.
+        """
         deadline = time.monotonic() + timeout
         fleet = self._fleet
         outcomes = self._look_at(list(reasons))
@@ -61,10 +65,11 @@ class Maintenance:
         closed = self._closed_hosts()
 
         gpus.refuse_or_foresee(self._going_on(), check_mode=self._check_mode)
-        plans = plan_moves(fleet, self._going_on(), wait_for_save=wait_for_save, closed=closed)
-        runs.refuse_or_foresee(plans, outcomes, force=force, check_mode=self._check_mode)
-        if not force and any(plan["obstacle"] for plan in plans):
-            runs.keep_spares(plans, hosts_of_runs(fleet, self._going_on()).spare, outcomes)
+        for hosts in self._with_a_run_to_move(waves):
+            plans = plan_moves(fleet, hosts, wait_for_save=wait_for_save, closed=closed)
+            runs.refuse_or_foresee(plans, outcomes, force=force, check_mode=self._check_mode)
+            if not force and any(plan["obstacle"] for plan in plans):
+                runs.keep_spares(plans, hosts_of_runs(fleet, self._going_on(hosts)).spare, outcomes)
         accepted = {}
         for host in self._going_on():
             accepted[host] = reasons[host] or outcomes[host].reason or _NO_REASON
@@ -133,6 +138,14 @@ class Maintenance:
                 self._outcomes[host].add(node_not_found(name, self._nodes).as_warning())
         return self._outcomes
 
+    def _with_a_run_to_move(self, waves: Sequence[list[str]]) -> list[list[str]]:
+        """The hosts of each wave that may have one, so that no plans are asked for in vain."""
+        if len(waves) <= 1:
+            return [self._going_on()]
+        training = hosts_of_runs(self._fleet, self._going_on()).training
+        going_on = [self._going_on(wave) for wave in waves]
+        return [hosts for hosts in going_on if any(host in training for host in hosts)]
+
     def _closed_hosts(self) -> dict[str, str]:
         """Why Kubernetes rules each out as a spare."""
         closed = {}
@@ -183,8 +196,9 @@ class Maintenance:
                     event["key"] = f"{self._listed[host]['since']} {event['message']}"
         add_findings(record(self._fleet, events, self._api), self._outcomes)
 
-    def _going_on(self) -> list[str]:
-        return [host for host, outcome in self._outcomes.items() if not outcome.failed]
+    def _going_on(self, among: list[str] | None = None) -> list[str]:
+        hosts = self._outcomes if among is None else among
+        return [host for host in hosts if not self._outcomes[host].failed]
 
     @contextmanager
     def _failing_on_error(self) -> Iterator[None]:

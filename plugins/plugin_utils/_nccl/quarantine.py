@@ -22,7 +22,7 @@ from ...module_utils._kube import cordon
 from ...module_utils._kube.api import Api
 from ...module_utils._kube.nodes import has_gpus
 from .results import CheckName
-from .survey import nodes_by_name
+from .survey import nodes_by_name, nodes_named
 
 LABEL = "gpu.quarantine"  # its value is nccl, burn or nccl-burn
 TAINT = cordon.QUARANTINE_TAINT
@@ -65,7 +65,8 @@ def enforce(
     """Acts on one check's verdicts. `node_of` has each host that took part."""
     check = verdicts.check
     host_of = {node: host for host, node in node_of.items()}
-    nodes = nodes_by_name(api)
+    # The limit on quarantines is a share of all Nodes.
+    nodes = nodes_by_name(api) if verdicts.bad else nodes_named(api, host_of)
     bad = [node_of[host] for host in verdicts.bad]
     good = [node_of[host] for host in verdicts.good]
     changes, refusal = plan(nodes, bad, good, most_percent, verdicts.require, check)

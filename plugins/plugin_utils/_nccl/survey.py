@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ...module_utils._common.findings import Finding, errors
 from ...module_utils._common.foreign import KubeObject
 from ...module_utils._gpu.hardware import HardwareFacts
 from ...module_utils._kube import dra
-from ...module_utils._kube.api import Api
-from ...module_utils._kube.busy import GpuHolders
+from ...module_utils._kube.api import Api, in_parallel
+from ...module_utils._kube.busy import FEW_NODES, GpuHolders
 from ...module_utils._kube.kinds import NODE
 from .._common.fleet import Fleet, findings_of
 from .._gpu.host_health import check_health
@@ -39,10 +40,11 @@ def survey(hosts: list[str], fleet: Fleet, api: Api | None, options: NcclOptions
     by_dra: set[str] = set()
     holders = None
     if api:
+        names = [fleet.node_name(host) for host in hosts]
         if uses_pods:
-            nodes = nodes_by_name(api)
+            nodes = nodes_for_pods(api, names)
             by_dra = dra.nodes_with_gpus(api)
-        holders = GpuHolders(api)
+        holders = GpuHolders(api, names)
 
     found = Survey()
     timeout = max(options["timeout"], _LEAST_HEALTH_SECONDS)
@@ -77,6 +79,22 @@ def survey(hosts: list[str], fleet: Fleet, api: Api | None, options: NcclOptions
 
 def nodes_by_name(api: Api) -> dict[str, KubeObject]:
     return {node["metadata"]["name"]: node for node in api.each(NODE)}
+
+
+def nodes_named(api: Api, names: Collection[str]) -> dict[str, KubeObject]:
+    """Those that exist, and perhaps others. Work in batches must not list the fleet for each."""
+    if len(names) > FEW_NODES:
+        return nodes_by_name(api)
+    found = in_parallel(lambda name: api.get(NODE, name), names)
+    return {node["metadata"]["name"]: node for node in found if node}
+
+
+def nodes_for_pods(api: Api, names: Collection[str]) -> dict[str, KubeObject]:
+    """All Nodes if one of these is missing, as its finding suggests a similar name."""
+    nodes = nodes_named(api, names)
+    if all(name in nodes for name in names):
+        return nodes
+    return nodes_by_name(api)
 
 
 def why_no_gpus(host: str, health: list[Finding]) -> Finding:

@@ -63,7 +63,7 @@ class Survey:
 
 def survey(names: list[str], fleet: Fleet, options: RdmaOptions) -> Survey:
     api = fleet.optional_cluster(options)
-    holders = GpuHolders(api) if api else None
+    holders = GpuHolders(api, [fleet.node_name(name) for name in names]) if api else None
     found = Survey()
 
     options_of = {name: _health_options(fleet, name) for name in names}

@@ -14,7 +14,7 @@ from ...module_utils._kube.cordon import out_phrase, why_closed
 from ...module_utils._kube.nodes import is_ready
 from .._common.fleet import Fleet, findings_of
 from .._gpu.host_health import check_health, pool_of
-from .._nccl.survey import nodes_by_name, why_no_gpus
+from .._nccl.survey import nodes_named, why_no_gpus
 from .._supervisor.moves import hosts_of_runs
 from .._supervisor.out_hosts import out_hosts
 
@@ -72,8 +72,9 @@ def pools_of(fleet: Fleet, hosts: list[str]) -> dict[str, str]:
 
 
 def _taken_in_cluster(fleet: Fleet, api: Api, hosts: list[str]) -> dict[str, str]:
-    nodes = nodes_by_name(api)
-    holders = GpuHolders(api)
+    names = [fleet.node_name(host) for host in hosts]
+    nodes = nodes_named(api, names)
+    holders = GpuHolders(api, names)
     why_not = {}
     for host in hosts:
         name = fleet.node_name(host)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from ...module_utils._common.findings import Finding, FleetError
@@ -20,6 +23,7 @@ from .standing_failures import gated
 
 _HEALTH_SECONDS = 300
 _REASONS_SHOWN = 4
+_IN_REPAIR = "to be checked itself"
 
 
 class Design(NamedTuple):
@@ -49,36 +53,49 @@ class PeerChoice:
     findings: list[Finding] = field(default_factory=list)  # only warnings
 
 
-def choose_peer(design: Design | None, candidates: Iterable[Candidate]) -> Candidate | None:
-    """The best of the like hosts. `design` is None for a host that does not show its GPUs."""
+def best_first(design: Design | None, candidates: Iterable[Candidate]) -> list[Candidate]:
+    """The like hosts. `design` is None for a host that does not show its GPUs."""
     alike = [each for each in candidates if _is_like(design, each.design)]
     latest_pass_first = sorted(alike, key=lambda each: each.last_pass, reverse=True)
-    return min(latest_pass_first, key=_drawbacks, default=None)
+    return sorted(latest_pass_first, key=_drawbacks)
 
 
 def choose_peers(
-    fleet: Fleet, api: Api | None, hosts: list[str], *, exclude: Collection[str] = ()
+    fleet: Fleet,
+    api: Api | None,
+    hosts: list[str],
+    *,
+    exclude: Collection[str] = (),
+    waves: Sequence[set[str]] = (),
 ) -> dict[str, PeerChoice]:
-    """A peer for each host, from the whole inventory but for `hosts` and `exclude`.
+    """A peer for each host, from the whole inventory but for its own wave and `exclude`.
 
     It is of the host's pool, unless the host is alone in that. Several hosts may get one peer.
+    Without `waves`, the hosts are one wave.
     """
+    waves = waves or [set(hosts)]
+    wave_of = {host: wave for wave in waves for host in wave}
     pools = pools_of(fleet, hosts)
-    neighbours = {host: _neighbours(host, pools) for host in hosts}
-    in_repair = {*hosts, *exclude}
-    wanted = set[str]().union(*neighbours.values()) - in_repair
+    sources = _sources_of_peers(pools, {pools[host] for host in hosts})
+    never_free = set.intersection(*waves).union(exclude)
+    wanted = set[str]().union(*sources.values()) - never_free
     candidates, why_not = _survey(fleet, api, [host for host in pools if host in wanted])
-    why_not.update(dict.fromkeys(in_repair, "to be checked itself"))
+    why_not.update(dict.fromkeys(exclude, _IN_REPAIR))
+
+    @cache
+    def ranking(pool: str, design: Design | None) -> list[Candidate]:
+        near = [candidates[other] for other in sources[pool] if other in candidates]
+        return best_first(design, near)
 
     choices = {}
     for host, result in check_health(fleet, hosts, _HEALTH_SECONDS).items():
         design = None
         if result.get("hardware") and result["hardware"]["gpus"]:
             design = _design_of(result["hardware"])
-        near = [candidates[other] for other in neighbours[host] if other in candidates]
-        peer = choose_peer(design, near)
+        wave = wave_of[host]
+        peer = next((each for each in ranking(pools[host], design) if each.host not in wave), None)
         if peer is None:
-            choices[host] = PeerChoice(None, [_no_peer(host, neighbours[host], why_not)])
+            choices[host] = PeerChoice(None, [_no_peer(host, sources[pools[host]], wave, why_not)])
         elif peer.spare_of:
             choices[host] = PeerChoice(peer.host, [_is_a_spare(host, peer)])
         else:
@@ -109,9 +126,13 @@ def _design_of(facts: HardwareFacts) -> Design:
     return Design(model, len(gpus), next(iter(link_layers), None), has_mig)
 
 
-def _neighbours(host: str, pools: dict[str, str]) -> list[str]:
-    others = [other for other in pools if other != host]
-    return [other for other in others if pools[other] == pools[host]] or others
+def _sources_of_peers(pools: dict[str, str], wanted: set[str]) -> dict[str, list[str]]:
+    """For each wanted pool its hosts, or all hosts if it has only one."""
+    members = defaultdict(list)
+    for host, pool in pools.items():
+        members[pool].append(host)
+    everyone = list(pools)
+    return {pool: members[pool] if len(members[pool]) > 1 else everyone for pool in wanted}
 
 
 def _survey(
@@ -152,9 +173,15 @@ def _candidate(host: str, idle: IdleHost, history: NodeHistory | None) -> Candid
     )
 
 
-def _no_peer(host: str, neighbours: list[str], why_not: dict[str, str]) -> Finding:
-    reasons = [f"{other} is {why_not.get(other, 'of other hardware')}" for other in neighbours]
-    why = some(reasons, _REASONS_SHOWN) or "the inventory has no other GPU host"
+def _no_peer(host: str, source: list[str], wave: set[str], why_not: dict[str, str]) -> Finding:
+    reasons = []
+    for other in islice((other for other in source if other != host), _REASONS_SHOWN):
+        reason = _IN_REPAIR if other in wave else why_not.get(other, "of other hardware")
+        reasons.append(f"{other} is {reason}")
+    why = ", ".join(reasons) or "the inventory has no other GPU host"
+    not_shown = len(source) - 1 - len(reasons)
+    if not_shown:
+        why += f" and {not_shown} more"
     message = f"{host} has no known-good idle peer: {why}."
     fix = "Free a healthy host with the same GPUs, or repair two such hosts together."
     return Finding("peer_in_doubt", message, fix, "warning", host)

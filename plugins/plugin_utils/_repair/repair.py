@@ -64,7 +64,10 @@ class Repair:
             return is_as_seen and not selection.is_current(entry, standings[host])
 
         try:
-            self._repair_in_waves(waiting)
+            if self._check_mode:
+                self._rehearse(waiting, standings)
+            else:
+                self._repair_in_waves(waiting)
         except FleetError as error:
             self._break_off(error.finding)
         try:
@@ -111,29 +114,39 @@ class Repair:
         case.add([finding if self._named else finding.as_warning()])
 
     def _repair_in_waves(self, waiting: list[str]) -> None:
-        rehearsed: list[str] = []
         while waiting:
-            hosts, waiting = self._claim(waiting, rehearsed)
+            hosts, waiting = self._claim(waiting)
             if not hosts:
                 return
-            cases = [self._cases[host] for host in hosts]
-            wave = Wave(self._options, self._steps, self._claims, cases)
-            if self._check_mode:
-                wave.rehearse()
-                rehearsed += hosts
-            else:
-                wave.run()
-                # Meanwhile another repair or an operator may have mended the next ones.
-                self._health.update(self._steps.read_health(waiting[: self._options["at_once"]]))
+            self._wave_of(hosts).run()
+            # Meanwhile another repair or an operator may have mended the next ones.
+            self._health.update(self._steps.read_health(waiting[: self._options["at_once"]]))
 
-    def _claim(self, waiting: list[str], rehearsed: list[str]) -> tuple[list[str], list[str]]:
+    def _rehearse(self, waiting: list[str], standings: dict[str, Standing]) -> None:
+        """Nothing changes between its waves, so one look at the fleet does for all."""
+        waves, refusals = selection.all_waves(
+            waiting,
+            standings,
+            self._claims.of_others(self._claims.store.entries()),
+            self._options["at_once"],
+            self._options["max_out_percent"],
+        )
+        self._refuse(refusals)
+        hosts = [host for host in waiting if host not in refusals]
+        if hosts:
+            self._claims.store.change(lambda entries: self._enter(hosts, entries, standings))
+            self._wave_of(hosts).rehearse(waves)
+
+    def _wave_of(self, hosts: list[str]) -> Wave:
+        cases = [self._cases[host] for host in hosts]
+        return Wave(self._options, self._steps, self._claims, cases)
+
+    def _claim(self, waiting: list[str]) -> tuple[list[str], list[str]]:
         """The hosts of the next wave, and those that go on waiting."""
 
         def decide(entries: Entries) -> tuple[list[str], list[str]]:
             # After the entries were read: a host that another repair closes is in one or both.
             standings = self._steps.standings()
-            for host in rehearsed:  # check mode supposes that they have passed
-                standings[host] = Standing(standings[host].pool)
             chosen = self._choose(waiting, entries, standings)
             wave = selection.next_wave(
                 chosen,
@@ -142,16 +155,22 @@ class Repair:
                 self._options["at_once"],
                 self._options["max_out_percent"],
             )
-            for host, refusal in wave.refusals.items():
-                self._cases[host].add([refusal])
-            for host in wave.hosts:
-                case = self._cases[host]
-                entries[host] = self._claims.entry_for(case, entries.get(host), standings[host])
-                case.out_reason = entries[host]["out_reason"] or standings[host].out_reason
+            self._refuse(wave.refusals)
+            self._enter(wave.hosts, entries, standings)
             return wave.hosts, [host for host in chosen if host not in wave.hosts]
 
         self._claims.store.refresh()
         return self._claims.store.change(decide)
+
+    def _refuse(self, refusals: dict[str, Finding]) -> None:
+        for host, refusal in refusals.items():
+            self._cases[host].add([refusal])
+
+    def _enter(self, hosts: list[str], entries: Entries, standings: dict[str, Standing]) -> None:
+        for host in hosts:
+            case = self._cases[host]
+            entries[host] = self._claims.entry_for(case, entries.get(host), standings[host])
+            case.out_reason = entries[host]["out_reason"] or standings[host].out_reason
 
     def _break_off(self, fault: Finding) -> None:
         """The orchestrator or the cluster has failed. What is done so far is still reported."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ...module_utils._common.findings import Finding, FleetError
@@ -115,33 +115,74 @@ def next_wave(
     percent: float,
 ) -> Turn:
     """`standings` has the whole fleet. `claimed` are the hosts that other repairs work on."""
-    sizes = Counter(standing.pool for standing in standings.values())
-    closed: dict[str, list[str]] = {pool: [] for pool in sizes}
-    for host, standing in standings.items():
-        if standing.is_closed or host in claimed:
-            closed[standing.pool].append(host)
-
-    hosts: list[str] = []
-    for host in waiting:
-        pool = standings[host].pool
-        if standings[host].is_closed:
-            hosts.append(host)
-        elif len(closed[pool]) < most_closed(sizes[pool], percent):
-            hosts.append(host)
-            closed[pool].append(host)
-        if len(hosts) == at_once:
-            break
+    pools = _Pools(standings, claimed, percent)
+    hosts = pools.close_next(waiting, at_once)
     if hosts:
         return Turn(hosts, {})
+    return Turn([], pools.refusals(waiting))
 
-    refusals = {}
-    for host in waiting:
-        pool = standings[host].pool
-        message = (
-            f"{host} was not taken out: the pool {pool} has {len(closed[pool])} of its "
-            f"{sizes[pool]} hosts closed ({some(closed[pool], 4)}), and "
-            f"{most_closed(sizes[pool], percent)} may be."
-        )
-        fix = f"Put others back first, or raise repair_max_out_percent from {percent:g}."
-        refusals[host] = Finding("repair_refused", message, fix, host=host)
-    return Turn([], refusals)
+
+def all_waves(
+    waiting: list[str],
+    standings: Mapping[str, Standing],
+    claimed: Collection[str],
+    at_once: int,
+    percent: float,
+) -> tuple[list[list[str]], dict[str, Finding]]:
+    """Supposing that every host passes. The findings are of those whose turn never comes."""
+    pools = _Pools(standings, claimed, percent)
+    left = OrderedDict.fromkeys(waiting)  # unlike a dict, it is quick to shorten from the front
+    waves = []
+    while hosts := pools.close_next(left, at_once):
+        waves.append(hosts)
+        for host in hosts:
+            pools.reopen(host)
+            del left[host]
+    return waves, pools.refusals(left)
+
+
+class _Pools:
+    """Which hosts of each pool are closed, and whether one more may be."""
+
+    def __init__(
+        self, standings: Mapping[str, Standing], claimed: Collection[str], percent: float
+    ) -> None:
+        self._standings = standings
+        self._percent = percent
+        self._sizes = Counter(standing.pool for standing in standings.values())
+        self._closed: dict[str, dict[str, None]] = {pool: {} for pool in self._sizes}  # in order
+        for host, standing in standings.items():
+            if standing.is_closed or host in claimed:
+                self._closed[standing.pool][host] = None
+
+    def close_next(self, waiting: Iterable[str], at_once: int) -> list[str]:
+        hosts = []
+        for host in waiting:
+            standing = self._standings[host]
+            closed = self._closed[standing.pool]
+            if standing.is_closed or len(closed) < self._most_closed(standing.pool):
+                hosts.append(host)
+                closed[host] = None
+            if len(hosts) == at_once:
+                break
+        return hosts
+
+    def reopen(self, host: str) -> None:
+        del self._closed[self._standings[host].pool][host]
+
+    def refusals(self, waiting: Iterable[str]) -> dict[str, Finding]:
+        why = {}
+        for pool, closed in self._closed.items():
+            why[pool] = (
+                f"the pool {pool} has {len(closed)} of its {self._sizes[pool]} hosts closed "
+                f"({some(closed, 4)}), and {self._most_closed(pool)} may be."
+            )
+        fix = f"Put others back first, or raise repair_max_out_percent from {self._percent:g}."
+        refusals = {}
+        for host in waiting:
+            message = f"{host} was not taken out: {why[self._standings[host].pool]}"
+            refusals[host] = Finding("repair_refused", message, fix, host=host)
+        return refusals
+
+    def _most_closed(self, pool: str) -> int:
+        return most_closed(self._sizes[pool], self._percent)

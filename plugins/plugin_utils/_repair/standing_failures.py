@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ...module_utils._common.findings import Finding
-from ...module_utils._common.foreign import AnsibleData
+from ...module_utils._common.foreign import AnsibleData, KubeObject
 from ...module_utils._kube.api import Api
 from .._common.fleet import Fleet
 from .._nccl import gate, quarantine
 from .._nccl.results import CheckName
-from .._nccl.survey import nodes_by_name
+from .._nccl.survey import nodes_named
 
 _STRICTNESS_OPTION = {"nccl": "require", "burn": "device"}
 
@@ -26,11 +26,17 @@ def gated(fleet: Fleet, hosts: list[str]) -> dict[str, set[CheckName]]:
 
 def standing_failures(fleet: Fleet, api: Api | None, hosts: list[str]) -> dict[str, set[CheckName]]:
     """For each host, the checks that gate it or have its Node in quarantine."""
+    nodes = nodes_named(api, [fleet.node_name(host) for host in hosts]) if api else {}
+    return failures_among(fleet, nodes, hosts)
+
+
+def failures_among(
+    fleet: Fleet, nodes: Mapping[str, KubeObject], hosts: list[str]
+) -> dict[str, set[CheckName]]:
+    """As standing_failures, for a caller that has read the Nodes."""
     checks = gated(fleet, hosts)
-    if api:
-        nodes = nodes_by_name(api)
-        for host in hosts:
-            checks[host].update(quarantine.failed_checks(nodes.get(fleet.node_name(host), {})))
+    for host in hosts:
+        checks[host].update(quarantine.failed_checks(nodes.get(fleet.node_name(host), {})))
     return checks
 
 

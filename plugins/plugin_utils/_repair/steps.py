@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...module_utils._common import state
@@ -29,7 +29,7 @@ from .idle import pools_of
 from .options import RepairOptions
 from .restaging import Findings
 from .selection import Standing
-from .standing_failures import standing_failures
+from .standing_failures import failures_among
 
 _POLL_SECONDS = 2
 
@@ -54,8 +54,8 @@ class Steps:
     def standings(self) -> dict[str, Standing]:
         """Of the whole fleet."""
         out = out_hosts(self._fleet, self.whole_fleet)
-        failed_checks = standing_failures(self._fleet, self._api, self.whole_fleet)
         nodes = nodes_by_name(self._api) if self._api else {}
+        failed_checks = failures_among(self._fleet, nodes, self.whole_fleet)
         standings = {}
         for host, pool in self._pools.items():
             node = nodes.get(self._fleet.node_name(host), {})
@@ -106,12 +106,15 @@ class Steps:
             time.sleep(_POLL_SECONDS)
             silent = list(self.unreachable(silent))
 
-    def take_out(self, reasons: Mapping[str, str | None]) -> dict[str, Outcome]:
+    def take_out(
+        self, reasons: Mapping[str, str | None], waves: Sequence[list[str]] = ()
+    ) -> dict[str, Outcome]:
         return self._maintenance.take_out(
             reasons,
             force=self._options["force"],
             wait_for_save=self._options["wait_for_save"],
             timeout=self._options["out_timeout"],
+            waves=waves,
         )
 
     def collect_evidence(self, findings: Findings) -> dict[str, evidence.Evidence]:
@@ -149,8 +152,10 @@ class Steps:
             return []
         return checks.ruled_out_by_mig(self._health.results[host]["hardware"])
 
-    def peers(self, hosts: list[str], exclude: list[str]) -> dict[str, peers.PeerChoice]:
-        return peers.choose_peers(self._fleet, self._api, hosts, exclude=exclude)
+    def peers(
+        self, hosts: list[str], exclude: list[str], waves: list[set[str]]
+    ) -> dict[str, peers.PeerChoice]:
+        return peers.choose_peers(self._fleet, self._api, hosts, exclude=exclude, waves=waves)
 
     def run_active_checks(
         self, due: Mapping[str, list[checks.ActiveCheck]], peer_of: Mapping[str, str | None]

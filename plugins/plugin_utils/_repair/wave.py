@@ -37,7 +37,7 @@ class Wave:
         # A host that an interrupted repair has rebooted is not yet unreachable.
         self._steps.await_contact([host for host in self._hosts if self._entries[host]["boot_id"]])
         self._steps.say("Taking out", self._hosts)
-        self._take_out()
+        self._take_out([self._hosts])
         self._keep_evidence()  # also of a host that is unreachable, or will not get idle
         for step in (
             self._reboot,
@@ -54,11 +54,11 @@ class Wave:
             if self._hosts:
                 step()
 
-    def rehearse(self) -> None:
-        """For check mode."""
-        self._take_out()
+    def rehearse(self, waves: list[list[str]]) -> None:
+        """For check mode. It has the hosts of all `waves`, which would be out one after another."""
+        self._take_out(waves)
         due = self._due_checks()
-        self._choose_peers(list(due))
+        self._choose_peers(list(due), waves)
         for host in self._hosts:
             case = self._cases[host]
             case.verdict = "would_repair"
@@ -72,9 +72,10 @@ class Wave:
         if self._options["reboot"]:
             self._add(self._steps.reboot_obstacles(self._hosts))
 
-    def _take_out(self) -> None:
+    def _take_out(self, waves: list[list[str]]) -> None:
         out_reasons = {host: self._entries[host]["out_reason"] for host in self._hosts}
-        for host, outcome in self._steps.take_out(out_reasons).items():
+        refused: dict[str, None] = {}
+        for host, outcome in self._steps.take_out(out_reasons, waves).items():
             case = self._cases[host]
             case.add(outcome.findings)
             case.changed = outcome.changed
@@ -83,8 +84,9 @@ class Wave:
             case.note_list("pods evicted", outcome.evicted_pods)
             if outcome.state == "in":
                 case.verdict = "not_started"
-                self._hosts.remove(host)
-                self._claims.save({host: None})
+                refused[host] = None
+        self._hosts = [host for host in self._hosts if host not in refused]
+        self._claims.save(refused)
         self._save("out")
 
     def _keep_evidence(self) -> None:
@@ -157,7 +159,7 @@ class Wave:
     def _run_active_checks(self) -> None:
         self._save("out")
         due = self._due_checks()
-        self._choose_peers(list(due))
+        self._choose_peers(list(due), [self._hosts])
         peers = {host: self._cases[host].peer for host in due}
         for host, proof in self._steps.run_active_checks(due, peers).items():
             self._cases[host].checks.update(proof.verdicts.items())
@@ -178,9 +180,11 @@ class Wave:
                     due.setdefault(host, []).append(check)
         return due
 
-    def _choose_peers(self, hosts: list[str]) -> None:
-        in_repair = [*self._hosts, *self._claims.of_others(self._claims.store.entries())]
-        for host, choice in self._steps.peers(hosts, in_repair).items():
+    def _choose_peers(self, hosts: list[str], waves: list[list[str]]) -> None:
+        of_others = list(self._claims.of_others(self._claims.store.entries()))
+        going_on = set(self._hosts)
+        out_together = [going_on.intersection(wave) for wave in waves]
+        for host, choice in self._steps.peers(hosts, of_others, out_together).items():
             case = self._cases[host]
             case.peer = choice.peer
             case.add(choice.findings)

@@ -18,7 +18,7 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._repair.checks import
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._repair.peers import (
     Candidate,
     Design,
-    choose_peer,
+    best_first,
     choose_peers,
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._repair.standing_failures import (
@@ -159,8 +159,8 @@ CANDIDATES = st.builds(
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(DESIGNS, st.lists(CANDIDATES, max_size=12))
 def test_no_like_host_is_a_better_peer_than_the_chosen_one(design, candidates):
-    alike = [each for each in candidates if choose_peer(design, [each])]
-    chosen = choose_peer(design, candidates)
+    alike = [each for each in candidates if best_first(design, [each])]
+    chosen = next(iter(best_first(design, candidates)), None)
     assert (chosen is None) == (not alike)
     for other in alike:
         assert (other.design.model, other.design.link_layer) == (design.model, design.link_layer)

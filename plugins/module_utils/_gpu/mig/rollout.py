@@ -257,8 +257,7 @@ class Rollout:
         """Refuses the Nodes whose GPUs are in use, or may be, and returns the others."""
         if self._options["force"] or not names:
             return names
-        only_node = names[0] if len(names) == 1 else None
-        holders = GpuHolders(self._api, only_node)
+        holders = GpuHolders(self._api, names)
 
         idle = []
         for name in names:

@@ -65,7 +65,7 @@ def look(api: Api, view: ClusterView, closed_before: Collection[str]) -> Look:
 
 def gpu_pods(api: Api, node: str) -> list[str]:
     """Those that have taken the Node's GPUs. Placeholders are none."""
-    return GpuHolders(api, node, ignoring=holds.LABEL).on(node)
+    return GpuHolders(api, [node], ignoring=holds.LABEL).on(node)
 
 
 def hold(api: Api, run: str, node: str, folder: str, options: HoldOptions) -> list[Finding]:
