@@ -14,6 +14,7 @@ from tests.benchmarks import (
     nccl,
     own_code,
     run_health,
+    scale,
     site,
     stragglers,
     training,
@@ -48,6 +49,7 @@ BENCHMARKS = {
     "checkpoint": training.measure_checkpoint,
     "capacity": capacity.measure,
     "controller": controller.measure,
+    "scale": scale.measure,
     "site": site.measure,
 }
 

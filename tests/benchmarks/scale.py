@@ -1,0 +1,51 @@
+"""What the supervisor, the checks and the node loop cost on ten times the hosts."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+
+from tests.benchmarks.controller import Cost
+from tests.benchmarks.measure import Ratio
+from tests.lab.paths import CHECKOUT
+
+_BASELINE = 8  # hosts
+_FEW = 102
+_MANY = 1024
+
+# Each names its function in scale_jobs.
+_JOBS = {
+    "a run's launch and 10 steps": "runs.watching",
+    "a crash and its relaunch": "runs.relaunch",
+    "a spare taking over": "runs.takeover",
+    "a planned move": "runs.move",
+    "the NCCL check": "checks.nccl",
+    "the RDMA check": "checks.rdma",
+    "the burn check": "checks.burn",
+    "comparing a pool's health": "checks.health",
+    "the roles of a transfer": "checks.staging",
+    "a sweep": "node_loop.sweep",
+    "maintenance, out and in": "node_loop.maintenance",
+    "repair --check": "node_loop.repair_check",
+}
+
+
+def measure() -> Iterator[Ratio]:
+    for title, job in _JOBS.items():
+        sizes = map(str, (_BASELINE, _FEW, _MANY))
+        command = [sys.executable, "-m", "tests.benchmarks.scale_jobs", job, *sizes]
+        costs: list[Cost] = json.loads(subprocess.check_output(command, cwd=CHECKOUT))
+        yield _growth(f"time of {title}", "s", *(cost["seconds"] for cost in costs))
+        yield _growth(f"memory of {title}", "MiB", *(cost["mebibytes"] for cost in costs))
+
+
+def _growth(what: str, unit: str, baseline: float, few: float, many: float) -> Ratio:
+    """Without what a fleet of no hosts would cost, which would flatter the ratio."""
+    each_of_few = (few - baseline) / (_FEW - _BASELINE)
+    fixed = max(baseline - _BASELINE * each_of_few, 0)
+    return Ratio(
+        f"the {what}, {_MANY:,} hosts against {_FEW}",
+        (many - fixed) / (few - fixed),
+        f"{many:.3g} and {few:.3g} {unit}, each less a fixed {fixed:.3g}",
+        at_most=12,
+    )
