@@ -6,7 +6,7 @@ It acts out the product's own requests and command lines, in the words of perfte
 import base64
 import copy
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.module import REPLIED
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._rdma.check import check_rdma
@@ -53,6 +53,7 @@ class WiredFleet(ScriptedFleet):
         self.is_cut = lambda one, other: False  # of two ports
         self.waves = []  # each has, by host, the turns that it was given
         self.said = []
+        self._commands_at = {}  # of the last wave
 
     def check(self, check_mode=False, **options):
         options = options_of("rdma_check", **options)
@@ -84,6 +85,7 @@ class WiredFleet(ScriptedFleet):
                 wave[host] = given["turns"]
         if wave:
             self.waves.append(wave)
+            self._commands_at = _by_turn_and_address(wave)
         for host, turns in wave.items():
             replies = []
             for number, jobs in enumerate(turns):
@@ -121,7 +123,7 @@ class WiredFleet(ScriptedFleet):
 
     def _run(self, own, turn, wave):
         is_client = "--" in own[1]
-        partner = self._partner(own, turn, wave)
+        partner = self._partner(own, turn)
         if partner is None or self.firewalled & {own[0], partner[0]}:
             if is_client:
                 return {"log": f"Couldn't connect to {own[1][-1]}:20000\n", "exit_code": 1}
@@ -141,15 +143,11 @@ class WiredFleet(ScriptedFleet):
         row = f" 262144     500000           0.00               {gbit:.2f} \t\t   0.180000\n"
         return {"log": BANNER + TITLES + row, "exit_code": 0}
 
-    def _partner(self, own, turn, wave):
+    def _partner(self, own, turn):
         """The other command of this turn that has the same TCP address."""
-        address = _tcp_address(*own)
-        is_client = "--" in own[1]
-        for host in [address[0]] if is_client else wave:
-            for job in wave[host][turn] if host in wave else []:
-                for command in job["commands"]:
-                    if command is not own[1] and _tcp_address(host, command) == address:
-                        return host, command
+        for host, command in self._commands_at[turn, _tcp_address(*own)]:
+            if command is not own[1]:
+                return host, command
         return None
 
     def _gets_no_memory(self, host, command):
@@ -167,6 +165,16 @@ class WiredFleet(ScriptedFleet):
             slots = Counter(by_name[job["device"]].address[:-2] for job in wave[host][turn])
             rates.append(by_name[device].gbit / slots[by_name[device].address[:-2]])
         return min(rates) * EFFICIENCY * self.sends.get(ports[0], 1)
+
+
+def _by_turn_and_address(wave):
+    commands = defaultdict(list)
+    for host, turns in wave.items():
+        for turn, jobs in enumerate(turns):
+            for job in jobs:
+                for command in job["commands"]:
+                    commands[turn, _tcp_address(host, command)].append((host, command))
+    return commands
 
 
 def _tcp_address(host, command):

@@ -48,11 +48,11 @@ def next_wave(trials: list[Trial], most_hosts: int) -> tuple[Wave, list[Trial]]:
     for trial in sorted(trials, key=_host_names):  # so that the rails of two hosts stay together
         taken = turns_of_slot[trial.first.slot] | turns_of_slot[trial.second.slot]
         free = set(range(MOST_TURNS)) - taken
-        with_its_hosts = hosts.union(_host_names(trial))
-        if not free or len(with_its_hosts) > most_hosts:
+        newcomers = set(_host_names(trial)) - hosts
+        if not free or len(hosts) + len(newcomers) > most_hosts:
             later.append(trial)
             continue
-        hosts = with_its_hosts
+        hosts |= newcomers
         turns[min(free)].append(trial)
         for endpoint in trial:
             turns_of_slot[endpoint.slot].add(min(free))
