@@ -66,8 +66,13 @@ class PartialFile:
 
     def add_growth(self) -> None:
         """For a file that another process writes from front to back."""
+        if self._is_closed:
+            return
         written = min(os.fstat(self._descriptor).st_size, self.size)
-        self.add(Range(min(self._whole_until(), written), written))
+        if written < self._whole_until():  # it was begun anew, so what is hashed is gone
+            self.close()
+        else:
+            self.add(Range(self._whole_until(), written))
 
     def holds(self, part: Range) -> bool:
         if not part.size:

@@ -79,11 +79,14 @@ def copy_files(
 
 
 def copy_range(rclone: Rclone, path: str, part: Range, file: PartialFile, meter: Meter) -> None:
-    """Adds it to `file`, unless the object is gone or has become too short."""
+    """Adds it to `file`, unless the object is gone or has another size."""
     rclone.meet_store()
     [encoding] = by_encoding([path], rclone.remote)
     arguments = ["cat", encoding.spelled(rclone.remote), _READ_AHEAD]
-    arguments += [f"--offset={part.start}", f"--count={part.size}"]
+    # rclone does not notice a proxy that ignores ranges, and sends the object's start for each.
+    # Such a one gives itself away with a byte beyond the end.
+    count = part.size + 1 if part.end == file.size else part.size
+    arguments += [f"--offset={part.start}", f"--count={count}"]
     with only([encoding.spelled(path)], encoding) as names, tempfile.TemporaryFile() as log:
         with rclone.running([*arguments, *names], log=log) as process:
             assert process.stdout
@@ -91,11 +94,11 @@ def copy_range(rclone: Rclone, path: str, part: Range, file: PartialFile, meter:
                 fcntl.fcntl(process.stdout, _F_SETPIPE_SZ, _PIPE_SIZE)
             with file.writer(part.start) as writer:
                 copied = meter.copy("origin", process.stdout.read, writer, part.size)
-            process.stdout.read()  # it ends by itself, and a closed pipe would kill it
+            surplus = process.stdout.read()  # to the end, as a closed pipe would kill it
         if process.returncode:
             log.seek(0)
             raise rclone.failure(map(log_entry, log), process.returncode)
-    if copied == part.size:
+    if copied == part.size and not surplus:
         file.add(part)
 
 

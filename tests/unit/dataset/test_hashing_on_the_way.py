@@ -23,6 +23,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.partial_file
     Range,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.plan import Item, Plan
+from tests.support import s3_store
 from tests.support.hosts import write_tree
 from tests.support.options import refusal
 from tests.unit.dataset.test_buckets import RCLONE, bucket, fill, store
@@ -87,6 +88,19 @@ def test_a_followed_file_that_was_begun_anew_is_judged_by_what_it_holds(tmp_path
     place.write_bytes(b"old")
     new.follow("a")
     place.unlink()
+    place.write_bytes(b"new")
+    new.accept("a")
+    assert new.have["a"].sha256 == hashlib.sha256(b"new").hexdigest()
+
+
+def test_a_followed_file_that_was_truncated_is_judged_by_what_it_holds(tmp_path):
+    new = Incoming(tmp_path, Plan("", {"a": Item(3, "")}))
+    place = new.place_for("a")
+    place.write_bytes(b"old")
+    new.follow("a")
+    assert new._followed["a"].hashes()
+    place.write_bytes(b"n")
+    new.follow("a")
     place.write_bytes(b"new")
     new.accept("a")
     assert new.have["a"].sha256 == hashlib.sha256(b"new").hexdigest()
@@ -158,3 +172,20 @@ def test_a_refused_range_is_a_finding(store, tmp_path, in_ranges):
 
     finding = refusal(lambda: accepted(bucket(store), tmp_path, meanwhile=refuse))
     assert (finding.code, "s3.requester_pays" in finding.fix) == ("origin_failed", True)
+
+
+@needs_rclone
+def test_a_proxy_that_drops_the_range_header_spoils_no_object(
+    store, tmp_path, in_ranges, monkeypatch
+):
+    """Each range would then be the object's start, and a multipart object has no MD5 to tell."""
+    send = s3_store._Handler._send_object
+
+    def send_whole(handler, *arguments):
+        del handler.headers["Range"]
+        send(handler, *arguments)
+
+    monkeypatch.setattr(s3_store._Handler, "_send_object", send_whole)
+    fill(store, {"a": CONTENT})
+    store.multipart = set(store.objects)
+    assert accepted(bucket(store), tmp_path) == {}
