@@ -207,7 +207,8 @@ def log_entry(line: bytes) -> ToolOutput:
         entry = json.loads(text)
         if isinstance(entry, dict):
             return {"msg": "", **entry}
-    if _EARLY_LINE.match(text):
+    is_cut_short = text.startswith("{")  # by a kill; it may be part of a dump
+    if is_cut_short or _EARLY_LINE.match(text):
         return {"msg": text, "level": "debug"}
     return {"msg": text}
 

@@ -136,6 +136,7 @@ def test_a_copy_yields_whole_files_and_counts_each_byte_once(play_back, tmp_path
         (["Failed to lsjson: Denied", "\tstatus: 403"], "origin_failed", "Denied status: 403"),
         ([logged("notice", "Failed: 400"), logged("info", "Done")], "origin_failed", "Failed: 400"),
         ([], "origin_failed", "it exited with 3"),
+        ([logged("debug", "X-Amz-Security-Token: a")[:-2]], "origin_failed", "it exited with 3"),
     ],
 )
 def test_a_failure_quotes_its_first_cause(play_back, lines, code, ending):
