@@ -57,6 +57,7 @@ class SplitFile:
         self._journal = place.with_suffix(".json")
         self._crcs: dict[Range, int] = {}  # of the ranges that count
         self._changed = threading.Condition()
+        self._saving = threading.Lock()  # its own, so that no peer waits for a busy disk
         self._descriptor = os.open(place, os.O_RDONLY)  # stays good when the file is renamed
         self._resume()
 
@@ -148,9 +149,13 @@ class SplitFile:
         with self._changed:
             self._crcs[part] = crc
             self._changed.notify_all()
-            ranges = [(held.start, held.end, its_crc) for held, its_crc in self._crcs.items()]
-            journal = _Journal(ranges=ranges, claims=sorted(self.claims))
-            state.save(self._journal, _FORMAT, journal, durable=False)
+        with self._saving:
+            state.save(self._journal, _FORMAT, self._as_journal(), durable=False)
+
+    def _as_journal(self) -> _Journal:
+        with self._changed:
+            ranges = [(part.start, part.end, crc) for part, crc in self._crcs.items()]
+            return _Journal(ranges=ranges, claims=sorted(self.claims))
 
     def _crc_on_disk(self, part: Range) -> int:
         crc = 0

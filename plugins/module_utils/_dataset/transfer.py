@@ -63,6 +63,7 @@ class Transfer:
         self._offer.set_plan(plan)
         if self._store.is_foreign():
             self._offer.set_files(self._store.root, {})  # none, so that no peer waits for them
+            self._offer.set_hashes({})
             accept_in_place(self._spec, self._store, plan, self._fetcher)
         else:
             self._stage(plan, before, access)

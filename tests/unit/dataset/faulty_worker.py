@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import threading
 from pathlib import Path
@@ -12,6 +13,7 @@ from gpufleet_bundle._dataset.folder_origin import Folder
 from gpufleet_bundle._dataset.incoming import Incoming
 from gpufleet_bundle._dataset.peer_server import _Handler
 from gpufleet_bundle._dataset.split_file import SplitFile
+from gpufleet_bundle._dataset.transfer import Transfer
 
 
 def main(fault, after_files):
@@ -34,6 +36,8 @@ def main(fault, after_files):
         worker.relay = relay_wrong_bytes
     elif fault == "origin_changes":
         Folder.fetch_ranges = changing_the_file(Folder.fetch_ranges)
+    elif fault == "dest_appears":
+        Transfer.run = after_a_copy_by_hand(Transfer.run)
     worker.main()
 
 
@@ -66,6 +70,14 @@ def changing_the_file(fetch_ranges):
             other.replace(file)
 
     return fetch_and_change
+
+
+def after_a_copy_by_hand(run):
+    def copy_and_run(transfer, *rest):
+        shutil.copytree(transfer._spec["src"], transfer._spec["dest"])
+        return run(transfer, *rest)
+
+    return copy_and_run
 
 
 def die():

@@ -7,11 +7,14 @@ import random
 import re
 import tarfile
 import threading
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common import state
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.partial_file import Range
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.split_file import SplitFile
@@ -121,6 +124,28 @@ def test_a_range_that_a_power_cut_lost_is_not_resumed(tmp_path):
     resumed = SplitFile(file.place, 8, ("sha256",))
     with resumed.partial:
         assert (resumed.holds(first), resumed.holds(second)) == (True, False)
+
+
+def test_ranges_are_served_while_the_journal_waits_for_a_busy_disk(tmp_path, monkeypatch):
+    """Peers give up a node that is silent for some seconds."""
+    part = Range(0, 4)
+    file = SplitFile(tmp_path / "name", 4, ("sha256",))
+    crcs = []
+    with file.partial, ThreadPoolExecutor(1) as server:
+
+        def serve_meanwhile(*_arguments, **_options):
+            crcs.append(server.submit(file.await_crc, part, 0).result(timeout=5))
+
+        monkeypatch.setattr(state, "save", serve_meanwhile)
+        file.receive(part, io.BytesIO(b"data").read, Meter(), "origin")
+    assert crcs == [zlib.crc32(b"data")]
+
+
+def test_a_folder_that_appears_on_the_listing_node_holds_up_no_other(fleet, source):
+    fleet.faults = {"a": "dest_appears"}
+    results = fleet.stage(src=source, hosts=["a", "b"])
+    assert outcomes(results) == {"a": "ok", "b": "changed"}
+    assert fleet.files_on("b") == FILES
 
 
 def test_a_second_group_is_fed_by_the_first(fleet, source, tmp_path, monkeypatch):
