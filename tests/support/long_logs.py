@@ -3,6 +3,8 @@
 import random
 from collections.abc import Callable, Iterator
 from itertools import count
+from string import ascii_lowercase
+from uuid import UUID
 
 Log = Callable[[random.Random], Iterator[str]]
 
@@ -110,6 +112,20 @@ def epochs(rng: random.Random, total: int = 50_000) -> Iterator[str]:
             )
 
 
+def unlike(rng: random.Random) -> Iterator[str]:
+    """No two lines have one shape: each step names its shard, and some quote their sample."""
+    words = ["".join(rng.choices(ascii_lowercase, k=rng.randint(2, 9))) for _ in range(2000)]
+    words += ["the", "of", "memory", "file", "error", "device", "connect", "gpu"] * 20
+    for step in count(1):
+        yield (
+            f"2026-03-01 {_clock(step)} INFO step {step} loss {rng.uniform(1, 12)} on cuda:0 "
+            f"file shard-{rng.getrandbits(64):016x}.tar id {UUID(int=rng.getrandbits(128))}\n"
+            f"{_warning(rng)}"
+        )
+        if step % 4 == 0:
+            yield f"sample: {' '.join(rng.choices(words, k=20))}.\n"
+
+
 def _process(rng: random.Random) -> str:
     host = rng.randrange(256)
     gpu = rng.randrange(8)
@@ -156,5 +172,5 @@ def collectives(rng: random.Random) -> Iterator[str]:
             yield f"{_process(rng)} TRACE {rng.random():f} ncclEnqueueCheck:1312 nChannels 16\n"
 
 
-TRAINING: tuple[Log, ...] = (ranks, megatron, torchtitan, trainer, lightning, epochs)
+TRAINING: tuple[Log, ...] = (ranks, megatron, torchtitan, trainer, lightning, epochs, unlike)
 NCCL: tuple[Log, ...] = (channels, sockets, collectives)

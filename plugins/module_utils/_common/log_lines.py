@@ -70,7 +70,9 @@ def may_have_syslog_colours(shape: bytes) -> bool:
 
 def is_plain(line: str) -> bool:
     """A cheap test that a line has no colours and is not redrawn."""
-    return line.isascii() and "\x1b" not in line and "\r" not in line and "#033" not in line
+    if "\x1b" in line or "\r" in line or "\b" in line:
+        return False
+    return line.isascii() and "#033" not in line
 
 
 def may_need_cleaning(text: str) -> bool:
@@ -87,12 +89,16 @@ def split_prefix(line: str) -> tuple[str, str]:
     return line[:end], line[end:]
 
 
-def redrawn_lines(text: str) -> list[str]:
-    """The lines without colour, with each redrawing of a progress bar as a line of its own."""
+def as_shown(text: str) -> str:
+    """Without colours, and without the characters that only look like nothing or like a space."""
     text = without_colour(text).lstrip("\ufeff")
     text = text.replace("\b", "")  # Keras rubs its bar out with backspaces
-    text = text.replace("\xa0", " ")  # a log that was copied from a web console
-    return text.splitlines()
+    return text.replace("\xa0", " ")  # a log that was copied from a web console
+
+
+def redrawn_lines(text: str) -> list[str]:
+    """The lines without colour, with each redrawing of a progress bar as a line of its own."""
+    return as_shown(text).splitlines()
 
 
 def clean_lines(text: str) -> list[str]:

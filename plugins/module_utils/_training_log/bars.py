@@ -157,14 +157,6 @@ class MainBar:
         return self._main is not None and self._main.is_full
 
     @property
-    def is_under_way(self) -> bool:
-        return self._main is not None and self._main.done > 0 and not self._main.is_full
-
-    @property
-    def awaits_confirmation(self) -> bool:
-        return self._main is not None and not self._main.is_full and not self.is_confirmed
-
-    @property
     def inner_is_under_way(self) -> bool:
         return self._inner is not None and self._inner.done > 0 and not self._inner.is_full
 

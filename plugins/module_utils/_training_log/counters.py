@@ -42,7 +42,6 @@ _COUNT = (
     r"(?P<value>\d{1,3}(?:,\d{3})+(?!\d)|\d{1,15})(?:\.0\b)?"
     r"(?!\w|\.\d|:\d\d|%| ?(?:ms|sec|seconds)\b)"
 )
-_ONE_DECIMAL = re.compile(r"\.9\b")
 _OF_TOTAL = r"(?: *(?:/|of) *(?P<total>\d[\d,]{0,18}))?"
 _IS = r"['\"]?(?:\(train\))? *[=:#]? *(?:\[ *(?=\d+ *[/\]]))?"
 _NUMBERED = _IS + _COUNT + _OF_TOTAL
@@ -109,19 +108,6 @@ def counter_in(line: str, *, has_loss: bool) -> Counter | None:
         counter.total = number_of(total)
         counter.epoch = epoch_in(line)
     return counter
-
-
-def depends_on_a_decimal(shape: str) -> bool:
-    """Whether lines of this shape may differ in their counter: 5.0 is a step, and 5.1 is none."""
-    with_zeros = _ONE_DECIMAL.sub(".0", shape)
-    if with_zeros == shape:
-        return False
-    for pattern in (_GLOBAL_STEP, _STEP, _ITERATION, _WEAK_WORD, _BATCH):
-        one = _first_counter(pattern, shape)
-        other = _first_counter(pattern, with_zeros)
-        if (one and one.span()) != (other and other.span()):
-            return True
-    return False
 
 
 def epoch_in(line: str) -> Epoch | None:

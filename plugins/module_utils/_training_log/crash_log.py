@@ -13,7 +13,7 @@ from .steps import Steps
 
 __all__ = ["ECHOES", "Cause", "CrashLog", "precedence"]
 
-_LONGEST_LINE = 2000
+LONGEST_LINE = 2000
 _STEPS_TO_FORGET = 3
 _RANK_TAG = re.compile(r"\[rank\d{1,6}\]:")
 
@@ -129,7 +129,7 @@ def shown_lines(line: str) -> Iterator[tuple[str, str, str]]:
     """What a terminal showed of a logged line: each drawing, its prefix, and the rest of it."""
     for redrawn in redrawn_lines(line):
         if redrawn.strip():
-            shown = redrawn[:_LONGEST_LINE]
+            shown = redrawn[:LONGEST_LINE]
             prefix, text = split_prefix(shown)
             yield shown, prefix, text
 
@@ -149,7 +149,7 @@ def _search(pattern: re.Pattern[str], line: str, text: str, raw: str) -> re.Matc
     """A user's pattern may spell out a prefix or the colours, or count on there being none."""
     found = pattern.search(line) or pattern.search(text)
     if found is None and "\x1b" in raw and "\r" not in raw:
-        return pattern.search(raw[:_LONGEST_LINE])
+        return pattern.search(raw[:LONGEST_LINE])
     return found
 
 

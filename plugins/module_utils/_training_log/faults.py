@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from .._common.log_lines import text_shape
 from .nans import detects_nan, explains_by_nan
-from .signs import PEER_MEMORY, Cause, LineCause, cause_named_in, may_name_a_cause
+from .signs import PEER_MEMORY, Cause, LineCause, Signs, cause_named_in, may_name_a_cause
 
 # What one rank's fault causes on the others.
 ECHOES = ("network", "nccl_timeout", "rendezvous")
@@ -50,6 +50,22 @@ _KILLED = re.compile(
 )
 _SIGABRT = "6"
 _SIGTERM = "15"
+
+# In lower case and with its newline, every line that Faults heeds outside a traceback has one of
+# these in it, or a sign of a cause, or a hint of a NaN.
+FAULT_HINTS = Signs(
+    *(start.lower() for start in _IGNORED_TRACEBACKS),
+    'file "',
+    "the above exception",
+    "anotherrankfailed",
+    "failed (exitcode: -",
+    "received by pid",
+    "terminated with signal",
+    "died with <signals",
+    "can't open file",
+    ": no module named ",
+    patterns=(r"error(?::| *[^\S ])", r"exception(?::| *[^\S ])"),
+)
 
 
 class _Link(Enum):

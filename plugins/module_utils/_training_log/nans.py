@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .signs import DIVERGED
+from .signs import DIVERGED, Signs
 
 # This ends a running attempt.
 _NAN_DETECTED = re.compile(
@@ -20,6 +20,19 @@ _NAN_MENTIONED = re.compile(
 _NAN_ALARM = re.compile(r"nan|inf\b|finite|minimum|invalid loss")
 _NAN_RAISED = re.compile(r"(?<![\w'\"/.-])(?:nans?|non-?finite)(?![\w'\"/-])")
 _HARMLESS_NAN = re.compile(r"skip|overflow|loss.scal|\bbest\b.*\binf\b")
+
+# Every line that tells of a NaN has one of these in it, unless it is an exception.
+NAN_HINTS = Signs(
+    *DIVERGED,
+    "nan encountered",
+    "detected nan",
+    "found nan",
+    "encountered nan",
+    "returned nan values",
+    "unexpected result ",
+    "non-finite ",
+    patterns=(r"nan (?:or inf )?(?:was |is )?detected", r"loss (?:is|became|=) ?(?:nan|-?inf)"),
+)
 
 
 def detects_nan(lowered: str) -> bool:

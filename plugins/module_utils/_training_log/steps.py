@@ -10,10 +10,15 @@ from .bars import Bar, MainBar, Purpose
 from .counters import Counter, Epoch, Scope, counter_in, is_housekeeping, loss_in
 from .epochs import Epochs
 from .resumes import resume_in
+from .signs import Signs
 
 _KERAS_EPOCH = re.compile(r"epoch (\d{1,9})/(\d{1,9})\s*$")
 _TRAINER_SAVES = re.compile(r"saving model checkpoint to .*checkpoint-(\d{1,15})\s*$")
 _LIGHTNING_STARTS = "gpu available: "
+# Every landmark has one of these in it, and every bar that has not moved yet.
+LANDMARK_HINTS = Signs(
+    _LIGHTNING_STARTS, "saving model checkpoint to ", ", ?", patterns=(r"epoch \d+/\d+ *[^\S ]",)
+)
 
 
 class Source(Enum):
@@ -50,6 +55,16 @@ class Steps:
         self._epochs_in_bars = Epochs()
         self._keras_epoch: Epoch | None = None
         self._keras_total: int | None = None
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether the step is that of a bar that may not be training's."""
+        return self._source is Source.GUESS
+
+    @property
+    def is_evaluating(self) -> bool:
+        """Whether a bar inside the main one has begun, and is not full yet."""
+        return self._main_bar.inner_is_under_way
 
     def read_words(self, line: str) -> None:
         """Takes a clean line in lower case."""

@@ -14,8 +14,10 @@ Result = TypeVar("Result")
 
 
 def log_of(text: object, filter_name: str) -> str | list[str]:
-    if isinstance(text, list) and all(isinstance(line, str) for line in text):
-        return text  # stdout_lines
+    if isinstance(text, list):  # stdout_lines
+        lines = list(iter(text))  # Ansible's lists are lazy, and each pass over one is slow
+        if all(isinstance(line, str) for line in lines):
+            return lines
     if not isinstance(text, str):
         raise AnsibleFilterError(
             f"{filter_name} needs the text of a log, and got {type(text).__name__}."

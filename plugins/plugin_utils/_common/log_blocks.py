@@ -6,14 +6,13 @@ what is done for every line is left to Python's built-in functions.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from io import BytesIO
 from operator import getitem
 from typing import TypeVar
 
-from ...module_utils._common.log_lines import encoded, shape_of
+from ...module_utils._common.log_lines import as_shown, encoded, shape_of
 
 Meaning = TypeVar("Meaning")
 
@@ -21,8 +20,10 @@ BLOCK_SIZE = 1 << 18  # characters; a block and its copies fit a core's cache
 NOWHERE = slice(0, 0)
 _LINES_IN_A_BLOCK = 2000
 _LINE_ENDS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # those of str.splitlines()
+_OVERLAP = 4096  # characters; more than any message that is looked for in a line
+_LONGEST_ESCAPE = 256
 _FEW_LINES = 64
-_MOST_CACHED = 32 << 20  # bytes
+_MOST_CACHED = 16 << 20  # bytes
 _ENTRY_SIZE = 400  # bytes that an entry of the cache takes beside its shape
 
 
@@ -30,26 +31,52 @@ def read_in_blocks(
     log: str | list[str],
     read_block: Callable[[str], None],
     read_line: Callable[[str], None],
-    longest_line: int = sys.maxsize,
+    *,
+    only_line_starts: bool = False,
 ) -> None:
     """Hands on all of the log, in order. `read_line` gets the lines that fit no block.
 
-    A line of a text is cut after `longest_line` characters, so that the rest is never copied.
+    A line longer than a block is never copied whole. It comes in pieces, or only its first does.
     """
     if isinstance(log, str):
         for start, end in _blocks(log):
-            if end - start > BLOCK_SIZE:
-                read_line(log[start : min(end, start + longest_line)])
-            else:
+            if end - start <= BLOCK_SIZE:
                 read_block(log[start:end])
+                continue
+            for piece in _pieces_of_line(log, start, end):
+                read_line(piece)
+                if only_line_starts:
+                    break
         return
     for start in range(0, len(log), _LINES_IN_A_BLOCK):
         lines = log[start : start + _LINES_IN_A_BLOCK]
-        if text := _joined(lines):
-            read_in_blocks(text, read_block, read_line)
-            continue
-        for line in lines:
-            read_line(line)
+        text = _joined(lines)
+        for part in [text] if text else lines:
+            if text or len(part) > BLOCK_SIZE:
+                read_in_blocks(part, read_block, read_line, only_line_starts=only_line_starts)
+            else:
+                read_line(part)
+
+
+def _pieces_of_line(text: str, start: int, end: int) -> Iterator[str]:
+    """They are without colour, and they overlap, so that each message is whole in one of them."""
+    piece = ""
+    while start < end:
+        if len(piece) >= BLOCK_SIZE + _OVERLAP:
+            yield f"{piece} ..."  # a channel that is cut before its /GDRDMA must not end a line
+            piece = piece[-_OVERLAP:]
+        stop = _cut_outside_escapes(text, start + BLOCK_SIZE + _LONGEST_ESCAPE, end)
+        piece += as_shown(text[start:stop])
+        start = stop
+    yield piece
+
+
+def _cut_outside_escapes(text: str, cut: int, end: int) -> int:
+    if cut >= end:
+        return end
+    earliest = cut - _LONGEST_ESCAPE
+    escape = max(text.rfind("\x1b[", earliest, cut + 1), text.rfind("#033[", earliest, cut + 4))
+    return escape if escape >= 0 else cut
 
 
 def _joined(lines: list[str]) -> str | None:
@@ -112,6 +139,7 @@ class Block:
     """
 
     def __init__(self, text: str) -> None:
+        self.text = text
         self._data = encoded(text).replace(b"\r", b"\n")
         self.shapes = BytesIO(shape_of(self._data)).readlines()  # twice as quick as split()
 
@@ -135,17 +163,10 @@ def column(
 
 
 class ShapeCache(dict[bytes, Meaning]):
-    """What each shape means, in bounded memory.
+    """What each shape means, in bounded memory."""
 
-    With `at_first_sight`, that stands for a shape until it comes again, as many never do.
-    """
-
-    def __init__(
-        self, meaning_of: Callable[[bytes], Meaning], at_first_sight: Meaning | None = None
-    ) -> None:
+    def __init__(self, meaning_of: Callable[[bytes], Meaning]) -> None:
         self._meaning_of = meaning_of
-        self._at_first_sight = at_first_sight
-        self._seen: set[bytes] = set()
         self._size = 0
 
     def of(self, block: Block) -> list[Meaning]:
@@ -155,10 +176,6 @@ class ShapeCache(dict[bytes, Meaning]):
         self._size += len(shape) + _ENTRY_SIZE
         if self._size > _MOST_CACHED:
             self.clear()
-            self._seen.clear()
             self._size = 0
-        if self._at_first_sight is not None and shape not in self._seen:
-            self._seen.add(shape)
-            return self._at_first_sight
         meaning = self[shape] = self._meaning_of(shape)
         return meaning

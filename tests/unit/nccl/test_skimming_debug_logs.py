@@ -2,6 +2,7 @@
 
 import random
 import re
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -89,3 +90,21 @@ def test_a_huge_line_hides_nothing(filling):
     text = f"  8  2  float NCCL {filling * 300_000}\n{row}\n{LINES[0]}"
     assert nccl_tests_table(text)["peak_busbw_gbs"] == 0.9
     assert nccl_verdict(text)["channels"] == {"gdrdma": 1}
+
+
+@pytest.mark.parametrize("before_cut", range(0, 120, 7))
+def test_a_channel_at_the_end_of_a_huge_line(before_cut):
+    padding = "\0" * (2 * log_blocks.BLOCK_SIZE + 512 - before_cut)
+    assert nccl_verdict(padding + LINES[0])["channels"] == {"gdrdma": 1}
+    assert nccl_verdict(f"{padding}NCCL failure{padding}")["error"]
+
+
+@pytest.mark.parametrize("log_filter", [nccl_verdict, nccl_tests_table])
+def test_a_huge_line_is_not_copied(log_filter):
+    line = "\x1b[0mNCCL WARN " + "x" * 20_000_000
+    tracemalloc.start()
+    log_filter(line)
+    log_filter([line])
+    _size, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < len(line) / 4

@@ -1,18 +1,26 @@
-"""Skimming a log must give what reading each of its lines does."""
+"""Skimming a log must give what reading each of its lines does, for what trainers write."""
 
+import ast
 import random
 import re
+import tracemalloc
 from functools import partial
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._common.log_lines import (
+    encoded,
+    shape_of,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.crash_log import CrashLog
-from ansible_collections.gpufleet.ops.plugins.module_utils._training_log.signs import CAUSES
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common import log_blocks
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._training_log import screening, skimming
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._training_log.shapes import must_be_read
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._training_log.skimming import skim
-from tests.support import long_logs
+from tests.support import long_logs, samples
 
 BAR = " 10%|█▏  | {done}/{total} [00:10<00:20, 3.1it/s"
 COUNTERS = (
@@ -51,6 +59,14 @@ def read_each_line(text):
     return *log.cause(), log.step
 
 
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """A short log is then skimmed as a long one is."""
+    monkeypatch.setattr(log_blocks, "BLOCK_SIZE", 2000)
+    monkeypatch.setattr(skimming, "_FIRST_BYTES", 4000)
+    monkeypatch.setattr(skimming, "_LAST_LINES", 20)
+
+
 def mixed_log(rng):
     """Up to three formats count side by side, from ranks that may lag."""
     formats = rng.sample(COUNTERS, rng.randint(1, 3))
@@ -70,7 +86,7 @@ def mixed_log(rng):
 
 @settings(max_examples=120, derandomize=True, deadline=None)
 @given(st.integers(), st.sampled_from((100, 1500, 1 << 18)))
-def test_any_mix_of_counters_and_faults(seed, block_size):
+def test_a_short_log_with_any_mix_of_counters_and_faults(seed, block_size):
     text = mixed_log(random.Random(seed))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(log_blocks, "BLOCK_SIZE", block_size)
@@ -87,10 +103,10 @@ def test_any_mix_of_counters_and_faults(seed, block_size):
         partial(long_logs.trainer, total=1000, evaluation=100),
         partial(long_logs.lightning, total=150),
         partial(long_logs.epochs, total=100),
+        long_logs.unlike,
     ],
 )
-def test_a_fault_anywhere(log, share, monkeypatch):
-    monkeypatch.setattr(log_blocks, "BLOCK_SIZE", 5000)
+def test_a_fault_anywhere(log, share, small_blocks):
     healthy = long_logs.text_of(log, 30_000)
     place = int(len(healthy) * share)
     for fault, is_forgotten in (("NaN detected", False), ("KeyError: 'lr'", share < 1)):
@@ -99,14 +115,89 @@ def test_a_fault_anywhere(log, share, monkeypatch):
         assert skim(text)[1] == ("" if is_forgotten else fault)
 
 
+def bar(done, total, label="", details=""):
+    rate = "3.1it/s" if done else "?it/s"
+    return f"\r{label} 10%|█▏  | {done}/{total} [00:10<00:20, {rate}{details}]"
+
+
+def words(steps):
+    return "".join(f"step {step} loss 1.5\n" for step in steps)
+
+
+def bars(steps, total, label="", details=""):
+    return "".join(bar(done, total, label, details) for done in steps)
+
+
+def in_epochs(line, length):
+    steps = range(length * 4 + 7)
+    return "".join(line.format(step // length + 1, step % length + 1, length) for step in steps)
+
+
+NOISE = "gpu-1:9:9 [0] NCCL INFO AllReduce: opCount 1\n" * 300
+TRAINERS_LOSS = "{'loss': 1.2, 'epoch': 0.1}\n"
+KERAS = "".join(f"\r{done}/200 [=>..] - ETA: 1s - loss: 0.5" for done in range(1, 201))
+TRAINER = bars(range(9), 9000) + f"\n{TRAINERS_LOSS}" + bars(range(9, 700), 9000)
+RUNS = {
+    "a restart": words(range(900)) + "KeyError: 1\nResuming from step 90\n" + words(range(90, 400)),
+    "a restart without a word": words(range(900)) + words(range(300)),
+    "noise at the start and the end": NOISE + words(range(900)) + NOISE,
+    "few steps in much noise": words(range(400)) + NOISE.join(words([n]) for n in range(400, 405)),
+    "remarks on old steps": words(range(900)) + "deleting checkpoint of step 5\n" * 500,
+    "a fault and two steps": words(range(900)) + f"KeyError: 1\n{NOISE}{words([900, 901])}{NOISE}",
+    "a rank dies in its frames": '[rank1]:   File "a.py"\n' + words(range(900)),
+    "a late exception": f'[rank1]:   File "a.py"\n{words(range(900))}[rank1]: my.Failure: x\n',
+    "epochs that only a bar shows": bars(range(301), 300, "Training:") * 4 + bar(9, 300, "Train:"),
+    "short epochs that only a bar shows": bars(range(8), 7, "Training:") * 60,
+    "epochs without totals": in_epochs("\rEpoch {0}: {1}it [00:10, 3.1it/s, loss=1.1]", 200),
+    "steps within epochs": in_epochs("epoch {0} step {1}/{2} loss 1.1\n", 300),
+    "batches within epochs": in_epochs("epoch {0} batch {1}/{2} loss 1.1\n", 300),
+    "Keras": "".join(f"\nEpoch {epoch}/9\n{KERAS}" for epoch in range(1, 5)),
+    "a long evaluation at the end": TRAINER + bars(range(400), 500),
+    "a long evaluation": TRAINER + bars(range(501), 500) + TRAINERS_LOSS + bar(700, 9000),
+    "a Trainer that starts again": TRAINER + bars(range(1200), 9000),
+    "a second Trainer": TRAINER + bars(range(50), 800) + TRAINERS_LOSS + bars(range(50, 400), 800),
+    "a Trainer without its bar": (TRAINERS_LOSS * 200).join(
+        f"Saving model checkpoint to out/checkpoint-{step}\n" for step in (500, 1000, 1500)
+    ),
+    "a long preparation": bars(range(501), 500) + "\n" + TRAINER,
+    "words and a bar": "".join(bar(n, 900, "Train:") + f"\n{words([n])}" for n in range(800)),
+}
+
+
+@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("end", ["", "\nKeyError: 'lr'"])
+def test_the_last_step_of_a_long_run(run, end, small_blocks):
+    text = RUNS[run] + end
+    expected = read_each_line(text)
+    assert expected[2]
+    assert skim(text) == skim(text.splitlines()) == expected
+
+
 @pytest.mark.parametrize("log", long_logs.TRAINING)
 def test_few_lines_of_a_healthy_log_are_read(log, monkeypatch):
+    monkeypatch.setattr(skimming, "_FIRST_BYTES", 4000)
     text = long_logs.text_of(log, 1_000_000)
     read = CrashLog.read
     lines_read = []
     monkeypatch.setattr(CrashLog, "read", lambda *args: lines_read.append(read(*args)))
     skim(text)
     assert 0 < len(lines_read) < len(text.splitlines()) / 10
+
+
+@pytest.mark.parametrize("filling", ["\b", "\x1b[0m", "#033[0m"])
+def test_a_fault_after_megabytes_that_show_nothing(filling):
+    text = f"step 7 loss 1.5\n{filling * (1_200_000 // len(filling))}KeyError: 'lr'"
+    assert skim(text) == skim(text.splitlines()) == ("user_error", "KeyError: 'lr'", 7)
+
+
+def test_a_huge_line_is_not_copied():
+    line = "\x1b[0m█" + "x" * 20_000_000
+    tracemalloc.start()
+    skim(line)
+    skim([line])
+    _size, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < len(line) / 4
 
 
 @pytest.mark.parametrize("filling", [" ", "1", "loss ", "\x1b[0m", "\r", "\f"])
@@ -118,6 +209,20 @@ def test_a_huge_line_hides_nothing(filling, monkeypatch):
 
 def test_every_sign_holds_for_shapes():
     """A 9 is put for each digit of a pattern, which would break these."""
-    for _cause, signs in CAUSES:
+    for signs in screening.EVERY_SIGNS:
         for pattern in signs.patterns:
             assert not re.search(r"\{\d|\\x|\\\d|\[\^[^\]]*\d|\(\?<?![^)]*\d", pattern.pattern)
+
+
+def test_screening_passes_over_no_line_that_must_be_read():
+    """The lines are the samples', and each quoted string of the other tests of this folder."""
+    lines = []
+    for sample in samples.logs("crash"):
+        lines += sample.values[0].splitlines()
+    for path in Path(__file__).parent.glob("test_*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                lines += node.value.splitlines()
+    to_read = list(filter(must_be_read, {shape_of(encoded(line)) for line in lines}))
+    assert len(to_read) > 20
+    assert [shape for shape in to_read if not screening.suspects([shape])] == []
