@@ -203,5 +203,5 @@ async def _end_of(process: asyncio.subprocess.Process) -> None:
     process.stdin.close()
     # If some of the bundle was still unsent, asyncio would log that nobody took this error.
     with suppress(OSError):
-        await process.stdin.wait_closed()
+        await asyncio.shield(process.stdin.wait_closed())  # asyncio logs an error if cancelled
     await process.wait()
