@@ -30,7 +30,7 @@ def takeover(size: int) -> Work:
 
 
 def move(size: int) -> Work:
-    run = _run(size)
+    run = _run(size, steps=8)
     run.saves_on_stop = True
     run.at(_EVENT_AT, run.take_out, _VICTIM)
     return _work(run, causes=["moved", "none"], left=[_VICTIM])
