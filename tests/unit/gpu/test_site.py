@@ -140,3 +140,8 @@ def test_a_bad_role_variable_stops_only_its_host(site):
     site.run("--tags=label", gpu_node_stop_unhealthy="{{ inventory_hostname != 'a' or 'maybe' }}")
     assert "gpu_node_stop_unhealthy" in site.output
     assert site.visits == {"b": 1}
+
+
+def test_a_run_that_starts_at_the_staging_still_sums_up_the_datasets(site):
+    site.run("--start-at-task=Stage each dataset")
+    assert site.output.count("verified on 1 node") == len(HOSTS), site.output
