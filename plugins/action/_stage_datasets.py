@@ -10,6 +10,9 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.dataset_visi
     take_inspections,
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.fleet_action import FleetAction
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.host_keywords import (
+    connect_as_each_would,
+)
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.play_fleet import PlayFleet
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.rounds import Results
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.all_datasets import (
@@ -26,7 +29,7 @@ class ActionModule(FleetAction[ClusterOptions]):
     def run_once(self, options: ClusterOptions, fleet: PlayFleet) -> Results:
         declared = {}
         from_visit = {}
-        for host in fleet.taking_part(None):
+        for host in connect_as_each_would(self, fleet.task, fleet.taking_part(None)):
             from_visit[host] = take_inspections(fleet.task, host)
             try:
                 declared[host] = datasets_on(fleet.task, host, self._task.args)

@@ -52,6 +52,7 @@ def ran(tmp_path_factory):
     noted = "{{ groups.all | map('extract', hostvars, 'datasets_results') }}"
     show = {"name": "show", "ansible.builtin.debug": {"msg": noted}, "run_once": True}
     play = {"hosts": "all", "gather_facts": False, "tasks": [*tasks, show]}
+    play["environment"] = {"XDG_STATE_HOME": f"{folder}/state-{{{{ inventory_hostname }}}}"}
     (folder / "hosts.json").write_text(json.dumps({"all": {"hosts": hosts, "vars": shared}}))
     (folder / "play.yml").write_text(json.dumps([play]))
     variables = {
@@ -102,6 +103,12 @@ def test_datasets_results_has_every_use_of_the_role_and_the_hosts_that_failed(ra
     noted = records[-1]["result"]["msg"]
     names = [[Path(result["dest"]).name for result in results] for results in noted]
     assert names == [["one"], ["one", "more"], ["one"], [], []]
+
+
+def test_each_host_is_reached_with_its_own_keywords(ran):
+    folder, _output, _records = ran
+    assert (folder / "state-good/gpufleet").is_dir()
+    assert (folder / "state-refused/gpufleet").is_dir()  # staged by the worker of `good`
 
 
 def test_the_output_has_the_diff_and_no_key(ran):
