@@ -35,17 +35,27 @@ def measure() -> Iterator[Ratio]:
         sizes = map(str, (_BASELINE, _FEW, _MANY))
         command = [sys.executable, "-m", "tests.benchmarks.scale_jobs", job, *sizes]
         costs: list[Cost] = json.loads(subprocess.check_output(command, cwd=CHECKOUT))
-        yield _growth(f"time of {title}", "s", *(cost["seconds"] for cost in costs))
-        yield _growth(f"memory of {title}", "MiB", *(cost["mebibytes"] for cost in costs))
+        yield _time(title, *(cost["seconds"] for cost in costs))
+        yield _memory(title, *(cost["mebibytes"] for cost in costs[1:]))
 
 
-def _growth(what: str, unit: str, baseline: float, few: float, many: float) -> Ratio:
+def _time(title: str, baseline: float, few: float, many: float) -> Ratio:
     """Without what a fleet of no hosts would cost, which would flatter the ratio."""
     each_of_few = (few - baseline) / (_FEW - _BASELINE)
     fixed = max(baseline - _BASELINE * each_of_few, 0)
     return Ratio(
-        f"the {what}, {_MANY:,} hosts against {_FEW}",
+        f"the time of {title}, {_MANY:,} hosts against {_FEW}",
         (many - fixed) / (few - fixed),
-        f"{many:.3g} and {few:.3g} {unit}, each less a fixed {fixed:.3g}",
+        f"{many:.3g} and {few:.3g} s, each less a fixed {fixed:.3g}",
+        at_most=12,
+    )
+
+
+def _memory(title: str, few: float, many: float) -> Ratio:
+    """Of the work alone. Peaks do not add up, so no fixed part can be taken off."""
+    return Ratio(
+        f"the memory of {title}, {_MANY:,} hosts against {_FEW}",
+        many / few,
+        f"{many:.3g} and {few:.3g} MiB",
         at_most=12,
     )
