@@ -19,6 +19,17 @@ _FRAMEWORKS = """
 import lightning
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer
 """
+# A standby rank that has done its imports waits on its socket.
+_AWAIT_STANDBY = """
+for _ in $(seq 120); do
+    for file in $(grep -lsz ^GPUFLEET_STANDBY= /proc/[0-9]*/environ); do
+        grep -qs unix_stream ${file%environ}wchan && exit
+    done
+    sleep 1
+done
+echo "no standby rank is waiting" >&2
+exit 1
+"""
 # Needs no checkpoint, so that only the launchers differ.
 # gloo's keys must be new after a restart under one agent.
 _STEPPER = """
@@ -43,28 +54,26 @@ while True:
 
 
 def measure_relaunch() -> Iterator[Ratio]:
-    yield from _relaunch("PyTorch", _COMPILER + _STEPPER, _KILLS, apart=12)
+    yield from _relaunch("PyTorch", _COMPILER + _STEPPER, _KILLS)
 
 
 def measure_relaunch_with_late_import() -> Iterator[Ratio]:
     """No standby may do an import that comes after the script's own code, so the target is less."""
-    yield from _relaunch("PyTorch, compiler imported late", _STEPPER, 3, apart=10, target=1)
+    yield from _relaunch("PyTorch, compiler imported late", _STEPPER, 3, target=1)
 
 
 def measure_relaunch_of_frameworks() -> Iterator[Ratio]:
-    yield from _relaunch("Transformers and Lightning", _FRAMEWORKS + _STEPPER, 3, apart=20)
+    yield from _relaunch("Transformers and Lightning", _FRAMEWORKS + _STEPPER, 3)
 
 
-def _relaunch(
-    imports: str, script: str, kills: int, apart: float, target: float = 0.4
-) -> Iterator[Ratio]:
-    """The kills come `apart` seconds after a first step, which lets the standbys import."""
+def _relaunch(imports: str, script: str, kills: int, target: float = 0.4) -> Iterator[Ratio]:
+    """Our kills come once the standby ranks wait, as in any run that has trained for a minute."""
     with fresh_lab("--nodes", "2", "--ssh-only") as lab:
         for host in HOSTS:
             lab("ssh", host, "cat > stepper.py", stdin=script)
         run = Ordeal(lab, lab.folder / "state", "relaunch")
         run.start(command=["stepper.py"], spares=[], stall_timeout=0)
-        deaths, ours = _kill_repeatedly(lab, "GPUFLEET_RUN=relaunch", kills, apart)
+        deaths, ours = _kill_repeatedly(lab, "GPUFLEET_RUN=relaunch", kills, _AWAIT_STANDBY)
         starts = [attempt["started"] for attempt in run.journal()["attempts"][1:]]
         run.stop()
         peer = (
@@ -75,7 +84,7 @@ def _relaunch(
         lab("ssh", "node2", "rm /mnt/nvme/first-steps")
         for host in HOSTS:
             lab("ssh", host, launch)
-        _, theirs = _kill_repeatedly(lab, "PEER=1", kills, apart=2)
+        _, theirs = _kill_repeatedly(lab, "PEER=1", kills, "sleep 1")
     relaunches = [start - death for death, start in zip(deaths, starts, strict=True)]
     yield Ratio(
         f"seconds from a rank's death to the relaunch, {imports}",
@@ -144,9 +153,12 @@ def measure_checkpoint() -> Iterator[Ratio]:
 
 
 def _kill_repeatedly(
-    lab: Lab, mark: str, kills: int, apart: float
+    lab: Lab, mark: str, kills: int, before: str
 ) -> tuple[list[float], list[float]]:
-    """When the rank on node2 was killed, and the seconds from each kill to the next step."""
+    """When the rank on node2 was killed, and the seconds from each kill to the next step.
+
+    `before` is run on each host ahead of each kill.
+    """
     log = lab.folder / "state/nodes/node2/nvme/first-steps"
 
     def first_step(number: int) -> float:
@@ -156,7 +168,8 @@ def _kill_repeatedly(
     deaths = []
     for number in range(kills):
         first_step(number)
-        time.sleep(apart)
+        for host in HOSTS:
+            lab("ssh", host, before)
         kill = f"p={processes_with(mark, 'LOCAL_RANK=0')}; date +%s.%N; kill -9 $p"
         deaths.append(float(lab("ssh", "node2", kill)))
     return deaths, [first_step(number + 1) - death for number, death in enumerate(deaths)]
