@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 from functools import partial
 
 from tests.lab import (
@@ -30,6 +31,8 @@ from tests.lab.shape import Node, Shape
 
 _TOOLS = ("etcdctl", "kubectl", "rclone", "torchrun")
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+# Dozens of kubelets that start together starve the API server, until its requests time out.
+_BOOTING = threading.Semaphore(8)
 
 
 def start(shape: Shape, crd_manifests: dict[str, bytes], operators: Operators | None) -> None:
@@ -111,10 +114,11 @@ def _join(api: Api, node: Node) -> None:
         return has_condition(found, "Ready") and found["spec"].get("taints") == [kubelet.GPU_TAINT]
 
     try:
-        power.on(node)
-        wait_until(
-            lambda: api.answers(path) and takes_pods(), f"{node.name} is not Ready; see {log}"
-        )
+        with _BOOTING:
+            power.on(node)
+            wait_until(
+                lambda: api.answers(path) and takes_pods(), f"{node.name} is not Ready; see {log}"
+            )
     except LabError as error:
         raise KubeletError(str(error)) from error
     resources = hardware.resources(hardware.gpus_of(node))
