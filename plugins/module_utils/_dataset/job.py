@@ -39,7 +39,6 @@ class Job:
     def __init__(self, dest: str) -> None:
         name = hashlib.sha256(dest.encode(errors="replace")).hexdigest()[:16]
         self.folder = state.state_home() / "staging" / name
-        self.program = self.folder / "worker.pyz"
         self.log = self.folder / "worker.log"
 
     def create(self) -> None:
