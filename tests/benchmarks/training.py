@@ -30,7 +30,7 @@ done
 echo "no standby rank is waiting" >&2
 exit 1
 """
-# Needs no checkpoint, so that only the launchers differ.
+# It resumes, as the supervisor pauses after attempts that get no further.
 # gloo's keys must be new after a restart under one agent.
 _STEPPER = """
 import os, time, torch, torch.distributed as dist
@@ -39,6 +39,8 @@ store = dist.PrefixStore(str((store.add("starts", 1) - 1) // 2), store)
 dist.init_process_group("gloo", store=store, rank=int(os.environ["RANK"]), world_size=2)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
 optimizer = torch.optim.AdamW(model.parameters())
+if os.path.exists("optimizer.pt"):
+    optimizer.load_state_dict(torch.load("optimizer.pt"))
 def step():
     optimizer.zero_grad()
     model(torch.ones(8)).sum().backward()
@@ -48,7 +50,8 @@ with open("/mnt/nvme/first-steps", "a") as log:
     print(time.time(), file=log)
 while True:
     step()
-    print("step", int(time.time() * 10))
+    torch.save(optimizer.state_dict(), "draft.pt")
+    os.replace("draft.pt", "optimizer.pt")
     time.sleep(0.1)
 """
 
