@@ -22,6 +22,7 @@ from tests.lab.shape import HUB_IP
 
 _RCLONE = "/opt/lab/bin/rclone -q --s3-provider Other --s3-env-auth --s3-endpoint $AWS_ENDPOINT_URL"
 _BARE = f"{_RCLONE} --transfers 32 --fast-list --use-server-modtime --s3-no-head-object copy"
+_ROUNDS = {"small": 3, "large": 5}  # what the kernel takes to write large files varies most
 _SLOW_ORIGIN = 1.8e6  # bytes a second
 _LATENCY = 0.02  # seconds
 _DIGEST = "find . -type f -printf '%P\\0' | LC_ALL=C sort -z | xargs -0 sha256sum -- | sha256sum"
@@ -45,7 +46,7 @@ def measure_one_node() -> Iterator[Ratio]:
         _publish(lab, "large", 8, 256 << 20)
         ours = {}
         for name in ("small", "large"):
-            rounds = [_round(lab, name, number) for number in range(3)]
+            rounds = [_round(lab, name, number) for number in range(_ROUNDS[name])]
             medians = _Round(*map(median, zip(*rounds, strict=True)))
             ours[name] = medians.plain
             yield from _against_rclone(name, medians, start_up)
@@ -190,13 +191,20 @@ def _round(lab: Lab, name: str, number: int) -> _Round:
     bare = _on_nodes(lab, ["node1"], f"{_BARE} :s3:datasets/{name} {folder}")
     checking = _on_nodes(lab, ["node1"], f"cd {folder}; {_DIGEST} >../digest; sync")
     checksum = "sha256:" + (lab.folder / "state/nodes/node1/nvme/digest").read_text().split()[0]
+    _make_room(lab)
     plain = _stage(lab, "node1", name, dest=f"/mnt/nvme/{name}-plain{number}")
     assert _digest(lab, f"{name}-plain{number}") == checksum
+    _make_room(lab)
     pinned = _stage(lab, "node1", name, dest=f"/mnt/nvme/{name}-pinned{number}", checksum=checksum)
+    _make_room(lab)
+    return _Round(bare, bare + checking, plain, pinned)
+
+
+def _make_room(lab: Lab) -> None:
+    """So that each finds as much memory just freed, which a virtual machine fills sooner."""
     # The small files stay, as ext4 is slow to reuse many inodes.
     lab("ssh", "node1", "rm -rf /mnt/nvme/large-* /mnt/nvme/.large-*")
     os.sync()
-    return _Round(bare, bare + checking, plain, pinned)
 
 
 def _manifest(lab: Lab, name: str) -> dict[str, Any]:
