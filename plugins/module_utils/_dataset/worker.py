@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -24,14 +21,6 @@ from .transfer import Transfer
 
 _REPORT_EVERY = 1  # seconds
 _READ_ORDERS_EVERY = 0.25  # seconds
-
-
-def main() -> None:
-    """The store's lock is inherited, and ends with this process."""
-    assignment: Assignment = json.load(sys.stdin)  # not an argument, as it holds keys
-    os.umask(0o022)
-    Worker(assignment).run()
-    os._exit(0)  # peers that are still connected must not keep it
 
 
 class Worker:

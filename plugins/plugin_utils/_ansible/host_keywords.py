@@ -13,10 +13,9 @@ from ansible.playbook.task import Task
 from ansible.template import trust_as_template
 
 from ...module_utils._common.foreign import AnsibleData
-from .nested_play import _BECOME_KEYWORDS, _CONNECTION_KEYWORDS
+from .nested_play import LOGIN_KEYWORDS
 from .running_task import RunningTask
 
-_KEYWORDS = (*_CONNECTION_KEYWORDS, *_BECOME_KEYWORDS)
 _VARIABLE = "gpufleet_nested_keywords"
 
 
@@ -33,7 +32,7 @@ def connect_as_each_would(action: Any, task: RunningTask, hosts: list[str]) -> l
     variable_manager = action._task.get_variable_manager()
     for host, keywords in by_host.items():
         variable_manager.set_nonpersistent_facts(host, {_VARIABLE: keywords})
-    for name in _KEYWORDS:
+    for name in LOGIN_KEYWORDS:
         values = [keywords.get(name) for keywords in by_host.values()]
         if any(value != values[0] for value in values):
             lookup = "{{ " + f"{_VARIABLE}.get({name!r}, omit)" + " }}"
@@ -43,7 +42,7 @@ def connect_as_each_would(action: Any, task: RunningTask, hosts: list[str]) -> l
 
 def _evaluated(task: Task, templar: Any) -> AnsibleData:
     keywords = {}
-    for name in _KEYWORDS:
+    for name in LOGIN_KEYWORDS:
         value = task.post_validate_attribute(name, templar=templar._engine)
         if value is not Sentinel and value is not None:
             keywords[name] = value

@@ -28,6 +28,8 @@ INTERPRETER_FACT = "discovered_interpreter_python"
 
 _CONNECTION_KEYWORDS = ("connection", "remote_user", "port", "environment")
 _BECOME_KEYWORDS = ("become", "become_user", "become_method", "become_flags", "become_exe")
+LOGIN_KEYWORDS = (*_CONNECTION_KEYWORDS, *_BECOME_KEYWORDS)
+
 _ARGUMENTS = "gpufleet_nested_arguments"
 _ANSIBLES_OWN_RESULTS = ("exception", "warnings", "deprecations", "invocation")
 _POLL_SECONDS = 0.01  # at Ansible's 0.001, waiting for a result costs 6% of a core
@@ -131,7 +133,7 @@ class NestedPlay:
 
     def _ways_to_connect(self) -> AnsibleData:
         keywords = {}
-        for name in (*_CONNECTION_KEYWORDS, *_BECOME_KEYWORDS):
+        for name in LOGIN_KEYWORDS:
             value = getattr(self._task, name)
             if value is not None:
                 keywords[name] = value

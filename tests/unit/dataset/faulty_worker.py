@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import threading
 from pathlib import Path
 
@@ -38,7 +39,9 @@ def main(fault, after_files):
         Folder.fetch_ranges = changing_the_file(Folder.fetch_ranges)
     elif fault == "dest_appears":
         Transfer.run = after_a_copy_by_hand(Transfer.run)
-    worker.main()
+    os.umask(0o022)
+    worker.Worker(json.load(sys.stdin)).run()
+    os._exit(0)
 
 
 def strike_after(files, strike):
