@@ -110,8 +110,10 @@ def main() -> None:
     if trainer.is_world_process_zero():
         print(f"final weights {hash_weights(model)}", flush=True)
     trainer.accelerator.wait_for_everyone()
-    trainer.accelerator.end_training()
 
 
 if __name__ == "__main__":
     main()
+    # Only after the DDP model is gone. If that is the last to hold a gloo group, it may deadlock.
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

@@ -121,8 +121,9 @@ def main() -> None:
     if is_master:
         print(f"final weights {hash_weights(model)}", flush=True)
     dist.barrier()
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    # Only after the DDP model is gone. If that is the last to hold a gloo group, it may deadlock.
+    dist.destroy_process_group()

@@ -121,7 +121,6 @@ def main() -> None:
 
     if dist.get_rank() == 0:
         finish(model.eval(), arguments, device)
-    dist.destroy_process_group()
 
 
 def finish(model: nn.Module, arguments: argparse.Namespace, device: torch.device) -> None:
@@ -140,3 +139,5 @@ def finish(model: nn.Module, arguments: argparse.Namespace, device: torch.device
 
 if __name__ == "__main__":
     main()
+    # Only after the DDP model is gone. If that is the last to hold a gloo group, it may deadlock.
+    dist.destroy_process_group()
