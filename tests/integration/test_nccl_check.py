@@ -28,7 +28,7 @@ SABOTAGE = """
 import json, os, time
 if os.environ["SABOTAGE"] == "brief":  # less than any option asks for, as a throttled link is slow
     settings = json.loads(os.environ["GPUFLEET_PROBE_SETTINGS"])
-    settings.update(max_bytes=512 << 10, iterations=1)
+    settings.update(iterations=1)
     os.environ["GPUFLEET_PROBE_SETTINGS"] = json.dumps(settings)
 elif os.environ.get("RANK") == "1":
     if os.environ["SABOTAGE"] == "hang":
