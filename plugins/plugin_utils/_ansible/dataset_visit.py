@@ -38,11 +38,7 @@ def datasets_on(task: RunningTask, host: str, cluster: AnsibleData) -> list[Ansi
         name = "datasets_list" if "datasets_list" in variables.names else "gpufleet_datasets"
         entries = variables.get(name)
         shared = variables.get("gpufleet_staging")
-        defaults = {}
-        for option in ("kubeconfig", "context"):
-            value = variables.get(f"gpufleet_{option}")
-            if value:
-                defaults[option] = value
+        defaults = variables.cluster_options()
     except AnsibleError as error:
         message = f"The datasets of {host} cannot be evaluated: {error.message}"
         raise FleetError("bad_option", message, "Correct the variable.") from error

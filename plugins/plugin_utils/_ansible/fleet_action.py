@@ -10,9 +10,9 @@ from typing import ClassVar, Generic, TypeVar, cast
 
 from ansible.plugins.action import ActionBase
 
-from ...module_utils._common.findings import Finding, FleetError, failure, warnings_of
+from ...module_utils._common.findings import FleetError, failure, warnings_of
 from ...module_utils._common.foreign import AnsibleData
-from ...module_utils._common.text import some
+from .._common.fleet import controller_fault, require_known_hosts
 from .nested_play import INTERPRETER_FACT
 from .options import validated
 from .play_fleet import PlayFleet
@@ -96,19 +96,10 @@ class FleetAction(ActionBase, Generic[Options]):
         """A foreseeable fault fails every host alike."""
         try:
             options = validated(self.MODULE, given)
-            _require_known_hosts(options.get("hosts") or [], fleet)
+            require_known_hosts(options.get("hosts") or [], fleet)
             return self.run_once(cast(Options, options), fleet)
         except FleetError as error:
             finding = error.finding
         except OSError as error:
-            fix = "Check the path and its permissions."
-            finding = Finding("os_error", f"On the controller: {error}.", fix)
+            finding = controller_fault(error).finding
         return dict.fromkeys(fleet.recipients, failure([finding]))
-
-
-def _require_known_hosts(hosts: list[str], fleet: PlayFleet) -> None:
-    unknown = fleet.unknown(hosts)
-    if unknown:
-        message = f"The inventory has no host {some(unknown)}."
-        fix = "Name hosts as the inventory does, e.g. groups['gpu_nodes']."
-        raise FleetError("bad_option", message, fix)

@@ -90,13 +90,7 @@ class PlayFleet:
         return dict(settings)
 
     def cluster(self) -> AnsibleData:
-        variables = self.task.variables_of(self.me)
-        options = {}
-        for name in ("kubeconfig", "context"):
-            value = variables.get(f"gpufleet_{name}")
-            if value:
-                options[name] = value
-        return options
+        return self.task.variables_of(self.me).cluster_options()
 
     def output_dir(self, name: str) -> dict[str, str]:
         folder = self._own_variable("gpufleet_output_dir")

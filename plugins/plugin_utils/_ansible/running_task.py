@@ -31,6 +31,15 @@ class Variables:
     def get(self, name: str, default: Any = None) -> Any:
         return self.templar.template(self.templar.available_variables.get(name, default))
 
+    def cluster_options(self) -> AnsibleData:
+        """The inventory's choice of cluster."""
+        options = {}
+        for name in ("kubeconfig", "context"):
+            value = self.get(f"gpufleet_{name}")
+            if value:
+                options[name] = value
+        return options
+
     def get_partly(self, name: str) -> Any:
         """With `...` in the place of whatever refers to something undefined."""
         return self._evaluated_partly(self.templar.available_variables[name])

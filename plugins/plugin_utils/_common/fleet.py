@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Generic, Protocol, cast
 
-from ...module_utils._common.findings import Finding, errors, from_dicts
+from ...module_utils._common.findings import Finding, FleetError, errors, from_dicts
 from ...module_utils._common.foreign import AnsibleData, HostVariables
 from ...module_utils._common.module import REPLIED, Reply, Request
 from ...module_utils._common.route import Route
-from ...module_utils._common.text import last_line
+from ...module_utils._common.text import last_line, some
 from ...module_utils._kube.api import Api
 from ...module_utils._kube.config import ClusterOptions
 
@@ -138,6 +138,19 @@ def answer_of(host: str, result: AnsibleData) -> Answer[Reply]:
     reply = {**result, "findings": from_dicts(result.get("findings", []))}
     del reply[REPLIED]
     return Answer(cast(Reply, reply), findings)
+
+
+def require_known_hosts(hosts: list[str], fleet: Fleet) -> None:
+    unknown = fleet.unknown(hosts)
+    if unknown:
+        message = f"The inventory has no host {some(unknown)}."
+        fix = "Name hosts as the inventory does, e.g. groups['gpu_nodes']."
+        raise FleetError("bad_option", message, fix)
+
+
+def controller_fault(error: OSError) -> FleetError:
+    fix = "Check the path and its permissions."
+    return FleetError("os_error", f"On the controller: {error}.", fix)
 
 
 def findings_of(host: str, result: AnsibleData) -> list[Finding]:

@@ -14,7 +14,7 @@ from ...module_utils._common.module import Request, request
 from ...module_utils._common.text import some
 from ...module_utils._dataset import node
 from ...module_utils._dataset.protocol import Inspection, InspectReply
-from .._common.fleet import Fleet
+from .._common.fleet import Fleet, controller_fault
 from .declared import Dataset, fingerprint, without_origin
 from .hosts import inspect_several, mark_failed
 from .labels import Labeller
@@ -120,9 +120,7 @@ class AllDatasets:
         except FleetError as error:
             return _all_failed(turn, hosts, error)
         except OSError as error:
-            fix = "Check the path and its permissions."
-            fault = FleetError("os_error", f"On the controller: {error}.", fix)
-            return _all_failed(turn, hosts, fault)
+            return _all_failed(turn, hosts, controller_fault(error))
 
 
 def as_one(results: list[DatasetStageResult]) -> HostResult:

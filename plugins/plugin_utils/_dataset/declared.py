@@ -10,9 +10,8 @@ from typing import cast
 
 from ...module_utils._common.findings import FleetError
 from ...module_utils._common.foreign import AnsibleData
-from ...module_utils._common.text import some
 from ...module_utils._dataset.spec import Spec
-from .._common.fleet import Fleet
+from .._common.fleet import Fleet, require_known_hosts
 from .options import DatasetStageOptions
 
 
@@ -23,11 +22,7 @@ class Dataset:
 
     def validated(self, fleet: Fleet) -> DatasetStageOptions:
         options = cast(DatasetStageOptions, fleet.validated("dataset_stage", self.options))
-        unknown = fleet.unknown(options["hosts"] or [])
-        if unknown:
-            message = f"The inventory has no host {some(unknown)}."
-            fix = "Name hosts as the inventory does, e.g. groups['gpu_nodes']."
-            raise FleetError("bad_option", message, fix)
+        require_known_hosts(options["hosts"] or [], fleet)
         return options
 
 
