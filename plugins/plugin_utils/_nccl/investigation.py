@@ -7,7 +7,7 @@ trial at a time and `max_parallel` limits how many run at once.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain, cycle, zip_longest
@@ -153,9 +153,8 @@ class Investigation:
     def _run_in_waves(self, trials: list[Trial], round_number: int) -> list[JudgedTrial]:
         """The trials that started on all of their hosts. The others say nothing of any path."""
         judged = []
-        waiting = self._startable(trials)
-        while waiting:
-            wave, later = _next_wave(waiting, self._options["max_parallel"])
+        waiting = deque(trials)
+        while wave := self._take_wave(waiting):
             for trial, outcomes in zip(wave, self._launch(wave)):
                 logs = self._keep_logs(round_number, trial, outcomes)
                 faults = _faults_in(outcomes)
@@ -164,25 +163,24 @@ class Investigation:
                 else:
                     measurements = measure(trial, outcomes, self._options)
                     judged.append(JudgedTrial(trial, round_number, measurements, logs))
-            waiting = self._startable(later)
         return judged
 
-    def _startable(self, trials: list[Trial]) -> list[Trial]:
-        return [trial for trial in trials if self.not_started.keys().isdisjoint(trial.hosts)]
-
-
-def _next_wave(trials: list[Trial], most: int) -> tuple[list[Trial], list[Trial]]:
-    """The trials that can run together now, and those that must wait."""
-    wave: list[Trial] = []
-    later = []
-    busy_hosts: set[str] = set()
-    for trial in trials:
-        if len(wave) < most and busy_hosts.isdisjoint(trial.hosts):
-            wave.append(trial)
-            busy_hosts.update(trial.hosts)
-        else:
-            later.append(trial)
-    return wave, later
+    def _take_wave(self, waiting: deque[Trial]) -> list[Trial]:
+        """Takes out the trials that can run together now, and forgets those that cannot start."""
+        wave: list[Trial] = []
+        later = []
+        busy_hosts: set[str] = set()
+        while waiting and len(wave) < self._options["max_parallel"]:
+            trial = waiting.popleft()
+            if any(host in self.not_started for host in trial.hosts):
+                continue
+            if busy_hosts.isdisjoint(trial.hosts):
+                wave.append(trial)
+                busy_hosts.update(trial.hosts)
+            else:
+                later.append(trial)
+        waiting.extendleft(reversed(later))
+        return wave
 
 
 def _faults_in(outcomes: dict[str, Outcome]) -> dict[str, Finding]:

@@ -14,6 +14,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple, Optional
 
+from .partner_pool import PartnerPool
+
 Pair = tuple[str, str]
 Rack = Optional[str]  # the hosts without a rack count as one rack
 Racks = Mapping[str, Rack]  # by host
@@ -87,6 +89,9 @@ class Diagnosis:
             self._record(result)
 
         self.good = [host for host in racks if host in self._good]
+        self._good_in: dict[Rack, list[str]] = defaultdict(list)
+        for host in self.good:
+            self._good_in[racks[host]].append(host)
         self.bad: list[str] = []
         self.suspects: list[str] = []
         self._sort_hosts_that_never_passed()
@@ -101,16 +106,31 @@ class Diagnosis:
             return first_round(self._rack_of)
         pairs = list(self._suspect_links)
         probes_of: Counter[str] = Counter()  # in this round
+        anywhere = PartnerPool(self.good or self.suspects, probes_of)
+        good_in: dict[Rack, PartnerPool[str]] = {}
+        all_in: dict[Rack, PartnerPool[str]] = {}
+        for rack, hosts in self._hosts_in.items():
+            good_in[rack] = PartnerPool(self._good_in[rack], probes_of)
+            all_in[rack] = PartnerPool(hosts, probes_of)
+
         for host in self.suspects:
             if probes_of[host]:
                 continue  # another suspect has chosen it
-            partners = self._best_partners(host)
-            if not partners:
-                continue
-            least_used = min(partners, key=lambda partner: probes_of[partner])
-            pairs.append((least_used, host))
-            probes_of[least_used] += 1
-            probes_of[host] += 1
+            if not self.good and len(self._failed_with[host]) >= _FAILURES_OF_A_BAD_HOST:
+                continue  # something is wrong everywhere
+
+            # The partners whose probe would tell the most come first.
+            rack = self._rack_of[host]
+            tried = self._tried_by(host)
+            partner = good_in[rack].least_used(tried)
+            if partner is None and not self._rack_is_dead(host):
+                partner = all_in[rack].least_used(tried)
+            if partner is None:
+                partner = anywhere.least_used(tried)
+            if partner is not None:
+                pairs.append((partner, host))
+                probes_of[partner] += 1
+                probes_of[host] += 1
         return pairs
 
     def _record(self, result: PairResult) -> None:
@@ -139,14 +159,14 @@ class Diagnosis:
             return False  # each failure may be the partner's fault
 
         may_be_noise = len(failed_with) < _FAILURES_OF_A_BAD_HOST
-        if may_be_noise and self._untried(host, self.good):
+        if may_be_noise and not self._has_tried_all(host, self.good):
             return False
 
         # Across racks the fault may be an uplink's, which a failure within the rack rules out.
         rack = self._rack_of[host]
         if any(self._rack_of[partner] == rack for partner in good_partners):
             return True
-        return self._rack_is_dead(host) or not self._untried(host, self._hosts_in[rack])
+        return self._rack_is_dead(host) or self._has_tried_all(host, self._hosts_in[rack])
 
     def _sort_links_that_never_passed(self) -> None:
         """A link is bad if it failed twice, or if another between the same two racks failed too."""
@@ -165,21 +185,6 @@ class Diagnosis:
             else:
                 self._suspect_links.append(pair)
 
-    def _best_partners(self, host: str) -> list[str]:
-        """The hosts whose probe with this suspect would tell the most; none if none would help."""
-        if not self.good and len(self._failed_with[host]) >= _FAILURES_OF_A_BAD_HOST:
-            return []  # something is wrong everywhere
-
-        in_same_rack = self._untried(host, self._hosts_in[self._rack_of[host]])
-        good_in_same_rack = self._only_good(in_same_rack)
-        if good_in_same_rack:
-            return good_in_same_rack
-        if in_same_rack and not self._rack_is_dead(host):
-            return in_same_rack
-        if self.good:
-            return self._untried(host, self.good)
-        return self._untried(host, self.suspects)
-
     def _rack_is_dead(self, host: str) -> bool:
         """Whether no host of its rack has passed, and this one has tried enough of them."""
         rack = self._rack_of[host]
@@ -189,12 +194,15 @@ class Diagnosis:
                 failures_within_rack += 1
         if failures_within_rack < _FAILURES_OF_A_DEAD_RACK:
             return False
-        return self._good.isdisjoint(self._hosts_in[rack])
+        return not self._good_in[rack]
 
-    def _untried(self, host: str, others: list[str]) -> list[str]:
-        """Those of `others` that this host, which has never passed, has not been probed with."""
-        tried = {host, *self._failed_with[host]}
-        return [other for other in others if other not in tried]
+    def _tried_by(self, host: str) -> set[str]:
+        """This host, which has never passed, and all that it has been probed with."""
+        return {host, *self._failed_with[host]}
+
+    def _has_tried_all(self, host: str, others: list[str]) -> bool:
+        tried = self._tried_by(host)
+        return all(other in tried for other in others)
 
     def _only_good(self, hosts: list[str]) -> list[str]:
         return [host for host in hosts if host in self._good]

@@ -13,10 +13,11 @@ from ...module_utils._common.findings import Finding
 from .._nccl.bandwidth_floor import typical_bandwidth
 from .._nccl.check_folder import CheckFolder
 from .._nccl.isolation import Diagnosis, PairResult
+from .._nccl.partner_pool import PartnerPool
 from .endpoints import Endpoint
 from .options import RdmaOptions
 from .trials import SLOW_FIX, JudgedTrial, Replies, Trial, judge, last_complaint
-from .waves import Wave, WaveOutcome, next_wave
+from .waves import Backlog, Wave, WaveOutcome
 
 _Rail = tuple[int, int]  # the fabric's number, and the rail's in it
 
@@ -82,30 +83,24 @@ class Investigation:
     def _trials_across_rails(self, diagnoses: list[Diagnosis]) -> list[Trial]:
         """A rail without a good port borrows one. So even two hosts can show whose port is bad."""
         tried = {judged.trial.first for judged in self.judged if judged.trial.crosses_rails}
-        good = [endpoint for endpoint in self._endpoints.values() if endpoint in self.good]
-        trials_of: Counter[Endpoint] = Counter()
+        partners = _GoodPartners([each for each in self._endpoints.values() if each in self.good])
         trials = []
         for diagnosis in diagnoses:
             if diagnosis.good:
                 continue
             for name in diagnosis.suspects:
                 suspect = self._endpoints[name]
-                partners = _partners_for(suspect, good)
-                if partners and suspect not in tried:
-                    least_used = min(partners, key=lambda partner: trials_of[partner])
-                    trials_of[least_used] += 1
-                    trials.append(Trial(suspect, least_used))
+                if suspect not in tried and (partner := partners.take_for(suspect)):
+                    trials.append(Trial(suspect, partner))
         return trials
 
     def _run_round(self, trials: list[Trial]) -> None:
         self.rounds += 1
-        waiting = trials
-        while waiting:
-            wave, waiting = next_wave(waiting, 2 * self._options["max_parallel"])
+        backlog = Backlog(trials)
+        while wave := backlog.next_wave(2 * self._options["max_parallel"], self.dropped):
             outcome = self._run_wave(wave)
             self.dropped.update(outcome.dropped)
-            waiting += self._take_in(outcome)
-            waiting = [trial for trial in waiting if self._can_run(trial)]
+            backlog.add(self._take_in(outcome))
         _mark_outliers(self.judged, self._options["outlier_ratio"])
 
     def _take_in(self, outcome: WaveOutcome) -> list[Trial]:
@@ -125,22 +120,35 @@ class Investigation:
         self.refused_gpu.update(refused)
         return again
 
-    def _can_run(self, trial: Trial) -> bool:
-        return all(endpoint.host.name not in self.dropped for endpoint in trial)
+
+class _GoodPartners:
+    """The good ports that one round lends to other rails."""
+
+    def __init__(self, good: list[Endpoint]) -> None:
+        self._trials_of: Counter[Endpoint] = Counter()
+        self._of_host: dict[str, set[Endpoint]] = defaultdict(set)
+        by_fabric = defaultdict(list)
+        by_rack = defaultdict(list)
+        for endpoint in good:
+            self._of_host[endpoint.host.name].add(endpoint)
+            by_fabric[endpoint.fabric].append(endpoint)
+            by_rack[endpoint.fabric, endpoint.host.rack].append(endpoint)
+        self._in_fabric = {key: PartnerPool(by_fabric[key], self._trials_of) for key in by_fabric}
+        self._in_rack = {key: PartnerPool(by_rack[key], self._trials_of) for key in by_rack}
+
+    def take_for(self, suspect: Endpoint) -> Endpoint | None:
+        """One of its own rack if there is any, so that no uplink is in the way."""
+        in_rack = self._in_rack.get((suspect.fabric, suspect.host.rack))
+        in_fabric = self._in_fabric.get(suspect.fabric)
+        for pool in (in_rack, in_fabric):
+            if pool and (partner := pool.least_used(self._of_host[suspect.host.name])):
+                self._trials_of[partner] += 1
+                return partner
+        return None
 
 
 def _rail_of(endpoint: Endpoint) -> _Rail:
     return endpoint.fabric, endpoint.rail
-
-
-def _partners_for(suspect: Endpoint, good: list[Endpoint]) -> list[Endpoint]:
-    """Those of its own rack if there are any, so that no uplink is in the way."""
-    partners = []
-    for endpoint in good:
-        if endpoint.fabric == suspect.fabric and endpoint.host is not suspect.host:
-            partners.append(endpoint)
-    in_rack = [partner for partner in partners if partner.host.rack == suspect.host.rack]
-    return in_rack or partners
 
 
 def _refusals_of_gpu_memory(replies: Replies) -> dict[Endpoint, str]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import secrets
 import shlex
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from ...module_utils._common.findings import Finding
@@ -39,24 +40,58 @@ class WaveOutcome:
     dropped: dict[str, Finding] = field(default_factory=dict)  # by host, why it took no part
 
 
-def next_wave(trials: list[Trial], most_hosts: int) -> tuple[Wave, list[Trial]]:
-    """The trials that can run now, and those that must wait."""
-    turns: Wave = [[] for _turn in range(MOST_TURNS)]
-    turns_of_slot: dict[tuple[str, str], set[int]] = defaultdict(set)
-    hosts: set[str] = set()
-    later = []
-    for trial in sorted(trials, key=_host_names):  # so that the rails of two hosts stay together
-        taken = turns_of_slot[trial.first.slot] | turns_of_slot[trial.second.slot]
+class Backlog:
+    """The trials of a round that have yet to run."""
+
+    def __init__(self, trials: list[Trial]) -> None:
+        # Each is under the first of its two hosts, so a full wave need not look at most.
+        self._by_host: dict[str, list[Trial]] = defaultdict(list)
+        self.add(trials)
+
+    def add(self, trials: list[Trial]) -> None:
+        for trial in trials:
+            self._by_host[_host_names(trial)[0]].append(trial)
+
+    def next_wave(self, most_hosts: int, dropped: Container[str]) -> Wave:
+        """Takes out the trials that can run now, and forgets those of dropped hosts.
+
+        It is empty if none is left.
+        """
+        wave = _WavePlan(most_hosts)
+        for host in sorted(self._by_host):
+            if not wave.has_room_for([host]):
+                continue
+            # Sorted, so that the rails of two hosts stay together.
+            for trial in sorted(self._by_host.pop(host), key=_host_names):
+                if any(name in dropped for name in _host_names(trial)):
+                    continue
+                if not wave.take(trial):
+                    self._by_host[host].append(trial)
+        return [turn for turn in wave.turns if turn]
+
+
+class _WavePlan:
+    def __init__(self, most_hosts: int) -> None:
+        self.turns: Wave = [[] for _turn in range(MOST_TURNS)]
+        self._most_hosts = most_hosts
+        self._hosts: set[str] = set()
+        self._turns_of_slot: dict[tuple[str, str], set[int]] = defaultdict(set)
+
+    def has_room_for(self, hosts: list[str]) -> bool:
+        newcomers = set(hosts) - self._hosts
+        return len(self._hosts) + len(newcomers) <= self._most_hosts
+
+    def take(self, trial: Trial) -> bool:
+        """False if it must wait for a later wave."""
+        taken = self._turns_of_slot[trial.first.slot] | self._turns_of_slot[trial.second.slot]
         free = set(range(MOST_TURNS)) - taken
-        newcomers = set(_host_names(trial)) - hosts
-        if not free or len(hosts) + len(newcomers) > most_hosts:
-            later.append(trial)
-            continue
-        hosts |= newcomers
-        turns[min(free)].append(trial)
+        if not free or not self.has_room_for(_host_names(trial)):
+            return False
+        self._hosts.update(_host_names(trial))
+        self.turns[min(free)].append(trial)
         for endpoint in trial:
-            turns_of_slot[endpoint.slot].add(min(free))
-    return [turn for turn in turns if turn], later
+            self._turns_of_slot[endpoint.slot].add(min(free))
+        return True
 
 
 def run_wave(wave: Wave, fleet: Fleet, options: RdmaOptions) -> WaveOutcome:

@@ -20,6 +20,19 @@ def nccl(size: int) -> Work:
     return lambda: _require_failed(fleet.check(), set(fleet.faults))
 
 
+def nccl_all_slow(size: int) -> Work:
+    """Without racks, as then any host may be any suspect's partner."""
+    fleet = probed_fleet.ProbedFleet(size)
+    fleet.faults = dict.fromkeys(fleet.hardware, probed_fleet.SLOW)
+    return lambda: _require_inconclusive(fleet.check())
+
+
+def rdma_dead_rail(size: int) -> Work:
+    fleet = WiredFleet(size)
+    fleet.silent = {(host, "mlx5_0") for host in fleet.shapes}
+    return lambda: _require_inconclusive(fleet.check())
+
+
 def rdma(size: int) -> Work:
     fleet = WiredFleet(size, rack_size=_RACK)
     bad = {"h1", f"h{size // 2}"}
@@ -58,6 +71,10 @@ def staging(size: int) -> Work:
         assert all(host in sent[host] for host in nodes)
 
     return work
+
+
+def _require_inconclusive(results: dict[str, Any]) -> None:
+    assert {result["verdict"] for result in results.values()} == {"inconclusive"}
 
 
 def _require_failed(results: dict[str, Any], bad: set[str]) -> None:
