@@ -61,15 +61,14 @@ def measure_relaunch() -> Iterator[Ratio]:
 
 
 def measure_relaunch_with_late_import() -> Iterator[Ratio]:
-    """No standby may do an import that comes after the script's own code, so the target is less."""
-    yield from _relaunch("PyTorch, compiler imported late", _STEPPER, 3, target=1)
+    yield from _relaunch("PyTorch, compiler imported late", _STEPPER, _KILLS)
 
 
 def measure_relaunch_of_frameworks() -> Iterator[Ratio]:
     yield from _relaunch("Transformers and Lightning", _FRAMEWORKS + _STEPPER, 3)
 
 
-def _relaunch(imports: str, script: str, kills: int, target: float = 0.4) -> Iterator[Ratio]:
+def _relaunch(imports: str, script: str, kills: int) -> Iterator[Ratio]:
     """Our kills come once the standby ranks wait, as in any run that has trained for a minute."""
     with fresh_lab("--nodes", "2", "--ssh-only") as lab:
         for host in HOSTS:
@@ -100,7 +99,7 @@ def _relaunch(imports: str, script: str, kills: int, target: float = 0.4) -> Ite
         f"kill to next step, times as long as torchrun, {imports}",
         median(ours) / median(theirs),
         figures,
-        at_most=target,
+        at_most=0.4,
     )
 
 

@@ -172,6 +172,17 @@ def test_an_import_that_leaves_a_process_running_ends_the_standby_and_that_proce
     wait_until(lambda: not processes.is_alive(worker), "the worker lives on")
 
 
+@pytest.mark.parametrize(
+    ("first_line", "is_early"), [("from torch import version", True), ("import os", False)]
+)
+def test_sympy_is_imported_for_a_script_that_begins_with_pytorch(job, first_line, is_early):
+    write_tree(job.packages, {"sympy.py": NUMPY})
+    write_tree(job.work, {"train.py": f"{first_line}\nprint()\n{TELL}"})
+    pid = job.stand_by()
+    assert job.has_imported() == is_early
+    assert job.launch()["pid"] == pid
+
+
 def test_a_package_that_is_no_known_library_is_not_imported(job):
     write_tree(job.packages, {"ourlab.py": "import numpy\nopen('ran', 'w')"})
     write_tree(job.work, {"train.py": "import ourlab" + TELL})

@@ -23,8 +23,8 @@ LIBRARIES = frozenset(
     accelerate boto3 click cv2 datasets diffusers einops evaluate fsspec h5py huggingface_hub hydra
     lightning lightning_fabric matplotlib numpy omegaconf packaging pandas peft PIL psutil pyarrow
     pydantic pytorch_lightning regex requests rich safetensors scipy sentencepiece sklearn
-    tensorboard tiktoken timm tokenizers torch torchaudio torchdata torchmetrics torchvision tqdm
-    transformers trl typing_extensions wandb webdataset yaml
+    sympy tensorboard tiktoken timm tokenizers torch torchaudio torchdata torchmetrics torchvision
+    tqdm transformers trl typing_extensions wandb webdataset yaml
     """.split()  # noqa: SIM905
 )
 
@@ -41,6 +41,18 @@ def first_imports(argv: list[str], files: Snapshot) -> list[str]:
         for statement in reader.of_program(argv):
             statements.append(statement)
     return statements
+
+
+def imports_ahead_of_pytorch(statements: list[str]) -> list[str]:
+    """What PyTorch will import after these first imports, and is safe to import before that.
+
+    The first optimizer imports PyTorch's compiler, which reads hundreds of variables that the
+    script may set. A third of that time is SymPy's, which has nothing to do with training.
+    """
+    packages = {statement.split()[1].partition(".")[0] for statement in statements}
+    if "torch" in packages and _is_library("sympy"):
+        return ["import sympy"]
+    return []
 
 
 def is_installed(spec: ModuleSpec) -> bool:

@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import protocol
-from .first_imports import first_imports
+from .first_imports import first_imports, imports_ahead_of_pytorch
 from .guard import Guard
 from .protocol import Orders, Takeover
 from .snapshot import Snapshot
@@ -101,8 +101,9 @@ class _StandbyRank:
         sys.path[:0] = script_folder
         self._guard.note_own_folders()
 
-        statements = first_imports(program, self._files)[: self._orders["most_imports"]]
-        for number, statement in enumerate(statements):
+        statements = first_imports(program, self._files)
+        statements += imports_ahead_of_pytorch(statements)
+        for number, statement in enumerate(statements[: self._orders["most_imports"]]):
             self._imports_done = number
             try:
                 with self._guard.watching():
