@@ -31,7 +31,7 @@ _value:
 from collections.abc import Callable, Iterable
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.foreign import AnsibleData
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset.declared import fingerprint
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.fingerprint import fingerprint
 
 
 def dataset_fingerprints(datasets: Iterable[AnsibleData]) -> dict[str, AnsibleData]:

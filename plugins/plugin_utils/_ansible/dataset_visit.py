@@ -5,7 +5,6 @@ What one task leaves for a later one waits in a folder of the play, and is hande
 
 from __future__ import annotations
 
-import hashlib
 import json
 import time
 from collections.abc import Iterable, Mapping
@@ -21,12 +20,14 @@ from ...module_utils._common.module import Request, request
 from ...module_utils._common.state import write_atomically
 from ...module_utils._dataset.inspection import EarlyReply, inspect_early
 from ...module_utils._dataset.protocol import Inspection
-from .._dataset.declared import datasets_of, fingerprint, without_origin
+from .._common.fingerprint import fingerprint
+from .._dataset.declared import datasets_of, without_origin
 from .._dataset.options import DatasetStageOptions
 from .._dataset.prior import FRESH
 from .._dataset.results import HostResult
 from .._dataset.spec import spec_of
 from .options import validated
+from .rounds import file_name_of
 from .running_task import RunningTask
 
 
@@ -91,8 +92,7 @@ def take_result(task: RunningTask, host: str) -> HostResult | None:
 
 
 def _path(task: RunningTask, subject: str, host: str) -> Path:
-    name = hashlib.sha256(host.encode()).hexdigest()  # a host's name may hold a slash
-    return task.play_folder / f"dataset-{subject}-{name}"
+    return task.play_folder / f"dataset-{subject}-{file_name_of(host)}"
 
 
 def _leave(path: Path, content: object) -> None:

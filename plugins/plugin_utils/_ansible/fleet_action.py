@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from abc import abstractmethod
 from functools import partial
@@ -12,6 +11,7 @@ from ansible.plugins.action import ActionBase
 
 from ...module_utils._common.findings import FleetError, failure, warnings_of
 from ...module_utils._common.foreign import AnsibleData
+from .._common.fingerprint import fingerprint
 from .._common.fleet import controller_fault, require_known_hosts
 from .nested_play import INTERPRETER_FACT
 from .options import validated
@@ -70,8 +70,7 @@ class FleetAction(ActionBase, Generic[Options]):
             result = as_one_result(job(), fleet.me)
             return dict(json.loads(json.dumps(result)))  # plain data, as any other host's is
 
-        spelled_out = json.dumps(given, sort_keys=True, default=str)
-        options_digest = hashlib.sha256(spelled_out.encode()).hexdigest()
+        options_digest = fingerprint(given)
         this_round = Round(fleet.task.scratch_folder, fleet.me, options_digest)
         share = this_round.share(lambda: self._with_interpreters(job(), fleet), fleet.recipients)
         if share["options_digest"] != options_digest:

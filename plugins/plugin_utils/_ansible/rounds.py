@@ -58,7 +58,7 @@ class Round:
             if not self._folder.exists():
                 self._begin(hosts)
                 self._leave(job(), hosts, self._folder)
-        path = self._folder / _file_name(self._host)
+        path = self._folder / file_name_of(self._host)
         share: Share = json.loads(path.read_bytes())
         path.unlink()
         return share
@@ -74,7 +74,7 @@ class Round:
         for host in hosts:
             result = dict(results.get(host, NOT_TAKING_PART))
             share = Share(leader=self._host, options_digest=self._options_digest, result=result)
-            write_atomically(folder / _file_name(host), json.dumps(share).encode(), durable=False)
+            write_atomically(folder / file_name_of(host), json.dumps(share).encode(), durable=False)
 
     def _broke_off(self) -> Finding:
         message = f"The task ran once for all hosts, in the worker of {self._host}, and broke off."
@@ -82,7 +82,7 @@ class Round:
         return Finding("task_broke_off", message, fix)
 
 
-def _file_name(host: str) -> str:
+def file_name_of(host: str) -> str:
     return hashlib.sha256(host.encode()).hexdigest()  # a host's name may hold a slash
 
 

@@ -14,8 +14,9 @@ from ...module_utils._common.module import Request, request
 from ...module_utils._common.text import some
 from ...module_utils._dataset import node
 from ...module_utils._dataset.protocol import Inspection, InspectReply
+from .._common.fingerprint import fingerprint
 from .._common.fleet import Fleet, controller_fault
-from .declared import Dataset, fingerprint, without_origin
+from .declared import Dataset, without_origin
 from .hosts import inspect_several, mark_failed
 from .labels import Labeller
 from .options import DatasetStageOptions

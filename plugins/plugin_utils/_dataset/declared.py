@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import cast
@@ -11,6 +9,7 @@ from typing import cast
 from ...module_utils._common.findings import FleetError
 from ...module_utils._common.foreign import AnsibleData
 from ...module_utils._dataset.spec import Spec
+from .._common.fingerprint import fingerprint
 from .._common.fleet import Fleet, require_known_hosts
 from .options import DatasetStageOptions
 
@@ -52,12 +51,6 @@ def grouped(declared: Mapping[str, list[AnsibleData]]) -> list[Dataset]:
         for name, options in distinct.items():
             datasets.setdefault(name, Dataset(options, [])).hosts.append(host)
     return list(datasets.values())
-
-
-def fingerprint(options: Mapping[str, object]) -> str:
-    """The same for options that are alike, in whatever order. It shows none of them."""
-    text = json.dumps(options, sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def without_origin(spec: Spec) -> Spec:
