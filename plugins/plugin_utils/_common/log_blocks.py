@@ -6,10 +6,9 @@ what is done for every line is left to Python's built-in functions.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from io import BytesIO
-from operator import getitem
 from typing import TypeVar
 
 from ...module_utils._common.log_lines import as_shown, encoded, shape_of
@@ -17,7 +16,6 @@ from ...module_utils._common.log_lines import as_shown, encoded, shape_of
 Meaning = TypeVar("Meaning")
 
 BLOCK_SIZE = 1 << 18  # characters; a block and its copies fit a core's cache
-NOWHERE = slice(0, 0)
 _LINES_IN_A_BLOCK = 2000
 _LINE_ENDS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # those of str.splitlines()
 _OVERLAP = 4096  # characters; more than any message that is looked for in a line
@@ -25,6 +23,11 @@ _LONGEST_ESCAPE = 256
 _FEW_LINES = 64
 _MOST_CACHED = 16 << 20  # bytes
 _ENTRY_SIZE = 400  # bytes that an entry of the cache takes beside its shape
+
+# glibc keeps freed memory in proportion to the largest piece that it has freed so far. Without
+# this one, each block's copies go back to the kernel, and their page faults take up to a third of
+# the time.
+bytes(16 * BLOCK_SIZE)
 
 
 def read_in_blocks(
@@ -141,11 +144,21 @@ class Block:
     def __init__(self, text: str) -> None:
         self.text = text
         self._data = encoded(text).replace(b"\r", b"\n")
-        self.shapes = BytesIO(shape_of(self._data)).readlines()  # twice as quick as split()
+
+    def each_line(self) -> BytesIO:
+        return BytesIO(self._data)  # it gives lines twice as quickly as split()
+
+    def each_shape(self) -> BytesIO:
+        data = bytearray(self._data)  # it is quicker to translate than bytes
+        return BytesIO(shape_of(data))  # type: ignore[arg-type]
+
+    @cached_property
+    def shapes(self) -> list[bytes]:
+        return self.each_shape().readlines()
 
     @cached_property
     def lines(self) -> list[bytes]:
-        return BytesIO(self._data).readlines()
+        return self.each_line().readlines()
 
     def line(self, index: int) -> bytes:
         """Often only one of the last lines is wanted, so the others are not split off for it."""
@@ -155,22 +168,12 @@ class Block:
         return self._data[start : start + len(self.shapes[index])]
 
 
-def column(
-    lines: list[bytes], shapes: list[Meaning], places: Mapping[Meaning, slice]
-) -> Iterator[bytes]:
-    """A piece of each line, from the place that its shape has."""
-    return map(getitem, lines, map(places.__getitem__, shapes))  # type: ignore[arg-type]
-
-
 class ShapeCache(dict[bytes, Meaning]):
     """What each shape means, in bounded memory."""
 
     def __init__(self, meaning_of: Callable[[bytes], Meaning]) -> None:
         self._meaning_of = meaning_of
         self._size = 0
-
-    def of(self, block: Block) -> list[Meaning]:
-        return list(map(self.__getitem__, block.shapes))
 
     def __missing__(self, shape: bytes) -> Meaning:
         self._size += len(shape) + _ENTRY_SIZE

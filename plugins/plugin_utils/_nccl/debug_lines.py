@@ -43,7 +43,8 @@ _NET_CHANNEL = re.compile(
     r"(?P<flags>(?:/(?:GDRDMA(?:\(\w+\))?|Shared|flush=\w+)){0,100})"
     r"(?: comm \S+ nRanks \d+)?\s*$"
 )
-_LOCAL_CHANNEL = re.compile(rf"{_PEERS} via (P2P/MNNVL|P2P|SHM|direct shared memory)")
+# P2P is spelt with any digit, so that a line names the same transport as its shape.
+_LOCAL_CHANNEL = re.compile(rf"{_PEERS} via (?:P\dP(?P<nvlink>/MNNVL)?|SHM|direct shared memory)")
 # Libfabric's channels read the same whichever provider carries them.
 _PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is (\w+)")
 _SOCKET_PROVIDERS = ("tcp", "sockets", "udp", "net")
@@ -101,7 +102,7 @@ def _channel(line: str) -> Channel | None:
     local = _LOCAL_CHANNEL.search(line)
     if local is None:
         return None
-    return Channel("nvlink" if local[1] == "P2P/MNNVL" else "intra_node")
+    return Channel("nvlink" if local["nvlink"] else "intra_node")
 
 
 def _tells_of_failure(line: str) -> bool:

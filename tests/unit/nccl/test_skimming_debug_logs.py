@@ -64,6 +64,12 @@ def test_any_mix_of_lines(seed, block_size):
         assert nccl_verdict(text) == nccl_verdict(text.splitlines()) == read_each_line(text)
 
 
+def test_more_kinds_of_line_than_have_a_number(monkeypatch):
+    monkeypatch.setattr(log_blocks, "BLOCK_SIZE", 3000)
+    text = "".join(f"{'h' * length}{LINES[2]}\n" for length in range(300))
+    assert nccl_verdict(text) == read_each_line(text)
+
+
 @pytest.mark.parametrize("line", LINES)
 def test_a_line_says_nothing_without_a_literal(line):
     assert list(statements_in(line))
