@@ -88,9 +88,7 @@ class CrashLog:
             return
         if self._progress_pattern and (found := _search(self._progress_pattern, line, text, raw)):
             self._read_users_progress(found, text)
-        if self._has_outlived_faults():
-            self._faults.forget()
-            self._advances_at_last_fault = None
+        self._forget_outlived_faults()
 
     def _read_parts(self, prefix: str, text: str, is_users_nan: bool) -> bool:
         """True for a fault."""
@@ -119,10 +117,12 @@ class CrashLog:
             return
         self._steps.read_users_counter(found[1] if found.re.groups else None)
 
-    def _has_outlived_faults(self) -> bool:
+    def _forget_outlived_faults(self) -> None:
         if self._advances_at_last_fault is None:
-            return False
-        return self.advances - self._advances_at_last_fault >= _STEPS_TO_FORGET
+            return
+        if self.advances - self._advances_at_last_fault >= _STEPS_TO_FORGET:
+            self._faults.forget()
+            self._advances_at_last_fault = None
 
 
 def shown_lines(line: str) -> Iterator[tuple[str, str, str]]:

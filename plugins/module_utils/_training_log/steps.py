@@ -15,9 +15,15 @@ from .signs import Signs
 _KERAS_EPOCH = re.compile(r"epoch (\d{1,9})/(\d{1,9})\s*$")
 _TRAINER_SAVES = re.compile(r"saving model checkpoint to .*checkpoint-(\d{1,15})\s*$")
 _LIGHTNING_STARTS = "gpu available: "
-# Every landmark has one of these in it, and every bar that has not moved yet.
+# Every landmark has one of these in it, and every bar that may be at its start.
 LANDMARK_HINTS = Signs(
-    _LIGHTNING_STARTS, "saving model checkpoint to ", ", ?", patterns=(r"epoch \d+/\d+ *[^\S ]",)
+    _LIGHTNING_STARTS,
+    "saving model checkpoint to ",
+    ", ?",
+    " 0/",
+    "|0/",
+    "0it [",
+    patterns=(r"epoch \d+/\d+ *[^\S ]",),
 )
 
 

@@ -18,12 +18,18 @@ from ...module_utils._training_log.steps import is_landmark, is_trainers_loss
 _MAY_SHOW_PROGRESS = re.compile(
     r"step|iter|batch|update|loss|eta|ckpt|checkpoint|-ba|model_|it \[|\| |━"
 )
+_ANY_DIGIT = 9  # in a shape, so it may be a 0
 
 
 class Progress(Enum):
     NONE = "it says nothing of training"
     LOSS = "a loss without a step, which can only confirm a bar"
-    STEP = "it may move training on"
+    BAR = "a bar that may be training's"
+    TRAINERS_LOSS = "it confirms a Trainer's bar, or stands for it"
+    WORDS = "a counter in a line of text"
+
+
+STEPS = (Progress.BAR, Progress.TRAINERS_LOSS, Progress.WORDS)  # these may move training on
 
 
 def must_be_read(shape: bytes) -> bool:
@@ -33,10 +39,16 @@ def must_be_read(shape: bytes) -> bool:
     for text, bar in _parts(shape):
         if may_tell_of_a_fault(text) or is_landmark(text.lower()):
             return True
-        # Nothing else counts the epochs of a bar that does not name them.
-        if bar and not bar.has_moved and not bar.epoch and bar.purpose is not Purpose.OTHER:
+        if bar and _may_begin_an_epoch(bar):
             return True
     return False
+
+
+def _may_begin_an_epoch(bar: Bar) -> bool:
+    """Nothing else counts the epochs of a bar that does not name them."""
+    if bar.epoch or bar.is_keras or bar.purpose is Purpose.OTHER:
+        return False
+    return not bar.has_moved or bar.done == _ANY_DIGIT
 
 
 def progress_in(shape: bytes) -> Progress:
@@ -47,12 +59,14 @@ def progress_in(shape: bytes) -> Progress:
     for text, bar in _parts(shape.replace(b"9", b"0")):
         if bar:
             if bar.purpose is not Purpose.OTHER:
-                return Progress.STEP
+                return Progress.BAR
             continue
         line = text.lower()
         has_loss = loss_in(line) is not None
-        if counter_in(line, has_loss=has_loss) or is_trainers_loss(line) or resume_in(line):
-            return Progress.STEP
+        if counter_in(line, has_loss=has_loss) or resume_in(line):
+            return Progress.WORDS
+        if is_trainers_loss(line):
+            return Progress.TRAINERS_LOSS
         if has_loss:
             progress = Progress.LOSS
     return progress

@@ -2,20 +2,21 @@
 
 Every line that may tell of a fault is read, and every landmark, such as the start of a bar.
 The steps are read at the start of the log and around those lines. In between, where training
-only goes on, they are read at the end of each block.
+only goes on, they are read at the end of each block, and where a bar or a counter stops.
 """
 
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Container
 from itertools import islice
 from typing import NamedTuple
 
 from ...module_utils._common.log_lines import decoded, may_need_cleaning
-from ...module_utils._training_log.crash_log import Cause, CrashLog
+from ...module_utils._training_log.crash_log import Cause, CrashLog, parts_of, shown_lines
 from .._common.log_blocks import BLOCK_SIZE, Block, ShapeCache, read_in_blocks
 from .screening import suspects
-from .shapes import Progress, must_be_read, progress_in
+from .shapes import STEPS, Progress, must_be_read, progress_in
 
 # These count only the lines that may show a step.
 _FIRST_BYTES = 2 * BLOCK_SIZE  # to learn how epochs count that are shorter than a block
@@ -25,6 +26,7 @@ _LAST_LINES_OF_A_BLOCK = 3
 
 _MOST_POSTPONED = 2  # stretches; the newest may be only a line or two
 _MOST_REMEMBERED = 16 << 20  # bytes of shapes
+_MOST_NEW_SHAPES = 100  # to remember of a block; where there are more, few come again
 
 
 def skim(log: str | list[str]) -> tuple[Cause, str, int | None]:
@@ -53,6 +55,7 @@ class _Skimmer(CrashLog):
         self._first_bytes_left = _FIRST_BYTES
         self._next_lines_left = 0
         self._advances_at_last_end = 0
+        self._lately_shown: set[Progress] = set()
 
     def read_block(self, text: str) -> None:
         block = Block(text)
@@ -80,8 +83,10 @@ class _Skimmer(CrashLog):
         if self._ordinary.issuperset(block.shapes):
             return []
         unknown = set(block.shapes) - self._ordinary
-        to_read = set(filter(self._must_be_read.__getitem__, suspects(list(unknown))))
-        self._remember(unknown - to_read)
+        suspected = suspects(list(unknown))
+        to_read = set(filter(self._must_be_read.__getitem__, suspected))
+        self._remember(suspected - to_read)
+        self._remember(set(islice(unknown, _MOST_NEW_SHAPES)) - to_read)
         if not to_read:
             return []
         return [index for index, shape in enumerate(block.shapes) if shape in to_read]
@@ -96,13 +101,16 @@ class _Skimmer(CrashLog):
     def _skim(self, stretch: _Stretch) -> None:
         block, indexes = stretch
         indexes = indexes[self._read_rest_of_tracebacks(stretch) :]
+        if not self._is_steady():
+            self.catch_up()
         is_steady = self._is_steady()
         for index in indexes:
             if is_steady:
                 self._postpone(_Stretch(block, range(index, indexes.stop)))
                 return
             progress = self._progress[block.shapes[index]]
-            if progress is Progress.STEP:
+            if progress in STEPS:
+                self._lately_shown.add(progress)
                 self._first_bytes_left -= len(block.shapes[index])
                 self._next_lines_left -= 1
             elif progress is Progress.NONE or not self._steps.is_guess:
@@ -143,7 +151,15 @@ class _Skimmer(CrashLog):
 
     def _read_end(self, stretch: _Stretch, lines: int) -> None:
         advances = self.advances
-        for index in self._last_steps(stretch, lines):
+        indexes = self._last_steps(stretch, lines)
+        shown = {self._progress[stretch.block.shapes[index]] for index in indexes}
+        if self.first_step is None:  # a Trainer without its bar may only say where it resumed
+            self._lately_shown.add(Progress.WORDS)
+        # Where a bar gives way to words, or words to a bar, the one that stopped may be ahead.
+        if stopped := self._lately_shown - shown:
+            indexes = self._last_steps(stretch, lines, stopped) + indexes
+        self._lately_shown = shown
+        for index in indexes:
             self._read_line_of(stretch.block, index)
         if self.advances == advances > self._advances_at_last_end:
             # Training was going on before this stretch and is not at its end, so it stopped in it.
@@ -151,13 +167,19 @@ class _Skimmer(CrashLog):
                 self._read_line_of(stretch.block, index)
         self._advances_at_last_end = advances
 
-    def _last_steps(self, stretch: _Stretch, lines: int) -> list[int]:
+    def _last_steps(
+        self, stretch: _Stretch, lines: int, kinds: Container[Progress] = STEPS
+    ) -> list[int]:
         """The indexes of the last lines that may show a step."""
         shapes = stretch.block.shapes
         backwards = reversed(stretch.indexes)
-        steps = (index for index in backwards if self._progress[shapes[index]] is Progress.STEP)
+        steps = (index for index in backwards if self._progress[shapes[index]] in kinds)
         return sorted(islice(steps, lines))
 
     def _read_line_of(self, block: Block, index: int) -> None:
+        """Reads only its steps: it is known to tell of no fault."""
         for logged in decoded(block.line(index)).splitlines():
-            self.read(logged)
+            for _shown, prefix, text in shown_lines(logged):
+                for _rank_tag, part, bar in parts_of(prefix, text):
+                    self._read_steps(part, bar)
+                self._forget_outlived_faults()

@@ -52,6 +52,15 @@ EVENTS = (
     "[rank1]: my.Failure: x\n",
     "Exception ignored in: x\n",
 )
+SHORT_JOBS = (
+    long_logs.ranks,
+    long_logs.megatron,
+    long_logs.torchtitan,
+    partial(long_logs.trainer, total=1000, evaluation=100),
+    partial(long_logs.lightning, total=150),
+    partial(long_logs.epochs, total=100),
+    long_logs.unlike,
+)
 
 
 def read_each_line(text):
@@ -93,19 +102,16 @@ def test_a_short_log_with_any_mix_of_counters_and_faults(seed, block_size):
         assert skim(text) == skim(text.splitlines()) == read_each_line(text)
 
 
+@pytest.mark.parametrize("seed", [3, 9, 44, 63, 89, 157])
+def test_one_job_after_another(seed, small_blocks):
+    rng = random.Random(seed)
+    jobs = rng.choices(SHORT_JOBS, k=rng.randint(2, 4))
+    text = "\n".join(long_logs.text_of(job, rng.randint(500, 25_000), seed) for job in jobs)
+    assert skim(text) == read_each_line(text)
+
+
 @pytest.mark.parametrize("share", [0, 0.5, 1])
-@pytest.mark.parametrize(
-    "log",
-    [
-        long_logs.ranks,
-        long_logs.megatron,
-        long_logs.torchtitan,
-        partial(long_logs.trainer, total=1000, evaluation=100),
-        partial(long_logs.lightning, total=150),
-        partial(long_logs.epochs, total=100),
-        long_logs.unlike,
-    ],
-)
+@pytest.mark.parametrize("log", SHORT_JOBS)
 def test_a_fault_anywhere(log, share, small_blocks):
     healthy = long_logs.text_of(log, 30_000)
     place = int(len(healthy) * share)
@@ -159,7 +165,14 @@ RUNS = {
     "a Trainer without its bar": (TRAINERS_LOSS * 200).join(
         f"Saving model checkpoint to out/checkpoint-{step}\n" for step in (500, 1000, 1500)
     ),
+    "a Trainer that only names its resume": "Resuming from step 20\n".join(
+        [TRAINERS_LOSS * 500] * 2
+    ),
     "a long preparation": bars(range(501), 500) + "\n" + TRAINER,
+    "a bar, and then lower steps in words": bars(range(700), 900, "Train:") + words(range(400)),
+    "words, and then a lower bar": words(range(700)) + bars(range(1, 400), 900, "Epoch 1:"),
+    "a Trainer's bar, and then words": TRAINER + f"\n{TRAINERS_LOSS}" + words(range(400)),
+    "epochs that begin with a rate": bars(range(301), 300, "Train:").replace("?", "0.0") * 4,
     "words and a bar": "".join(bar(n, 900, "Train:") + f"\n{words([n])}" for n in range(800)),
 }
 
@@ -177,9 +190,9 @@ def test_the_last_step_of_a_long_run(run, end, small_blocks):
 def test_few_lines_of_a_healthy_log_are_read(log, monkeypatch):
     monkeypatch.setattr(skimming, "_FIRST_BYTES", 4000)
     text = long_logs.text_of(log, 1_000_000)
-    read = CrashLog.read
+    read = CrashLog._read_steps
     lines_read = []
-    monkeypatch.setattr(CrashLog, "read", lambda *args: lines_read.append(read(*args)))
+    monkeypatch.setattr(CrashLog, "_read_steps", lambda *args: lines_read.append(read(*args)))
     skim(text)
     assert 0 < len(lines_read) < len(text.splitlines()) / 10
 
@@ -212,6 +225,25 @@ def test_every_sign_holds_for_shapes():
     for signs in screening.EVERY_SIGNS:
         for pattern in signs.patterns:
             assert not re.search(r"\{\d|\\x|\\\d|\[\^[^\]]*\d|\(\?<?![^)]*\d", pattern.pattern)
+
+
+def test_every_sign_holds_for_outlines():
+    """A 9 is put for the letters a to f too, which would break a range, a name or a class."""
+    for signs in screening.EVERY_SIGNS:
+        for pattern in signs.patterns:
+            assert not re.search(r"\[[^\]]*\w-\w|\[\^[^\]]*[a-f]|\(\?\w|\\D", pattern.pattern)
+
+
+def test_lines_that_differ_only_in_a_hash_are_searched_once(monkeypatch):
+    searched = []
+    monkeypatch.setattr(screening, "_outlines_with_signs", searched.extend)
+    screening.suspects([b"shard 9f9c.tar\n", b"shard Ab99.tar\n", b"shard \x1b[Aeeee.tar\n"])
+    assert searched == [b"sh9r9 9999.t9r\n"]
+
+
+def test_a_fault_is_told_from_a_line_with_its_outline():
+    text = "cudb out of memory\n" * 3 + "CUDA out of memory\n"
+    assert skim(text) == ("cuda_oom", "CUDA out of memory", None)
 
 
 def test_screening_passes_over_no_line_that_must_be_read():
