@@ -9,6 +9,7 @@ import hashlib
 import importlib.util
 import marshal
 import os
+import re
 import sys
 import zipfile
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ from .._common.state import state_home, write_atomically
 
 FOLDER = "compiled"  # in the state folder
 _DIGEST_BYTES = 32
+_MOST_FILES = 600  # a release has about 200, for each Python
+_OUR_NAME = re.compile(r"[0-9a-f]{32}|\.[0-9a-f]{32}\.\w+")  # or that of a draft
 
 
 def use_cache(*, may_write: bool) -> None:
@@ -37,6 +40,7 @@ class _Importer:
         self._archive = zipfile.ZipFile(bundle)
         self._members = set(self._archive.namelist())
         self._may_write = may_write
+        self._has_pruned = False
 
     def find_spec(
         self, name: str, _path: Sequence[str] | None, _target: ModuleType | None = None
@@ -74,9 +78,16 @@ class _Importer:
 
         code = compile(source, member, "exec", dont_inherit=True)
         if self._may_write:
+            self._prune_once(path.parent)
             with suppress(OSError):  # the next start compiles it again
                 _store(path, marshal.dumps(code))
         return code
+
+    def _prune_once(self, folder: Path) -> None:
+        if not self._has_pruned:
+            self._has_pruned = True
+            with suppress(OSError):  # such as another start that is pruning too
+                _prune(folder)
 
 
 def _member_of(module: str) -> str:
@@ -87,3 +98,20 @@ def _store(path: Path, compiled: bytes) -> None:
     """It is not flushed, as the digest shows a file that a power cut has torn."""
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, hashlib.sha256(compiled).digest() + compiled, durable=False)
+
+
+def _prune(path: Path) -> None:
+    """Removes the oldest files. One that is still wanted is compiled again."""
+    # A descriptor, so that nobody can swap the folder after the check.
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        if os.fstat(folder).st_uid != os.geteuid():
+            return
+        written = {}
+        for name in filter(_OUR_NAME.fullmatch, os.listdir(folder)):
+            written[name] = os.lstat(name, dir_fd=folder).st_mtime
+        oldest_first = sorted(written, key=written.__getitem__)
+        for name in oldest_first[:-_MOST_FILES]:
+            os.unlink(name, dir_fd=folder)
+    finally:
+        os.close(folder)
