@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
+from itertools import islice
 
 from .nodes import Nodes
 
@@ -11,17 +12,17 @@ _PATIENCE = 5  # seconds
 
 
 async def is_only_host_silent(
-    nodes: Nodes, host: str, others: Sequence[str], *, heard_others: bool
+    nodes: Nodes, host: str, hosts: Collection[str], *, heard_others: bool
 ) -> bool:
     """True if another host answers, and this one still does not.
 
-    `others` are the attempt's other hosts, and `heard_others` says that one has just reported.
+    `hosts` are the attempt's, and `heard_others` says that another of them has just reported.
     """
     async with nodes.with_new_connections() as fresh:
         if not heard_others:
-            taking_part = {host, *others}
-            spares = [each for each in nodes.settings["usable_spares"] if each not in taking_part]
-            witnesses = [*others[:_WITNESSES], *spares[:_WITNESSES]]
+            others = (each for each in hosts if each != host)
+            spares = (each for each in nodes.settings["usable_spares"] if each not in hosts)
+            witnesses = [*islice(others, _WITNESSES), *islice(spares, _WITNESSES)]
             if not await _any_answers(fresh, witnesses):
                 return False
         return not await _any_answers(fresh, [host])

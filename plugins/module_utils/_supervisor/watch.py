@@ -58,7 +58,11 @@ class Watch:
         self._journal = journal
         self._attempt = attempt
         self._reports: dict[str, Report] = {}
-        self._heard_at = dict.fromkeys(attempt.hosts, time.monotonic())
+        self._hosts = dict.fromkeys(attempt.hosts)  # in order, and quick to search
+        self._heard_at = dict.fromkeys(attempt.hosts, time.monotonic())  # the latest last
+        # By their last reports. All hosts may fall silent at once, so none may look at all others.
+        self._running = set(attempt.hosts)
+        self._with_done_file: set[str] = set()
         self._progress = Progress(time.monotonic())
         self._steps = Steps(attempt, journal.before(attempt))
         self._scene = Scene(
@@ -133,10 +137,7 @@ class Watch:
         return Ending("stall", stall.host, stall.evidence)
 
     def _running_hosts(self) -> list[str]:
-        return [host for host in self._attempt.hosts if self._is_running(host)]
-
-    def _is_running(self, host: str) -> bool:
-        return host not in self._reports or self._reports[host]["running"]
+        return [host for host in self._attempt.hosts if host in self._running]
 
     def _silence_of(self, host: str) -> float:
         return time.monotonic() - self._heard_at[host]
@@ -145,17 +146,20 @@ class Watch:
         if host in self.lost:
             return True
         limit = min(_RECENT, self._settings["node_timeout"])
-        return self._is_running(host) and self._silence_of(host) > limit
+        return host in self._running and self._silence_of(host) > limit
 
-    def _hears_any(self, hosts: list[str]) -> bool:
+    def _hears_other_than(self, host: str) -> bool:
         """A cut reaches hosts one after the other, so the limit is well within node_timeout."""
         limit = min(_RECENT, self._settings["node_timeout"] / 2)
-        return any(self._silence_of(host) < limit for host in hosts)
+        for other in reversed(self._heard_at):
+            if other != host:
+                return self._silence_of(other) < limit
+        return False
 
     async def _follow(self, host: str) -> None:
         """Takes the host's reports until its torchrun has ended, or it is lost."""
         seconds = _FIRST_REPORT
-        while self._is_running(host):
+        while host in self._running:
             try:
                 await self._ask(host, seconds)
                 seconds = _REPORT_EVERY
@@ -172,17 +176,17 @@ class Watch:
         if self._silence_of(host) > self._settings["node_timeout"] + self._settings["node_wait"]:
             self.silent_since = self._heard_at[host]
             return False
-        if any(report["done_file"] for report in self._reports.values()):
+        if self._with_done_file:
             return False  # nothing is left to wait for
 
-        others = [each for each in self._attempt.hosts if each != host]
-        if others and not any(map(self._is_running, others)):
+        has_others = len(self._hosts) > 1
+        if has_others and self._running <= {host}:
             return True  # they have finished, so this one has too
-        if others and self._are_collectives_going_on():
+        if has_others and self._are_collectives_going_on():
             return True  # they do so only while it takes part
 
-        heard_others = self._hears_any(others)
-        if not await is_only_host_silent(self._nodes, host, others, heard_others=heard_others):
+        heard = self._hears_other_than(host)
+        if not await is_only_host_silent(self._nodes, host, self._hosts, heard_others=heard):
             self._cut_off.add(host)
             return True
         if host in self._cut_off:
@@ -190,7 +194,7 @@ class Watch:
             self._cut_off.remove(host)
             return True
         # Another host may have come back and reported some while this one was probed.
-        return bool(others) and self._are_collectives_going_on()
+        return has_others and self._are_collectives_going_on()
 
     def _are_collectives_going_on(self) -> bool:
         last = self._progress.last_collective_at
@@ -213,6 +217,7 @@ class Watch:
         report = await self._nodes.ask(host, call, extra_time=seconds)
 
         now = time.monotonic()
+        del self._heard_at[host]
         self._heard_at[host] = now
         self.out_of_reach.pop(host, None)
         self._cut_off.discard(host)
@@ -234,6 +239,8 @@ class Watch:
     def _note_report(self, host: str, report: Report) -> None:
         self._reports.pop(host, None)  # keeps them in the order in which the nodes ended
         self._reports[host] = report
+        _set_member(self._running, host, report["running"])
+        _set_member(self._with_done_file, host, report["done_file"])
         # Any other report waits for the tick, as each waking looks at every host.
         if policy.is_over({host: report}, self._attempt.hosts):
             self._news.set()
@@ -260,3 +267,10 @@ class Watch:
         )
         if self._attempt.observed:
             self.logged_step_at = None  # the ranks' own counts say more than the log
+
+
+def _set_member(hosts: set[str], host: str, is_member: bool) -> None:
+    if is_member:
+        hosts.add(host)
+    else:
+        hosts.discard(host)
