@@ -7,7 +7,8 @@ import time
 from dataclasses import dataclass, field
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._common.findings import FleetError
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import protocol
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import link, protocol
+from tests.support.scripted_folders import Disk, ScriptedFolder
 
 # Seconds.
 _LATENCY = 0.005
@@ -49,6 +50,7 @@ class Training:
     start_step: int
     torchruns: dict[str, Torchrun] = field(default_factory=dict)
     steps: int = 0
+    stepped_at: float = 0
     seconds_whole: int = 0
     seconds_waiting: int = 0
     is_hung: bool = False  # so that its ranks notice nothing
@@ -88,6 +90,8 @@ class Host:
         self.gpu_users = []  # that are not the run's
         self.lacks = []  # paths
         self.carry = None  # answers the CarryCalls, if trainkit has a folder here
+        self.disk = Disk(name)  # for checkpoint_dir; several hosts may be given the same
+        self.bytes_carried = 0  # of requests and replies
         self.connections = 0
         self.is_released = False
         self.knows_it_finished = False
@@ -182,6 +186,9 @@ class ScriptedAgent:
         self._host.amend(report, training)
         return report
 
+    async def checkpoints(self, *, session, request, arguments):
+        return getattr(ScriptedFolder(self._run.hosts, self._host), request)(**arguments)
+
     async def carry(self, *, job, request, arguments):
         if request == "leases" and self._host.carry is None:
             return {}
@@ -259,7 +266,7 @@ class ScriptedSsh:
 
     def __init__(self, run, host):
         self.stdin = self
-        self.stdout = asyncio.StreamReader()
+        self.stdout = asyncio.StreamReader(limit=link._LONGEST_REPLY)
         self._run = run
         self._host = host
         self._requests = asyncio.Queue()
@@ -269,6 +276,7 @@ class ScriptedSsh:
 
     def write(self, lines):
         request = lines.splitlines()[-1]  # the bundle comes before the first
+        self._host.bytes_carried += len(request)
         self._requests.put_nowait(json.loads(request))
 
     def kill(self):
@@ -317,4 +325,6 @@ class ScriptedSsh:
             await host.carry_a_line()
             if host.boots != boots:
                 return
-            self.stdout.feed_data(f"{protocol.REPLY_PREFIX}{json.dumps(reply)}\n".encode())
+            line = f"{protocol.REPLY_PREFIX}{json.dumps(reply)}\n".encode()
+            host.bytes_carried += len(line)
+            self.stdout.feed_data(line)

@@ -20,6 +20,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import (
     nodes,
     out_list,
 )
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.catalog import (
+    Catalog,
+)
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
     Journal,
     RunFolder,
@@ -51,6 +54,7 @@ class ScriptedRun:
         self.finished = None  # the training that took the last step
         self.saved_step = 0
         self.saves_on_stop = False  # as trainkit does
+        self.writers = slice(None)  # the node ranks that write to checkpoint_dir
         self.crash_at_step = None  # each attempt then does, before it takes that step
         self.earlier = {}  # fields of the journal that a restart has kept
         self.supervisors = 0
@@ -269,6 +273,8 @@ class ScriptedRun:
         self._folder.supervisor_lock.touch()
         self._folder.write_settings(self._settings)
         journal = Journal(self._folder.name, "0a0a0a0a", {}, gpus_per_node=GPUS, **self.earlier)
+        if self._settings["checkpoint_dir"] and not journal.checkpoints:
+            journal.checkpoints = Catalog(self._settings["checkpoint_dir"])
         self._folder.write(journal)
         for second, event, arguments in self._script:
             loop.call_later(second, event, *arguments)
@@ -339,12 +345,19 @@ class ScriptedRun:
             self.crash(training.hosts[-1], "user_error")
             return
         training.steps += 1
+        training.stepped_at = time.monotonic()
         if step >= self._last_step:
             self.finished = training
             self._has_trained_again = False
             training.end(0)
         elif step % SAVE_EVERY == 0:
             self.saved_step = step
+            self._write_save(training, step)
+
+    def _write_save(self, training, step):
+        if self._settings["checkpoint_dir"]:
+            for host in training.hosts[self.writers]:
+                self.hosts[host].disk.write(step, training.steps)
 
 
 def _settings(hosts, spares, options):

@@ -61,7 +61,7 @@ def test_code_whose_record_is_damaged_is_shipped_again(tmp_path):
 def test_a_damaged_list_of_saves_is_left_to_the_other_hosts(tmp_path):
     snapshots = store.Store(tmp_path / "out", "run")
     write(snapshots.home / "saves.json", saves=[{"number": 1}])
-    assert snapshots.saves() == []
+    assert snapshots.record() == {"saves": []}
 
 
 def test_an_index_opens_as_it_was_written_or_else_empty(tmp_path):

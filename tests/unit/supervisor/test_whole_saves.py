@@ -138,7 +138,7 @@ async def test_half_of_a_save_that_was_captured_does_not_cost_the_unseen_save_be
     cluster.write("a", in_folder(1, "model", "optimizer"))
     await cluster.step()
     cluster.write("a", in_folder(2, "model"))
-    cluster.nodes.services["a"].capture(version=None, saves=cluster.catalog.saves, written=True)
+    cluster.nodes.services["a"].capture(version=None, obsolete=[], written=True)
     await cluster.end()
     await cluster.launch()
     assert cluster.files("b") == in_folder(1, "model", "optimizer")

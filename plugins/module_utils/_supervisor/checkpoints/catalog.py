@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 from .protocol import EMPTY_PART, Save, Shape
 
 _GENERATIONS_KEPT = 2
-_HOSTS_WEIGHED = 64  # as keepers of one part, so that a large run does not sort all for each
 
 
 class SafeCopy(TypedDict):
@@ -100,45 +97,25 @@ def holders_of(save: Save) -> list[str]:
     return sorted(set().union(*save["holders"]))
 
 
+def holders_of_first_part(save: Save) -> list[str]:
+    """Of the first that is not empty."""
+    for part_id, holders in zip(save["parts"], save["holders"]):
+        if part_id != EMPTY_PART:
+            return holders
+    return []
+
+
+def parts_in(saves: Iterable[Save]) -> set[str]:
+    """The ids of those that are not empty."""
+    part_ids: set[str] = set()
+    for save in saves:
+        part_ids.update(save["parts"])
+    return part_ids - {EMPTY_PART}
+
+
 def _newest_confirmed_of_each_generation(newest_first: list[Save]) -> list[Save]:
     by_generation: dict[int, Save] = {}
     for save in newest_first:
         if save["confirmed"]:
             by_generation.setdefault(save["generation"], save)
     return list(by_generation.values())
-
-
-class _Drawback(NamedTuple):
-    """Of a host as the keeper of a copy, the weightiest first."""
-
-    may_share_rack: bool
-    is_spare: bool
-    copies_kept: int
-
-
-def keepers_of_copy(
-    origin: str,
-    hosts: Sequence[str],
-    spares: Sequence[str],
-    racks: Mapping[str, str | None],
-    load: Counter[str],
-) -> list[str]:
-    """Who should keep the second copy of what `origin` wrote, the best first.
-
-    Another rack comes first, then the run's own hosts, then whoever keeps the fewest copies.
-    """
-    position = hosts.index(origin)
-    following = [*hosts[position + 1 :], *hosts[:position]]
-    own_rack = racks.get(origin)
-    elsewhere = (host for host in following if racks.get(host) not in (own_rack, None))
-    nearest = dict.fromkeys([*islice(elsewhere, _HOSTS_WEIGHED), *following[:_HOSTS_WEIGHED]])
-    idle_spares = [spare for spare in spares if spare not in hosts]
-
-    def drawback(host: str) -> _Drawback:
-        return _Drawback(
-            may_share_rack=racks.get(host) in (own_rack, None),
-            is_spare=host not in nearest,
-            copies_kept=load[host],
-        )
-
-    return sorted([*nearest, *idle_spares], key=drawback)

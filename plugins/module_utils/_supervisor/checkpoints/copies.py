@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._common.findings import Finding, FleetError
 from ..._common.text import some
 from ..protocol import call_to
-from .catalog import keepers_of_copy
+from .briefing import Briefing
 from .folders import Folders
+from .keepers import Keepers
 from .protocol import EMPTY_PART, CheckpointCalls, Save
 
 _COPIES = 2
@@ -26,18 +26,19 @@ class Outcome(NamedTuple):
 async def make_safe(folders: Folders, save: Save, hosts: Sequence[str]) -> Outcome:
     """Sets the save's `holders` and `safe`. `hosts` are the attempt's, by node rank."""
     settings = folders.nodes.settings
-    load: Counter[str] = Counter()
+    keepers = Keepers(hosts, settings["usable_spares"], settings["racks"])
+    briefing = Briefing(folders)
     copies = []
     for position, part_id in enumerate(save["parts"]):
         if part_id == EMPTY_PART:
             continue
         origin = hosts[position % len(hosts)]
-        others = keepers_of_copy(origin, hosts, settings["usable_spares"], settings["racks"], load)
-        others = [host for host in others if not _is_away(folders, host)]
+        others = [host for host in keepers.of(origin) if not _is_away(folders, host)]
         # A host that was lost is asked last, as its silence takes time.
         others.sort(key=lambda host: folders.journal.suspects.get(host) == "node_lost")
-        load.update(others[:1])
-        copies.append(_copy_part(folders, save, position, [origin, *others[:_MOST_TRIES]]))
+        keepers.load.update(others[:1])
+        candidates = [origin, *others[:_MOST_TRIES]]
+        copies.append(_copy_part(folders, briefing, save, position, candidates))
     problems = []
     for problems_of_part in await asyncio.gather(*copies):
         problems += problems_of_part
@@ -54,7 +55,7 @@ def note_safety(folders: Folders, save: Save) -> None:
 
 
 async def _copy_part(
-    folders: Folders, save: Save, position: int, candidates: list[str]
+    folders: Folders, briefing: Briefing, save: Save, position: int, candidates: list[str]
 ) -> list[Finding]:
     """Tries one candidate after the other, and adds those that took it to the part's holders."""
     part_id = save["parts"][position]
@@ -68,13 +69,14 @@ async def _copy_part(
         if host not in folders.opened or folders.disk_of(host) in map(folders.disk_of, holders):
             continue
         sources = await folders.endpoints(holders)
-        keep_copy = call_to(
-            CheckpointCalls.keep_copy,
-            part_id=part_id,
-            endpoints=list(sources.values()),
-            saves=folders.catalog.saves,
-        )
         try:
+            keep_copy = call_to(
+                CheckpointCalls.keep_copy,
+                part_id=part_id,
+                endpoints=list(sources.values()),
+                record=briefing.record_for(host),
+                obsolete=await briefing.obsolete_on(host),
+            )
             await folders.ask(host, keep_copy)
             holders.append(host)
         except FleetError as error:

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import cast
 
 from ..._common.findings import Finding
 from ..journal import Journal
-from ..nodes import Nodes
+from ..nodes import Answer, Nodes
 from ..protocol import AgentCalls, Call, Reply, call_to
 from .catalog import Catalog
 from .judging import without_none
@@ -29,6 +30,7 @@ class Folders:
         self.opened: dict[str, Opened] = {}
         self.last_problems: dict[str, Finding] = {}  # by host
         self._disks: dict[str, str] = {}  # also of the hosts that have since been lost
+        self._opened_on: defaultdict[str, set[str]] = defaultdict(set)  # the hosts, by disk
         self._largest_file = 0
         self._nonce = secrets.token_hex(8)
         self._secret = secrets.token_hex(16)
@@ -50,7 +52,12 @@ class Folders:
     async def ask_each(
         self, hosts: Iterable[str], call: Call[CheckpointCalls, Reply]
     ) -> tuple[dict[str, Reply], list[Finding]]:
-        answers, problems = await self.nodes.each(hosts, lambda host: self.ask(host, call))
+        return await self.each(hosts, lambda host: self.ask(host, call))
+
+    async def each(
+        self, hosts: Iterable[str], request: Callable[[str], Awaitable[Answer]]
+    ) -> tuple[dict[str, Answer], list[Finding]]:
+        answers, problems = await self.nodes.each(hosts, request)
         self.forget(problems)
         return answers, problems
 
@@ -62,9 +69,11 @@ class Folders:
 
     async def open(self, hosts: Iterable[str]) -> list[Finding]:
         """Asks these hosts anew what they have."""
-        call = call_to(CheckpointCalls.open, saves=self.catalog.saves)
+        call = call_to(CheckpointCalls.open, with_record=not self.catalog.saves)
         answers, problems = await self.ask_each(hosts, call)
         for host, opened in answers.items():
+            self._opened_on[self.disk_of(host)].discard(host)
+            self._opened_on[opened["disk"]].add(host)
             self.opened[host] = opened
             self._disks[host] = opened["disk"]
         return problems
@@ -75,6 +84,11 @@ class Folders:
             self.last_problems[str(problem.host)] = problem
             if problem.code == "node_lost" and problem.host:
                 self.opened.pop(problem.host, None)
+                self._opened_on[self.disk_of(problem.host)].discard(problem.host)
+
+    def forget_all(self) -> None:
+        self.opened.clear()
+        self._opened_on.clear()
 
     async def look(
         self,
@@ -88,7 +102,7 @@ class Folders:
 
         With `cut`, they leave out the files that were added after the last step.
         """
-        at_files = self.one_for_each_disk(hosts)
+        at_files = set(self.one_for_each_disk(hosts))
         answered_at = {}
 
         async def look_at(host: str) -> Look:
@@ -107,10 +121,11 @@ class Folders:
             answered_at[host] = time.monotonic()
             return look
 
-        looks, problems = await self.nodes.each(hosts, look_at)
-        self.forget(problems)
+        looks, _problems = await self.each(hosts, look_at)
         now = time.monotonic()
+        by_disk: defaultdict[str, dict[str, Look]] = defaultdict(dict)
         for host, look in looks.items():
+            by_disk[self.disk_of(host)][host] = look
             delay = now - answered_at[host]
             look["written_ago"] = _older(look["written_ago"], delay)
             look["stepped_ago"] = _older(look["stepped_ago"], delay)
@@ -118,18 +133,17 @@ class Folders:
             self._largest_file = max(self._largest_file, look["largest_file"])
         for host, look in looks.items():
             if look["changed"] and self.is_shared(host):
-                await self._add_other_writers(host, looks, attempt_id)
+                await self._add_other_writers(host, by_disk[self.disk_of(host)], attempt_id)
         return looks
 
     async def _add_other_writers(self, host: str, looks: dict[str, Look], attempt_id: str) -> None:
-        """`host` sees a shared folder's files, but not the other hosts' ranks that write them."""
+        """`host` sees a shared folder's files, but not the other hosts' ranks that write them.
+
+        `looks` are those of all who share it.
+        """
         look = looks[host]
-        others = []
-        ages = [look["alive_ago"]]
-        for other in looks:
-            if other != host and self.disk_of(other) == self.disk_of(host):
-                others.append(other)
-                ages.append(looks[other]["alive_ago"])
+        others = [other for other in looks if other != host]
+        ages = [each["alive_ago"] for each in looks.values()]
         look["alive_ago"] = max(without_none(ages), default=None)
         if look["unfinished"]:
             return
@@ -159,8 +173,7 @@ class Folders:
         return list(first_on_disk.values())
 
     def is_shared(self, host: str) -> bool:
-        disk = self.disk_of(host)
-        return any(other != host and self.disk_of(other) == disk for other in self.opened)
+        return any(other != host for other in self._opened_on[self.disk_of(host)])
 
     def _session(self, host: str) -> Session:
         job = self.nodes.job

@@ -58,6 +58,26 @@ class Save(TypedDict):
     confirmed: bool  # training went on after it, so the script had finished writing it
 
 
+class Pointer(TypedDict):
+    """To the newest save that has any files."""
+
+    number: int
+    hosts: list[str]  # that have its first part, and so the list of saves too
+
+
+class _RecordCore(TypedDict):
+    saves: list[Save]
+
+
+class Record(_RecordCore, total=False):
+    """What a host remembers of the saves, in case the journal is lost.
+
+    Most hosts of a large run have the pointer in place of the saves (briefing.py).
+    """
+
+    pointer: Pointer | None
+
+
 class Session(TypedDict):
     """Comes with every request, so that a new connection needs nothing from the last one."""
 
@@ -92,7 +112,7 @@ class Opened(TypedDict):
     path: str  # of the folder
     disk: str  # the same for all hosts that share the folder: the name of one of them
     endpoint: Endpoint
-    saves: list[Save]  # as this host last heard of them
+    record: Record  # as this host last heard it; empty unless it was asked for
     parts: list[str]  # those that it can give whole
     stored: list[str]  # those of them that no write to the folder can spoil
     other_runs: list[str]  # that have used this folder before
@@ -141,11 +161,11 @@ class Restored(TypedDict):
 class CheckpointCalls(Protocol):
     """All that a host can be asked about its folder. Each call can be repeated safely.
 
-    `saves` is always the supervisor's whole list, and tells the host which chunks it may drop.
+    `obsolete` names the parts that the host may drop. It keeps all others, with their chunks.
     `endpoints` are those of the hosts to fetch from, the best first.
     """
 
-    def open(self, *, saves: list[Save]) -> Opened:
+    def open(self, *, with_record: bool) -> Opened:
         """Keeps other runs out of the folder. Raises checkpoint_dir_busy if one is there."""
 
     def endpoint(self) -> Endpoint:
@@ -173,19 +193,24 @@ class CheckpointCalls(Protocol):
     def waited_for(self, *, paths: list[str]) -> list[str]:
         """Those among `paths` that are new pieces of a save."""
 
-    def capture(self, *, version: str | None, saves: list[Save], written: bool) -> Captured:
+    def part_ids(self) -> list[str]:
+        """Of the parts in its store, whole or not."""
+
+    def capture(self, *, version: str | None, obsolete: list[str], written: bool) -> Captured:
         """Stores this host's part, if the folder still has the `version` of the last look.
 
         None takes any version. `written` goes into each new Entry.
         """
 
-    def commit(self, *, saves: list[Save], captured: bool, confirmed: bool) -> None:
-        """Records `saves`, and with `captured`, takes the last capture as the newest snapshot."""
+    def commit(self, *, record: Record, captured: bool, confirmed: bool) -> None:
+        """Stores `record`, and with `captured`, takes the last capture as the newest snapshot."""
 
-    def tidy(self, *, saves: list[Save]) -> None:
+    def tidy(self, *, record: Record, obsolete: list[str]) -> None:
         """What can wait until the save is on a second host: it prunes, and flushes to the disk."""
 
-    def keep_copy(self, *, part_id: str, endpoints: list[Endpoint], saves: list[Save]) -> None:
+    def keep_copy(
+        self, *, part_id: str, endpoints: list[Endpoint], record: Record, obsolete: list[str]
+    ) -> None:
         """Fetches what this host lacks of a part. On return, that is checked and on the disk."""
 
     def drop_damaged(self, *, part_id: str) -> None:
@@ -200,15 +225,16 @@ class CheckpointCalls(Protocol):
     def restore(
         self,
         *,
-        save: Save,
+        part_ids: list[str],
         own_parts: list[int],
         endpoints: dict[str, list[Endpoint]],
         leave_out: list[str],
         leave_alone: list[str],
     ) -> Restored:
-        """Makes the folder hold `save`, and moves aside all else but logs and `leave_alone`.
+        """Makes the folder hold a save, and moves aside all else but logs and `leave_alone`.
 
-        `own_parts` are the node ranks whose place this host takes. `endpoints` is by part.
+        `part_ids` are those of its parts that are not empty, in order. `own_parts` are the indexes
+        there of the node ranks whose place this host takes. `endpoints` is by part.
         `leave_out` has paths of the save that are not to be restored.
         """
 

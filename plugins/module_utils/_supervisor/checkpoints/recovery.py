@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from dataclasses import replace
-from functools import partial
 from itertools import cycle
 
 from ..._common.findings import Finding, FleetError
@@ -15,11 +14,17 @@ from ..protocol import call_to
 from . import copies
 from .catalog import holders_of, is_empty
 from .folders import Folders
-from .protocol import EMPTY_PART, CheckpointCalls, Edits, Endpoint, Restored, Save, Unjudged
+from .judging import without_none
+from .protocol import EMPTY_PART, CheckpointCalls, Edits, Restored, Save, Unjudged
+from .restore_plan import RestorePlan, paths_in
 from .snapshots import ReportFinding, Snapshots
 from .sources import sources_of
 
 _FAN_OUT = 4  # hosts that one host serves at a time
+_MOST_HOLDERS = 16  # of one part. If all hosts' parts are the same, each host has every one.
+_PUT_IT_BACK = (
+    "If that save can be had, stop the run, put its files into checkpoint_dir, and restart."
+)
 
 log = logging.getLogger("supervisor")
 
@@ -42,11 +47,14 @@ class Recovery:
 
     async def before_launch(self, hosts: list[str]) -> Save:
         """Returns the save that all of `hosts` now have. Raises Unready."""
-        self._folders.opened.clear()
+        self._folders.forget_all()
         problems = await self._folders.open(hosts)
         if problems:
             raise Unready(problems)
-        await self.recall_saves(self._folders.nodes.settings["routes"])
+        if not self._catalog.saves:
+            await self._open_others(self._folders.nodes.settings["routes"])
+            self._require_newest_record()
+            self._catalog.learn(self._remembered_saves())
         await self._conclude_last_attempt(hosts)
         save = await self._newest_within_reach()
         # From here on, the last attempt's files may be moved.
@@ -65,10 +73,7 @@ class Recovery:
         if self._catalog.saves:
             return
         await self._open_others(hosts)
-        remembered = []
-        for opened in self._folders.opened.values():
-            remembered += opened["saves"]
-        self._catalog.learn(remembered)
+        self._catalog.learn(self._remembered_saves())
 
     def after_failure(self, attempt: Attempt) -> None:
         """Falls back to an earlier save if the script could not load the one that it was given."""
@@ -99,7 +104,12 @@ class Recovery:
         if save is None or is_empty(save):
             return None
         endpoints = await self._folders.endpoints([*attempt.hosts[:1], *holders_of(save)])
-        by_part = {part: list(endpoints.values()) for part in save["parts"]}
+        some_others = list(endpoints)[:_MOST_HOLDERS]  # the restore gave them every part
+        by_part = {}
+        for part_id, holders in zip(save["parts"], save["holders"]):
+            if part_id != EMPTY_PART:
+                sources = dict.fromkeys([*holders, *some_others])
+                by_part[part_id] = [endpoints[host] for host in sources if host in endpoints]
         call = call_to(CheckpointCalls.copy_aside, save=save, endpoints=by_part)
         try:
             place = await self._folders.ask(attempt.hosts[0], call)
@@ -107,6 +117,25 @@ class Recovery:
             log.warning("%s", error)
             return None
         return f"{place} on {attempt.hosts[0]}"
+
+    def _remembered_saves(self) -> list[Save]:
+        remembered = []
+        for opened in self._folders.opened.values():
+            remembered += opened["record"]["saves"]
+        return remembered
+
+    def _require_newest_record(self) -> None:
+        """A few hosts of a large run may know of a save, and not what it consists of."""
+        pointers = [opened["record"].get("pointer") for opened in self._folders.opened.values()]
+        pointer = max(without_none(pointers), key=lambda each: each["number"], default=None)
+        last_number = max((save["number"] for save in self._remembered_saves()), default=0)
+        if pointer is None or pointer["number"] <= last_number:
+            return
+        name = f"the save in snapshot {pointer['number']}"
+        absent = self._folders.not_opened(pointer["hosts"])
+        if absent:
+            raise Unready([_only_on_absent_hosts(name, absent)])
+        self._report(_record_lost(name, pointer["hosts"]))
 
     def _could_not_load(self, attempt: Attempt, save: Save) -> bool:
         has_trained = attempt.last_progress is not None
@@ -188,14 +217,14 @@ class Recovery:
 
         absent = self._folders.not_opened(holders_of(newest))
         if absent and _would_start_over(candidates, chosen):
-            raise Unready([_only_on_absent_hosts(newest, absent)])
+            raise Unready([_only_on_absent_hosts(_name_of(newest), absent)])
         self._catalog.rejected += sorted({save["generation"] for save in skipped})
         self._report(_fell_back(newest, chosen, absent))
         return chosen
 
     def _is_within_reach(self, save: Save) -> bool:
         sources = sources_of(save, self._folders.opened)
-        return all(part == EMPTY_PART or sources[part].whole for part in save["parts"])
+        return all(of_part.whole for of_part in sources.values())
 
     async def _take_as_found(self, hosts: list[str]) -> Save:
         outcome = await self._snapshots.take_as_found(hosts)
@@ -221,9 +250,7 @@ class Recovery:
 
     async def _with_edits(self, hosts: list[str], save: Save) -> Save:
         """What somebody changed while the run was stopped is meant, and goes to all hosts."""
-        last_hosts = hosts
-        if self._journal.attempts:
-            last_hosts = self._journal.attempts[-1].hosts
+        last_hosts = set(self._journal.last_hosts or hosts)
         editors = [host for host in self._folders.one_for_each_disk(hosts) if host in last_hosts]
         edits, problems = await self._folders.ask_each(editors, call_to(CheckpointCalls.edits))
         if problems:
@@ -231,7 +258,7 @@ class Recovery:
         emptied = [host for host in edits if edits[host]["emptied"]]
         if emptied:
             self._report(_filled_again(self._catalog.folder, save, emptied))
-        edited = _paths_in(edits)
+        edited = paths_in(edits)
         # Between two attempts of a live run, a change is likelier to be the script's late write.
         if not edited or self._journal.counted:
             return save
@@ -241,16 +268,19 @@ class Recovery:
 
     async def _restore(self, hosts: list[str], save: Save, edits: dict[str, Edits]) -> None:
         """In waves, as each host that has the save can serve it to more."""
+        plan = RestorePlan(self._folders, hosts, save, edits)
         waiting = self._folders.one_for_each_disk(hosts)
         served: list[str] = []
+        helpers: dict[str, str] = {}
+
+        def restore(host: str) -> Awaitable[Restored]:
+            return self._folders.ask(host, plan.call_for(host, helpers.get(host)))
+
         while waiting:
             wave_size = _FAN_OUT * (len(served) + 1)
             wave = waiting[:wave_size]
             waiting = waiting[wave_size:]
-            helpers = dict(zip(wave, cycle(served)))
-            sources = sources_of(save, self._folders.opened)
-            offered = {part_id: sources[part_id].offered() for part_id in sources}
-            restore = partial(self._restore_host, hosts, save, edits, helpers, offered)
+            helpers.update(zip(wave, cycle(served)))
             restored, problems = await self._folders.nodes.each(wave, restore)
             for host in restored:
                 self._note_moved(host, restored[host])
@@ -259,41 +289,6 @@ class Recovery:
             if problems:
                 raise Unready(problems)
             served += wave
-
-    async def _restore_host(
-        self,
-        hosts: list[str],
-        save: Save,
-        edits: dict[str, Edits],
-        helpers: dict[str, str],
-        offered: dict[str, list[str]],
-        host: str,
-    ) -> Restored:
-        disk = self._folders.disk_of(host)
-        own_parts = []
-        for position in range(len(save["parts"])):
-            # With fewer hosts than the save had, the first ones take over the parts that are left.
-            if self._folders.disk_of(hosts[position % len(hosts)]) == disk:
-                own_parts.append(position)
-        helper = [helpers[host]] if host in helpers else []
-        endpoints: dict[str, list[Endpoint]] = {}
-        for part_id, sources in offered.items():
-            endpoints[part_id] = []
-            for source in [*helper, *sources]:
-                if source != host:
-                    endpoints[part_id].append(self._folders.opened[source]["endpoint"])
-        leave_alone = []
-        if host in edits:
-            leave_alone = edits[host]["written"]
-        call = call_to(
-            CheckpointCalls.restore,
-            save=save,
-            own_parts=own_parts,
-            endpoints=endpoints,
-            leave_out=_paths_in(edits),
-            leave_alone=leave_alone,
-        )
-        return await self._folders.ask(host, call)
 
     def _give_up_on(self, save: Save) -> None:
         self._catalog.rejected.append(save["generation"])
@@ -313,7 +308,10 @@ class Recovery:
         opened = self._folders.opened
         sources = sources_of(save, opened)
         for position, part_id in enumerate(save["parts"]):
-            holders = list(sources[part_id].stored)
+            if part_id == EMPTY_PART:
+                save["holders"][position] = []
+                continue
+            holders = sources[part_id].stored[:_MOST_HOLDERS]
             for host in save["holders"][position]:
                 if host not in opened and not self._is_lost(host):
                     holders.append(host)
@@ -332,18 +330,15 @@ def _would_start_over(candidates: list[Save], chosen: Save | None) -> bool:
     return is_as_first_found and (len(later) > 1 or candidates[0]["safe"])
 
 
-def _paths_in(edits: dict[str, Edits]) -> list[str]:
-    paths = []
-    for edits_of_host in edits.values():
-        paths += edits_of_host["removed"]
-        paths += edits_of_host["written"]
-    return paths
-
-
-def _only_on_absent_hosts(save: Save, absent: list[str]) -> Finding:
-    message = f"Only {some(absent)} can give {_name_of(save)}, and the run will not start over."
+def _only_on_absent_hosts(name: str, absent: list[str]) -> Finding:
+    message = f"Only {some(absent)} can give {name}, and the run will not start over."
     fix = "Bring that host back. To start over, restart the run with another checkpoint_dir."
     return Finding("checkpoint_unreachable", message, fix)
+
+
+def _record_lost(name: str, hosts: list[str]) -> Finding:
+    message = f"The run goes on without {name}, as its record is gone from {some(hosts)}."
+    return Finding("progress_lost", message, _PUT_IT_BACK, "warning", hosts[0])
 
 
 def _filled_again(folder: str, save: Save, hosts: list[str]) -> Finding:
@@ -360,8 +355,7 @@ def _fell_back(lost: Save, chosen: Save | None, absent: list[str]) -> Finding:
     if chosen:
         instead = _name_of(chosen)
     message = f"The run goes on from {instead}, as {_name_of(lost)} {why}."
-    fix = "If that save can be had, stop the run, put its files into checkpoint_dir, and restart."
-    return Finding("progress_lost", message, fix, "warning", next(iter(absent), None))
+    return Finding("progress_lost", message, _PUT_IT_BACK, "warning", next(iter(absent), None))
 
 
 def _name_of(save: Save) -> str:

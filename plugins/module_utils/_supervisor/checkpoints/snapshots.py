@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from ..._common.text import duration, some
 from ..journal import Attempt
 from ..protocol import call_to
 from . import copies, judging
+from .briefing import Briefing
 from .folders import Folders
 from .judging import Verdict
 from .learning import Learner, steps_at_save
@@ -136,8 +137,18 @@ class Snapshots:
             self._journal.clear("checkpoint_unsafe")
         self._catalog.prune(tight=self._is_short_of_room)
         one_for_each_disk = self._folders.one_for_each_disk([*hosts, *self._folders.opened])
-        tidy = call_to(CheckpointCalls.tidy, saves=self._catalog.saves)
-        await self._folders.ask_each(self._folders.only_opened(one_for_each_disk), tidy)
+        await self._tidy(self._folders.only_opened(one_for_each_disk))
+
+    async def _tidy(self, hosts: list[str]) -> None:
+        briefing = Briefing(self._folders)
+
+        async def tidy(host: str) -> None:
+            obsolete = await briefing.obsolete_on(host)
+            record = briefing.record_for(host)
+            call = call_to(CheckpointCalls.tidy, record=record, obsolete=obsolete)
+            await self._folders.ask(host, call)
+
+        await self._folders.each(hosts, tidy)
 
     async def _copy_if_due(self, hosts: Sequence[str]) -> None:
         newest = self._catalog.newest
@@ -275,18 +286,18 @@ class Snapshots:
         self, versions: Mapping[str, str | None], *, written: bool
     ) -> tuple[dict[str, str] | None, list[Finding]]:
         """The id of each host's part, or None if one of them has none to give."""
+        briefing = Briefing(self._folders)
 
-        def capture(host: str) -> Awaitable[Captured]:
+        async def capture(host: str) -> Captured:
             call = call_to(
                 CheckpointCalls.capture,
                 version=versions[host],
-                saves=self._catalog.saves,
+                obsolete=await briefing.obsolete_on(host),
                 written=written,
             )
-            return self._folders.ask(host, call)
+            return await self._folders.ask(host, call)
 
-        answers, problems = await self._folders.nodes.each(versions, capture)
-        self._folders.forget(problems)
+        answers, problems = await self._folders.each(versions, capture)
         parts = {}
         for host, captured in answers.items():
             if captured["part"] is not None:
@@ -302,7 +313,8 @@ class Snapshots:
 
     async def _add(self, hosts: Sequence[str], parts: dict[str, str], label: Label) -> Save:
         number = self._catalog.last_number + 1
-        shares = [self._share_of(node_rank, hosts, parts) for node_rank in range(len(hosts))]
+        disks = set(map(self._folders.disk_of, parts))
+        shares = [self._share_of(rank, hosts, parts, disks) for rank in range(len(hosts))]
         save = Save(
             number=number,
             parts=[share.part_id for share in shares],
@@ -318,24 +330,34 @@ class Snapshots:
         self._taken_at = time.monotonic()
         if not label.generation:
             log.info("snapshot %d holds the save of step %s", number, label.step)
-        commit = call_to(
-            CheckpointCalls.commit,
-            saves=self._catalog.saves,
-            captured=True,
-            confirmed=label.confirmed,
-        )
-        await self._folders.ask_each(parts, commit)
+        await self._commit(parts, captured=True, confirmed=label.confirmed)
         return save
 
-    def _share_of(self, node_rank: int, hosts: Sequence[str], parts: dict[str, str]) -> Share:
-        """A lost host's share stays what it was, if there is a copy."""
+    async def _commit(self, hosts: Iterable[str], *, captured: bool, confirmed: bool) -> None:
+        briefing = Briefing(self._folders)
+
+        def commit(host: str) -> Awaitable[None]:
+            call = call_to(
+                CheckpointCalls.commit,
+                record=briefing.record_for(host),
+                captured=captured,
+                confirmed=confirmed,
+            )
+            return self._folders.ask(host, call)
+
+        await self._folders.each(hosts, commit)
+
+    def _share_of(
+        self, node_rank: int, hosts: Sequence[str], parts: dict[str, str], disks: set[str]
+    ) -> Share:
+        """A lost host's share stays what it was, if there is a copy. `parts` are of `disks`."""
         host = hosts[node_rank]
         if parts.get(host) == EMPTY_PART:
             return Share(EMPTY_PART, [])
         if host in parts:
             return Share(parts[host], [host])
         newest = self._catalog.newest
-        is_covered = self._folders.disk_of(host) in map(self._folders.disk_of, parts)
+        is_covered = self._folders.disk_of(host) in disks
         if not is_covered and newest and len(newest["parts"]) == len(hosts):
             keepers = [holder for holder in newest["holders"][node_rank] if holder != host]
             if keepers:
@@ -348,10 +370,7 @@ class Snapshots:
             newest["confirmed"] = True
             self._learner.note_confirmed(list(looks.values()))
             writers = self._folders.one_for_each_disk(looks)
-            commit = call_to(
-                CheckpointCalls.commit, saves=self._catalog.saves, captured=False, confirmed=True
-            )
-            await self._folders.ask_each(writers, commit)
+            await self._commit(writers, captured=False, confirmed=True)
 
     def _report_no_snapshot(self, problem: Finding) -> None:
         message = f"No snapshot could be taken. {problem.message}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .protocol import Opened, Save
+from .protocol import EMPTY_PART, Opened, Save
 
 # After one relaunch every host has every part, and every host is told the sources of each.
 _MOST_OFFERED = 16
@@ -25,8 +25,8 @@ class Sources(NamedTuple):
 
 
 def sources_of(save: Save, opened: Mapping[str, Opened]) -> dict[str, Sources]:
-    """By the id of each of its parts."""
-    sources = {part_id: Sources([], []) for part_id in save["parts"]}
+    """By the id of each of its parts that is not empty."""
+    sources = {part_id: Sources([], []) for part_id in save["parts"] if part_id != EMPTY_PART}
     for host, has in opened.items():
         for part_id in sources.keys() & has["parts"]:
             sources[part_id].whole.append(host)

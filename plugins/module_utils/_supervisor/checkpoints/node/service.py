@@ -22,6 +22,7 @@ from ..protocol import (
     Look,
     Opened,
     Part,
+    Record,
     Restored,
     Save,
     Session,
@@ -63,19 +64,18 @@ class CheckpointService(CheckpointCalls):
         self._cut_at: float | None = None  # files that were added later are left out
         self._is_committed = True
 
-    def open(self, *, saves: list[Save]) -> Opened:
+    def open(self, *, with_record: bool) -> Opened:
         require_free(self._folder, self._files, self._run_id)
         self._store.open(self._run_id)
         disk = self._store.first_host_here(self.session["nonce"], self.session["host"])
         if listing.stat_of(self._index_path) != self._index_stat:  # by a host that shares it
             self._load_index()
-        remembered = self._store.saves()
-        parts = store.parts_in([*saves, *remembered])
+        parts = self._store.part_ids().union(self._local.part_lists)
         return Opened(
             path=str(self._folder),
             disk=disk,
             endpoint=self._server.endpoint,
-            saves=remembered,
+            record=self._store.record() if with_record else Record(saves=[]),
             parts=sorted(filter(self._local.has_whole, parts)),
             stored=sorted(filter(self._local.has_stored, parts)),
             other_runs=self._store.other_runs(),
@@ -121,7 +121,11 @@ class CheckpointService(CheckpointCalls):
         changed = view.with_role("save", view.newer_than(self._index.stats()))
         return [path for path in paths if path in changed]
 
-    def capture(self, *, version: str | None, saves: list[Save], written: bool) -> Captured:
+    def part_ids(self) -> list[str]:
+        self._store.open(self._run_id)
+        return sorted(self._store.part_ids())
+
+    def capture(self, *, version: str | None, obsolete: list[str], written: bool) -> Captured:
         self._store.open(self._run_id)
         view = self._view()
         if version not in (None, view.version()):
@@ -130,7 +134,7 @@ class CheckpointService(CheckpointCalls):
             self._captured_paths.note(view.not_in_index())
         known, unread = self._sort_by_need(view)
         if not self._is_committed:  # the last capture came to nothing
-            self._store.prune(saves, store.chunks_in(_own_part(known)))
+            self._store.prune(obsolete, store.chunks_in(_own_part(known)))
         self._is_committed = False
         needed = listing.bytes_in(unread)
         no_room = self._store.lack_of_room(needed, reserve=needed)
@@ -151,7 +155,7 @@ class CheckpointService(CheckpointCalls):
             no_room = f"The disk of {self._store.root} is full."
         return Captured(part=self._keep_part_list(known), no_room=no_room)
 
-    def commit(self, *, saves: list[Save], captured: bool, confirmed: bool) -> None:
+    def commit(self, *, record: Record, captured: bool, confirmed: bool) -> None:
         if captured and not self._is_committed:
             self._index.files = self._captured
             self._index.boot = this_boot()
@@ -161,22 +165,24 @@ class CheckpointService(CheckpointCalls):
             self._index.baseline = self._index.stats()
             self._roles.note_confirmed_save()
         with _unless_full():
-            self._store.write_saves(saves)
+            self._store.write_record(record)
         self._write_index()
 
-    def tidy(self, *, saves: list[Save]) -> None:
-        self._store.prune(saves)
+    def tidy(self, *, record: Record, obsolete: list[str]) -> None:
+        self._store.prune(obsolete)
         self._is_committed = True
         with _unless_full():
-            self._store.write_saves(saves)
+            self._store.write_record(record)
             self._store.flush(self._unflushed)
         self._unflushed = set()
 
-    def keep_copy(self, *, part_id: str, endpoints: list[Endpoint], saves: list[Save]) -> None:
+    def keep_copy(
+        self, *, part_id: str, endpoints: list[Endpoint], record: Record, obsolete: list[str]
+    ) -> None:
         self._store.open(self._run_id)
         with closing(self._sources({part_id: endpoints})) as sources:
             part = sources.part(part_id)
-            self._store.prune(saves, store.chunks_in(part))
+            self._store.prune(obsolete, store.chunks_in(part))
             present = self._store.chunks()
             lacking = [chunk for chunk in store.chunks_in(part) if chunk not in present]
             needed = store.bytes_of(part, lacking)
@@ -189,7 +195,7 @@ class CheckpointService(CheckpointCalls):
 
             capture.in_threads(fetch, lacking)
             self._store.put(part_id, sources.part_lists[part_id], durable=True)
-        self._store.write_saves(saves)
+        self._store.write_record(record)
 
     def drop_damaged(self, *, part_id: str) -> None:
         for chunk in store.chunks_in(self._store.part(part_id) or {}):
@@ -224,7 +230,7 @@ class CheckpointService(CheckpointCalls):
     def restore(
         self,
         *,
-        save: Save,
+        part_ids: list[str],
         own_parts: list[int],
         endpoints: dict[str, list[Endpoint]],
         leave_out: list[str],
@@ -235,7 +241,7 @@ class CheckpointService(CheckpointCalls):
         if self._index.boot == this_boot():
             known = self._index.files
         with closing(self._sources(endpoints)) as sources:
-            parts = [sources.part(part_id) for part_id in save["parts"]]
+            parts = [sources.part(part_id) for part_id in part_ids]
             wanted = merging.without(merging.folder_for(parts, own_parts), leave_out)
             restore = restoring.Restore(self._view(), self._store, known, self._pulse)
             restored = restore.to(wanted, sources.chunk, leave_alone)

@@ -5,7 +5,7 @@
     disk-NONCE      names the first host that came, by which hosts know that they share the folder
     runs/RUN/
         chunks/     by SHA-256
-        saves.json  the saves, so that the hosts know enough without the journal
+        saves.json  a Record, so that the hosts know enough without the journal
         index.json  the folder as it was at the last snapshot
         captured.json  what a capture found beyond that, in case it is never committed
         incoming/   files on their way into the folder
@@ -28,12 +28,15 @@ from typing import IO, TypedDict
 
 from ...._common import state
 from ...._common.findings import FleetError
+from ...._common.shapes import checked
 from ...._common.text import size
-from ..protocol import CHUNK_BYTES, EMPTY_PART, FORMAT, Part, Save
+from ..catalog import parts_in
+from ..protocol import CHUNK_BYTES, EMPTY_PART, FORMAT, Part, Record
 from .listing import STORE_SUFFIX
 
 _TRIES_FOR_NAME = 50
 _POLL = 0.02  # seconds
+_START_OF_LIST = b'{"entries": {'  # of all that `packed` makes
 
 
 class _PartList(TypedDict):
@@ -41,8 +44,14 @@ class _PartList(TypedDict):
     entries: Part
 
 
-class _StoredSaves(TypedDict):
-    saves: list[Save]
+class _Chunks(TypedDict):
+    chunks: list[str]
+
+
+class _ListOfChunks(TypedDict):
+    """No more of a _PartList than pruning reads, so that any release's passes for one."""
+
+    entries: dict[str, _Chunks]
 
 
 def root_for(folder: Path) -> Path:
@@ -69,14 +78,6 @@ def unpacked(content: bytes) -> Part:
     """`content` has been checked against its SHA-256, so it is what `packed` made."""
     part_list: _PartList = json.loads(content)
     return part_list["entries"]
-
-
-def parts_in(saves: Iterable[Save]) -> set[str]:
-    """The ids of those that are not empty."""
-    part_ids: set[str] = set()
-    for save in saves:
-        part_ids.update(save["parts"])
-    return part_ids - {EMPTY_PART}
 
 
 def chunks_in(part: Part) -> list[str]:
@@ -123,6 +124,7 @@ class Store:
         self._run = run
         self._chunks = self.home / "chunks"
         self._lock: IO[str] | None = None
+        self._part_ids: set[str] = set()  # that were found the last time
 
     def open(self, run_id: str) -> None:
         """Makes its folders, and keeps other runs out for as long as this process lives."""
@@ -176,15 +178,15 @@ class Store:
     def other_runs(self) -> list[str]:
         return sorted(each.name for each in self.home.parent.iterdir() if each != self.home)
 
-    def saves(self) -> list[Save]:
-        with suppress(FleetError):  # the other hosts have it too
-            stored = state.load(self.home / "saves.json", FORMAT, _StoredSaves)
+    def record(self) -> Record:
+        with suppress(FleetError):  # other hosts have it too
+            stored = state.load(self.home / "saves.json", FORMAT, Record)
             if stored:
-                return stored["saves"]
-        return []
+                return stored
+        return Record(saves=[])
 
-    def write_saves(self, saves: list[Save]) -> None:
-        state.save(self.home / "saves.json", FORMAT, _StoredSaves(saves=saves))
+    def write_record(self, record: Record) -> None:
+        state.save(self.home / "saves.json", FORMAT, record)
 
     def path_of(self, chunk: str) -> Path:
         return self._chunks / chunk
@@ -221,13 +223,19 @@ class Store:
             return None
         return unpacked(content)
 
-    def prune(self, saves: Iterable[Save], also_keep: Collection[str] = ()) -> None:
-        """Removes the chunks that none of these saves needs."""
+    def part_ids(self) -> set[str]:
+        """Of the parts whose lists are here. It looks into the chunks that no known part has."""
         present = self.chunks()
-        needed = set(also_keep)
-        for part_id in present & parts_in(saves):
-            needed.add(part_id)
-            needed.update(chunks_in(self.part(part_id) or {}))
+        known = present & (self._part_ids | parts_in(self.record()["saves"]))
+        unexplained = present - self._chunks_of(known)
+        self._part_ids = known.union(filter(self._is_part_list, unexplained))
+        return self._part_ids
+
+    def prune(self, obsolete: Iterable[str], also_keep: Collection[str] = ()) -> None:
+        """Removes these parts, and the chunks that no other part needs."""
+        present = self.chunks()
+        needed = self._chunks_of(self.part_ids().difference(obsolete))
+        needed.update(also_keep)
         for chunk in present - needed:
             self.path_of(chunk).unlink(missing_ok=True)
 
@@ -244,3 +252,22 @@ class Store:
     def new_aside(self, label: str) -> Path:
         moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         return self.root / "aside" / f"{moment}-{self._run}-{label}-{secrets.token_hex(2)}"
+
+    def _chunks_of(self, part_ids: set[str]) -> set[str]:
+        """With their lists."""
+        chunks = set(part_ids)
+        for part_id in part_ids:
+            chunks.update(chunks_in(self.part(part_id) or {}))
+        return chunks
+
+    def _is_part_list(self, chunk: str) -> bool:
+        """A piece of the script's own files may begin like one."""
+        try:
+            with open(self.path_of(chunk), "rb") as file:
+                if file.read(len(_START_OF_LIST)) != _START_OF_LIST:
+                    return False
+                content = _START_OF_LIST + file.read()
+            checked(json.loads(content), _ListOfChunks)
+        except (FileNotFoundError, ValueError, RecursionError):
+            return False
+        return digest_of(content) == chunk
