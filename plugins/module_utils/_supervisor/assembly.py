@@ -8,6 +8,7 @@ from .._common.findings import Finding, FleetError
 from .._common.processes import GRACE
 from . import placement, spares
 from .closed_hosts import closed_host
+from .host_lists import without
 from .journal import Journal
 from .nodes import Nodes
 from .protocol import AgentCalls, Ready, call_to
@@ -68,7 +69,7 @@ async def assemble(nodes: Nodes, journal: Journal) -> Assembly:
 
     if any(host not in ready for host in hosts):
         return Assembly({}, problems, [host for host in hosts if host in closed])
-    newcomers = [host for host in hosts if host not in before]
+    newcomers = without(hosts, before)
     if not spares.claim(settings, journal, hosts, newcomers):
         return Assembly({}, [*problems, spares.lost_to_another_run(newcomers)], [])
     for host in hosts:

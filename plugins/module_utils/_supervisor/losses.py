@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._common.findings import Finding
 from .._common.text import some
 from .checkpoints.catalog import is_empty
+from .host_lists import without
 from .journal import Attempt, Journal
 
 # A start is far behind a save if it lacks this share of its steps, kept between few and many.
@@ -37,7 +38,7 @@ def lost_progress(journal: Journal, attempt: Attempt) -> Finding | None:
 
 def checkpoint_at_risk(journal: Journal, hosts: list[str]) -> Finding | None:
     """For the launch on `hosts`, if it leaves out a host whose disk nothing has copied."""
-    left_out = [host for host in journal.last_hosts if host not in hosts]
+    left_out = without(journal.last_hosts, hosts)
     if not left_out or not any(map(_may_have_saved, journal.comparable)):
         return None
     if any(attempt.uses_trainkit for attempt in journal.comparable):

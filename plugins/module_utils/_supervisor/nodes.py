@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import TypeVar
 
 from .._common.findings import Finding, FleetError
+from .host_lists import without
 from .journal import Journal
 from .link import Link
 from .protocol import CUDA_PATIENCE, AgentCalls, Call, Job, Reply, Sender, Survey, call_to
@@ -127,7 +128,7 @@ class Nodes:
 
     async def hang_up_on_others(self, hosts: Collection[str]) -> None:
         """Their agents end, and with each the standby torchrun that it kept."""
-        others = [host for host in self._links if host not in hosts]
+        others = without(self._links, hosts)
         await asyncio.gather(*(self._links.pop(host).close() for host in others))
 
     async def close(self) -> None:

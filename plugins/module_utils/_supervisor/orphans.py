@@ -10,6 +10,7 @@ from .._common.text import some
 from . import admission, clearing, policy, preflight
 from .checkpoints.catalog import Catalog
 from .checkpoints.guard import CheckpointGuard
+from .host_lists import among
 from .journal import RANKS_LEFT, Attempt, Journal, hosts_of, identity_of
 from .nodes import Nodes
 from .protocol import AgentCalls, Recalled, RunNote, call_to
@@ -69,7 +70,7 @@ async def stop_on_hosts(settings: Settings, journal: Journal, hosts: list[str]) 
         unreached = await clearing.release(nodes, hosts, finished=False)
 
     used = hosts_of(journal.attempts)
-    journal.unreleased = [host for host in unreached if host in used]
+    journal.unreleased = among(unreached, used)
     journal.warnings = [each for each in journal.warnings if not each.startswith(RANKS_LEFT)]
     attempt = journal.open_attempt
     if attempt:
@@ -117,7 +118,7 @@ async def _keep_last_save(nodes: Nodes, journal: Journal, hosts: list[str]) -> N
     attempt = journal.attempts[-1]
     if not journal.checkpoints or journal.checkpoints.concluded >= attempt.number:
         return
-    taking_part = [host for host in attempt.hosts if host in hosts]
+    taking_part = among(attempt.hosts, hosts)
     cleared = await clearing.clear(nodes, journal, attempt, taking_part)
     guard = CheckpointGuard(nodes, journal, journal.checkpoints, journal.note)
     await guard.after_attempt(attempt, cleared, logged_step_at=None)

@@ -14,6 +14,7 @@ from .._common.findings import Finding
 from .._history import store
 from . import placement
 from .closed_hosts import closed_host
+from .host_lists import without
 from .journal import Journal, RunFolder, locked_across_runs, running_journals
 from .nodes import Nodes
 from .out_list import identities_of
@@ -40,9 +41,7 @@ def candidates(
     pool = [*settings["usable_spares"], *settings["hosts"]]
     free = []
     problems = []
-    for host in dict.fromkeys([*pool, *settings["spares"]]):
-        if host in in_use:
-            continue
+    for host in without(dict.fromkeys([*pool, *settings["spares"]]), in_use):
         if host in journal.closed:
             problems.append(closed_host(host, journal.closed[host]))
         elif host not in pool:

@@ -36,7 +36,7 @@ from .._common import state
 from .._common.codes.every import Code
 from .._common.findings import Finding, FleetError
 from .._common.text import duration, some
-from . import blame, clearing, launching, losses, policy
+from . import blame, clearing, garbage, launching, losses, policy
 from .assembly import assemble
 from .checkpoints.guard import CheckpointGuard
 from .checkpoints.protocol import Save
@@ -44,6 +44,7 @@ from .checkpoints.recovery import Unready
 from .closed_hosts import ClosedHosts, closed_host
 from .cordons.guard import CordonGuard
 from .folder_sync import FolderSync
+from .host_lists import among
 from .journal import EXIT_CODES, Attempt, Journal, RunFolder, hosts_of
 from .metrics_file import MetricsFile
 from .moves import carrying
@@ -118,6 +119,10 @@ class Supervisor:
 
     async def run(self) -> None:
         """Returns when the run has ended, and the journal says how."""
+        with garbage.collected_for(len(self._settings["hosts"])):
+            await self._see_to_the_end()
+
+    async def _see_to_the_end(self) -> None:
         try:
             async with _in_background(self._cordons.work(lambda: self._closed.out)):
                 outcome = await self._attempt_until_over()
@@ -378,7 +383,7 @@ class Supervisor:
         used = hosts_of(journal.counted)
         hosts = [*self._settings["hosts"], *used, *self._settings["holds"]]
         unreached = await clearing.release(self._nodes, hosts, finished=outcome.status == "done")
-        journal.unreleased = [host for host in unreached if host in used]
+        journal.unreleased = among(unreached, used)
         await self._nodes.close()
 
     def _record_end(self, outcome: Outcome) -> None:

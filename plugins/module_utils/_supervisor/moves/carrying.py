@@ -13,6 +13,7 @@ from typing import NamedTuple, cast
 
 from ..._common.findings import Finding, FleetError
 from ..checkpoints.recovery import Unready
+from ..host_lists import without
 from ..journal import Journal
 from ..nodes import Nodes
 from ..protocol import AgentCalls, Call, Reply, call_to
@@ -76,8 +77,8 @@ async def bring_saves(
         return
     last = journal.attempts[-1]
     is_move = bool(journal.counted) and journal.move_ending(last) is not None
-    gone = [host for host in last.hosts if host not in hosts]
-    newcomers = dict(zip(gone, [host for host in hosts if host not in last.hosts]))
+    gone = without(last.hosts, hosts)
+    newcomers = dict(zip(gone, without(hosts, last.hosts)))
     sources = [host for host in _in_need_of_copy(journal, gone) if host in newcomers]
 
     async def bring_from(host: str) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypedDict
 from ..._common.findings import Finding
 from ..._common.text import count, some
 from .. import losses
+from ..host_lists import without
 from ..journal import Attempt, Journal
 
 _START_IS_KNOWN_BY = 10  # seconds after the first step, if it ever is
@@ -83,8 +84,8 @@ def trains_again(journal: Journal, attempt: Attempt, now: float) -> bool:
 
 def account_of_move(journal: Journal, left: Attempt, arrived: Attempt) -> Finding:
     """A warning if steps are repeated, or if that cannot be told."""
-    gone = [host for host in left.hosts if host not in arrived.hosts]
-    new = [host for host in arrived.hosts if host not in left.hosts]
+    gone = without(left.hosts, arrived.hosts)
+    new = without(arrived.hosts, left.hosts)
     message = (
         f"The run {journal.name} left {some(gone or left.hosts)} at {_step(left.last_step)}, "
         f"and went on from {_step(arrived.resumed_from)} on {some(new or arrived.hosts)}."
@@ -118,7 +119,7 @@ def _save_left_behind(
         return []
     if journal.checkpoints or force:
         return [loss]
-    gone = [host for host in left.hosts if host not in arrived.hosts]
+    gone = without(left.hosts, arrived.hosts)
     message = f"The run {journal.name} has lost its progress. {loss.message}"
     fix = f"Its save may be on {some(gone)}. Stop the run, copy that to its hosts, and restart it."
     return [replace(loss, message=message, fix=fix, severity="error")]
