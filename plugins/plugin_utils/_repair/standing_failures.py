@@ -55,9 +55,13 @@ def lift(
     findings: dict[str, list[Finding]] = {host: [] for host in passed}
     if not passed:
         return findings
+    # A gate that has outlasted the pass shows that the pass was too weak.
+    only_this = gate.GateOptions(
+        ignore_nccl_check=check != "nccl", ignore_burn_check=check != "burn"
+    )
+    held = {failure.host for failure in gate.failures_of(passed, fleet, only_this)}
     if api:
-        # A gate that has outlasted the pass shows that the pass was too weak.
-        cleared = [host for host, checks in gated(fleet, passed).items() if check not in checks]
+        cleared = [host for host in passed if host not in held]
         verdicts = quarantine.Verdicts(check, options[_STRICTNESS_OPTION[check]], [], cleared)
         nodes = {host: fleet.node_name(host) for host in cleared}
         most_percent = options["max_quarantine_percent"]
@@ -66,10 +70,14 @@ def lift(
             findings[host].append(finding)
         for line in done.news:
             say(line)
+        afterwards = nodes_named(api, nodes.values())
+        for host, name in nodes.items():
+            if check in quarantine.failed_checks(afterwards.get(name, {})):
+                held.add(host)
 
     module = quarantine.MODULES[check]
-    for host, checks in standing_failures(fleet, api, passed).items():
-        if check in checks:
+    for host in passed:
+        if host in held:
             message = f"{host} has passed {module}, but it had failed a stricter one."
             fix = f"Give gpufleet_{check} the options of the check that failed, and run again."
             findings[host].append(Finding("not_proved", message, fix, host=host))
