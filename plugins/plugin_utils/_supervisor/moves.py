@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from ...module_utils._common.findings import Finding, from_dicts
@@ -143,10 +144,16 @@ def _await_moves(
 
 def _release(fleet: Fleet) -> Release:
     return Release(
-        bundle=bundle(*_ENTRY_POINTS, trainkit=True),
+        bundle=_supervisor_bundle(),
         health=fleet.validated("gpu_health_info", {}),
         identities={host: fleet.identity(host) for host in _all_hosts(fleet)},
     )
+
+
+@cache
+def _supervisor_bundle() -> str:
+    """A repair asks about moves in each wave, and zipping is most of what that costs."""
+    return bundle(*_ENTRY_POINTS, trainkit=True)
 
 
 def _all_hosts(fleet: Fleet) -> list[str]:
