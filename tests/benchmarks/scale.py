@@ -33,6 +33,7 @@ _JOBS = {
     "a sweep": "node_loop.sweep",
     "maintenance, out and in": "node_loop.maintenance",
     "repair --check": "node_loop.repair_check",
+    "a repair of one host in 17": "node_loop.real_repair",
 }
 
 

@@ -129,6 +129,7 @@ class _Steps:
         self._shop = shop
         self._number = number
         self._check_mode = check_mode
+        self.whole_fleet = list(shop.machines)
 
     def _each(self, step, hosts):
         for host in hosts:
@@ -143,9 +144,10 @@ class _Steps:
             assert machine.out_reason is not None
             yield host, machine
 
-    def standings(self):
+    def standings(self, hosts):
         standings = {}
-        for host, each in self._shop.machines.items():
+        for host in hosts:
+            each = self._shop.machines[host]
             standings[host] = Standing(
                 each.pool,
                 each.out_reason,

@@ -18,19 +18,30 @@ _ON_THE_ORCHESTRATOR = (
     control.plan_moves,
     control.ask_for_moves,
     progress.read_progress,
+    progress.replace_progress,
 )
+_POOL_CHECKS = ["port_down", "port_slow", "ports_missing"]
 
 
 class CountingApi(FakeApi):
-    """It has only Nodes. `node_lists` counts how often those were listed."""
+    """Its only pods are the cordons' markers. It counts the lists of all Nodes and all pods."""
 
     node_lists = 0
+    pod_lists = 0
 
     def each(self, kind, namespace=None, **how):
-        if kind != kinds.NODE:
-            return []
-        self.node_lists += 1
-        return super().each(kind, namespace, **how)
+        if kind == kinds.NODE:
+            self.node_lists += 1
+            return super().each(kind, namespace, **how)
+        selector = how.get("fieldSelector", "")
+        if selector.endswith("spec.nodeName!="):
+            self.pod_lists += 1
+        named = self.get(kind, selector.removeprefix("metadata.name="), namespace)
+        return [named] if named else []
+
+    def delete(self, kind, name, namespace=None, **_how):
+        """Nothing here owns anything, so the other objects need no search."""
+        self.objects.pop((kind.name, namespace, name), None)
 
     def apply(self, kind, manifest, **_how):
         return self.merge(kind, manifest["metadata"]["name"], manifest)
@@ -47,9 +58,11 @@ class WholeFleet(BurningFleet):
         self.modules["gpufleet.ops._repair_progress"] = self._orchestrator
         self.modules["gpufleet.ops._link_counters"] = self._link_counters
         self.modules["gpufleet.ops.gpu_facts"] = self._gpu_facts
+        self.modules["gpufleet.ops._repair_node"] = self._repair_node
 
     def _health_info(self, host, options):
-        return {**super()._health_info(host, options), "health": health_of(self.health[host])}
+        result = super()._health_info(host, options)
+        return {**result, "health": health_of(self.health[host]), "pool_checks": _POOL_CHECKS}
 
     def _orchestrator(self, _host, options):
         return served(options, *_ON_THE_ORCHESTRATOR)
@@ -59,6 +72,19 @@ class WholeFleet(BurningFleet):
             return {"is_root": True}
 
         return served(options, mark_maintenance)
+
+    def _repair_node(self, host, options):
+        def read_boot():
+            return {"boot_id": host}
+
+        def read_evidence(**_arguments):
+            return {"files": {"kernel.log": "", "nvidia-smi-q.txt": ""}, "unread": {}}
+
+        def read_readiness(**_arguments):
+            calm = {"driver_fault": None, "is_settling": False, "runs_a_check": False}
+            return {"boot_id": host, **calm}
+
+        return served(options, read_boot, read_evidence, read_readiness)
 
     def _gpu_facts(self, host, _options):
         return {"ansible_facts": {"gpufleet": self.hardware[host]}, "findings": []}

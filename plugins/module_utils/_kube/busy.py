@@ -34,7 +34,7 @@ class GpuHolders:
         self._uncounted: set[str] = set()  # the Nodes on which that count is not all
         self._dra = dra.Reader(api)
 
-        self._read_pods(_pods_on(api, nodes), ignoring)
+        self._read_pods(pods_on(api, nodes), ignoring)
         for claim in self._dra.claims().values():
             if claim.node:
                 self._holders[claim.node] += self._holders_of(claim)
@@ -82,7 +82,7 @@ class GpuHolders:
         return [f"pod {title}" for title in claim.pods if title not in self._ignored]
 
 
-def _pods_on(api: Api, nodes: Collection[str] | None) -> Iterator[KubeObject]:
+def pods_on(api: Api, nodes: Collection[str] | None) -> Iterator[KubeObject]:
     """The unfinished ones, and perhaps those on other Nodes."""
     if nodes is None or len(nodes) > FEW_NODES:
         yield from api.each(POD, fieldSelector=f"{UNFINISHED},spec.nodeName!=")

@@ -8,9 +8,10 @@ from collections.abc import Collection
 from ...module_utils._common.foreign import KubeObject
 from ...module_utils._kube import dra, holds
 from ...module_utils._kube.api import Api
+from ...module_utils._kube.busy import pods_on
 from ...module_utils._kube.dra_claims import claims_of
-from ...module_utils._kube.kinds import POD, title_of
-from ...module_utils._kube.requests import UNFINISHED, wants_gpus
+from ...module_utils._kube.kinds import title_of
+from ...module_utils._kube.requests import wants_gpus
 
 _MIRROR = "kubernetes.io/config.mirror"
 
@@ -28,10 +29,7 @@ class GpuPods:
         claims = self.dra.claims()
         gpu_claims = {title for title, claim in claims.items() if claim.devices}
 
-        bound = "spec.nodeName!="  # to any Node
-        if len(nodes) == 1:
-            bound = f"spec.nodeName={next(iter(nodes))}"
-        for pod in api.each(POD, fieldSelector=f"{UNFINISHED},{bound}"):
+        for pod in pods_on(api, nodes):
             node = pod["spec"].get("nodeName")
             if node not in nodes or holds.LABEL in pod["metadata"].get("labels", {}):
                 continue

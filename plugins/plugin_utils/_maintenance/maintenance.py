@@ -20,7 +20,7 @@ from ...module_utils._supervisor.out_list import OutRecord
 from .._common.fleet import Fleet
 from .._gpu.link_counters import begin_maintenance, end_maintenance
 from .._history.recording import record
-from .._nccl.survey import nodes_by_name
+from .._nccl.survey import nodes_by_name, nodes_for_pods
 from .._supervisor.moves import hosts_of_runs, move_runs, plan_moves
 from .._supervisor.out_hosts import mark_in, mark_out, out_hosts
 from . import runs
@@ -60,7 +60,7 @@ class Maintenance:
         """
         deadline = time.monotonic() + timeout
         fleet = self._fleet
-        outcomes = self._look_at(list(reasons))
+        outcomes = self._look_at(list(reasons), all_nodes=True)  # any may be a run's spare
         gpus = GpuRelease(fleet, self._api, self._node_of, outcomes, self._say)
         closed = self._closed_hosts()
 
@@ -100,7 +100,7 @@ class Maintenance:
 
     def put_back(self, hosts: list[str], reason: str | None = None) -> dict[str, Outcome]:
         """It lifts no quarantine, and nobody else's cordon."""
-        outcomes = self._look_at(hosts)
+        outcomes = self._look_at(hosts, all_nodes=False)
         out = [host for host in hosts if outcomes[host].state == "out"]
         with self._failing_on_error():
             # Only for those that were out, or it would explain away a link that flaps.
@@ -120,9 +120,12 @@ class Maintenance:
                 outcome.add(_still_in_quarantine(outcome.host))
         return outcomes
 
-    def _look_at(self, hosts: list[str]) -> dict[str, Outcome]:
+    def _look_at(self, hosts: list[str], *, all_nodes: bool) -> dict[str, Outcome]:
         self._listed = out_hosts(self._fleet, hosts)
-        self._nodes = nodes_by_name(self._api) if self._api else {}
+        if self._api and all_nodes:
+            self._nodes = nodes_by_name(self._api)
+        elif self._api:
+            self._nodes = nodes_for_pods(self._api, [self._fleet.node_name(host) for host in hosts])
         self._node_of = {}
         self._outcomes = {}
         for host in hosts:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,16 +12,18 @@ from ...module_utils._common.findings import Finding, FleetError
 from ...module_utils._common.text import some
 from ...module_utils._gpu.hardware import HardwareFacts
 from ...module_utils._gpu.labels import hardware_labels
+from ...module_utils._gpu.ports import full_name, is_active, rate_gbit
 from ...module_utils._history.protocol import NodeHistory
 from ...module_utils._kube.api import Api
 from .._common.fleet import Fleet
 from .._gpu.host_health import check_health
 from .._history.reading import histories
-from .idle import IdleHost, idle_hosts, pools_of
+from .idle import IdleHost, idle_hosts
 from .standing_failures import gated
 
 _HEALTH_SECONDS = 300
 _REASONS_SHOWN = 4
+_SHORTLISTED = 8
 _IN_REPAIR = "to be checked itself"
 
 
@@ -35,6 +36,13 @@ class Design(NamedTuple):
     has_mig: bool = False
 
 
+class Need(NamedTuple):
+    """Suspects for which this is the same have the same candidates."""
+
+    pool: str
+    design: Design | None  # None for a host that does not show its GPUs
+
+
 @dataclass(frozen=True)
 class Candidate:
     """An idle host that is not unhealthy, and has no failed check against it."""
@@ -44,7 +52,9 @@ class Candidate:
     spare_of: tuple[str, ...] = ()
     is_degraded: bool = False
     is_repeat_offender: bool = False
-    last_pass: str = ""  # UTC, in ISO 8601; empty if none is on record
+    active_ports: tuple[tuple[str, float], ...] = ()  # each with its rate
+    # UTC, in ISO 8601; empty if none is on record. A later pass is no change in the host.
+    last_pass: str = field(default="", compare=False)
 
 
 @dataclass
@@ -60,47 +70,94 @@ def best_first(design: Design | None, candidates: Iterable[Candidate]) -> list[C
     return sorted(latest_pass_first, key=_drawbacks)
 
 
-def choose_peers(
-    fleet: Fleet,
-    api: Api | None,
-    hosts: list[str],
-    *,
-    exclude: Collection[str] = (),
-    waves: Sequence[set[str]] = (),
-) -> dict[str, PeerChoice]:
-    """A peer for each host, from the whole inventory but for its own wave and `exclude`.
+class PeerFinder:
+    """`pools` has the whole inventory.
 
-    It is of the host's pool, unless the host is alone in that. Several hosts may get one peer.
-    Without `waves`, the hosts are one wave.
+    A survey visits every idle host of a pool. So later waves first try its best few again.
     """
-    waves = waves or [set(hosts)]
-    wave_of = {host: wave for wave in waves for host in wave}
-    pools = pools_of(fleet, hosts)
-    sources = _sources_of_peers(pools, {pools[host] for host in hosts})
-    never_free = set.intersection(*waves).union(exclude)
-    wanted = set[str]().union(*sources.values()) - never_free
-    candidates, why_not = _survey(fleet, api, [host for host in pools if host in wanted])
-    why_not.update(dict.fromkeys(exclude, _IN_REPAIR))
 
-    @cache
-    def ranking(pool: str, design: Design | None) -> list[Candidate]:
-        near = [candidates[other] for other in sources[pool] if other in candidates]
-        return best_first(design, near)
+    def __init__(self, fleet: Fleet, api: Api | None, pools: Mapping[str, str]) -> None:
+        self._fleet = fleet
+        self._api = api
+        self._pools = pools
+        self._sources = _sources_of_peers(pools)
+        self._shortlists: dict[Need, list[Candidate]] = {}
 
-    choices = {}
-    for host, result in check_health(fleet, hosts, _HEALTH_SECONDS).items():
-        design = None
-        if result.get("hardware") and result["hardware"]["gpus"]:
-            design = _design_of(result["hardware"])
-        wave = wave_of[host]
-        peer = next((each for each in ranking(pools[host], design) if each.host not in wave), None)
-        if peer is None:
-            choices[host] = PeerChoice(None, [_no_peer(host, sources[pools[host]], wave, why_not)])
-        elif peer.spare_of:
-            choices[host] = PeerChoice(peer.host, [_is_a_spare(host, peer)])
-        else:
-            choices[host] = PeerChoice(peer.host)
-    return choices
+    def choose(
+        self, hosts: list[str], *, exclude: Collection[str] = (), waves: Sequence[set[str]] = ()
+    ) -> dict[str, PeerChoice]:
+        """A peer for each host, from the whole inventory but for its own wave and `exclude`.
+
+        It is of the host's pool, unless the host is alone in that. Several hosts may get one peer.
+        Without `waves`, the hosts are one wave.
+        """
+        waves = waves or [set(hosts)]
+        wave_of = {host: wave for wave in waves for host in wave}
+        never_free = set.intersection(*waves).union(exclude)
+        need_of = self._needs_of(hosts)
+        needs = set(need_of.values())
+
+        rankings = self._shortlists_now(needs, never_free)
+        why_not: dict[str, str] = {}
+        if not all(_first_outside(wave_of[host], rankings[need_of[host]]) for host in hosts):
+            rankings, why_not = self._survey_pools(needs, never_free)
+            why_not.update(dict.fromkeys(exclude, _IN_REPAIR))
+
+        choices = {}
+        for host, need in need_of.items():
+            wave = wave_of[host]
+            peer = _first_outside(wave, rankings[need])
+            if peer is None:
+                source = self._sources[need.pool]
+                choices[host] = PeerChoice(None, [_no_peer(host, source, wave, why_not)])
+            elif peer.spare_of:
+                choices[host] = PeerChoice(peer.host, [_is_a_spare(host, peer)])
+            else:
+                choices[host] = PeerChoice(peer.host)
+        return choices
+
+    def _needs_of(self, hosts: list[str]) -> dict[str, Need]:
+        needs = {}
+        for host, result in check_health(self._fleet, hosts, _HEALTH_SECONDS).items():
+            design = None
+            if result.get("hardware") and result["hardware"]["gpus"]:
+                design = _design_of(result["hardware"])
+            needs[host] = Need(self._pools[host], design)
+        return needs
+
+    def _survey_pools(
+        self, needs: set[Need], never_free: set[str]
+    ) -> tuple[dict[Need, list[Candidate]], dict[str, str]]:
+        """The ranking for each need, and why each host that is in none cannot be a peer."""
+        wanted = set[str]().union(*(self._sources[need.pool] for need in needs)) - never_free
+        in_order = [host for host in self._pools if host in wanted]
+        candidates, why_not = _survey(self._fleet, self._api, in_order)
+
+        rankings = {}
+        for need in needs:
+            near = [candidates[host] for host in self._sources[need.pool] if host in candidates]
+            rankings[need] = best_first(need.design, near)
+            # A spare is the last resort, so each wave looks for a better one.
+            best = rankings[need][:_SHORTLISTED]
+            self._shortlists[need] = [each for each in best if not each.spare_of]
+        return rankings, why_not
+
+    def _shortlists_now(
+        self, needs: set[Need], never_free: set[str]
+    ) -> dict[Need, list[Candidate]]:
+        """Those that are still idle, and unchanged. Only the whole pool could judge a change."""
+        rankings = {}
+        for need in needs:
+            earlier = self._shortlists.get(need, [])
+            hosts = [each.host for each in earlier if each.host not in never_free]
+            candidates, _why_not = _survey(self._fleet, self._api, hosts)
+            unchanged = [each for each in candidates.values() if each in earlier]
+            rankings[need] = best_first(need.design, unchanged)
+        return rankings
+
+
+def _first_outside(wave: set[str], ranking: list[Candidate]) -> Candidate | None:
+    return next((each for each in ranking if each.host not in wave), None)
 
 
 def _drawbacks(candidate: Candidate) -> tuple[bool, ...]:
@@ -126,19 +183,21 @@ def _design_of(facts: HardwareFacts) -> Design:
     return Design(model, len(gpus), next(iter(link_layers), None), has_mig)
 
 
-def _sources_of_peers(pools: dict[str, str], wanted: set[str]) -> dict[str, list[str]]:
-    """For each wanted pool its hosts, or all hosts if it has only one."""
+def _sources_of_peers(pools: Mapping[str, str]) -> dict[str, list[str]]:
+    """For each pool its hosts, or all hosts if it has only one."""
     members = defaultdict(list)
     for host, pool in pools.items():
         members[pool].append(host)
     everyone = list(pools)
-    return {pool: members[pool] if len(members[pool]) > 1 else everyone for pool in wanted}
+    return {pool: hosts if len(hosts) > 1 else everyone for pool, hosts in members.items()}
 
 
 def _survey(
     fleet: Fleet, api: Api | None, hosts: list[str]
 ) -> tuple[dict[str, Candidate], dict[str, str]]:
     """Those that can be a peer, and why each other cannot."""
+    if not hosts:
+        return {}, {}
     found = idle_hosts(fleet, api, hosts)
     failures = gated(fleet, list(found.idle))
     try:
@@ -163,12 +222,14 @@ def _candidate(host: str, idle: IdleHost, history: NodeHistory | None) -> Candid
     if history:
         checks = history["last_checks"].values()
         passes = [check["time"] for check in checks if check["verdict"] == "pass"]
+    active_ports = filter(is_active, idle.facts["nics"])
     return Candidate(
         host=host,
         design=_design_of(idle.facts),
         spare_of=tuple(idle.spare_of),
         is_degraded=idle.health == "degraded",
         is_repeat_offender=bool(history and history["repeat_offender"]),
+        active_ports=tuple((full_name(port), rate_gbit(port)) for port in active_ports),
         last_pass=max(passes, default=""),
     )
 

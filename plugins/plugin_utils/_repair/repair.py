@@ -56,7 +56,7 @@ class Repair:
             selection.require_some_contact(self._health)
         self._claims.store.refresh()
         entries = self._claims.store.entries()
-        standings = self._steps.standings()
+        standings = self._steps.standings(self._steps.whole_fleet)
         waiting = self._choose(hosts, entries, standings)
 
         def is_obsolete(host: str, entry: Entry) -> bool:
@@ -146,7 +146,8 @@ class Repair:
 
         def decide(entries: Entries) -> tuple[list[str], list[str]]:
             # After the entries were read: a host that another repair closes is in one or both.
-            standings = self._steps.standings()
+            # All Nodes, as no selector finds one that only our annotation or taint closes.
+            standings = self._steps.standings(self._steps.whole_fleet)
             chosen = self._choose(waiting, entries, standings)
             wave = selection.next_wave(
                 chosen,

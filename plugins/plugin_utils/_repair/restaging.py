@@ -18,6 +18,7 @@ from .._common.fleet import Fleet
 from .._dataset.options import DatasetStageOptions
 from .._dataset.stager import Display
 from .._dataset.staging import Staging
+from .._nccl.survey import nodes_for_pods
 
 Findings = dict[str, list[Finding]]  # by host
 
@@ -102,7 +103,8 @@ def _label(
     fleet: Fleet, api: Api, labels: Mapping[str, Mapping[str, object]], scope: str
 ) -> Findings:
     by_node = {fleet.node_name(host): of_host for host, of_host in labels.items()}
-    result = label_nodes(api, by_node, scope, adopt=_adopts(fleet), check_mode=False)
+    live = {name: node["metadata"] for name, node in nodes_for_pods(api, by_node).items()}
+    result = label_nodes(api, by_node, scope, adopt=_adopts(fleet), check_mode=False, live=live)
     return _by_host(fleet, list(labels), result["findings"])
 
 

@@ -21,7 +21,7 @@ from .._history import recording
 from .._history.reading import histories
 from .._maintenance.maintenance import Maintenance
 from .._maintenance.results import Outcome
-from .._nccl.survey import nodes_by_name
+from .._nccl.survey import nodes_named
 from .._supervisor.out_hosts import out_hosts
 from . import checks, evidence, peers, readiness, reboot, restaging
 from .health import PoolHealth
@@ -49,21 +49,22 @@ class Steps:
         # Never optional: without it, a Node would be rebooted with its pods, and with no cordon.
         self._api = Api.of(options) if fleet.has_kubernetes() else None
         self._health = PoolHealth(fleet, self._pools)
+        self._peer_finder = peers.PeerFinder(fleet, self._api, self._pools)
         self._maintenance = Maintenance(fleet, self._api, display.display, check_mode=check_mode)
 
-    def standings(self) -> dict[str, Standing]:
-        """Of the whole fleet."""
-        out = out_hosts(self._fleet, self.whole_fleet)
-        nodes = nodes_by_name(self._api) if self._api else {}
-        failed_checks = failures_among(self._fleet, nodes, self.whole_fleet)
+    def standings(self, hosts: list[str]) -> dict[str, Standing]:
+        out = out_hosts(self._fleet, hosts)
+        names = [self._fleet.node_name(host) for host in hosts]
+        nodes = nodes_named(self._api, names) if self._api else {}
+        failed_checks = failures_among(self._fleet, nodes, hosts)
         standings = {}
-        for host, pool in self._pools.items():
+        for host in hosts:
             node = nodes.get(self._fleet.node_name(host), {})
             reason = cordon.out_reason(node)
             if host in out:
                 reason = out[host]["reason"]
             standings[host] = Standing(
-                pool,
+                self._pools[host],
                 reason,
                 cordoned=cordon.why_closed(node) is not None,
                 failed_checks=sorted(failed_checks[host]),
@@ -155,7 +156,7 @@ class Steps:
     def peers(
         self, hosts: list[str], exclude: list[str], waves: list[set[str]]
     ) -> dict[str, peers.PeerChoice]:
-        return peers.choose_peers(self._fleet, self._api, hosts, exclude=exclude, waves=waves)
+        return self._peer_finder.choose(hosts, exclude=exclude, waves=waves)
 
     def run_active_checks(
         self, due: Mapping[str, list[checks.ActiveCheck]], peer_of: Mapping[str, str | None]

@@ -201,7 +201,7 @@ class Wave:
     def _hold_back(self) -> None:
         """The hosts that have passed, and may not return all the same."""
         offenders = self._steps.repeat_offenders(self._hosts)
-        standings = self._steps.standings()
+        standings = self._steps.standings(self._hosts)
         for host in self._hosts:
             case = self._cases[host]
             standing = standings[host]

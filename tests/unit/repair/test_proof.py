@@ -18,8 +18,8 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._repair.checks import
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._repair.peers import (
     Candidate,
     Design,
+    PeerFinder,
     best_first,
-    choose_peers,
 )
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._repair.standing_failures import (
     standing_failures,
@@ -49,7 +49,10 @@ class Fleet(BurningFleet):
         return run_active_checks(limited, self.api, wanted, peer_of, self.said.append)
 
     def choice_for(self, host, **how):
-        return choose_peers(self, self.api, [host], **how)[host]
+        return self.finder().choose([host], **how)[host]
+
+    def finder(self):
+        return PeerFinder(self, self.api, idle.pools_of(self, self.batch))
 
     def held(self):
         standing = standing_failures(self, self.api, self.batch)
@@ -141,6 +144,35 @@ def test_only_a_pool_of_one_gets_its_peer_from_another_pool(fleet):
     assert fleet.choice_for("n0").peer == "n2"
     fleet.variables["n3"]["gpu_pool"] = "small"
     assert fleet.choice_for("n0", exclude=["n3"]).peer is None
+
+
+def _slow_a_port(fleet):
+    first, *others = fleet.hardware["n1"]["nics"]
+    fleet.hardware["n1"]["nics"] = [{**first, "rate_gbit": first["rate_gbit"] / 2}, *others]
+
+
+CHANGES = {
+    **TAKEN,
+    "a spare": lambda fleet: fleet.of_runs.spare.update(n1=["llama"]),
+    "unhealthy": lambda fleet: fleet.health["n1"].append(Finding("xid", "It has one.", "Mend it.")),
+    "a slower port": _slow_a_port,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_the_peer_of_one_wave_is_none_for_the_next_if_it_has_changed(fleet, change):
+    finder = fleet.finder()
+    assert finder.choose(["n0"])["n0"].peer == "n1"
+    CHANGES[change](fleet)
+    assert finder.choose(["n0"])["n0"].peer == "n2"
+
+
+def test_the_pool_is_surveyed_again_when_its_best_hosts_are_taken(fleet):
+    fleet.of_runs.training["n3"] = ["llama"]
+    finder = fleet.finder()
+    assert finder.choose(["n0"])["n0"].peer == "n1"
+    fleet.of_runs.training.clear()
+    assert finder.choose(["n1"], exclude=["n0", "n2"])["n1"].peer == "n3"
 
 
 DESIGNS = st.builds(
