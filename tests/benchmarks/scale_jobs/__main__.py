@@ -10,6 +10,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from statistics import median
 from unittest import mock
 
 from ansible.plugins.loader import init_plugin_loader
@@ -20,6 +21,7 @@ from tests.lab.paths import CHECKOUT
 
 _LEAST_SECONDS = 1  # a shorter job is repeated, and its mean is taken
 _MOST_REPEATS = 20
+_ROUNDS = 3
 
 Job = Callable[[int], Work]
 
@@ -43,6 +45,14 @@ def _seconds(job: Job, size: int) -> float:
     return sum(times) / len(times)
 
 
+def _median_seconds(job: Job, sizes: list[int]) -> list[float]:
+    """The sizes take turns, as a machine's speed drifts."""
+    rounds = []
+    for _round in range(_ROUNDS):
+        rounds.append([_seconds(job, size) for size in sizes])
+    return [median(of_size) for of_size in zip(*rounds, strict=True)]
+
+
 def _mebibytes(job: Job, size: int) -> float:
     """The peak of what the work itself allocates. Tracing is slow, so it has a run of its own."""
     work = _prepared(job, size)
@@ -60,7 +70,9 @@ def main(name: str, sizes: list[int]) -> None:
     job = getattr(importlib.import_module(f"{__package__}.{module}"), function)
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(tempfile, "tempdir", folder):
         _prepared(job, sizes[0])()  # imports and caches are filled
-        costs = [Cost(seconds=_seconds(job, n), mebibytes=_mebibytes(job, n)) for n in sizes]
+        costs = []
+        for size, seconds in zip(sizes, _median_seconds(job, sizes), strict=True):
+            costs.append(Cost(seconds=seconds, mebibytes=_mebibytes(job, size)))
     print(json.dumps(costs))
 
 
