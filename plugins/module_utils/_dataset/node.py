@@ -6,7 +6,6 @@ What reads an origin is imported only where it is used, as that takes longer tha
 from __future__ import annotations
 
 import fcntl
-import os
 import shutil
 import time
 from contextlib import suppress
@@ -54,11 +53,10 @@ def inspect(spec: Spec, *, read_origin: bool, check_mode: bool) -> InspectReply:
     whole = held if held and not held["damaged"] else None
 
     if spec["kind"] == "s3":
-        from .rclone import SHIPPED
+        from . import rclone
 
         # To try it would cost more than all the rest. If it is unfit, its first use will tell.
-        program = shutil.which(os.path.expanduser(SHIPPED)) or shutil.which("rclone")
-        inspection["has_rclone"] = program is not None
+        inspection["has_rclone"] = bool(rclone.installed())
 
     if read_origin and inspection["has_rclone"]:
         from . import origin_state

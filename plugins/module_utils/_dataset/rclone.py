@@ -47,11 +47,12 @@ _EARLY_LINE = re.compile(r"[\d/ :.]*(DEBUG :|NOTICE: Automatically setting)")
 
 
 def find() -> str | None:
-    """The path of an rclone that runs here and is new enough. The controller's comes first."""
-    return next(filter(_is_usable, _installed()), None)
+    """The path of an rclone that runs here and is new enough."""
+    return next(filter(_is_usable, installed()), None)
 
 
-def _installed() -> list[str]:
+def installed() -> list[str]:
+    """The path of each rclone here, whether it runs or not. The controller's comes first."""
     found = map(shutil.which, (os.path.expanduser(SHIPPED), "rclone"))
     return [program for program in found if program]
 
@@ -171,8 +172,8 @@ class Rclone:
     def _chosen_program(self) -> str:
         """The only one is asked for its version only if it fails. One too old refuses to copy."""
         if not self._program:
-            installed = _installed()
-            self._program = installed[0] if len(installed) == 1 else find()
+            programs = installed()
+            self._program = programs[0] if len(programs) == 1 else find()
         if not self._program:
             raise _missing()
         return self._program
