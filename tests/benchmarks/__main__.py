@@ -31,6 +31,7 @@ BENCHMARKS = {
     "stage_six": datasets.measure_six_nodes,
     "stage_many": datasets.measure_many_files,
     "stage_huge": huge_file.measure,
+    "stage_archive": huge_file.measure_archive,
     "stage_multipart": datasets.measure_multipart,
     "relaunch": training.measure_relaunch,
     "relaunch_late_import": training.measure_relaunch_with_late_import,
