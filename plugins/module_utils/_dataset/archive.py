@@ -13,7 +13,7 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
@@ -22,6 +22,7 @@ from .._common.findings import FleetError
 from .checksums import Hashes, HashingWriter
 from .disk import RequireRoom, with_folders
 from .names import described, unfit_names
+from .spool import SpooledFile
 
 _BLOCK = 1 << 20
 _UTF8_FLAG = 0x800
@@ -42,19 +43,32 @@ _ERRNOS_OF_DAMAGE = (None, errno.EINVAL)
 
 class _Compression(NamedTuple):
     start: bytes  # of its files
-    reader: Callable[[Path], io.BufferedIOBase]
+    reader: Callable[..., io.BufferedIOBase]  # of a path or an open file
 
 
 _COMPRESSIONS = {
-    "gzip": _Compression(b"\x1f\x8b", gzip.GzipFile),
-    "bzip2": _Compression(b"BZh", bz2.BZ2File),
-    "xz": _Compression(b"\xfd7zXZ\0", lzma.LZMAFile),
+    "gzip": _Compression(b"\x1f\x8b", gzip.open),
+    "bzip2": _Compression(b"BZh", bz2.open),
+    "xz": _Compression(b"\xfd7zXZ\0", lzma.open),
 }
 _ZIP_START = b"PK\3\4"
 _TAR_MARK = slice(257, 262)  # where a header says "ustar"
 
 
-def unpack(archive: Path, target: Path, name: str, require_room: RequireRoom) -> dict[Path, Hashes]:
+class UnpackedEarly(NamedTuple):
+    """What was read of a tar during its download. It counts only if the checksum then held."""
+
+    files: Sequence[SpooledFile] = ()  # the first of its regular files, which still lack names
+    members: Sequence[tarfile.TarInfo] = ()  # all, if nothing else is left to read; else none
+
+
+def unpack(
+    archive: Path,
+    target: Path,
+    name: str,
+    require_room: RequireRoom,
+    early: UnpackedEarly | None = None,
+) -> dict[Path, Hashes]:
     """Makes `target`, and asks for room before it writes. Messages call the archive `name`.
 
     Returns the SHA-256 of each file, as it was written.
@@ -66,7 +80,7 @@ def unpack(archive: Path, target: Path, name: str, require_room: RequireRoom) ->
     try:
         # Tar comes first: a tar file that ends with a zip member also passes for a zip.
         if tarfile.is_tarfile(archive):
-            return _unpack_tar(archive, target, require_room)
+            return _unpack_tar(archive, target, require_room, early or UnpackedEarly())
         if kind == "zip" or (not kind and zipfile.is_zipfile(archive)):
             return _unpack_zip(archive, target, require_room)
         raise _no_archive(archive, kind, name)
@@ -76,6 +90,14 @@ def unpack(archive: Path, target: Path, name: str, require_room: RequireRoom) ->
         if error.errno not in _ERRNOS_OF_DAMAGE:
             raise
         raise _damaged(name, kind, error) from error
+
+
+def decompressed(file: io.BufferedReader) -> io.BufferedIOBase:
+    """`file` itself, unless it is compressed."""
+    kind = _kind(file.peek(tarfile.BLOCKSIZE))
+    if kind in _COMPRESSIONS:
+        return _COMPRESSIONS[kind].reader(file)
+    return file
 
 
 def lone_top_folder(tree: Path) -> Path:
@@ -122,20 +144,28 @@ def _damaged(name: str, kind: str | None, error: Exception) -> FleetError:
     return FleetError("archive_unreadable", message, fix)
 
 
-def _unpack_tar(archive: Path, target: Path, require_room: RequireRoom) -> dict[Path, Hashes]:
+def _unpack_tar(
+    archive: Path, target: Path, require_room: RequireRoom, early: UnpackedEarly
+) -> dict[Path, Hashes]:
     hashes = {}
     with tarfile.open(archive) as tar:
-        members = tar.getmembers()
-        _require_proper_end(tar)  # first, as damage may look like any other fault
+        members = early.members
+        if not members:
+            members = tar.getmembers()
+            _require_proper_end(tar)  # first, as damage may look like any other fault
+        regular = [member for member in members if member.isreg()]
+        in_spool = dict(zip(regular, early.files))
         sizes = {}
         for member in members:
-            if not member.isdir():
+            if not member.isdir() and member not in in_spool:
                 sizes[member.name] = _size(tar, member)
-        _require_fit(sizes)
+        _require_fit(member.name for member in members if not member.isdir())
         require_room(with_folders(sizes))
-        for member in tar:
+        for member in members:
             path = target / _relative(member.name)
-            if not member.isdir():
+            if member in in_spool:
+                hashes[path] = _move(in_spool[member], path)
+            elif not member.isdir():
                 hashes[path] = _write(_content(tar, member), path)
     return hashes
 
@@ -214,6 +244,12 @@ def _write(content: IO[bytes], path: Path) -> Hashes:
         writer = HashingWriter(file, ["sha256"])
         shutil.copyfileobj(content, writer, _BLOCK)
     return writer.hashes()
+
+
+def _move(file: SpooledFile, path: Path) -> Hashes:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file.place.replace(path)
+    return {"sha256": file.sha256}
 
 
 def _unsafe(name: str, why: str) -> FleetError:

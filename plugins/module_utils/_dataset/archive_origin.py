@@ -7,11 +7,11 @@ import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 from .._common.findings import FleetError
 from . import disk
-from .archive import lone_top_folder, unpack
+from .archive import UnpackedEarly, lone_top_folder, unpack
 from .checksums import Checksum, Hashes
 from .download import download, shown
 from .incoming import Incoming
@@ -24,7 +24,7 @@ from .spec import Spec
 from .store import Store
 
 # SplitDownload.fetch, which only a worker has.
-InRanges = Callable[[str, int, Path, disk.RequireRoom], bool]
+InRanges = Callable[[str, int, Path, disk.RequireRoom], Optional[UnpackedEarly]]
 
 
 class _FileIdentity(NamedTuple):
@@ -62,6 +62,7 @@ class Archive:
         self._store = store
         self._meter = meter
         self._in_ranges = in_ranges
+        self._early: UnpackedEarly | None = None
         # These three are set once it is unpacked.
         self._tree: Path | None = None
         self._source = ""
@@ -104,7 +105,7 @@ class Archive:
         self._source = spec["upload_source"] or archive_source(spec)
         identity_before = self._identity()
         archive = self._checked_archive()
-        self._hashes = unpack(archive, tree, shown(spec["src"]), self._require_room)
+        self._hashes = unpack(archive, tree, shown(spec["src"]), self._require_room, self._early)
         if self._identity() != identity_before:
             raise changed_meanwhile(spec["src"])
 
@@ -165,7 +166,8 @@ class Archive:
         if self._in_ranges is None:
             fetch()
         elif huge_size := fetch(ranges_above=HUGE):
-            if self._in_ranges(url, huge_size, archive, self._require_room):
+            self._early = self._in_ranges(url, huge_size, archive, self._require_room)
+            if self._early is not None:
                 return
             fetch()
         self._require_checksum(archive, shown(url))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from .protocol import Swarm
 from .spec import Spec
 from .split_download import SplitDownload
 from .split_file import SplitFile
+from .spool import Spool
 from .store import Store
 
 _STREAMS = 4  # requests to peers at once
@@ -33,12 +35,15 @@ class _PeerRequest(NamedTuple):
 class Fetcher:
     """Only `from_origin` fails for a file that does not come. With peers it just stays missing."""
 
-    def __init__(self, spec: Spec, swarm: Swarm, store: Store, meter: Meter, peers: Peers) -> None:
+    def __init__(
+        self, spec: Spec, swarm: Swarm, store: Store, meter: Meter, peers: Peers, spool: Spool
+    ) -> None:
         self._spec = spec
         self._swarm = swarm
         self._store = store
         self._peers = peers
-        split_download = SplitDownload(spec, swarm, store, meter, peers)
+        self._spool = spool
+        split_download = SplitDownload(spec, swarm, store, meter, peers, spool)
         in_ranges = split_download.fetch if split_download.is_of_use() else None
         self._origin = origin_of(spec, store, meter, in_ranges=in_ranges)
         self._planner: str | None = None  # the peer that gave the plan
@@ -49,11 +54,28 @@ class Fetcher:
             self.pinned_digest = Checksum.parse(spec["checksum"])
 
     def plan(self) -> Plan:
+        """Until an archive's plan is known, this fills the spool."""
+        if self._swarm["me"] in self._swarm["chain"][1:]:
+            self._follow_chain()
         plan = self._plan_from_peers()
         if plan:
             return plan
+        if self._spool.has_ended:  # the node that unpacks has failed, and this one needs the room
+            self._spool.discard()
         self.plan_is_from_origin = True
         return self._listing_from_inspection() or self._origin.plan()
+
+    def from_spool(self, incoming: Incoming) -> None:
+        """Takes the files that the plan proves right. The others go."""
+        places = defaultdict(list)  # by SHA-256
+        for file in self._spool.files:
+            places[file.sha256].append(file.place)
+        for path in incoming.missing(incoming.plan.items):
+            sha256 = incoming.plan.items[path].sha256
+            if sha256 and places.get(sha256):
+                incoming.move_in(path, places[sha256].pop(), {"sha256": sha256})
+                incoming.accept(path)
+        self._spool.discard()
 
     def from_upstream(self, paths: list[str], incoming: Incoming) -> None:
         """From the holders, and what they do not deliver from the origin."""
@@ -126,6 +148,13 @@ class Fetcher:
 
     def _position(self) -> int:
         return self._swarm["receivers"].index(self._swarm["me"])
+
+    def _follow_chain(self) -> None:
+        """A node with files of its own waits for the plan, so as to fetch only what it lacks."""
+        has_files = self._store.tree() is not None or self._store.incoming.exists()
+        if not has_files:
+            self._peers.follow_chain(self._spool)
+        self._spool.end()
 
     def _plan_from_peers(self) -> Plan | None:
         for peer in self._swarm["planners"]:

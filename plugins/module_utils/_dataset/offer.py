@@ -12,15 +12,17 @@ from .._common.findings import Finding
 from .manifest import Entry
 from .plan import Plan
 from .split_file import SplitFile
+from .spool import Spool
 
 
 class Offer:
-    def __init__(self, receivers: Iterable[str] = ()) -> None:
+    def __init__(self, spool: Spool, receivers: Iterable[str] = ()) -> None:
         """`receivers` are the peers that may ask for it."""
         # These three events are also set when the transfer fails, so that nobody waits for it.
         self.plan_ready = threading.Event()
         self.files_ready = threading.Event()
         self.hashes_ready = threading.Event()
+        self.spool = spool
         self.plan: Plan | None = None
         self.failure: Finding | None = None
         self.files: Mapping[str, Entry] = {}
@@ -36,6 +38,7 @@ class Offer:
 
     def set_plan(self, plan: Plan) -> None:
         self.plan = plan
+        self.spool.end()
         self.plan_ready.set()
 
     def set_files(self, root: Path, files: Mapping[str, Entry]) -> None:
@@ -50,6 +53,7 @@ class Offer:
 
     def give_up(self, failure: Finding) -> None:
         self.failure = failure
+        self.spool.end()
         for file in self.split_files.values():
             file.end()
         self.plan_ready.set()

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from . import disk
 from .checksums import BLOCK, Hashes, new_hash
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 
 class Range(NamedTuple):
@@ -54,6 +58,10 @@ class PartialFile:
         file = open(self.place, "r+b")  # noqa: SIM115
         file.seek(offset)
         return file
+
+    def reader(self) -> io.BufferedReader:
+        """Reads from the front, and waits for each byte. It ends early if this file is closed."""
+        return io.BufferedReader(_WaitingFile(self.place, self._wait_for_bytes_at))
 
     def add(self, part: Range) -> None:
         """These bytes are written, and will not change."""
@@ -120,9 +128,9 @@ class PartialFile:
         self._hashes[algorithm] = digest.hexdigest()
 
     def _wait_for_bytes_at(self, offset: int) -> int:
-        """How many there are; 0 once the file is closed."""
+        """How many there are; 0 at the end, and once the file is closed."""
         with self._changed:
-            while not self._is_closed:
+            while offset < self.size and not self._is_closed:
                 available = self._whole_until() - offset
                 if available > 0:
                     return available
@@ -140,6 +148,16 @@ class PartialFile:
             return os.path.samestat(os.fstat(self._descriptor), os.stat(self.place))
         except FileNotFoundError:
             return False
+
+
+class _WaitingFile(io.FileIO):
+    def __init__(self, place: Path, wait_for_bytes_at: Callable[[int], int]) -> None:
+        super().__init__(place)
+        self._wait_for_bytes_at = wait_for_bytes_at
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        available = self._wait_for_bytes_at(self.tell())
+        return super().readinto(memoryview(buffer)[:available])
 
 
 def _merged(parts: list[Range]) -> list[Range]:

@@ -31,6 +31,7 @@ from .peer_protocol import (
 from .plan import Plan
 from .protocol import Swarm
 from .split_file import SplitFile
+from .spool import Spool
 
 _SILENCE = 15  # seconds after which a peer is given up
 _SHORT_SILENCE = 2  # the same, for a request whose answer we do not need
@@ -112,6 +113,20 @@ class Peers:
         with self._losing_on_fault(peer), self._ask(peer, peer_protocol.RELAY, request) as response:
             file.receive(part, response.read, self._meter, "peers")
 
+    def follow_chain(self, spool: Spool) -> None:
+        """Copies the spool of the nearest node up the chain that has one, as far as that goes."""
+        chain = self._swarm["chain"]
+        if not self._has_spool(chain[0]):  # then no node has, and none need wait for another
+            return
+        for peer in reversed(chain[: chain.index(self._swarm["me"])]):
+            # A spool may break off anywhere, so that loses no peer. Nor is a lack of room an error.
+            request = self._ask(peer, peer_protocol.SPOOL, None)
+            with suppress(FleetError, *_PEER_FAULTS), request as response:
+                if response.status == HTTPStatus.OK:
+                    self._copy_spool(response, spool)
+            if spool.archive_size:
+                return
+
     def stays_for_others(self) -> bool:
         """Whether any node counts on this one."""
         return self._swarm["me"] in self._sources()
@@ -130,6 +145,22 @@ class Peers:
 
     def _sources(self) -> set[str]:
         return {*self._swarm["holders"], *self._swarm["planners"], *self.owners}
+
+    def _has_spool(self, peer: str) -> bool:
+        with self._losing_on_fault(peer), self._ask(peer, peer_protocol.SPOOL, None) as response:
+            return response.status == HTTPStatus.OK
+        return False
+
+    def _copy_spool(self, response: HTTPResponse, spool: Spool) -> None:
+        """Raises EOFError at its end."""
+        spool.begin(_next_number(response))
+        self._meter.expected = spool.archive_size
+        while True:
+            left = _next_number(response)
+            with spool.adding(left) as file:
+                while left > 0:
+                    piece = _next_number(response)
+                    left -= self._meter.copy("peers", response.read, file, piece)
 
     def _stream(self, peer: str, paths: list[str], incoming: Incoming) -> None:
         with self._ask(peer, peer_protocol.FILES, paths) as response:
@@ -186,3 +217,11 @@ class Peers:
                     if response.status != HTTPStatus.ACCEPTED:
                         break
         raise ConnectionError(peer)
+
+
+def _next_number(response: HTTPResponse) -> int:
+    """Passes over empty lines."""
+    while line := response.readline(_LONGEST_HASH_LINE):
+        if line.strip():
+            return int(line)
+    raise EOFError

@@ -28,10 +28,15 @@ HASHES: Final = "/hashes"
 # origin fails, the answer ends early.
 RELAY: Final = "/relay"
 
+# The body is null. The answer is the worker's spool as it grows, or 410 Gone if it has none. First
+# comes a line with the archive's size. Each file is a line with its size, and then its pieces, each
+# after a line with its length. An empty line only shows that the worker lives. It may end anywhere.
+SPOOL: Final = "/spool"
+
 # The body is the name of the asking host, which needs no more. The answer is empty.
 FINISHED: Final = "/finished"
 
-Endpoint = Literal["/plan", "/files", "/range", "/hashes", "/relay", "/finished"]
+Endpoint = Literal["/plan", "/files", "/range", "/hashes", "/relay", "/spool", "/finished"]
 
 
 class RangeRequest(TypedDict):

@@ -72,6 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
             elif self.path == peer_protocol.RELAY and self.server.relay:
                 self._answer(HTTPStatus.OK)
                 self.server.relay(body, self.wfile)
+            elif self.path == peer_protocol.SPOOL:
+                self._send_spool()
             elif self.path == peer_protocol.FINISHED:
                 self._note_finished(body)
             else:
@@ -151,6 +153,16 @@ class _Handler(BaseHTTPRequestHandler):
         offer = self.server.offer
         if offer.hashes_ready.wait(_LONG_POLL):
             self._answer(HTTPStatus.OK, json.dumps(offer.hashes).encode())
+        else:
+            self._answer(HTTPStatus.ACCEPTED)
+
+    def _send_spool(self) -> None:
+        spool = self.server.offer.spool
+        if spool.await_beginning(_LONG_POLL):
+            self._answer(HTTPStatus.OK)
+            spool.send(self.connection)
+        elif spool.has_ended:
+            self._answer(HTTPStatus.GONE)
         else:
             self._answer(HTTPStatus.ACCEPTED)
 

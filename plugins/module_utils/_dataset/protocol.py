@@ -60,6 +60,7 @@ class Role(TypedDict):
     holders: list[str]  # have it, or will have it first, and stand in for the origin
     owners: list[str]  # the receivers that may each fetch a share and serve it; see shares.py
     planners: list[str]  # are asked in turn for the list of files, before the origin is
+    chain: list[str]  # the node that unpacks, and those that pass its spool on; else empty
     digest: str | None  # that of the holders' version; None if no node has the dataset yet
 
 

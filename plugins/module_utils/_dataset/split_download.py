@@ -1,6 +1,6 @@
 """Downloads a huge archive in ranges, through many nodes at once.
 
-One node unpacks it, so only that node stores it. The others pass their ranges on as they arrive.
+One node stores it, and unpacks it meanwhile. The others pass their ranges on as they arrive.
 The archive's checksum proves the whole, so a wrong peer or a changing origin cannot go unnoticed.
 """
 
@@ -14,8 +14,10 @@ from pathlib import Path
 
 from .._common.findings import FleetError
 from . import disk
+from .archive import UnpackedEarly
 from .checksums import Checksum, Writer
 from .download import RangesIgnoredError, range_reader
+from .early_unpacking import unpack_early
 from .meter import Meter
 from .partial_file import Range
 from .peer_client import Peers
@@ -24,6 +26,7 @@ from .protocol import Swarm
 from .shares import ranges_of
 from .spec import Spec
 from .split_file import SplitFile, name_for, remove_others
+from .spool import Spool
 from .store import Store
 
 _STREAMS_A_NODE = 2  # so that a node's link is busy between two ranges
@@ -41,10 +44,13 @@ def relay(spec: Spec, meter: Meter, request: RelayRequest, peer: Writer) -> None
 class SplitDownload:
     """The part of the node that unpacks."""
 
-    def __init__(self, spec: Spec, swarm: Swarm, store: Store, meter: Meter, peers: Peers) -> None:
+    def __init__(
+        self, spec: Spec, swarm: Swarm, store: Store, meter: Meter, peers: Peers, spool: Spool
+    ) -> None:
         self._spec = spec
         self._meter = meter
         self._peers = peers
+        self._spool = spool
         self._folder = store.incoming / "download-ranges"
         self._helpers = []
         if not swarm["holders"]:  # else those have failed, and every node is on its own
@@ -55,29 +61,41 @@ class SplitDownload:
         """A node without helpers downloads in one stream, unless it has ranges to resume."""
         return bool(self._helpers) or self._folder.exists()
 
-    def fetch(self, url: str, size: int, target: Path, require_room: disk.RequireRoom) -> bool:
-        """Whether `target` is now the archive, with its checksum. If not, ranges are of no use.
+    def fetch(
+        self, url: str, size: int, target: Path, require_room: disk.RequireRoom
+    ) -> UnpackedEarly | None:
+        """Makes `target` the archive, with its checksum, and returns what is unpacked already.
 
-        Raises FleetError if the origin fails. The ranges then stay, for a mirror or the next run.
+        None if ranges are of no use. Raises FleetError if the origin fails. The ranges then stay,
+        for a mirror or the next run.
         """
         assert self._spec["checksum"]
         checksum = Checksum.parse(self._spec["checksum"])
         name = name_for(str(checksum), size)
         remove_others(self._folder, [name])
         file = SplitFile(self._folder / name, size, (checksum.algorithm,))
-        with file.partial, suppress(RangesIgnoredError):
-            require_room([file.bytes_missing])
-            self._meter.expected = self._meter.total + file.bytes_missing
-            self._fetch_together(url, file)
-            for part in ranges_of(size):
-                if not file.holds(part):
-                    self._from_origin(url, part, file)
-            if file.partial.hashes() == {checksum.algorithm: checksum.value}:
-                file.place.replace(target)
-        is_right = not file.place.exists()
+        early = None
+        try:
+            with ThreadPoolExecutor(1) as thread, file.partial, suppress(RangesIgnoredError):
+                require_room([file.bytes_missing])
+                unpacking = thread.submit(unpack_early, file.partial, self._spool)
+                self._fetch_missing(url, file)
+                if file.partial.hashes() == {checksum.algorithm: checksum.value}:
+                    early = unpacking.result()
+                    file.place.replace(target)
+        finally:
+            if early is None:
+                self._spool.discard()
         file.discard()
         shutil.rmtree(self._folder)
-        return is_right
+        return early
+
+    def _fetch_missing(self, url: str, file: SplitFile) -> None:
+        self._meter.expected = self._meter.total + file.bytes_missing
+        self._fetch_together(url, file)
+        for part in ranges_of(file.size):
+            if not file.holds(part):
+                self._from_origin(url, part, file)
 
     def _fetch_together(self, url: str, file: SplitFile) -> None:
         """Each stream takes the next range that is left, until one fails it."""

@@ -4,6 +4,7 @@
     .NAME.gpufleet/versions/VERSION/      the files
     .NAME.gpufleet/versions/VERSION.json  their manifest
     .NAME.gpufleet/incoming/              a transfer that is under way or can be resumed
+    .NAME.gpufleet/spool/                 the unproven files of an archive that is downloading
     .NAME.gpufleet/in-place.json          the manifest of a correct copy that others put at DEST
 
 DEST changes by one rename, after its version is verified and on disk, so it is whole or absent.
@@ -40,6 +41,7 @@ class Store:
         self.root = self.dest.with_name(f".{self.dest.name}.gpufleet")
         self.versions = self.root / "versions"
         self.incoming = self.root / "incoming"
+        self.spool = self.root / "spool"
         self.upload = self.root / "upload"  # for archives from the controller
         self.listing = self.root / "listing"  # the origin's plan, which an inspection leaves
         self.lock = self.root / "lock"  # a worker holds it for as long as it lives

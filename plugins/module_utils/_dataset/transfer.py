@@ -7,6 +7,7 @@ missing then comes from upstream too. Huge files are shared by ranges.
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -44,14 +45,17 @@ class Transfer:
         self._peers = peers
         self._offer = offer
         self._ranges_folder = store.incoming / "ranges"
-        self._fetcher = Fetcher(spec, swarm, store, meter, peers)
+        self._fetcher = Fetcher(spec, swarm, store, meter, peers, offer.spool)
 
     def run(self, known_damage: list[str]) -> TransferResult:
         """Returns once `dest` is the dataset. If it raises, `dest` is still whole or absent."""
         access = access_of(self._spec)
         before = Holding.of(self._store, known_damage=known_damage)
         if self._swarm["me"] in self._swarm["receivers"]:
-            self._receive(before, access)
+            try:
+                self._receive(before, access)
+            finally:
+                self._offer.spool.discard()
         elif before:
             self._offer.set_plan(Plan.of_manifest(before.manifest))
             self._offer.set_files(before.tree, before.manifest.entries)
@@ -59,6 +63,7 @@ class Transfer:
 
     def _receive(self, before: Holding | None, access: Access) -> None:
         self._store.prune(self._spec["keep_versions"])  # first, to make room
+        shutil.rmtree(self._store.spool, ignore_errors=True)  # that of a worker that was killed
         plan = self._fetcher.plan()
         self._offer.set_plan(plan)
         if self._store.is_foreign():
@@ -104,10 +109,12 @@ class Transfer:
             self._offer.set_files(incoming.root, incoming.have)
             return
 
+        self._fetcher.from_spool(incoming)
         shares = self._shares(incoming.plan)
         ranges = RangeFetcher(self._swarm, shares, self._fetcher, self._peers, incoming)
         ranges.resume(self._ranges_folder)
-        self._meter.expected = self._require_room_for_missing(incoming, ranges.files)
+        missing_bytes = self._require_room_for_missing(incoming, ranges.files)
+        self._meter.expected = self._meter.total + missing_bytes
 
         self._fetcher.from_upstream(shares.files.get(self._swarm["me"], []), incoming)
         self._offer.split_files = ranges.files

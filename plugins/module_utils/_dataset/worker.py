@@ -16,6 +16,7 @@ from .peer_client import Peers
 from .peer_server import PeerServer
 from .protocol import Assignment, Orders, Status, TransferResult
 from .split_download import relay
+from .spool import Spool
 from .store import Store
 from .transfer import Transfer
 
@@ -30,7 +31,8 @@ class Worker:
         self._known_damage = assignment["damaged"]
         self._job = Job(self._spec["dest"])
         self._meter = Meter(self._spec["max_rate_gbit"])
-        self._offer = Offer(set(self._swarm["receivers"]) - {self._swarm["me"]})
+        spool = Spool(Store(self._spec["dest"]), self._spec["min_free_percent"])
+        self._offer = Offer(spool, set(self._swarm["receivers"]) - {self._swarm["me"]})
         self._peers = Peers(self._swarm, self._meter, self._peers_may_yet_start)
         self._serving = False
         self._outcome: TransferResult | Finding | None = None

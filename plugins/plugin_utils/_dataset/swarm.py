@@ -70,7 +70,9 @@ def members(role: Role) -> list[str]:
 
 
 def _without_peers(receivers: list[str]) -> Role:
-    return Role(receivers=receivers, holders=[], owners=receivers, planners=[], digest=None)
+    return Role(
+        receivers=receivers, holders=[], owners=receivers, planners=[], chain=[], digest=None
+    )
 
 
 def _with_peers(
@@ -92,11 +94,15 @@ def _with_peers(
         holders = [unpacker]
 
     first_group, *other_groups = _groups(receivers, foreign)
+    chain = []
+    if unpacker:
+        chain = [unpacker, *(host for host in first_group if host not in foreign)]
     shared = Role(
         receivers=first_group,
         holders=holders,
         owners=[host for host in first_group[:_GROUP] if host not in foreign],
         planners=holders[:_PLANNERS] or first_group[:1],
+        chain=chain,
         digest=digest,
     )
     assigned = dict.fromkeys(members(shared), shared)
@@ -106,6 +112,7 @@ def _with_peers(
             holders=[],
             owners=[unpacker],
             planners=[unpacker],
+            chain=chain,
             digest=None,
         )
     for group in other_groups:
@@ -132,6 +139,7 @@ def _attach(group: list[str], first_group: Role, assigned: dict[str, Role]) -> N
             holders=[feeder],
             owners=group[: len(feeders)],
             planners=[group[0], feeder],
+            chain=[],
             digest=first_group["digest"],
         )
         feeding = assigned[feeder].copy()

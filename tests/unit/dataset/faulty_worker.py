@@ -9,11 +9,13 @@ import sys
 import threading
 from pathlib import Path
 
-from gpufleet_bundle._dataset import archive_origin, disk, shares, worker
+from gpufleet_bundle._common.findings import FleetError
+from gpufleet_bundle._dataset import archive_origin, disk, shares, spool, worker
 from gpufleet_bundle._dataset.folder_origin import Folder
 from gpufleet_bundle._dataset.incoming import Incoming
 from gpufleet_bundle._dataset.peer_server import _Handler
 from gpufleet_bundle._dataset.split_file import SplitFile
+from gpufleet_bundle._dataset.spool import Spool
 from gpufleet_bundle._dataset.transfer import Transfer
 
 
@@ -26,6 +28,7 @@ def main(fault, after_files):
     shares._SMALLEST_SHARE = 1
     shares._SMALLEST_RANGE = 10_000
     shares.HUGE = archive_origin.HUGE = 50_000
+    spool._KEEPALIVE = 0.01
 
     if fault in ("worker_dies", "down_in_the_middle"):
         strike_after(after_files, die)
@@ -35,8 +38,14 @@ def main(fault, after_files):
         _Handler._send_file = send_wrong_bytes
         _Handler._send_part = send_wrong_part
         worker.relay = relay_wrong_bytes
+    elif fault == "wrong_spool":
+        Spool._send_file = send_wrong_spooled_file
     elif fault == "origin_changes":
         Folder.fetch_ranges = changing_the_file(Folder.fetch_ranges)
+    elif fault == "no_room_to_spool":
+        Spool.adding = refuse_room
+    elif fault == "dies_while_spooling":
+        Spool._note_written = lambda *_arguments: die()
     elif fault == "dest_appears":
         Transfer.run = after_a_copy_by_hand(Transfer.run)
     os.umask(0o022)
@@ -89,6 +98,15 @@ def die():
 
 def fill_disk():
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def refuse_room(*_arguments):
+    raise FleetError("no_space", "There is none.", "Free some.")
+
+
+def send_wrong_spooled_file(sender, number, peer):
+    size = sender._sizes[number]
+    peer.sendall(b"%d\n%d\n" % (size, size) + b"?" * size)
 
 
 def send_wrong_bytes(handler, _path, entry):

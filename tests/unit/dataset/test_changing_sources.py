@@ -9,6 +9,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.folder_origi
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.offer import Offer
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_client import Peers
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.spool import Spool
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.store import Store
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.transfer import Transfer
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._ansible.options import validated
@@ -23,6 +24,7 @@ ALONE = {
     "owners": ["a"],
     "holders": [],
     "planners": [],
+    "chain": [],
     "listed_by": "a",
     "source": None,
 }
@@ -45,7 +47,7 @@ def spec(source, store):
 
 
 def stage(source, store):
-    offer = Offer()
+    offer = Offer(Spool(store, 0))
     peers = Peers(ALONE, Meter(), may_yet_start=lambda: False)
     Transfer(spec(source, store), ALONE, store, Meter(), peers, offer).run([])
     return offer

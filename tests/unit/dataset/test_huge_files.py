@@ -7,6 +7,7 @@ import random
 import re
 import tarfile
 import threading
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,6 +29,7 @@ from tests.unit.dataset.folder_fleet import HOSTS, outcomes
 RANGE = 10_000
 FILES = {"deep/model": random.Random(0).randbytes(30 * RANGE)}
 SIZE = 30 * RANGE
+SHARDS = {f"deep/{number}": random.Random(number).randbytes(3 * RANGE) for number in range(10)}
 ALL_CHANGED = dict.fromkeys(HOSTS, "changed")
 
 
@@ -190,6 +192,8 @@ class _ArchiveHandler(BaseHTTPRequestHandler):
             if len(origin.requests) > origin.fails_after:
                 self.send_error(503)
                 return
+            if int(wanted[2]) + 1 == len(content):
+                origin.before_last_range()
             self.send_response(206)
             self.send_header("Content-Range", f"bytes {wanted[1]}-{wanted[2]}/{len(content)}")
             content = content[int(wanted[1]) : int(wanted[2]) + 1]
@@ -207,22 +211,30 @@ class _ArchiveHandler(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def web(source):
-    """A server with an archive of FILES. Its `options` stage that."""
+def publish(origin, files, mode="w"):
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as tar:
-        tar.add(source, "top")
+    with tarfile.open(fileobj=packed, mode=mode) as tar:
+        for path, content in files.items():
+            member = tarfile.TarInfo(f"top/{path}")
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    origin.content = packed.getvalue()
+    origin.options = {
+        "src": f"http://127.0.0.1:{origin.server_address[1]}/a.tar",
+        "checksum": f"sha1:{hashlib.sha1(origin.content).hexdigest()}",
+    }
+
+
+@pytest.fixture
+def web():
+    """A server with an archive of FILES. Its `options` stage that."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _ArchiveHandler) as origin:
-        origin.content = packed.getvalue()
+        publish(origin, FILES)
+        origin.before_last_range = lambda: None
         origin.offers_ranges = origin.heeds_ranges = True
         origin.fails_after = 1000  # requests
         origin.breaks_after = None  # bytes of an answer
         origin.requests = []
-        origin.options = {
-            "src": f"http://127.0.0.1:{origin.server_address[1]}/a.tar",
-            "checksum": f"sha1:{hashlib.sha1(origin.content).hexdigest()}",
-        }
         threading.Thread(target=origin.serve_forever, args=[0.01], daemon=True).start()
         yield origin
         origin.shutdown()
@@ -268,3 +280,73 @@ def test_the_download_of_an_archive_resumes(fleet, web):
     results = fleet.stage(**web.options, hosts=["a"])
     require_whole(fleet, results)
     assert 0 < results["a"]["bytes_from_origin"] <= len(web.content) - 16 * RANGE
+
+
+def hold_last_range(web, fleet, hosts):
+    """Until these hosts have spooled a file. The list then gets what their `dest` shows."""
+    shown = []
+
+    def await_spools():
+        deadline = time.monotonic() + 20
+        while time.monotonic() < deadline:
+            if all((fleet.store(host).spool / "1").exists() for host in hosts):
+                shown.extend(fleet.files_on(host) for host in hosts)
+                return
+            time.sleep(0.01)
+
+    web.before_last_range = await_spools
+    return shown
+
+
+def spools_left(fleet):
+    return [host for host in HOSTS if fleet.store(host).spool.exists()]
+
+
+def test_files_spread_during_the_download_and_none_comes_twice(fleet, web):
+    publish(web, SHARDS, "w:gz")
+    shown = hold_last_range(web, fleet, HOSTS)
+    results = fleet.stage(**web.options)
+    assert shown == [None] * 3
+    assert outcomes(results) == ALL_CHANGED
+    require_whole(fleet, results, SHARDS)
+    assert sum(drawn(results)) == len(web.content)
+    assert [results[host]["bytes_from_peers"] for host in "bc"] == [SIZE, SIZE]
+    assert spools_left(fleet) == []
+
+
+def test_what_has_spread_of_a_wrong_archive_is_removed(fleet, web):
+    publish(web, SHARDS)
+    web.content = web.content[:-1] + b"!"
+    shown = hold_last_range(web, fleet, HOSTS)
+    assert outcomes(fleet.stage(**web.options)) == dict.fromkeys(HOSTS, "checksum_mismatch")
+    assert shown == [fleet.files_on(host) for host in HOSTS] == [None] * 3
+    assert spools_left(fleet) == []
+
+
+@pytest.mark.parametrize("fault", ["wrong_spool", "no_room_to_spool", "dies_while_spooling"])
+def test_a_bad_link_of_the_chain_does_not_harm_the_next(fleet, web, fault):
+    publish(web, SHARDS)
+    fleet.faults = {"b": fault}
+    if fault == "wrong_spool":
+        hold_last_range(web, fleet, HOSTS)
+    results = fleet.stage(**web.options)
+    assert [outcomes(results)[host] for host in "ac"] == ["changed", "changed"]
+    require_whole(fleet, results, SHARDS)
+    if results["b"].get("failed"):
+        assert fault == "dies_while_spooling"
+        fleet.faults = {}
+        require_whole(fleet, fleet.stage(**web.options), SHARDS)
+    assert spools_left(fleet) == []
+
+
+def test_a_node_with_an_earlier_version_fetches_only_what_changed(fleet, web):
+    publish(web, SHARDS)
+    fleet.stage(**web.options, hosts=["b"])
+    later = {**SHARDS, "deep/9": b"new"}
+    publish(web, later)
+    shown = hold_last_range(web, fleet, ["c"])
+    results = fleet.stage(**web.options)
+    assert shown == [None]  # the chain passes over "b"
+    assert outcomes(results) == ALL_CHANGED
+    require_whole(fleet, results, later)
+    assert results["b"]["bytes_from_peers"] == 3

@@ -111,6 +111,9 @@ def test_each_node_is_fed_by_nodes_that_expect_it(empty, holding, foreign, is_ar
             assert source in members(role)  # so its address is known
             assert host in work[source]["receivers"]  # so it stays for this node
         assert all(work[owner]["owners"] == role["owners"] for owner in role["owners"])
+        for link in role["chain"]:
+            assert link in members(role)
+            assert work[link]["chain"] == role["chain"]
         # No circle: going upstream soon ends.
         upstream = {host}
         for _step in range(3):

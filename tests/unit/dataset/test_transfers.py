@@ -19,6 +19,8 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.manifest imp
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.meter import Meter
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.offer import Offer
 from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.peer_server import PeerServer
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.spool import Spool
+from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.store import Store
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._dataset import rclone
 from tests.support.hosts import write_tree
 from tests.support.options import refusal
@@ -100,7 +102,7 @@ def test_the_pinned_rclone_must_have_its_checksum(tmp_path, monkeypatch, genuine
 
 
 def test_a_peer_serves_only_its_dataset_and_only_with_the_secret(tmp_path):
-    offer = Offer()
+    offer = Offer(Spool(Store(str(tmp_path / "dest")), 0))
     offer.set_files(
         write_tree(tmp_path, {"tree/a": "data", "tree/b": "", "private": "!"}) / "tree",
         {"a": Entry(4, "hash", 0)},
