@@ -23,11 +23,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import (
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.catalog import (
     Catalog,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
-    Journal,
-    RunFolder,
-)
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import Journal
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.notifier import Notifier
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folder import RunFolder
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.supervisor import Supervisor
 from tests.support.options import options_of
 from tests.support.scripted_agents import GPUS, Host, ScriptedSsh, Torchrun, Training

@@ -4,10 +4,8 @@ from contextlib import contextmanager
 from unittest import mock
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import link, nodes
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
-    Journal,
-    RunFolder,
-)
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import Journal
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folder import RunFolder
 from tests.support.scripted_agents import GPUS, ScriptedSsh
 from tests.support.scripted_run import ScriptedRun
 from tests.support.virtual_time import run_in_virtual_time

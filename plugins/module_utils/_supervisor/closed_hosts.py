@@ -12,8 +12,9 @@ from collections.abc import Collection, Mapping
 from .._common.findings import Finding, FleetError
 from .._kube.cordon import out_phrase
 from . import out_list
-from .journal import FileVersion, Journal, version_of
+from .journal import Journal
 from .out_list import MoveRequest, OutRecord
+from .run_folder import FileVersion, version_of
 from .settings import Settings
 
 

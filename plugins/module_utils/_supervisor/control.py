@@ -11,8 +11,9 @@ from dataclasses import replace
 from .._common import state
 from .._common.findings import Finding, FleetError
 from . import metrics_file, orphans, process
-from .journal import Journal, RunFolder, version_of
+from .journal import Journal
 from .request import ControlReply, Diff, Needs, StartRequest
+from .run_folder import RunFolder, version_of
 from .settings import Settings
 from .starting import Starter
 from .status import OneRun, describe, unknown

@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 
 from .._common.findings import FleetError
-from .journal import FileVersion, Journal, RunFolder, version_of
+from .journal import Journal
+from .run_folder import FileVersion, RunFolder, version_of
 
 _WRITE_EVERY = 1  # seconds
 

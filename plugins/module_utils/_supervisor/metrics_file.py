@@ -12,7 +12,8 @@ from typing import TypedDict
 from .._common import prometheus, state
 from .._common.blocking import Background
 from .._common.findings import Finding, FleetError, as_dicts
-from .journal import Journal, RunFolder
+from .journal import Journal
+from .run_folder import RunFolder
 from .run_metrics import add_run
 from .settings import Settings
 from .status import RunStatus, describe

@@ -13,7 +13,8 @@ from typing import TypedDict
 
 from .._common import state
 from .._common.findings import Finding
-from .journal import Journal, locked_across_runs
+from .journal import Journal
+from .run_folder import locked_across_runs
 from .settings import Settings
 
 _FORMAT = 1

@@ -11,7 +11,7 @@ from pathlib import Path
 from .._common import processes
 from .._common.findings import FleetError
 from .._common.text import last_line
-from .journal import RunFolder
+from .run_folder import RunFolder
 from .settings import Settings
 
 _POLL = 0.05  # seconds

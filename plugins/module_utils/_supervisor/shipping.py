@@ -6,9 +6,10 @@ import asyncio
 import base64
 
 from .._common.findings import FleetError
-from .journal import Journal, RunFolder
+from .journal import Journal
 from .nodes import Nodes
 from .protocol import AgentCalls, call_to
+from .run_folder import RunFolder
 
 _AT_ONCE = 16  # each holds the archive in memory
 _PATIENCE = 300  # seconds

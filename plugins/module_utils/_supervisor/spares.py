@@ -15,9 +15,10 @@ from .._history import store
 from . import placement
 from .closed_hosts import closed_host
 from .host_lists import without
-from .journal import Journal, RunFolder, locked_across_runs, running_journals
+from .journal import Journal
 from .nodes import Nodes
 from .out_list import identities_of
+from .run_folder import RunFolder, locked_across_runs, running_journals
 from .settings import Settings
 
 Answer = TypeVar("Answer")

@@ -15,8 +15,9 @@ from .admission import Examination
 from .checkpoints.catalog import Catalog
 from .cordons import at_launch, rules, views
 from .cordons.protocol import Closed
-from .journal import Journal, RunFolder, identity_of
+from .journal import Journal, identity_of
 from .request import ControlReply, Diff, Needs, StartRequest, StatusOrAbsent
+from .run_folder import RunFolder
 from .settings import Settings
 from .status import describe, in_words
 from .systemd import Unit

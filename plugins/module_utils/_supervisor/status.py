@@ -10,7 +10,8 @@ from .._common import state
 from .._common.codes.every import Code
 from .._common.findings import Finding, FindingDict, FleetError, Severity, as_dicts, from_dicts
 from .checkpoints.catalog import SafeCopy, is_empty
-from .journal import EXIT_CODES, Attempt, Journal, Rank, RunFolder, Status
+from .journal import EXIT_CODES, Attempt, Journal, Rank, Status
+from .run_folder import RunFolder
 from .timeline import Timeline, accounted
 
 # A run's rate reads 0 after so many seconds without a step, or so many steps' time if that is more.

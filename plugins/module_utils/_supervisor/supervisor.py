@@ -45,7 +45,7 @@ from .closed_hosts import ClosedHosts, closed_host
 from .cordons.guard import CordonGuard
 from .folder_sync import FolderSync
 from .host_lists import among
-from .journal import EXIT_CODES, Attempt, Journal, RunFolder, hosts_of
+from .journal import EXIT_CODES, Attempt, Journal, hosts_of
 from .metrics_file import MetricsFile
 from .moves import carrying
 from .moves.mover import Mover
@@ -53,6 +53,7 @@ from .nodes import Nodes
 from .notifier import Notifier
 from .policy import Ending, Outcome
 from .protocol import Ready
+from .run_folder import RunFolder
 from .systemd import Unit
 from .watch import Watch
 

@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 
 from .._common import state
-from .journal import RunFolder
+from .run_folder import RunFolder
 
 _HEADER = "# Written by gpufleet.ops, and removed when the run ends.\n"
 

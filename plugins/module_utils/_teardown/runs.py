@@ -7,7 +7,8 @@ from typing import TypedDict
 
 from .._common.findings import FleetError
 from .._supervisor import metrics_file, status
-from .._supervisor.journal import Journal, RunFolder, Status
+from .._supervisor.journal import Journal, Status
+from .._supervisor.run_folder import RunFolder
 from . import bytecode
 
 

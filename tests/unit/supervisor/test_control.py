@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import control, process
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import RunFolder
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folder import RunFolder
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.orchestrator import (
     CONTROL_MODULE,
 )

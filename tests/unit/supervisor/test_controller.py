@@ -20,10 +20,10 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import (
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
     Attempt,
     Journal,
-    RunFolder,
     identity_of,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import log_tail
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folder import RunFolder
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.orchestrator import (
     CONTROL_MODULE,
 )

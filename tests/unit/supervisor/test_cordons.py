@@ -31,9 +31,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.cordons.m
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
     Attempt,
     Journal,
-    RunFolder,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.notifier import Notifier
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folder import RunFolder
 from tests.support.clusters import node, pod
 from tests.support.fake_api import FakeApi
 from tests.support.virtual_time import run_in_virtual_time

@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import (
     status,
     watch,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import RunFolder
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folder import RunFolder
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.hang_lines import hang_lines
 from tests.benchmarks.paused_ranks import RUNNING, PausedRank, group, waiting
 from tests.support.scripted_run import ScriptedRun

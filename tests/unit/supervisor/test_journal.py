@@ -14,8 +14,8 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.folder_sy
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
     Attempt,
     Journal,
-    RunFolder,
 )
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folder import RunFolder
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.timeline import AttemptStatus
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.settings import settings_of
 from tests.support.options import options_of, refusal

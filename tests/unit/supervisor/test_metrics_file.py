@@ -15,9 +15,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoin
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
     Attempt,
     Journal,
-    RunFolder,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.protocol import lost_report
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folder import RunFolder
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_metrics import add_run
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.steps import Steps
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._report.waste import losses_of

@@ -11,10 +11,10 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor import (
     out_list,
     process,
 )
-from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import RunFolder
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.moves import (
     control as move_control,
 )
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folder import RunFolder
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.orchestrator import (
     CONTROL_MODULE,
 )

@@ -18,11 +18,11 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.cordons.g
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
     Attempt,
     Journal,
-    RunFolder,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.moves.progress import (
     progress_of,
 )
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folder import RunFolder
 from tests.support.scripted_run import ScriptedRun
 from tests.unit.supervisor.test_scripted_runs import FINISHED, add_a_fault, endings, placements
 

@@ -6,9 +6,9 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._dataset.job import J
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.journal import (
     Attempt,
     Journal,
-    RunFolder,
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node.files import NodeFiles
+from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folder import RunFolder
 from ansible_collections.gpufleet.ops.plugins.module_utils._teardown import host, runs
 from tests.support.hosts import write_tree
 

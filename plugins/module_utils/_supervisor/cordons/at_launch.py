@@ -5,7 +5,8 @@ from __future__ import annotations
 from ..._common.findings import Finding
 from ..._kube.cordon import out_phrase
 from .. import out_list
-from ..journal import Journal, RunFolder
+from ..journal import Journal
+from ..run_folder import RunFolder
 from ..settings import Settings
 from . import views
 from .protocol import Closed, ClusterView

@@ -8,10 +8,11 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from ..._common.findings import Finding, FleetError, Severity
-from ..journal import Journal, RunFolder
+from ..journal import Journal
 from ..nodes import Nodes
 from ..notifier import Notifier
 from ..protocol import AgentCalls, Hold, call_to
+from ..run_folder import RunFolder
 from .holder import Holder
 from .lookout import Lookout
 from .rules import in_use

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from ..._common.findings import Finding, FleetError
 from ..._kube.api import Api
-from ..journal import FileVersion, RunFolder, version_of
+from ..run_folder import FileVersion, RunFolder, version_of
 from . import cluster, views
 from .closures import Closures
 from .protocol import ClusterView

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..._common import state
 from ..._common.findings import FleetError
-from ..journal import RunFolder
+from ..run_folder import RunFolder
 from .protocol import ClusterView
 
 _FORMAT = 1

@@ -11,8 +11,9 @@ from collections.abc import Mapping
 from ..._kube import cordon
 from .. import process
 from ..cordons import views
-from ..journal import Journal, RunFolder, running_journals
+from ..journal import Journal
 from ..out_list import identities_of
+from ..run_folder import RunFolder, running_journals
 
 _POLL = 0.2  # seconds, as is the next
 _REOPENED_BY = 15  # a supervisor has seen that a host is open, and holds it again

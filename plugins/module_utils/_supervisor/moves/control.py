@@ -14,9 +14,10 @@ from ..._common.findings import Finding, FindingDict, FleetError, as_dicts
 from ..._kube.cordon import out_phrase
 from .. import masking, out_list, process, spares
 from ..assembly import Preparer
-from ..journal import Journal, RunFolder, running_journals
+from ..journal import Journal
 from ..nodes import Nodes
 from ..out_list import MoveRequest, identities_of
+from ..run_folder import RunFolder, running_journals
 from ..settings import Settings
 from . import closures, planning
 from .progress import MovedRun, progress_of

@@ -9,7 +9,7 @@ from ..._common import state
 from ..._common.foreign import AnsibleData
 from ..._gpu.health.protocol import HealthOptions
 from .. import process
-from ..journal import RunFolder
+from ..run_folder import RunFolder
 from ..settings import Settings
 from ..systemd import Unit
 
