@@ -137,9 +137,9 @@ class PeerFinder:
         for need in needs:
             near = [candidates[host] for host in self._sources[need.pool] if host in candidates]
             rankings[need] = best_first(need.design, near)
-            # A spare is the last resort, so each wave looks for a better one.
+            # One with a drawback is a last resort, so each wave looks for a better one.
             best = rankings[need][:_SHORTLISTED]
-            self._shortlists[need] = [each for each in best if not each.spare_of]
+            self._shortlists[need] = [each for each in best if not any(_drawbacks(each))]
         return rankings, why_not
 
     def _shortlists_now(

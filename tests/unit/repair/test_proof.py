@@ -175,6 +175,25 @@ def test_the_pool_is_surveyed_again_when_its_best_hosts_are_taken(fleet):
     assert finder.choose(["n1"], exclude=["n0", "n2"])["n1"].peer == "n3"
 
 
+DRAWBACKS = {
+    "a spare": CHANGES["a spare"],
+    "degraded": lambda fleet: fleet.health["n1"].append(
+        Finding("xid", "It has one.", "Watch it.", "warning")
+    ),
+    "a repeat offender": lambda fleet: fleet.histories["n1"].update(
+        repeat_offender={"code": "repeat_offender"}
+    ),
+}
+
+
+@pytest.mark.parametrize("drawback", DRAWBACKS)
+def test_a_doubtful_peer_gives_way_to_a_host_that_an_earlier_wave_repaired(fleet, drawback):
+    DRAWBACKS[drawback](fleet)
+    finder = fleet.finder()
+    assert finder.choose(["n0"], exclude=["n2", "n3"])["n0"].peer == "n1"
+    assert finder.choose(["n2"], exclude=["n3"])["n2"].peer == "n0"
+
+
 DESIGNS = st.builds(
     Design, st.sampled_from("AB"), st.sampled_from([4, 8]), st.sampled_from(["IB", "Eth"])
 )
