@@ -24,15 +24,19 @@ class Briefing:
         self._wanted = parts_in(self._saves)
         self._pointer: Pointer | None = None
         settings = folders.nodes.settings
-        recorders = [*_spread(settings["hosts"]), *_spread(settings["spares"])]
+        self._recorders: set[str] = set()
+        self._recording_disks: set[str] = set()
+        self.add_recorders([*_spread(settings["hosts"]), *_spread(settings["spares"])])
         for save in self._saves:
             # No restore can do without one of these, so a save that can be had is also known.
             holders = holders_of_first_part(save)
-            recorders += holders
+            self.add_recorders(holders)
             if holders:
                 self._pointer = Pointer(number=save["number"], hosts=holders)
-        self._recording_disks = set(map(folders.disk_of, recorders))
-        self._recorders = set(recorders)
+
+    def add_recorders(self, hosts: Sequence[str]) -> None:
+        self._recorders.update(hosts)
+        self._recording_disks.update(map(self._folders.disk_of, hosts))
 
     def record_for(self, host: str) -> Record:
         if host in self._recorders or self._folders.disk_of(host) in self._recording_disks:

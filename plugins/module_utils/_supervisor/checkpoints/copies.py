@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import NamedTuple
 
 from ..._common.findings import Finding, FleetError
@@ -28,7 +28,7 @@ async def make_safe(folders: Folders, save: Save, hosts: Sequence[str]) -> Outco
     settings = folders.nodes.settings
     keepers = Keepers(hosts, settings["usable_spares"], settings["racks"])
     briefing = Briefing(folders)
-    copies = []
+    copies: list[Awaitable[list[Finding]]] = []
     for position, part_id in enumerate(save["parts"]):
         if part_id == EMPTY_PART:
             continue
@@ -38,6 +38,8 @@ async def make_safe(folders: Folders, save: Save, hosts: Sequence[str]) -> Outco
         others.sort(key=lambda host: folders.journal.suspects.get(host) == "node_lost")
         keepers.load.update(others[:1])
         candidates = [origin, *others[:_MOST_TRIES]]
+        if not copies:  # whoever takes the first part needs the list at once
+            briefing.add_recorders(candidates)
         copies.append(_copy_part(folders, briefing, save, position, candidates))
     problems = []
     for problems_of_part in await asyncio.gather(*copies):

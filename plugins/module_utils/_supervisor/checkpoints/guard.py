@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 
 from ..journal import Attempt, Journal
@@ -12,6 +13,8 @@ from .folders import Folders
 from .protocol import CheckpointCalls, Save
 from .recovery import Recovery
 from .snapshots import ReportFinding, Snapshots
+
+_RECALL_EVERY = 0.25  # seconds
 
 
 class CheckpointGuard:
@@ -31,7 +34,8 @@ class CheckpointGuard:
         self, attempt: Attempt, logged_step_at: Callable[[], float | None]
     ) -> None:
         """Runs until it is cancelled."""
-        await self._recovery.recall_saves(attempt.hosts)
+        while not await self._recovery.recall_saves(attempt, attempt.hosts):
+            await asyncio.sleep(_RECALL_EVERY)
         await self._snapshots.follow(attempt, logged_step_at)
 
     async def copy_aside(self, attempt: Attempt) -> str | None:
@@ -43,7 +47,8 @@ class CheckpointGuard:
     ) -> None:
         """`hosts` are those on which the attempt's ranks are known to be gone."""
         if self._catalog.concluded < attempt.number:
-            await self._recovery.recall_saves(hosts)
+            if not await self._recovery.recall_saves(attempt, hosts):
+                hosts = self._folders.only_opened(hosts)  # too few for a snapshot
             attempt_id = self._folders.journal.attempt_id(attempt)
             if await self._snapshots.conclude(attempt, attempt_id, hosts, logged_step_at):
                 self._catalog.concluded = attempt.number

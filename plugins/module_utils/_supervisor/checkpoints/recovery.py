@@ -15,7 +15,7 @@ from . import copies
 from .catalog import holders_of, is_empty
 from .folders import Folders
 from .judging import without_none
-from .protocol import EMPTY_PART, CheckpointCalls, Edits, Restored, Save, Unjudged
+from .protocol import EMPTY_PART, CheckpointCalls, Edits, Pointer, Restored, Save, Unjudged
 from .restore_plan import RestorePlan, paths_in
 from .snapshots import ReportFinding, Snapshots
 from .sources import sources_of
@@ -54,7 +54,7 @@ class Recovery:
         if not self._catalog.saves:
             await self._open_others(self._folders.nodes.settings["routes"])
             self._require_newest_record()
-            self._catalog.learn(self._remembered_saves())
+            self._learn_saves()
         await self._conclude_last_attempt(hosts)
         save = await self._newest_within_reach()
         # From here on, the last attempt's files may be moved.
@@ -68,12 +68,20 @@ class Recovery:
         self._note_holders(save)
         return save
 
-    async def recall_saves(self, hosts: Iterable[str]) -> None:
-        """For a journal that is new, or was made anew."""
+    async def recall_saves(self, attempt: Attempt, hosts: Iterable[str]) -> bool:
+        """For a journal that is new, or was made anew. It asks `hosts` first.
+
+        Returns False, and learns nothing, if a silent host of the attempt may have a newer list.
+        """
         if self._catalog.saves:
-            return
+            return True
         await self._open_others(hosts)
-        self._catalog.learn(self._remembered_saves())
+        if self._unlisted_save():
+            await self._open_others(self._folders.nodes.settings["routes"])
+        if self._unlisted_save() and self._folders.not_opened(attempt.hosts):
+            return False
+        self._learn_saves()
+        return True
 
     def after_failure(self, attempt: Attempt) -> None:
         """Falls back to an earlier save if the script could not load the one that it was given."""
@@ -124,18 +132,30 @@ class Recovery:
             remembered += opened["record"]["saves"]
         return remembered
 
-    def _require_newest_record(self) -> None:
+    def _unlisted_save(self) -> Pointer | None:
         """A few hosts of a large run may know of a save, and not what it consists of."""
         pointers = [opened["record"].get("pointer") for opened in self._folders.opened.values()]
         pointer = max(without_none(pointers), key=lambda each: each["number"], default=None)
         last_number = max((save["number"] for save in self._remembered_saves()), default=0)
         if pointer is None or pointer["number"] <= last_number:
+            return None
+        return pointer
+
+    def _require_newest_record(self) -> None:
+        pointer = self._unlisted_save()
+        if pointer is None:
             return
-        name = f"the save in snapshot {pointer['number']}"
         absent = self._folders.not_opened(pointer["hosts"])
         if absent:
-            raise Unready([_only_on_absent_hosts(name, absent)])
-        self._report(_record_lost(name, pointer["hosts"]))
+            raise Unready([_only_on_absent_hosts(_name_by_number(pointer["number"]), absent)])
+
+    def _learn_saves(self) -> None:
+        self._catalog.learn(self._remembered_saves())
+        pointer = self._unlisted_save()
+        if pointer:
+            self._report(_record_lost(_name_by_number(pointer["number"]), pointer["hosts"]))
+            # Else a host that comes back with an old list would seem to know of newer saves.
+            self._catalog.last_number = pointer["number"]
 
     def _could_not_load(self, attempt: Attempt, save: Save) -> bool:
         has_trained = attempt.last_progress is not None
@@ -362,5 +382,9 @@ def _name_of(save: Save) -> str:
     if is_empty(save):
         return "an empty folder"
     if save["step"] is None:
-        return f"the save in snapshot {save['number']}"
+        return _name_by_number(save["number"])
     return f"the save of step {save['step']}"
+
+
+def _name_by_number(number: int) -> str:
+    return f"the save in snapshot {number}"
