@@ -160,10 +160,10 @@ def _unpack_tar(
             if not member.isdir() and member not in in_spool:
                 sizes[member.name] = _size(tar, member)
         _require_fit(member.name for member in members if not member.isdir())
-        require_room(with_folders(sizes))
+        require_room(with_folders(sizes, moved=(member.name for member in in_spool)))
         for member in members:
             path = target / _relative(member.name)
-            if member in in_spool:
+            if member in in_spool and not member.linkname:  # else `_content` must judge it
                 hashes[path] = _move(in_spool[member], path)
             elif not member.isdir():
                 hashes[path] = _write(_content(tar, member), path)

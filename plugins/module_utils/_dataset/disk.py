@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from .._common.findings import FleetError
@@ -43,10 +43,13 @@ def is_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def with_folders(files: Mapping[str, int]) -> list[int]:
-    """The files' sizes, and a byte for each folder, which takes a block and an inode too."""
+def with_folders(files: Mapping[str, int], moved: Iterable[str] = ()) -> list[int]:
+    """The files' sizes, and a byte for each folder, which takes a block and an inode too.
+
+    The `moved` files are on the disk already, and need only their folders.
+    """
     folders: set[str] = set()
-    for path in files:
+    for path in (*files, *moved):
         folder = path.rpartition("/")[0]
         while folder and folder not in folders:
             folders.add(folder)
@@ -54,7 +57,9 @@ def with_folders(files: Mapping[str, int]) -> list[int]:
     return list(files.values()) + [1] * len(folders)
 
 
-def require_room(folder: Path, sizes: Collection[int], min_free_percent: float | None) -> None:
+def require_room(
+    folder: Path, sizes: Collection[int], min_free_percent: float | None, *, inodes_to_keep: int = 0
+) -> None:
     """Raises unless new files of these sizes fit beside whatever is there."""
     if not sizes:
         return
@@ -76,6 +81,7 @@ def require_room(folder: Path, sizes: Collection[int], min_free_percent: float |
         raise FleetError("no_space", f"{message}.", fix)
 
     spare_inodes = stat.f_favail - stat.f_files * min(percent, _EVICTION_INODE_PERCENT) / 100
+    spare_inodes -= inodes_to_keep
     if stat.f_files and len(sizes) > spare_inodes:  # some file systems have no fixed number
         raise FleetError(
             "no_inodes",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .._common.findings import FleetError
 from .._common.text import some
+from . import disk
 from .checksums import Checksum
 from .download import shown
 from .incoming import Incoming
@@ -66,15 +67,26 @@ class Fetcher:
         return self._listing_from_inspection() or self._origin.plan()
 
     def from_spool(self, incoming: Incoming) -> None:
-        """Takes the files that the plan proves right. The others go."""
-        places = defaultdict(list)  # by SHA-256
+        """Takes the files that the plan proves right, if the whole dataset fits. The others go."""
+        spooled = defaultdict(list)  # by SHA-256
         for file in self._spool.files:
-            places[file.sha256].append(file.place)
+            spooled[file.sha256].append(file)
+        proven = {}
+        lacking = {}  # their sizes
         for path in incoming.missing(incoming.plan.items):
-            sha256 = incoming.plan.items[path].sha256
-            if sha256 and places.get(sha256):
-                incoming.move_in(path, places[sha256].pop(), {"sha256": sha256})
-                incoming.accept(path)
+            item = incoming.plan.items[path]
+            if item.sha256 and spooled.get(item.sha256):
+                proven[path] = spooled[item.sha256].pop()
+            else:
+                lacking[path] = item.size
+
+        if proven:
+            self._spool.keep_only(file.place for file in proven.values())
+            needed = disk.with_folders(lacking, moved=proven)
+            disk.require_room(self._store.root, needed, self._spec["min_free_percent"])
+        for path, file in proven.items():
+            incoming.move_in(path, file.place, {"sha256": file.sha256})
+            incoming.accept(path)
         self._spool.discard()
 
     def from_upstream(self, paths: list[str], incoming: Incoming) -> None:

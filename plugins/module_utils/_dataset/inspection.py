@@ -86,7 +86,7 @@ def _require_no_obstacle(store: Store) -> None:
 
 
 def _needs_cleanup(spec: Spec, store: Store, held: Holding | None, access: Access) -> bool:
-    if store.prunable(spec["keep_versions"]):
+    if store.prunable(spec["keep_versions"]) or os.path.exists(store.spool):
         return True
     if held is None or store.current() is None:  # others' files keep their owner and mode
         return False

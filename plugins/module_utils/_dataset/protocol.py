@@ -45,7 +45,7 @@ class Inspection(TypedDict):
 
     held: HeldVersion | None  # what `dest` shows; None if that has no manifest
     foreign: bool  # `dest` exists, and we did not make it
-    needs_cleanup: bool  # it has versions to prune, or files whose owner or mode is to change
+    needs_cleanup: bool  # it has versions or a spool to remove, or an owner or mode to change
     has_rclone: bool  # also true if the origin needs none
     processor: str  # as `uname -m` prints it
     address: str  # where peers reach it, unless the inventory sets gpu_address

@@ -9,7 +9,7 @@ from __future__ import annotations
 import shutil
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -51,7 +51,10 @@ class Spool:
     def adding(self, size: int) -> Iterator[Writer]:
         """Write all of the file, or raise. Raises FleetError if room is getting short."""
         # Nobody knows yet whether the whole dataset fits, so this must never fill the disk.
-        disk.require_room(self._folder, [size, self.archive_size], self._min_free_percent)
+        # It leaves the archive's size, and as many inodes as it takes.
+        sizes = [size, self.archive_size]
+        taken = len(self.files)
+        disk.require_room(self._folder, sizes, self._min_free_percent, inodes_to_keep=taken)
         place = self._place(len(self.files))
         with open(place, "wb") as file:
             with self._changed:
@@ -67,6 +70,10 @@ class Spool:
         with self._changed:
             self.has_ended = True
             self._changed.notify_all()
+
+    def keep_only(self, places: Iterable[Path]) -> None:
+        for place in set(self._folder.iterdir()).difference(places):
+            place.unlink()
 
     def discard(self) -> None:
         """Removes the files that nobody has taken."""

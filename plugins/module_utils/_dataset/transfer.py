@@ -179,11 +179,13 @@ class Transfer:
             set_access(tree, access)
             store.record(tree, replace(manifest, access=access))
         pruned = store.prune(self._spec["keep_versions"])
+        had_spool = store.spool.exists()  # that of a worker that was killed
+        self._offer.spool.discard()
         return TransferResult(
             digest=manifest.digest,
             files=len(manifest.entries),
             bytes=manifest.size,
             path=str(tree),
             warnings=left_out_warnings(self._spec["dest"], manifest.left_out),
-            changed=is_new or access_differs or bool(pruned),
+            changed=is_new or access_differs or bool(pruned) or had_spool,
         )

@@ -44,6 +44,8 @@ def main(fault, after_files):
         Folder.fetch_ranges = changing_the_file(Folder.fetch_ranges)
     elif fault == "no_room_to_spool":
         Spool.adding = refuse_room
+    elif fault == "few_inodes":
+        os.statvfs = with_few_inodes
     elif fault == "dies_while_spooling":
         Spool._note_written = lambda *_arguments: die()
     elif fault == "dest_appears":
@@ -98,6 +100,15 @@ def die():
 
 def fill_disk():
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def with_few_inodes(folder):
+    """A large disk with 30 inodes for the store."""
+    while not folder.name.endswith(".gpufleet"):
+        folder = folder.parent
+    used = sum(len(folders) + len(files) for _, folders, files in os.walk(folder))
+    blocks = 1 << 20
+    return os.statvfs_result((4096, 4096, blocks, blocks, blocks, 30, 0, 30 - used, 0, 255))
 
 
 def refuse_room(*_arguments):

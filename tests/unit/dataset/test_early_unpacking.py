@@ -1,6 +1,7 @@
 """Unpacking during the download must come to just what unpacking afterwards does."""
 
 import io
+import os
 import random
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -92,7 +93,7 @@ def test_it_changes_neither_the_files_nor_a_refusal(tmp_path, mode):
 def test_it_leaves_the_rest_for_later_once_room_is_short(tmp_path, monkeypatch):
     asked = []
 
-    def room_for_two(_folder, sizes, _percent):
+    def room_for_two(_folder, sizes, _percent, **_options):
         asked.append(sizes)
         if len(asked) > 2:
             raise FleetError("no_space", "There is none.", "Free some.")
@@ -103,6 +104,24 @@ def test_it_leaves_the_rest_for_later_once_room_is_short(tmp_path, monkeypatch):
     early = download(content, tmp_path, chance)
     assert len(early.files) == 2
     assert all(len(content) in sizes for sizes in asked)
+    assert outcome(tmp_path, "early", early) == outcome(tmp_path, "late", None)
+
+
+def test_it_leaves_half_of_the_inodes(tmp_path, monkeypatch):
+    def with_20_inodes(spool):
+        free = 20 - len(os.listdir(spool))
+        return os.statvfs_result((4096, 4096, 1000, 1000, 1000, 20, free, free, 0, 255))
+
+    monkeypatch.setattr(os, "statvfs", with_20_inodes)
+    chance = random.Random(0)
+    content = packed([(str(number), FILE) for number in range(30)], chance)
+    assert len(download(content, tmp_path, chance).files) == 10
+
+
+def test_a_file_that_also_names_an_absolute_link_is_refused_alike(tmp_path):
+    member = tarfile.TarInfo("file")
+    member.linkname = "/elsewhere"
+    early = download(member.tobuf() + bytes(1024), tmp_path, random.Random(0))
     assert outcome(tmp_path, "early", early) == outcome(tmp_path, "late", None)
 
 

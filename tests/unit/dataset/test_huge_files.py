@@ -339,6 +339,25 @@ def test_a_bad_link_of_the_chain_does_not_harm_the_next(fleet, web, fault):
     assert spools_left(fleet) == []
 
 
+@pytest.mark.parametrize("host", ["a", "b"])
+def test_a_node_without_room_for_the_folders_keeps_none_of_the_files(fleet, web, host):
+    publish(web, {f"{path}/in/folders": content for path, content in SHARDS.items()})
+    fleet.faults = {host: "few_inodes"}
+    hold_last_range(web, fleet, ["a", "b"])
+    results = fleet.stage(**web.options, hosts=["a", "b"])
+    assert outcomes(results) == {"a": "changed", "b": "changed", host: "no_inodes"}
+    assert not list(fleet.store(host).root.rglob("folders"))
+    assert spools_left(fleet) == []
+
+
+def test_a_killed_workers_spool_goes_although_the_earlier_version_is_wanted_again(fleet, source):
+    fleet.stage(src=source, hosts=["a"])
+    write_tree(fleet.store("a").spool, {"0": b"unproven"})
+    assert outcomes(fleet.stage(src=source, hosts=["a"], check_mode=True)) == {"a": "changed"}
+    assert outcomes(fleet.stage(src=source, hosts=["a"])) == {"a": "changed"}
+    assert spools_left(fleet) == []
+
+
 def test_a_node_with_an_earlier_version_fetches_only_what_changed(fleet, web):
     publish(web, SHARDS)
     fleet.stage(**web.options, hosts=["b"])
