@@ -5,7 +5,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from ansible_collections.gpufleet.ops.plugins.module_utils._kube.requests import UNFINISHED
 from tests.benchmarks.ordeal import Ordeal
+from tests.lab.processes import wait_until
 from tests.support.accounts import as_role
 from tests.support.lab import codes, needs_root
 
@@ -138,6 +140,11 @@ def kill_repair_at(lab, words, variables):
     pytest.fail(f"It never said {words}:\n{printed}")
 
 
+def unfinished_check_pods(lab):
+    selectors = ["--selector=gpufleet.ops/check", f"--field-selector={UNFINISHED}"]
+    return lab.get("pods", "--all-namespaces", *selectors)["items"]
+
+
 @pytest.mark.long
 def test_it_carries_on_after_a_kill_at_each_stage(lab):
     variables = {**QUICK, "repair_reboot": True}
@@ -159,9 +166,8 @@ def test_it_carries_on_after_a_kill_at_each_stage(lab):
     assert len(boots | {boot_id(lab, "node2")}) == 2
     assert history(lab, "node2").count("rebooted") == reboots_before + 1
     assert len(set(evidence.glob("node2-*")) - archives_before) == 1
-    # Those of the killed checks have ended. Their Jobs' time to live removes them.
-    pods = lab.get("pods", "--all-namespaces", "--selector=gpufleet.ops/check")["items"]
-    assert {pod["status"]["phase"] for pod in pods} <= {"Succeeded", "Failed"}
+    # A killed check's pod may wait for a partner that was never made, until its Job's deadline.
+    wait_until(lambda: not unfinished_check_pods(lab), "a killed check's pod has not ended")
     again = lab.ansible(*REPAIR, **variables).succeeded()
     assert "Nothing to repair." in again.output
     assert again.changed() == []
