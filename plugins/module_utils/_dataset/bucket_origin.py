@@ -12,7 +12,7 @@ from .multipart import MultipartMd5s
 from .names import unfit_names
 from .partial_file import PartialFile, Range
 from .plan import Item, Plan, md5_tag, time_tag
-from .rclone import Rclone
+from .rclone import FILES_A_CALL, Rclone
 from .rclone_copy import LARGE_FILES, SMALL_FILES, STREAMS, copy_files, copy_range
 from .rclone_listing import RemoteFile, list_files
 from .s3_settings import settings_of
@@ -26,7 +26,6 @@ _SHORTEST_RANGE = 64 << 20
 _LONGEST_RANGE = 512 << 20
 _RANGES_A_STREAM = 4
 _SLOWEST_STREAM = 10e6  # bytes a second
-_FILES_A_CALL = 20_000  # bounds rclone's memory
 _GARBLED = "\ufffd"  # what some stores list for a character that XML cannot hold
 
 
@@ -79,8 +78,8 @@ class Bucket:
             huge += large
             large = []
 
-        for start in range(0, len(small), _FILES_A_CALL):
-            batch = small[start : start + _FILES_A_CALL]
+        for start in range(0, len(small), FILES_A_CALL):
+            batch = small[start : start + FILES_A_CALL]
             yield from copy_files(self._rclone, batch, incoming.root, self._meter, SMALL_FILES)
         for path in large:
             (incoming.root / path).unlink(missing_ok=True)  # or its old bytes would be hashed

@@ -7,12 +7,11 @@ from typing import TypedDict
 
 from .._common import state
 from .._common.findings import FleetError
-from .rclone import Rclone
+from .rclone import FILES_A_CALL, Rclone
 from .rclone_listing import RemoteFile, ask_for_md5s
 from .store import Store
 
 _FORMAT = 1
-_FILES_A_CALL = 20_000  # bounds rclone's memory
 
 
 class _Answers(TypedDict):
@@ -43,8 +42,8 @@ class MultipartMd5s:
                 unknown.append(file.path)
             else:
                 md5s[file.path] = md5
-        for start in range(0, len(unknown), _FILES_A_CALL):
-            md5s.update(ask_for_md5s(rclone, unknown[start : start + _FILES_A_CALL]))
+        for start in range(0, len(unknown), FILES_A_CALL):
+            md5s.update(ask_for_md5s(rclone, unknown[start : start + FILES_A_CALL]))
         if unknown and not self._check_mode:
             self._save(files, md5s)
         return md5s

@@ -20,6 +20,7 @@ from . import s3_faults
 from .rclone_names import VERBATIM, Encoding
 
 SHIPPED = "~/.local/share/gpufleet/bin/rclone"  # where the controller puts its own
+FILES_A_CALL = 20_000  # bounds rclone's memory
 
 # The log then has all that the store answers. That holds secrets, so it is never quoted or stored.
 DUMP_FLAGS = ("--dump=responses", "-vv")
