@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
 from typing import NamedTuple
 
 from ...module_utils._common.findings import Finding, from_dicts
@@ -17,10 +16,9 @@ from ...module_utils._supervisor.moves import control
 from ...module_utils._supervisor.moves.control import Asked, PlannedMove, RunNews
 from ...module_utils._supervisor.moves.progress import MovedRun
 from ...module_utils._supervisor.moves.takeover import Release
-from .._common.bundle import bundle
 from .._common.fleet import Fleet
 from .._common.orchestrator import reply_to
-from .settings import _ENTRY_POINTS
+from .settings import supervisor_bundle
 
 _REPORT_EVERY = 60  # seconds
 
@@ -144,16 +142,10 @@ def _await_moves(
 
 def _release(fleet: Fleet) -> Release:
     return Release(
-        bundle=_supervisor_bundle(),
+        bundle=supervisor_bundle(),
         health=fleet.validated("gpu_health_info", {}),
         identities={host: fleet.identity(host) for host in _all_hosts(fleet)},
     )
-
-
-@cache
-def _supervisor_bundle() -> str:
-    """A repair asks about moves in each wave, and zipping is most of what that costs."""
-    return bundle(*_ENTRY_POINTS, trainkit=True)
 
 
 def _all_hosts(fleet: Fleet) -> list[str]:

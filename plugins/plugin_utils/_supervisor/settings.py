@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -38,6 +39,12 @@ _ENTRY_POINTS = (
 )
 
 
+@cache
+def supervisor_bundle() -> str:
+    """A repair asks about moves in each wave, and zipping is most of what that costs."""
+    return bundle(*_ENTRY_POINTS, trainkit=True)
+
+
 def settings_of(options: SupervisedRunOptions, fleet: Fleet, code: Code | None = None) -> Settings:
     """Every spare counts as usable, and no host is held yet."""
     hosts = options["hosts"] or []
@@ -55,7 +62,7 @@ def settings_of(options: SupervisedRunOptions, fleet: Fleet, code: Code | None =
         "code": code.digest() if code else None,
         "checkpoint_dir": checkpoint_dir,
         "observe": options["observe"],
-        "bundle": bundle(*_ENTRY_POINTS, trainkit=True),
+        "bundle": supervisor_bundle(),
         "routes": {},
         "identities": {},
         "health": {},

@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.ops.plugins.plugin_utils._maintenance import m
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._repair import selection
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._repair.repair import repair
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._repair.selection import Standing
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor import moves
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor import settings
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.moves import HostsOfRuns
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._sweep.sweep import Sweep
 from tests.support.options import options_of
@@ -102,11 +102,11 @@ def test_moves_are_rehearsed_for_each_wave_that_trains_as_the_spares_come_back(f
 
 
 def test_the_supervisor_is_zipped_at_most_once_for_the_moves_of_all_waves(fleet, monkeypatch):
-    monkeypatch.setattr(moves, "bundle", mock.Mock(wraps=moves.bundle))
+    monkeypatch.setattr(settings, "bundle", mock.Mock(wraps=settings.bundle))
     with StoredRun(["n0", "n2", "n4"], spares=["n39"]).answering():
         results = rehearse(fleet)
     assert "n4 runs moved - scripted" in results["n4"]["lines"]
-    assert moves.bundle.call_count <= 1
+    assert settings.bundle.call_count <= 1
 
 
 def test_a_sweep_reads_the_last_verdicts_only_to_store_them_and_lift_a_gate(fleet, monkeypatch):

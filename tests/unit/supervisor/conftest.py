@@ -1,5 +1,3 @@
-from functools import cache
-
 import pytest
 
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints import (
@@ -8,15 +6,6 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoin
 )
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.checkpoints.node import roles
 from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.node import observed
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor import settings
-
-_bundle_once = cache(settings.bundle)
-
-
-@pytest.fixture
-def cached_bundle(monkeypatch):
-    """Zipping the supervisor's sources again for each call would take most of a test's time."""
-    monkeypatch.setattr(settings, "bundle", _bundle_once)
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def run_control(host, options):
 
 
 @pytest.fixture
-def reconcile(monkeypatch, tmp_path, cached_bundle):
+def reconcile(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     fleet = LocalFleet("a", {CONTROL_MODULE: run_control})

@@ -49,7 +49,7 @@ FUNCTIONS = (control.start, control.stop, status.info, status.all_runs, log_tail
 
 
 @pytest.fixture
-def fleet(monkeypatch, tmp_path, cached_bundle):
+def fleet(monkeypatch, tmp_path):
     """Its orchestrator is the real one, in this process."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)

@@ -61,7 +61,7 @@ NEWER_SETTINGS = ("code", "checkpoint_dir", "observe", "racks")
 
 
 @pytest.fixture
-def folder(monkeypatch, tmp_path, cached_bundle):
+def folder(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     folder = RunFolder("run")
     folder.create()

@@ -18,7 +18,7 @@ from ansible_collections.gpufleet.ops.plugins.module_utils._supervisor.run_folde
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._common.orchestrator import (
     CONTROL_MODULE,
 )
-from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor import moves, settings
+from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor import moves
 from ansible_collections.gpufleet.ops.plugins.plugin_utils._supervisor.out_hosts import (
     mark_in,
     mark_out,
@@ -98,10 +98,9 @@ class LocalFleet(ScriptedFleet):
 
 
 @pytest.fixture
-def fleet(monkeypatch, tmp_path, cached_bundle):
+def fleet(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
-    monkeypatch.setattr(moves, "bundle", settings.bundle)
     fleet = LocalFleet(tmp_path)
     yield fleet
     fleet.down.clear()
